@@ -1,0 +1,1 @@
+"""Run each row of a spreadsheet as a training job, on Slurm or one machine."""
