@@ -1,0 +1,1 @@
+"""Reference trainers. To `sweep` they are like any user's script: neither imports the other."""

@@ -1,0 +1,1 @@
+"""A small GPT on torch and accelerate, with data parallelism."""

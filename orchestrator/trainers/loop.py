@@ -1,0 +1,99 @@
+"""The training loop: resume, step, report, and stop together when told to."""
+
+import json
+import math
+import resource
+import statistics
+import sys
+import time
+from dataclasses import replace
+
+import click
+import torch
+
+from orchestrator.trainers import sigterm
+from orchestrator.trainers.checkpoints import Checkpoints, Progress
+from orchestrator.trainers.corpus import Corpus
+from orchestrator.trainers.engine import Engine
+from orchestrator.trainers.flags import Flags
+from orchestrator.trainers.ranks import Ranks
+
+
+class Loop:
+    def __init__(self, flags: Flags, engine: Engine) -> None:
+        self._flags = flags
+        self._recipe = flags.recipe
+        self._engine = engine
+        self._ranks = Ranks(engine.device)
+        self._corpus = Corpus(flags.recipe)
+        self._checkpoints = Checkpoints(flags.out, engine, self._ranks)
+
+    def run(self) -> None:
+        progress = self._checkpoints.resume(self._recipe)
+        self._report(progress)
+        # A rank that stopped on its own signal would leave the others waiting in a collective.
+        while not progress.results and not self._ranks.any(sigterm.received()):
+            progress = self._step(progress)
+            if progress.step == self._recipe.total_steps:
+                progress = replace(progress, results=self._results(progress))
+            if progress.results or progress.step % self._flags.save_every == 0:
+                self._checkpoints.save(progress)
+            if progress.results or progress.step % self._flags.log_every == 0:
+                self._report(progress)
+        if not progress.results:
+            self._stop(progress)
+        self._ranks.disband()
+
+    def _step(self, before: Progress) -> Progress:
+        started = time.perf_counter()
+        step = before.step + 1
+        loss = self._ranks.sum(self._engine.backward(self._corpus.training_batch(step)))
+        optimizer = self._engine.optimizer
+        for group in optimizer.param_groups:
+            group["lr"] = self._recipe.lr_at(step)
+        optimizer.step()
+        optimizer.zero_grad()
+        after = Progress(self._recipe, step, loss, before.seconds + time.perf_counter() - started)
+        self._require_finite(loss, after)
+        return after
+
+    def _results(self, progress: Progress) -> dict[str, float]:
+        with torch.no_grad():
+            share = statistics.fmean(map(self._engine.evaluate, self._corpus.validation_batches()))
+        val_loss = self._ranks.sum(share)
+        self._require_finite(val_loss, progress)
+        tokens = progress.step * self._recipe.tokens_per_step
+        return {
+            "val_loss": val_loss,
+            "params": self._recipe.params,
+            "non_embedding_params": self._recipe.non_embedding_params,
+            "tokens": tokens,
+            "tokens_per_second": round(tokens / progress.seconds),
+            "peak_memory_mb": max(self._ranks.gather(_peak_memory_mb(self._engine.device))),
+            "world_size": self._ranks.count(),
+        }
+
+    def _stop(self, progress: Progress) -> None:
+        self._checkpoints.save(progress)
+        self._report(progress)
+        if self._ranks.is_first:
+            click.echo(f"Stopped by SIGTERM at step {progress.step}.", err=True)
+
+    def _require_finite(self, loss: float, progress: Progress) -> None:
+        if not math.isfinite(loss):
+            self._report(progress)
+            raise click.ClickException(f"The loss is {loss} at step {progress.step}. Lower --lr.")
+
+    def _report(self, progress: Progress) -> None:
+        line: dict[str, float] = {"step": progress.step, "total_steps": self._recipe.total_steps}
+        if progress.train_loss is not None:
+            line["train_loss"] = progress.train_loss
+        if self._ranks.is_first:
+            click.echo(json.dumps(line | (progress.results or {})))
+
+
+def _peak_memory_mb(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) // 2**20
+    units_per_mb = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // units_per_mb

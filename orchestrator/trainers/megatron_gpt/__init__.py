@@ -1,0 +1,1 @@
+"""megatron-core's GPTModel, with tensor, pipeline and data parallelism."""
