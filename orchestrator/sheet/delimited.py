@@ -1,0 +1,164 @@
+"""CSV and TSV, kept field by field as they were written.
+
+The csv module cannot serve: it forgets which fields were quoted, and where it reads
+`"$PYTHON" train.py` it drops the quotes.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from orchestrator.sheet.grid import HEADER_WITHIN, Changes, Unreadable, gather, letters
+from orchestrator.sheet.header import find_header
+from orchestrator.sheet.numerals import is_numeral
+from orchestrator.sheet.records import Value
+
+_SEPARATORS = "\t;,|"  # A tie goes to the one less likely to be part of a cell.
+_LONE = "\n"  # Separates nothing within a line: the sheet has one column.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+_HINT = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
+_LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|)")
+_QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
+_NEEDS_QUOTES = re.compile(r'[\t;,|"\r\n]')
+
+Record = tuple[list[str], str]  # A line's fields as written, and its line end.
+
+
+class Delimited:
+    """A text file of separated values."""
+
+    def __init__(self, data: bytes, usual_separator: str) -> None:
+        text, self._encoding = _decode(data)
+        hint = _HINT.match(text)
+        self._hint = hint[0] if hint else ""
+        self._text = text.removeprefix(self._hint)
+        self._split_at = hint[1] if hint else _find_separator(self._text)
+        self.separator = usual_separator if self._split_at == _LONE else self._split_at
+        self.grid = gather(_rows(self._text, self._split_at))
+
+    def width(self, header: int) -> int:
+        fields, _ = next(islice(_records(self._text, self._split_at), header - 1, None))
+        return max(len(fields), *map(len, self.grid.values()))
+
+    def edited(self, changes: Changes) -> bytes:
+        records = list(_records(self._text, self._split_at))
+        if changes.added:
+            self._widen(records, changes)
+        for number, cells in changes.cells.items():
+            fields, _ = records[number - 1]
+            _pad(fields, max(cells) + 1)
+            for column, value in cells.items():
+                fields[column] = field(spell(value, changes.decimal), self.separator)
+        text = "".join(self.separator.join(fields) + end for fields, end in records)
+        return (self._hint + text).encode(self._encoding, errors="replace")
+
+    def _widen(self, records: list[Record], changes: Changes) -> None:
+        """Makes room for new columns, so that a rectangular file stays so."""
+        if self._split_at == _LONE:
+            for fields, _ in records[changes.header - 1 :]:
+                if self.separator in fields[0] and not _QUOTED.fullmatch(fields[0]):
+                    fields[0] = _quote(fields[0])
+        full = len(records[changes.header - 1][0])
+        for number in changes.lines:
+            fields, _ = records[number - 1]
+            if len(fields) >= full:
+                _pad(fields, max(changes.added) + 1)
+
+
+def spell(value: Value | None, decimal: str = ".") -> str:
+    """A value as text that no spreadsheet takes for a formula."""
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        return str(value).replace(".", decimal)
+    text = value.replace("\0", "").strip()
+    return f"'{text}" if text.startswith(tuple("=+-@")) and not is_numeral(text) else text
+
+
+def field(text: str, separator: str) -> str:
+    bare = separator not in text and (not _NEEDS_QUOTES.search(text) or is_numeral(text))
+    return text if bare else _quote(text)
+
+
+def _decode(data: bytes) -> tuple[str, str]:
+    """The text, and the codec that gives the same bytes back."""
+    if data.isascii() and b"\0" not in data:
+        return data.decode(), "utf_8"  # Spares most sheets the import.
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10).best()
+    if match is None or "\0" in str(match):
+        raise Unreadable("it is not text, or was only partly saved. Save it as CSV UTF-8.")
+    return str(match), "utf_8_sig" if data.startswith(codecs.BOM_UTF8) else match.encoding
+
+
+def _find_separator(text: str) -> str:
+    """The separator that makes the best table of the first lines."""
+    fits = {separator: _fit(text, separator) for separator in _SEPARATORS if separator in text}
+    best = max(fits, key=fits.__getitem__, default=_LONE)
+    return best if any(fits.get(best, ())) else _LONE
+
+
+def _fit(text: str, separator: str) -> tuple[int, ...]:
+    filled = (row for row in _rows(text, separator, strict=False) if any(row[1]))
+    top = dict(islice(filled, HEADER_WITHIN))
+    header = find_header(top)
+    if header is None or len(top[header]) == 1:
+        return ()
+    widths = [len(texts) for number, texts in top.items() if number >= header]
+    return sum(width > 1 for width in widths), widths.count(widths[0]), widths[0]
+
+
+def _rows(text: str, separator: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    for number, (fields, _) in enumerate(_records(text, separator), 1):
+        texts = list(map(str.strip, fields))
+        if '"' in "".join(fields):
+            if strict:
+                _check_quotes(number, texts)
+            texts = list(map(_unquote, texts))
+        yield number, texts
+
+
+def _records(text: str, separator: str) -> Iterator[Record]:
+    mark = re.escape(separator)
+    one_field = re.compile(rf' *"(?:[^"]++|"")*+" *(?=[{mark}\r\n]|\Z)|[^{mark}\r\n]*')
+    at = 0
+    while at < len(text) and (line := _LINE.match(text, at)):
+        if '"' not in line[1]:
+            yield line[1].split(separator), line[2]
+            at = line.end()
+            continue
+        fields = []
+        while found := one_field.match(text, at):
+            fields.append(found[0])
+            at = found.end()
+            if separator == _LONE or not text.startswith(separator, at):
+                break
+            at += 1
+        end = "\r\n" if text.startswith("\r\n", at) else text[at : at + 1]
+        yield fields, end
+        at += len(end)
+
+
+def _check_quotes(number: int, texts: list[str]) -> None:
+    for column, text in enumerate(texts):
+        if text.startswith('"') and text.count('"') % 2:
+            raise Unreadable(
+                f"line {number}, column {letters(column)}: a quote opens and never closes."
+                ' Close it, and write a quote inside the cell as "".'
+            )
+
+
+def _unquote(text: str) -> str:
+    quoted = _QUOTED.fullmatch(text)
+    return quoted[1].replace('""', '"').replace("\r\n", "\n").strip() if quoted else text
+
+
+def _quote(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _pad(fields: list[str], width: int) -> None:
+    fields += [""] * (width - len(fields))

@@ -1,0 +1,79 @@
+"""What every file format comes down to: texts by position, within the limits."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from msgspec import Struct
+
+from orchestrator.sheet.records import Value
+
+MAX_ROWS = 100_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 5_000_000
+MAX_FILE_MB = 64
+MAX_UNPACKED_MB = 256
+HEADER_WITHIN = 50  # Filled lines; whatever is above the header is a title.
+
+# Line number to that line's stripped texts, up to its last filled cell. No blank lines.
+Grid = dict[int, list[str]]
+
+
+class Unreadable(Exception):
+    """What is wrong with a file and the cure, from code that does not know the file's name."""
+
+
+class Fragile(Exception):
+    """Why these changes cannot be made without harm to the rest of the file."""
+
+
+class Changes(Struct, frozen=True):
+    """Edits by position, less those that would change nothing."""
+
+    header: int
+    lines: list[int]
+    added: dict[int, str]  # The headers of new columns.
+    cells: dict[int, dict[int, Value | None]]  # By line, then column; with the new headers.
+    decimal: str
+
+
+class Document(Protocol):
+    """A parsed file that remembers enough to be written again."""
+
+    grid: Grid
+    separator: str  # Empty for a workbook.
+
+    def width(self, header: int) -> int:
+        """How many columns are taken, so that a new one goes after them."""
+
+    def edited(self, changes: Changes) -> bytes:
+        """The whole file with these changes made. May raise Fragile."""
+
+
+def gather(rows: Iterable[tuple[int, list[str]]]) -> Grid:
+    """Collects the filled rows, and stops at the first one past a limit."""
+    grid: Grid = {}
+    widest = 0
+    for number, texts in rows:
+        if not any(texts):
+            continue
+        while not texts[-1]:
+            texts.pop()
+        grid[number] = texts
+        widest = max(widest, len(texts))
+        check_size(len(grid) - HEADER_WITHIN, widest)
+    return grid
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise Unreadable(f"it has more than {MAX_COLUMNS:,} columns. Delete those not needed.")
+    if rows > MAX_ROWS:
+        raise Unreadable(f"it has more than {MAX_ROWS:,} rows. Split it into several sheets.")
+    if rows * columns > MAX_CELLS:
+        raise Unreadable(f"it has more than {MAX_CELLS:,} cells. Split it into several sheets.")
+
+
+def letters(column: int) -> str:
+    """A spreadsheet's name for a column counted from 0: A, B, … Z, AA."""
+    before, last = divmod(column, 26)
+    return (letters(before - 1) if before else "") + chr(ord("A") + last)

@@ -1,0 +1,142 @@
+"""From a cell's text to the value that a script gets, and the form that values are compared in."""
+
+import math
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+from orchestrator.sheet.durations import read_duration
+from orchestrator.sheet.numerals import Ambiguous, Notation, read_numeral
+from orchestrator.sheet.records import Cell, Value
+
+_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+
+# What Excel saves in place of TRUE and FALSE in other languages.
+_LOCAL_BOOLEANS = {
+    **dict.fromkeys(["WAHR", "VRAI", "VERDADERO", "VERDADEIRO", "VERO", "WAAR", "PRAWDA"], "TRUE"),
+    **dict.fromkeys(["FALSCH", "FAUX", "FALSO", "ONWAAR", "FAŁSZ"], "FALSE"),
+}
+
+# Words that stand where a number would, and leave its column numeric.
+_STAND_INS = {"tbd", "tba", "todo", "?", "??", "???", "-", "–", "—", "n/a", "na"}
+_STAND_INS |= {"nan", "inf", "-inf", "none", "null", "auto", "default"}
+
+# Errors are translated too (#BEZUG!, #¡REF!), so most are known by their shape.
+_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/_0]+[!?]|#N/[ABD]|#NV|#{3,}|Err:\d{3}")
+_FORMULA = re.compile(r"=[-+]?[\w($'…].*", re.DOTALL)
+_PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # How exporters keep Excel's hands off 007.
+_PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(\.[0-9]{0,20}[1-9])?")
+
+_POINT = Notation()
+
+
+class Spelt:
+    """Marks a number that counts in arithmetic but is shown as it was typed."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class SpeltInt(Spelt, int):
+    pass
+
+
+class SpeltFloat(Spelt, float):
+    pass
+
+
+class Boolean(str):
+    """A word such as FALSE or no, which `{% if %}` takes for what it says."""
+
+    def __bool__(self) -> bool:
+        return _TRUTH[self.lower()]
+
+
+def parse_value(text: str) -> Value:
+    """The value of one text with no sheet around it. The decimal mark is the point."""
+    return read_cell(text.strip(), _POINT).value
+
+
+def canonical(value: Value) -> str:
+    """One text for all the spellings of a value.
+
+    Stored fingerprints are hashes of this. Any change to it makes finished rows stale.
+    """
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        value = parse_value(value.replace("\r\n", "\n"))
+    if isinstance(value, Boolean):
+        return canonical(bool(value))
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        return str(int(value))
+    if not math.isfinite(value):
+        return str(value)
+    # A spreadsheet keeps 15 digits of a fraction when it saves.
+    amount = Decimal(repr(float(value)) if value.is_integer() else f"{value:.15g}")
+    return str(int(amount)) if amount == int(amount) else f"{amount:f}"
+
+
+def read_column(texts: Iterable[str], notation: Notation) -> dict[str, Cell]:
+    """The cell for each different text of one column."""
+    cells = {text: read_cell(text, notation) for text in set(texts) if text}
+    if all(map(_fits_among_numbers, cells.values())):
+        return cells
+    # Among words, 1.10 is a version and 12e34 a hash, so they stay as typed. They are still
+    # numbers underneath, or a word typed in one row would change the others' fingerprints.
+    return {
+        text: cell if isinstance(cell.value, str) else Cell(text, _spelt(cell.value, text))
+        for text, cell in cells.items()
+    }
+
+
+def read_cell(text: str, notation: Notation) -> Cell:
+    # Most cells are plain numbers, and `sweep status` reads them all.
+    if not notation.doubted and (plain := _PLAIN_NUMBER.fullmatch(text)):
+        if not plain[1]:
+            return Cell(text, int(text))
+        if notation.decimal == ".":
+            return Cell(text, float(text))
+    try:
+        numeral = read_numeral(text, notation)
+    except Ambiguous as doubt:
+        return Cell(text, text, str(doubt))
+    if not numeral:
+        return Cell(text, _read_words(text), _problem(text))
+    whole = int(numeral.amount)
+    number = whole if whole == numeral.amount else float(numeral.amount)
+    return Cell(text, _spelt(number, text) if numeral.spelt else number)
+
+
+def _read_words(text: str) -> str:
+    word = _LOCAL_BOOLEANS.get(text, text)
+    if word.lower() in _TRUTH:
+        return Boolean(word)
+    if protected := _PROTECTED_TEXT.fullmatch(text):
+        return protected[1]
+    return read_duration(text) or text
+
+
+def _problem(text: str) -> str | None:
+    if _ERROR.fullmatch(text):
+        return f"{text} is a spreadsheet's error, not a value. Mend the formula or type the value."
+    if _FORMULA.fullmatch(text):
+        return (
+            f"The formula {text} has no computed value."
+            " Open the sheet in a spreadsheet program, recalculate and save it, or type the value."
+        )
+    return None
+
+
+def _fits_among_numbers(cell: Cell) -> bool:
+    return not isinstance(cell.value, str) or bool(cell.problem) or cell.text.lower() in _STAND_INS
+
+
+def _spelt(number: int | float, text: str) -> SpeltInt | SpeltFloat:
+    spelt = SpeltInt(number) if isinstance(number, int) else SpeltFloat(number)
+    spelt.text = text
+    return spelt
