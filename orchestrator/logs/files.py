@@ -1,18 +1,82 @@
-"""Reads the logs that attempts left behind."""
+"""Reads what attempts left on disk."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from orchestrator.logs.faults import TRACEBACK
+from orchestrator.logs.lines import LONGEST_LINE, Line, clean
 from orchestrator.logs.reader import LogReader
-from orchestrator.records.progress import Progress
+from orchestrator.logs.trainer_state import with_trainer_state
+from orchestrator.records.progress import Fault, Point, Progress
+
+__all__ = ["Point", "error_excerpt", "read_curve", "read_log", "with_trainer_state"]
+
+_CHUNK = 1 << 18
+_EXCERPT_REACH = 1 << 21  # Hundreds of ranks' frames can lie between two of one rank's.
 
 
 def read_log(
     path: Path, patterns: Sequence[str] = (), earlier: Progress | None = None
 ) -> LogReader:
-    reader = LogReader(patterns, earlier)
+    """A reader that has read the whole file."""
+    return _feed(LogReader(patterns, earlier), path)
+
+
+def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> list[Point]:
+    """The losses by step over a run's attempts. Of a repeated step the later attempt counts."""
+    curve: dict[int, Point] = {}
+    for attempt, path in enumerate(paths, 1):
+        # An attempt that was cancelled in the queue has no log.
+        with suppress(FileNotFoundError):
+            for step, point in _points(path, attempt, patterns).items():
+                # An evaluation on resuming adds to the step that the checkpoint came from.
+                resumed = point.train_loss is None and point.val_loss is not None and step in curve
+                curve[step] = replace(curve[step], val_loss=point.val_loss) if resumed else point
+    return [curve[step] for step in sorted(curve)]
+
+
+def error_excerpt(path: Path, fault: Fault, lines: int = 15) -> list[str]:
+    """The lines that the failing rank wrote up to its fault, from its traceback's start at most."""
+    if fault.offset is None:
+        return [fault.message] if fault.message else []
+    *before, last = _lines_through(path, fault.offset) or [Line(fault.message)]
+    excerpt = [last.text]
+    for line in reversed(before):
+        if len(excerpt) >= lines:
+            break
+        if line.rank == last.rank and line.text.strip(" ^~"):
+            excerpt.append(TRACEBACK if line.text.endswith(TRACEBACK) else line.text)
+            if excerpt[-1] == TRACEBACK:
+                break
+    return excerpt[::-1]
+
+
+def _feed(reader: LogReader, path: Path) -> LogReader:
     with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
+        while chunk := file.read(_CHUNK):
             reader.feed(chunk)
     reader.close()
     return reader
+
+
+def _points(path: Path, attempt: int, patterns: Sequence[str]) -> dict[int, Point]:
+    points: dict[int, Point] = {}
+
+    def add(step: int, name: str, loss: float | None) -> None:
+        points[step] = replace(points.get(step) or Point(step, attempt), **{name: loss})
+
+    _feed(LogReader(patterns, on_loss=add), path)
+    return points
+
+
+def _lines_through(path: Path, offset: int) -> list[Line]:
+    with path.open("rb") as file:
+        start = file.seek(max(0, offset - _EXCERPT_REACH))
+        before, last = file.read(offset - start), file.readline(LONGEST_LINE)
+    if not last:
+        return []
+    raw = [line.rstrip(b"\r").rpartition(b"\r")[2] for line in before.split(b"\n")[:-1]]
+    return [clean(line.decode(errors="replace")) for line in [*raw, last.partition(b"\r")[0]]]

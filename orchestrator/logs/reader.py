@@ -1,50 +1,136 @@
 """Follows one attempt's output as it streams."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-import msgspec
 from msgspec.structs import replace
 
-from orchestrator.records.errors import InputError
-from orchestrator.records.progress import Fault, Progress, Reason
+from orchestrator.logs.bars import split_bar
+from orchestrator.logs.faults import TRIGGERS, FaultFinder
+from orchestrator.logs.formats import FORMATS, Formats
+from orchestrator.logs.huggingface import Trainer
+from orchestrator.logs.json_lines import read_json
+from orchestrator.logs.lines import Line, LineScanner
+from orchestrator.logs.patterns import check_pattern, read_patterns
+from orchestrator.logs.report import Figures, Report
+from orchestrator.logs.tally import OnLoss, Tally
+from orchestrator.records.progress import Fault, Progress
 
+__all__ = ["LogReader", "check_pattern"]
 
-def check_pattern(pattern: str) -> None:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise InputError(f"[logs] patterns: '{pattern}' is not a regex: {error}.") from None
+_BAR = "%|"
+_JIT_CHECKPOINT = "will request JIT checkpoint"
+_TRIGGERS = ("{", _BAR, _JIT_CHECKPOINT, *TRIGGERS, *(entry.trigger for entry in FORMATS))
 
 
 class LogReader:
-    def __init__(self, patterns: Sequence[str] = (), earlier: Progress | None = None) -> None:
-        self.progress = Progress()
-        self.fault: Fault | None = None
-        self._pending = b""
+    """Turns output, in chunks split anywhere, into the attempt's progress and its fault.
+
+    `earlier` is the previous attempt's progress. None of its figures are reported again.
+    """
+
+    def __init__(
+        self,
+        patterns: Sequence[str] = (),
+        earlier: Progress | None = None,
+        on_loss: OnLoss | None = None,
+    ) -> None:
+        self._patterns = patterns
+        self._earlier_target = earlier.total_steps if earlier else None
+        self._scanner = LineScanner(_TRIGGERS, self._wants_every_line)
+        self._formats = Formats()
+        self._trainer = Trainer()
+        self._tally = Tally(earlier, on_loss)
+        self._faults = FaultFinder()
+        self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
+        self._by_lines: set[str] = set()  # Those that any line has: a bar gives way to them.
+        self._bar_began: tuple[int, int] | None = None  # The total and first step of a bar.
+        self._offset = 0
+        self._closed = False
+
+    @property
+    def progress(self) -> Progress:
+        progress, bar = self._tally.progress, self._trainer.unclaimed
+        if not bar or not self._bar_began or progress.step is not None or progress.total_steps:
+            return progress
+        # A bar that nothing vouches for may be anyone's, so it can neither make a run done nor
+        # keep one that ended well from being so. It tells where a long or broken-off one stands.
+        standing = bar.lasting and bar.step < bar.total and (not self._closed or self.fault)
+        if not standing and bar.total != self._earlier_target:
+            return progress
+        total, first = self._bar_began
+        if total != bar.total or not bar.step:
+            return progress
+        return replace(progress, first_step=first, step=bar.step, total_steps=total)
+
+    @property
+    def fault(self) -> Fault | None:
+        """The first real error so far. It is withdrawn if training recovers."""
+        return self._tally.divergence.fault or self._faults.fault
 
     def feed(self, chunk: bytes) -> None:
-        *lines, pending = (self._pending + chunk).split(b"\n")
-        self._pending = pending[-65536:]
-        for line in lines:
-            if re.match(rb"[\w.]*Error\b", line):
-                reason = Reason.OUT_OF_MEMORY if b"out of memory" in line else Reason.ERROR
-                self.fault = self.fault or Fault(reason, line.decode(errors="replace"))
-            elif line.startswith(b"{"):
-                self._read_json(line)
+        for line in self._scanner.feed(chunk):
+            self._read(line)
 
     def close(self) -> None:
+        """Reads a last line that has no line end."""
         self.feed(b"\n")
+        self._add_trainers(self._trainer.flush())
+        self._closed = True
 
-    def _read_json(self, line: bytes) -> None:
-        try:
-            fields = msgspec.json.decode(line)
-        except msgspec.DecodeError:
-            return
-        known = ("step", "total_steps", "train_loss", "val_loss")
-        news = {key: fields[key] for key in known if key in fields}
-        if "step" in news and self.progress.first_step is None:
-            news["first_step"] = news["step"]
-        if "val_loss" in news:
-            news["val_step"] = news.get("step", self.progress.step)
-        self.progress = replace(self.progress, **news)
+    def _wants_every_line(self) -> bool:
+        return bool(self._patterns) or self._faults.in_traceback
+
+    def _read(self, line: Line) -> None:
+        self._offset = line.offset
+        own = read_patterns(self._patterns, line.text) if self._patterns else {}
+        if _BAR in line.text:
+            line = self._read_bar(line)
+        report = self._recognise(line.text) if line.text else None
+        if own or report:
+            self._add(report or Report(), own)
+        if line.text and not report:
+            self._faults.read(line)
+
+    def _read_bar(self, line: Line) -> Line:
+        drawing, rest = split_bar(line)
+        if drawing:
+            if drawing.step and (not self._bar_began or self._bar_began[0] != drawing.total):
+                self._bar_began = drawing.total, drawing.step
+            announced = self._tally.total_steps if "transformers" in self._formats.seen else None
+            self._add_trainers(self._trainer.draw(drawing, announced))
+        return rest
+
+    def _recognise(self, text: str) -> Report | None:
+        if text[-1] == "}":
+            if (figures := read_json(text)) is not None:
+                return Report(figures)
+            if "{'" in text:
+                self._add_trainers(self._trainer.log(text[text.index("{'") :]))
+        if _JIT_CHECKPOINT in text:
+            self._trainer.interrupt()
+        return self._formats.read(text)
+
+    def _add_trainers(self, reports: Iterable[Report]) -> None:
+        for report in reports:
+            self._count(_without(report, self._by_patterns | self._by_lines))
+
+    def _add(self, report: Report, own: Figures) -> None:
+        if "step" in own and "step" not in self._by_patterns:
+            self._tally.first_step = self._tally.step = None
+        self._by_patterns.update(own)
+        if self._by_patterns:
+            report = _without(report, self._by_patterns)
+            report = replace(report, figures=report.figures | own)
+        if "step" in report.figures:
+            self._by_lines.update(("step", "total_steps"))
+        self._count(report)
+
+    def _count(self, report: Report) -> None:
+        if self._tally.add(report, self._offset):
+            self._faults.training_went_on()
+
+
+def _without(report: Report, names: set[str]) -> Report:
+    if names.isdisjoint(report.figures):
+        return report
+    return replace(report, figures={k: v for k, v in report.figures.items() if k not in names})

@@ -1,0 +1,135 @@
+"""Hugging Face's Trainer, which prints its losses on one line and its step only in a bar.
+
+That bar has no label, and nor has evaluation's or many a script's own. So a bar is training's
+only once the Trainer vouches for it, by announcing its total or by logging a loss under it.
+"""
+
+import math
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from orchestrator.logs.bars import Drawing
+from orchestrator.logs.json_lines import figures_of
+from orchestrator.logs.lines import regex
+from orchestrator.logs.report import NUMBER, Figures, Report
+
+# Version 5 quotes its numbers.
+_FIELD = rf"'([^']+)': '?({NUMBER})'?(?=[,}}])"
+_NAMES = {
+    "loss": "train_loss",
+    "eval_loss": "val_loss",
+    "train_tokens_per_second": "tokens_per_second",
+}
+
+
+class _Bar(Struct):
+    """A bar through all its drawings."""
+
+    now: Drawing
+
+    @property
+    def full(self) -> bool:
+        return self.now.step >= self.now.total
+
+    def continues_as(self, drawing: Drawing) -> bool:
+        restarted = drawing.step == 0 < self.now.step
+        return drawing.total == self.now.total and not restarted
+
+
+class Trainer:
+    """Joins the Trainer's log lines to the steps of its bar."""
+
+    def __init__(self) -> None:
+        self._training: _Bar | None = None
+        self._latest: _Bar | None = None
+        self._held: list[Figures] = []  # Logged under a bar that is about to be redrawn.
+        self._summarised = False
+        self._interrupted = False
+
+    @property
+    def unclaimed(self) -> Drawing | None:
+        """The latest bar, while none is known to be training's."""
+        return self._latest.now if self._latest and not self._training else None
+
+    def draw(self, drawing: Drawing, target: int | None) -> Iterator[Report]:
+        bar = self._bar_of(drawing)
+        announced = self._training is None and drawing.total == target
+        if announced or (self._held and bar is self._latest):
+            self._training = bar
+        self._latest = bar
+        if drawing.step >= bar.now.step:
+            bar.now = drawing
+        if self._held or bar is self._training:
+            yield from self.flush()
+
+    def log(self, text: str) -> Iterator[Report]:
+        """Reads a printed dict."""
+        fields = {key: float(value.replace(",", "")) for key, value in regex(_FIELD).findall(text)}
+        if "train_runtime" in fields and "train_samples_per_second" in fields:
+            # Its train_loss is the mean of the whole run.
+            self._summarised = True
+            self._training = self._training or self._latest
+            yield from self.flush()
+        elif "step" in fields or "global_step" in fields:
+            yield Report(figures_of(fields))
+        elif "loss" in fields and "epoch" in fields:
+            yield from self._log_training(_figures(fields))
+        elif "eval_runtime" in fields or "eval_loss" in fields:
+            yield from self._log_evaluation(_figures(fields))
+        elif "loss" in fields:
+            yield Report(_figures(fields))
+
+    def interrupt(self) -> None:
+        """The Trainer will stop on a signal, and print the same summary as at its target."""
+        self._interrupted = True
+
+    def flush(self) -> Iterator[Report]:
+        """Reports the bar's position with whatever was logged there."""
+        bar = self._training
+        position: Figures = {"total_steps": bar.now.total} if bar else {}
+        if bar and bar.now.step:
+            position["step"] = bar.now.step
+        held, self._held = self._held, []
+        for figures in held or [{}]:
+            yield Report(position | figures)
+        if self._summarised and (bar.full if bar else not self._interrupted):
+            self._summarised = False
+            yield Report(finished=True)
+
+    def _log_training(self, figures: Figures) -> Iterator[Report]:
+        bar = self._latest
+        self._summarised = False
+        if bar and not bar.full:
+            self._training = bar
+        self._held.append(figures)
+        # tqdm redraws an open bar, up to date, after each line. A full one may be long closed.
+        if not (bar and len(self._held) == 1 and (bar.now.lagging or bar is not self._training)):
+            yield from self.flush()
+
+    def _log_evaluation(self, figures: Figures) -> Iterator[Report]:
+        self._latest = self._training or self._latest
+        if self._held:
+            yield from self.flush()
+        self._held.append(figures)
+        if not (self._latest and self._latest.now.lagging and not self._latest.full):
+            yield from self.flush()
+
+    def _bar_of(self, drawing: Drawing) -> _Bar:
+        latest, training = self._latest, self._training
+        if latest and latest.continues_as(drawing) and drawing.step >= latest.now.step:
+            return latest
+        return training if training and training.continues_as(drawing) else _Bar(drawing)
+
+
+def _figures(fields: Figures) -> Figures:
+    figures = {
+        _NAMES.get(key, key): value
+        for key, value in fields.items()
+        if key in _NAMES
+        or (key.startswith("eval_") and not key.endswith(("runtime", "_time", "_per_second")))
+    }
+    # logging_nan_inf_filter, on by default, prints a stretch of NaN losses as 0.
+    if fields.get("loss") == 0 and math.isnan(fields.get("grad_norm", 0)):
+        figures["train_loss"] = math.nan
+    return figures
