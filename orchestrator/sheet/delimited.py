@@ -5,20 +5,23 @@ The csv module cannot serve: it forgets which fields were quoted, and where it r
 """
 
 import codecs
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice
 
-from orchestrator.sheet.grid import HEADER_WITHIN, Changes, Unreadable, gather, letters
-from orchestrator.sheet.header import find_header
+from orchestrator.sheet.grid import Changes, Unreadable, gather, letters
 from orchestrator.sheet.numerals import is_numeral
 from orchestrator.sheet.records import Value
+from orchestrator.sheet.separators import find_separator
 
-_SEPARATORS = "\t;,|"  # A tie goes to the one less likely to be part of a cell.
 _LONE = "\n"  # Separates nothing within a line: the sheet has one column.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
-_HINT = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
+# The first that fits is taken, as the best guess can change with an edit. Latin-1 fits anything,
+# and gives the bytes of any other code page back unharmed.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+_PREAMBLE = re.compile(r'\ufeff*(?:"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n|\n|\r))?', re.IGNORECASE)
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|)")
 _QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
 _NEEDS_QUOTES = re.compile(r'[\t;,|"\r\n]')
@@ -31,16 +34,15 @@ class Delimited:
 
     def __init__(self, data: bytes, usual_separator: str) -> None:
         text, self._encoding = _decode(data)
-        hint = _HINT.match(text)
-        self._hint = hint[0] if hint else ""
-        self._text = text.removeprefix(self._hint)
-        self._split_at = hint[1] if hint else _find_separator(self._text)
+        _, declared, self._text = _PREAMBLE.split(text, maxsplit=1)
+        self._preamble = text[: len(text) - len(self._text)]
+        self._split_at = declared or find_separator(self._text) or _LONE
         self.separator = usual_separator if self._split_at == _LONE else self._split_at
         self.grid = gather(_rows(self._text, self._split_at))
 
     def width(self, header: int) -> int:
         fields, _ = next(islice(_records(self._text, self._split_at), header - 1, None))
-        return max(len(fields), *map(len, self.grid.values()))
+        return len(fields)
 
     def edited(self, changes: Changes) -> bytes:
         records = list(_records(self._text, self._split_at))
@@ -52,7 +54,7 @@ class Delimited:
             for column, value in cells.items():
                 fields[column] = field(spell(value, changes.decimal), self.separator)
         text = "".join(self.separator.join(fields) + end for fields, end in records)
-        return (self._hint + text).encode(self._encoding, errors="replace")
+        return (self._preamble + text).encode(self._encoding, errors="replace")
 
     def _widen(self, records: list[Record], changes: Changes) -> None:
         """Makes room for new columns, so that a rectangular file stays so."""
@@ -88,35 +90,20 @@ def _decode(data: bytes) -> tuple[str, str]:
         return data.decode(), "utf_8"  # Spares most sheets the import.
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10).best()
-    if match is None or "\0" in str(match):
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding))
+    if "\0" in str(match):
         raise Unreadable("it is not text, or was only partly saved. Save it as CSV UTF-8.")
-    return str(match), "utf_8_sig" if data.startswith(codecs.BOM_UTF8) else match.encoding
+    # Python's utf_16 would write this machine's byte order, so the mark is kept as a character.
+    codec = "utf_16_be" if data.startswith(codecs.BOM_UTF16_BE) else match.encoding
+    return "\ufeff" * match.bom + str(match), "utf_16_le" if codec == "utf_16" else codec
 
 
-def _find_separator(text: str) -> str:
-    """The separator that makes the best table of the first lines."""
-    fits = {separator: _fit(text, separator) for separator in _SEPARATORS if separator in text}
-    best = max(fits, key=fits.__getitem__, default=_LONE)
-    return best if any(fits.get(best, ())) else _LONE
-
-
-def _fit(text: str, separator: str) -> tuple[int, ...]:
-    filled = (row for row in _rows(text, separator, strict=False) if any(row[1]))
-    top = dict(islice(filled, HEADER_WITHIN))
-    header = find_header(top)
-    if header is None or len(top[header]) == 1:
-        return ()
-    widths = [len(texts) for number, texts in top.items() if number >= header]
-    return sum(width > 1 for width in widths), widths.count(widths[0]), widths[0]
-
-
-def _rows(text: str, separator: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     for number, (fields, _) in enumerate(_records(text, separator), 1):
         texts = list(map(str.strip, fields))
         if '"' in "".join(fields):
-            if strict:
-                _check_quotes(number, texts)
+            _check_quotes(number, texts)
             texts = list(map(_unquote, texts))
         yield number, texts
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.records.errors import InputError
 from orchestrator.sheet.delimited import field, spell
+from orchestrator.sheet.grid import letters
 from orchestrator.sheet.records import Value
 
 Table = Sequence[Sequence[Value | None]]
@@ -49,8 +50,8 @@ def _workbook_bytes(table: Table) -> bytes:
             cell = tab.cell(number, column, None if value is None else storable(value))
             if isinstance(cell.value, str):
                 cell.data_type = "s"  # openpyxl takes a leading = for a formula.
-    for cell in tab[1]:
-        tab.column_dimensions[cell.column_letter].width = max(10, len(str(cell.value)) + 2)
+    for column, name in enumerate(table[0]):
+        tab.column_dimensions[letters(column)].width = max(10, len(str(name)) + 2)
     buffer = io.BytesIO()
     workbook.save(buffer)
     return buffer.getvalue()

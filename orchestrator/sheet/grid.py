@@ -11,7 +11,7 @@ MAX_ROWS = 100_000
 MAX_COLUMNS = 1_000
 MAX_CELLS = 5_000_000
 MAX_FILE_MB = 64
-MAX_UNPACKED_MB = 256
+MAX_UNPACKED_MB = 200
 HEADER_WITHIN = 50  # Filled lines; whatever is above the header is a title.
 
 # Line number to that line's stripped texts, up to its last filled cell. No blank lines.
@@ -43,7 +43,7 @@ class Document(Protocol):
     separator: str  # Empty for a workbook.
 
     def width(self, header: int) -> int:
-        """How many columns are taken, so that a new one goes after them."""
+        """How many cells the file gives its header, empty ones included."""
 
     def edited(self, changes: Changes) -> bytes:
         """The whole file with these changes made. May raise Fragile."""

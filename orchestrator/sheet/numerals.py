@@ -6,12 +6,13 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-# Exponents stay short and digits few, so that a commit hash such as 12e45678 is not a number.
-_EXPONENT = r"(?:[eE][-+]?0?[0-9]{1,2})"
+# An exponent without a sign stays short, so that a commit hash such as 1234e567 is not a number.
+_EXPONENT = r"(?:[eE](?:[-+][0-9]{1,3}|[0-9]{1,2}))"
 _NUMERAL = re.compile(
     rf"(?P<sign>[-+−]?)(?P<digits>[.,]?[0-9][0-9.,_'’\u00a0\u202f]{{0,60}})"
     rf"(?:(?P<exponent>{_EXPONENT})|\s?(?P<suffix>[%kKmMbBGT]))?"
 )
+_FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _POWERS = {"%": -2, "K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
 
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:[{0}_'’\u00a0\u202f][0-9]{{3}})+"
@@ -84,13 +85,13 @@ def _needs(text: str, decimal: str) -> bool:
 
 
 def _read(text: str, decimal: str) -> Numeral | None:
-    numeral = _NUMERAL.fullmatch(text)
+    numeral = _NUMERAL.fullmatch(text if text.isascii() else text.translate(_FROM_FULL_WIDTH))
     digits = numeral and _DIGITS[decimal].fullmatch(numeral["digits"])
     if not numeral or not digits:
         return None
     sign, _, exponent, suffix = numeral.groups("")
     whole, fraction = digits.groups("")
-    if exponent and not whole.isdigit() and whole:
+    if exponent and whole and not whole.isdigit():
         return None  # Scientific notation has no thousands, so 1,250E+05 has a decimal comma.
     if suffix:
         exponent = f"e{_POWERS[suffix.upper()]}"

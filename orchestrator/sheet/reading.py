@@ -1,17 +1,16 @@
 """From a file to a Sheet."""
 
-from itertools import zip_longest
 from pathlib import Path
 
 from msgspec import Struct
 
 from orchestrator.records.errors import InputError
 from orchestrator.sheet.delimited import Delimited
-from orchestrator.sheet.grid import MAX_FILE_MB, Document, Unreadable, check_size, letters
+from orchestrator.sheet.grid import MAX_FILE_MB, Document, Grid, Unreadable, check_size
 from orchestrator.sheet.header import column_name, find_header
+from orchestrator.sheet.lines import doubt_overflows, is_row, read_lines
 from orchestrator.sheet.numerals import Notation, find_notation
-from orchestrator.sheet.records import Cell, Column, Line, Sheet
-from orchestrator.sheet.values import read_column
+from orchestrator.sheet.records import Column, Sheet
 
 _ZIP = b"PK\x03\x04"
 _OLD_OR_ENCRYPTED_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -23,6 +22,7 @@ class Reading(Struct, frozen=True):
     sheet: Sheet
     document: Document
     header: int
+    width: int  # New columns go after this many.
     positions: dict[str, list[int]]  # Several where headers give the same name.
     notation: Notation
 
@@ -47,16 +47,9 @@ def read_bytes(path: Path) -> bytes:
 
 def interpret(path: Path, data: bytes) -> Reading:
     document = _open(path, data)
-    grid = document.grid
-    if not grid:
-        raise Unreadable("it is empty. Give it a line of column names, then a line for each run.")
-    header = find_header(grid)
-    if header is None:
-        raise Unreadable(
-            f"line {min(grid)} holds values, not column names. Add a header above the first row."
-        )
-    headers = grid[header]
-    body = {n: texts for n, texts in grid.items() if n > header and _is_row(texts, headers)}
+    header = _require_header(document.grid)
+    headers = document.grid[header]
+    body = {n: texts for n, texts in document.grid.items() if n > header and is_row(texts, headers)}
     check_size(len(body), len(headers))
     positions = _positions(headers)
     # A workbook stores numbers with a point, whatever it shows.
@@ -64,8 +57,22 @@ def interpret(path: Path, data: bytes) -> Reading:
     if document.separator:
         notation = find_notation(set().union(*body.values()), document.separator)
     columns = [Column(name, headers[places[0]]) for name, places in positions.items()]
-    lines = _lines(body, headers, positions, notation)
-    return Reading(Sheet(path, columns, lines), document, header, positions, notation)
+    lines = read_lines(body, headers, positions, notation)
+    width = document.width(header)
+    doubt_overflows(lines, body, width, columns[-1].name)
+    width = max(width, *map(len, document.grid.values()))
+    return Reading(Sheet(path, columns, lines), document, header, width, positions, notation)
+
+
+def _require_header(grid: Grid) -> int:
+    if not grid:
+        raise Unreadable("it is empty. Give it a line of column names, then a line for each run.")
+    header = find_header(grid)
+    if header is None:
+        raise Unreadable(
+            f"line {min(grid)} holds values, not column names. Add a header above the first row."
+        )
+    return header
 
 
 def _open(path: Path, data: bytes) -> Document:
@@ -79,39 +86,9 @@ def _open(path: Path, data: bytes) -> Document:
     return Delimited(data, "\t" if suffix == ".tsv" else ",")
 
 
-def _is_row(texts: list[str], headers: list[str]) -> bool:
-    """Comments, and headers repeated where tables were pasted together, are not runs."""
-    return texts != headers and not (len(texts) == 1 and texts[0].startswith("# "))
-
-
 def _positions(headers: list[str]) -> dict[str, list[int]]:
     positions: dict[str, list[int]] = {}
     for place, header in enumerate(headers):
         if header:
             positions.setdefault(column_name(header), []).append(place)
     return positions
-
-
-def _lines(
-    body: dict[int, list[str]],
-    headers: list[str],
-    positions: dict[str, list[int]],
-    notation: Notation,
-) -> list[Line]:
-    by_column = [texts[1:] for texts in zip_longest(headers, *body.values(), fillvalue="")]
-    lines = [Line(number, {}) for number in body]
-    for name, places in positions.items():
-        for place in reversed(places):  # Of two with one name, the first filled one is kept.
-            cells = read_column(by_column[place], notation)
-            if len(places) > 1:
-                clash = _clash(name, {other: headers[other] for other in places})
-                cells = {text: Cell(text, cell.value, clash) for text, cell in cells.items()}
-            for line, text in zip(lines, by_column[place], strict=True):
-                if text:
-                    line.cells[name] = cells[text]
-    return [line for line in lines if line.cells]
-
-
-def _clash(name: str, headers: dict[int, str]) -> str:
-    both = " and ".join(f'{letters(place)} ("{header}")' for place, header in headers.items())
-    return f"Columns {both} have the same name, {name}. Rename one of them."

@@ -27,6 +27,9 @@ _FORMULA = re.compile(r"=[-+]?[\w($'…].*", re.DOTALL)
 _PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # How exporters keep Excel's hands off 007.
 _PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(\.[0-9]{0,20}[1-9])?")
 
+# A command pasted from a web page looks right with these in it, and does not run.
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
+
 _POINT = Notation()
 
 
@@ -118,7 +121,7 @@ def _read_words(text: str) -> str:
         return Boolean(word)
     if protected := _PROTECTED_TEXT.fullmatch(text):
         return protected[1]
-    return read_duration(text) or text
+    return read_duration(text) or text.translate(_INVISIBLE)
 
 
 def _problem(text: str) -> str | None:

@@ -44,6 +44,8 @@ def _merge_once(path: Path, merge: Callable[[Sheet], Edits], backup: Path) -> Pa
         after = reading.document.edited(changes)
     except Fragile:
         return _write_beside(path, reading, changes)
+    if after == before:  # The file cannot hold the value exactly, and holds the nearest.
+        return path
     check_writable(path)
     backup.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(backup, before, like=path)
@@ -54,7 +56,7 @@ def _locate(edits: Edits, reading: Reading) -> Changes:
     """Turns names into positions, and drops the edits that the sheet already shows."""
     places = {name: places[0] for name, places in reading.positions.items()}
     new = dict.fromkeys(name for cells in edits.values() for name in cells if name not in places)
-    added = dict(enumerate(new, reading.document.width(reading.header)))
+    added = dict(enumerate(new, reading.width))
     places |= {name: place for place, name in added.items()}
     changed: dict[int, dict[int, Value | None]] = {reading.header: {**added}}
     for number, cells in edits.items():
@@ -81,7 +83,7 @@ def _shows(text: str, value: Value | None, notation: Notation) -> bool:
 
 def _write_beside(path: Path, reading: Reading, changes: Changes) -> Path:
     grid = reading.document.grid
-    width = reading.document.width(reading.header) + len(changes.added)
+    width = reading.width + len(changes.added)
     table = []
     for number in [changes.header, *changes.lines]:
         cells = dict(enumerate(grid[number])) | changes.cells.get(number, {})

@@ -1,0 +1,68 @@
+"""From the texts under a header to lines of cells."""
+
+import re
+from itertools import zip_longest
+
+from msgspec.structs import replace
+
+from orchestrator.sheet.grid import Grid, letters
+from orchestrator.sheet.numerals import Notation, is_numeral
+from orchestrator.sheet.records import Line
+from orchestrator.sheet.values import read_column
+
+_TOTALS = {"Total", "Totals", "TOTAL", "Grand Total", "Grand total", "Subtotal"}
+_DECORATION = re.compile(r"[-–—=_*`]*|```\w+|[(\[][^\d,]*[)\]]")  # A rule, a fence or a unit.
+
+
+def is_row(texts: list[str], headers: list[str]) -> bool:
+    """Whether a line is a run, rather than a comment, a total, units or the header again."""
+    filled = list(filter(None, texts))
+    if len(texts) == 1 and texts[0].startswith("# "):
+        return False
+    if filled[0].removesuffix(":") in _TOTALS:
+        return not all(is_numeral(text) or text.startswith("=") for text in filled[1:])
+    return texts != headers and not all(map(_DECORATION.fullmatch, filled))
+
+
+def read_lines(
+    body: Grid, headers: list[str], positions: dict[str, list[int]], notation: Notation
+) -> list[Line]:
+    by_column = [texts[1:] for texts in zip_longest(headers, *body.values(), fillvalue="")]
+    lines = [Line(number, {}) for number in body]
+    for name, places in positions.items():
+        for place in reversed(places):  # Of two with one name, the first filled one is kept.
+            cells = read_column(by_column[place], notation)
+            if len(places) > 1:
+                clash = _clash(name, {other: headers[other] for other in places})
+                cells = {text: replace(cell, problem=clash) for text, cell in cells.items()}
+            for line, text in zip(lines, by_column[place], strict=True):
+                if text:
+                    line.cells[name] = cells[text]
+    return [line for line in lines if line.cells]
+
+
+def doubt_overflows(lines: list[Line], body: Grid, width: int, last_name: str) -> None:
+    """Marks the cells that an unquoted separator may have cut short or pushed aside."""
+    regular = next((texts for texts in body.values() if len(texts) <= width), [])
+    for line in lines:
+        texts = body[line.number]
+        if len(texts) <= width:
+            continue
+        problem = (
+            f"This line has {len(texts)} cells and the header {width}. Put quotes around"
+            " a cell that holds the separator, or give the extra column a name."
+        )
+        shifted = is_numeral(texts[-1]) or not _look_alike(texts, regular)
+        for name, cell in line.cells.items():
+            if shifted or (name == last_name and isinstance(cell.value, str)):
+                line.cells[name] = replace(cell, problem=problem)
+
+
+def _look_alike(texts: list[str], others: list[str]) -> bool:
+    pairs = zip(texts, others, strict=False)
+    return all(is_numeral(one) == is_numeral(other) for one, other in pairs if one and other)
+
+
+def _clash(name: str, headers: dict[int, str]) -> str:
+    both = " and ".join(f'{letters(place)} ("{header}")' for place, header in headers.items())
+    return f"Columns {both} have the same name, {name}. Rename one of them."

@@ -1,0 +1,93 @@
+"""Changes to a tab's XML, and to the ranges that must grow with it."""
+
+from msgspec.structs import replace
+
+from orchestrator.sheet.grid import Changes, Fragile, letters
+from orchestrator.sheet.records import Value
+from orchestrator.sheet.xlsx.addresses import Area, cells_of, merged_areas, rows_of
+from orchestrator.sheet.xlsx.cells import set_value
+from orchestrator.sheet.xlsx.package import Element, add_child
+
+# The elements that the file format puts before calcPr. Excel rejects any other order.
+_BEFORE_CALCULATION = ["sheets", "functionGroups", "externalReferences", "definedNames"]
+
+
+def check_harmless(tab: Element, changes: Changes) -> None:
+    """Raises Fragile if the changes would undo something that the user built."""
+    if any(lock.get("sheet") in {"1", "true"} for lock in tab.iterchildren("{*}sheetProtection")):
+        raise Fragile("the tab is protected")
+    arrays = [Area.of(formula) for formula in tab.iter("{*}f") if formula.get("t") == "array"]
+    for area in merged_areas(tab) + arrays:
+        for line in range(area.top, min(area.bottom, max(changes.cells)) + 1):
+            if any(area.holds(line, column) for column in changes.cells.get(line, ())):
+                raise Fragile(f"{area} is merged, or filled by one formula")
+
+
+def patch_cells(tab: Element, changes: Changes) -> None:
+    for number, row in rows_of(tab):
+        if number in changes.cells:
+            _patch_row(row, number, changes.cells[number])
+        if number == changes.header:
+            _style_new_headers(row, changes)
+    for extent in tab.iterchildren("{*}dimension"):
+        area = Area.of(extent)
+        extent.set("ref", str(replace(area, right=max([area.right, *changes.added]))))
+
+
+def widen_filter(owner: Element, changes: Changes) -> None:
+    """Takes the new columns into a filter, or sorting by it would leave them behind."""
+    for sieve in owner.iterchildren("{*}autoFilter"):
+        _widen(sieve, changes)
+
+
+def widen_table(table: Element, changes: Changes) -> None:
+    columns = table.find("{*}tableColumns")
+    if columns is None or not _widen(table, changes):
+        return
+    widen_filter(table, changes)
+    first = max(int(column.get("id", "0")) for column in columns) + 1
+    for number, name in enumerate(changes.added.values(), first):
+        add_child(columns, "tableColumn", id=str(number), name=name)
+    columns.set("count", str(len(columns)))
+
+
+def recalculate_on_opening(book: Element) -> None:
+    """Formulas and charts that read our columns hold the values from before this write."""
+    calculation = book.find("{*}calcPr")
+    if calculation is None:
+        *_, previous = book.iterchildren(*(f"{{*}}{name}" for name in _BEFORE_CALCULATION))
+        calculation = add_child(book, "calcPr")
+        previous.addnext(calculation)
+    calculation.set("fullCalcOnLoad", "1")
+
+
+def _patch_row(row: Element, number: int, values: dict[int, Value | None]) -> None:
+    cells = dict(cells_of(row))
+    for column, value in values.items():
+        if column not in cells:
+            cells[column] = add_child(row, "c")
+        elif cells[column].find("{*}f") is not None:
+            raise Fragile(f"{letters(column)}{number} holds a formula")
+        set_value(cells[column], value)
+    for column in sorted(cells, reverse=True):
+        cells[column].set("r", f"{letters(column)}{number}")
+        row.insert(0, cells[column])
+    row.attrib.pop("spans", "")  # An optional hint of which columns are filled.
+
+
+def _style_new_headers(row: Element, changes: Changes) -> None:
+    style = None
+    for column, cell in cells_of(row):
+        if column not in changes.added:
+            style = cell.get("s")
+        elif style:
+            cell.set("s", style)
+
+
+def _widen(element: Element, changes: Changes) -> bool:
+    """Grows a range that starts at the header and ends just before the new columns."""
+    area = Area.of(element)
+    adjoins = area.top == changes.header and area.right + 1 == min(changes.added, default=None)
+    if adjoins:
+        element.set("ref", str(replace(area, right=max(changes.added))))
+    return adjoins

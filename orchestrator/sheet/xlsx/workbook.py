@@ -1,0 +1,137 @@
+"""The tab of a workbook that holds the runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+
+from orchestrator.sheet.grid import (
+    HEADER_WITHIN,
+    MAX_COLUMNS,
+    Changes,
+    Fragile,
+    Grid,
+    Unreadable,
+    check_size,
+    gather,
+)
+from orchestrator.sheet.header import find_header
+from orchestrator.sheet.xlsx import patching
+from orchestrator.sheet.xlsx.addresses import cells_of, merged_areas, rows_of
+from orchestrator.sheet.xlsx.cells import CellReader
+from orchestrator.sheet.xlsx.package import DAMAGE, Element, Package, parse
+
+_TAB_NAMES = {"runs", "sweep"}
+_RELATION_ID = "}id"
+_NEVER_CALCULATED = "124519"  # The calculation engine that Python's workbook writers claim.
+
+
+class Workbook:
+    """An .xlsx or .xlsm file."""
+
+    separator = ""
+
+    def __init__(self, data: bytes) -> None:
+        with _reporting_damage():
+            self._package = Package(data)
+            (self._book_name,) = self._package.related("", "officeDocument").values()
+            self._book = self._package.parse(self._book_name)
+            self._cells = CellReader(self._package, self._book_name, self._book)
+            self._tab_name, self._tab, self.grid = self._find_tab()
+
+    def width(self, header: int) -> int:
+        return max(map(len, self.grid.values()))
+
+    def edited(self, changes: Changes) -> bytes:
+        if any(name.startswith("_xmlsignatures/") for name in self._package.names):
+            raise Fragile("the workbook is signed")
+        tab, book = deepcopy(self._tab), deepcopy(self._book)
+        with _reporting_damage():
+            patching.check_harmless(tab, changes)
+            patching.patch_cells(tab, changes)
+            patching.widen_filter(tab, changes)
+            patching.recalculate_on_opening(book)
+            parts = {self._tab_name: tab, self._book_name: book}
+            for name in self._package.related(self._tab_name, "table").values():
+                parts[name] = self._package.parse(name)
+                patching.widen_table(parts[name], changes)
+            return self._package.with_parts(parts)
+
+    def _find_tab(self) -> tuple[str, Element, Grid]:
+        """The tab named for us, else the first with a table, else the first with anything.
+
+        Never the active tab: that changes whenever somebody looks at another and saves.
+        """
+        tabs = self._visible_tabs()
+        named = [name for title, name in tabs.items() if title.strip().lower() in _TAB_NAMES]
+        others = []
+        for name in named[:1] or tabs.values():
+            tab, grid = self._read_tab(name)
+            if _is_table(grid):
+                return name, tab, grid
+            others.append((name, tab, grid))
+        return max(others, key=lambda other: bool(other[2]))
+
+    def _visible_tabs(self) -> dict[str, str]:
+        parts = self._package.related(self._book_name, "worksheet")
+        return {
+            tab.get("name", ""): parts[str(value)]
+            for tab in self._book.iterfind("{*}sheets/{*}sheet")
+            for key, value in tab.items()
+            if str(key).endswith(_RELATION_ID)
+            and value in parts
+            and tab.get("state", "visible") == "visible"
+        }
+
+    def _read_tab(self, name: str) -> tuple[Element, Grid]:
+        xml = self._package.read(name)
+        # Counting rows that end in a value refuses an outsize tab without parsing it.
+        check_size(xml.count(b"</v></c></row>") + xml.count(b"</is></c></row>") - HEADER_WITHIN, 1)
+        tab = parse(xml)
+        self._drop_placeholders(tab)
+        grid = gather((number, self._texts(row)) for number, row in rows_of(tab))
+        _fill_merged_down(tab, grid)
+        return tab, grid
+
+    def _texts(self, row: Element) -> list[str]:
+        texts: list[str] = []
+        for column, cell in cells_of(row):
+            if text := self._cells.text(cell):
+                texts += [""] * (min(column, MAX_COLUMNS) - len(texts))
+                texts.append(text)
+        return texts
+
+    def _drop_placeholders(self, tab: Element) -> None:
+        """XlsxWriter, which pandas uses, stores 0 as the value of every formula."""
+        if any(c.get("calcId") == _NEVER_CALCULATED for c in self._book.iter("{*}calcPr")):
+            values = [v for formula in tab.iter("{*}f") for v in formula.itersiblings("{*}v")]
+            if all(value.text == "0" for value in values):
+                for value in values:
+                    value.text = None
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, ValueError):
+        raise Unreadable("it is not a complete Excel workbook. Save it again as .xlsx.") from None
+
+
+def _is_table(grid: Grid) -> bool:
+    """Tells a table of runs from a cover page of notes."""
+    header = find_header(grid)
+    if header is None or header == max(grid):
+        return False
+    names = [text.lower() for text in grid[header] if text]
+    return len(names) > 1 or names == ["command"]
+
+
+def _fill_merged_down(tab: Element, grid: Grid) -> None:
+    """A cell merged down over several runs, such as one model's seeds, belongs to each."""
+    header = find_header(grid) or 0
+    for area in merged_areas(tab):
+        shown = grid.get(area.top, [])[area.left : area.left + 1]
+        if area.top > header and area.left == area.right and any(shown):
+            for line in filter(grid.__contains__, range(area.top + 1, area.bottom + 1)):
+                grid[line] += [""] * (area.left + 1 - len(grid[line]))
+                grid[line][area.left] = shown[0]
