@@ -22,7 +22,6 @@ _LONE = "\n"  # Separates nothing within a line: the sheet has one column.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 _PREAMBLE = re.compile(r'\ufeff*(?:"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n|\n|\r))?', re.IGNORECASE)
-_LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|)")
 _QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
 _NEEDS_QUOTES = re.compile(r'[\t;,|"\r\n]')
 
@@ -103,44 +102,36 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     for number, (fields, _) in enumerate(_records(text, separator), 1):
         texts = list(map(str.strip, fields))
         if '"' in "".join(fields):
-            _check_quotes(number, texts)
-            texts = list(map(_unquote, texts))
+            for column, written in enumerate(texts):
+                if written.startswith('"'):
+                    texts[column] = _unquote(written, number, column)
         yield number, texts
 
 
 def _records(text: str, separator: str) -> Iterator[Record]:
-    mark = re.escape(separator)
-    one_field = re.compile(rf' *"(?:[^"]++|"")*+" *(?=[{mark}\r\n]|\Z)|[^{mark}\r\n]*')
-    at = 0
-    while at < len(text) and (line := _LINE.match(text, at)):
-        if '"' not in line[1]:
-            yield line[1].split(separator), line[2]
-            at = line.end()
-            continue
-        fields = []
-        while found := one_field.match(text, at):
-            fields.append(found[0])
-            at = found.end()
-            if separator == _LONE or not text.startswith(separator, at):
-                break
-            at += 1
-        end = "\r\n" if text.startswith("\r\n", at) else text[at : at + 1]
-        yield fields, end
-        at += len(end)
+    """Splits at separators and line ends, except inside a field that is quoted as a whole."""
+    mark = "" if separator == _LONE else re.escape(separator)
+    one = rf' *"(?:[^"]++|"")*+" *(?=[{mark}\r\n]|\Z)|[^{mark}\r\n]*+'
+    more = rf"(?:{mark}(?:{one}))*+" if mark else ""
+    record = re.compile(rf'(?!\Z)([^"\r\n]*+(?!")|(?:{one}){more})(\r\n|\n|\r|\Z)')
+    after_separator = re.compile(rf"{re.escape(separator)}({one})")
+    for found in record.finditer(text):
+        line, end = found.groups()
+        if '"' in line:
+            yield after_separator.findall(separator + line), end
+        else:
+            yield line.split(separator), end
 
 
-def _check_quotes(number: int, texts: list[str]) -> None:
-    for column, text in enumerate(texts):
-        if text.startswith('"') and text.count('"') % 2:
-            raise Unreadable(
-                f"line {number}, column {letters(column)}: a quote opens and never closes."
-                ' Close it, and write a quote inside the cell as "".'
-            )
-
-
-def _unquote(text: str) -> str:
-    quoted = _QUOTED.fullmatch(text)
-    return quoted[1].replace('""', '"').replace("\r\n", "\n").strip() if quoted else text
+def _unquote(text: str, number: int, column: int) -> str:
+    if quoted := _QUOTED.fullmatch(text):
+        return quoted[1].replace('""', '"').replace("\r\n", "\n").strip()
+    if text.count('"') % 2:
+        raise Unreadable(
+            f"line {number}, column {letters(column)}: a quote opens and never closes."
+            ' Close it, and write a quote inside the cell as "".'
+        )
+    return text
 
 
 def _quote(text: str) -> str:

@@ -27,18 +27,21 @@ def is_row(texts: list[str], headers: list[str]) -> bool:
 def read_lines(
     body: Grid, headers: list[str], positions: dict[str, list[int]], notation: Notation
 ) -> list[Line]:
-    by_column = [texts[1:] for texts in zip_longest(headers, *body.values(), fillvalue="")]
-    lines = [Line(number, {}) for number in body]
+    by_column = [set(texts[1:]) for texts in zip_longest(headers, *body.values(), fillvalue="")]
+    columns = []
     for name, places in positions.items():
         for place in reversed(places):  # Of two with one name, the first filled one is kept.
             cells = read_column(by_column[place], notation)
             if len(places) > 1:
                 clash = _clash(name, {other: headers[other] for other in places})
                 cells = {text: replace(cell, problem=clash) for text, cell in cells.items()}
-            for line, text in zip(lines, by_column[place], strict=True):
-                if text:
-                    line.cells[name] = cells[text]
-    return [line for line in lines if line.cells]
+            columns.append((name, place, cells))
+    lines = []
+    for number, texts in body.items():
+        padded = texts + [""] * (len(headers) - len(texts))
+        if filled := {name: cells[text] for name, at, cells in columns if (text := padded[at])}:
+            lines.append(Line(number, filled))
+    return lines
 
 
 def doubt_overflows(lines: list[Line], body: Grid, width: int, last_name: str) -> None:

@@ -73,6 +73,8 @@ def find_notation(texts: Collection[str], separator: str) -> Notation:
     # Semicolons are what a spreadsheet separates with where the comma is the decimal mark.
     if separator != ";" and not any(map(_SURELY_A_DECIMAL_COMMA.fullmatch, commas)):
         return Notation()
+    if not separator:  # A workbook stores numbers with a point, so these were typed as text.
+        return Notation(doubted=".,")
     points = [text for text in texts if "." in text and _needs(text, ".")]
     if not commas and not points:
         return Notation(",", doubted=".,")

@@ -52,10 +52,7 @@ def interpret(path: Path, data: bytes) -> Reading:
     body = {n: texts for n, texts in document.grid.items() if n > header and is_row(texts, headers)}
     check_size(len(body), len(headers))
     positions = _positions(headers)
-    # A workbook stores numbers with a point, whatever it shows.
-    notation = Notation()
-    if document.separator:
-        notation = find_notation(set().union(*body.values()), document.separator)
+    notation = find_notation(set().union(*body.values()), document.separator)
     columns = [Column(name, headers[places[0]]) for name, places in positions.items()]
     lines = read_lines(body, headers, positions, notation)
     width = document.width(header)

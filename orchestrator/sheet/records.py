@@ -12,7 +12,7 @@ Value = int | float | str
 Edits = dict[int, dict[str, Value | None]]
 
 
-class Cell(Struct, frozen=True):
+class Cell(Struct, frozen=True, gc=False):  # Never in a cycle, and there can be millions.
     """A filled cell. A script gets `str(value)`."""
 
     text: str  # As typed, less the space around it.

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterable
 from decimal import Decimal
 
 from orchestrator.sheet.durations import read_duration
@@ -84,9 +83,9 @@ def canonical(value: Value) -> str:
     return str(int(amount)) if amount == int(amount) else f"{amount:f}"
 
 
-def read_column(texts: Iterable[str], notation: Notation) -> dict[str, Cell]:
+def read_column(texts: set[str], notation: Notation) -> dict[str, Cell]:
     """The cell for each different text of one column."""
-    cells = {text: read_cell(text, notation) for text in set(texts) if text}
+    cells = {text: read_cell(text, notation) for text in texts if text}
     if all(map(_fits_among_numbers, cells.values())):
         return cells
     # Among words, 1.10 is a version and 12e34 a hash, so they stay as typed. They are still

@@ -97,3 +97,15 @@ def test_a_number_and_its_text_have_one_canonical_form(number):
 @given(st.text())
 def test_any_header_gives_an_identifier(header):
     assert column_name(header).isidentifier()
+
+
+@settings(seeded, max_examples=300)
+@given(st.sampled_from(["a,b\n", "command\n"]), st.text('a1,"\r\n ', max_size=20))
+def test_adding_a_column_to_any_text_loses_no_character(header, body):
+    with scratch("runs.csv") as path, contextlib.suppress(InputError):
+        path.write_bytes(f"{header}x\n{body}".encode())
+        before = forms(path)
+        write_back(path, lambda sheet: {2: {"idx": None}}, path.with_name("backup"))
+        assert forms(path) == before
+        remaining = iter(path.read_bytes().decode())
+        assert all(character in remaining for character in body)

@@ -70,6 +70,13 @@ def test_a_formula_that_was_never_computed_is_a_problem(path, stored):
     assert "=A2*3 has no computed value" in read_sheet(path).lines[0].cells["b"].problem
 
 
+def test_numbers_pasted_as_text_with_decimal_commas_are_not_misread(path):
+    workbook([["lr", "steps"], ["0,0003", "100.000"]]).save(path)
+    cells = read_sheet(path).lines[0].cells
+    assert cells["lr"].value == 0.0003
+    assert "100.000 could be" in cells["steps"].problem
+
+
 def test_cells_without_addresses_are_read_and_written(path, edit):
     workbook(RUNS).save(path)
     rewrite(path, rb' r="\w+"', b"")
