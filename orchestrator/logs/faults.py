@@ -23,7 +23,9 @@ TRIGGERS = shortest(
 )
 
 _ANY_EXCEPTION = r"(?:[\w<>]+\.)*_?[A-Z]\w*[a-z]\w*(?:: |:?$)"
+_PREAMBLE = r"^(?:[EW]\d{4} [^\]]*\] |\[[^\]]*\] ?|what\(\): )+"  # Times, ranks, source lines.
 _PATIENCE = 1000  # Lines to wait for a traceback's next frame.
+_RELAY_LAG = 10  # In steps. torchrun --tee relays each rank in turn, out of order.
 _MOST_RANKS = 1 << 14
 _LONGEST_MESSAGE = 500
 
@@ -39,9 +41,12 @@ class _Traceback(Enum):
 class _Finding(Struct, frozen=True):
     weight: Weight
     fault: Fault
+    rank: str = ""
 
 
 class FaultFinder:
+    """Keeps the best explanation so far, as `signatures.Weight` ranks them."""
+
     def __init__(self) -> None:
         self._error: _Finding | None = None
         self._notice: _Finding | None = None
@@ -80,11 +85,15 @@ class FaultFinder:
     def _add(self, error: _Finding) -> None:
         if self._notice and not regex(KILLED_FOR_MEMORY).search(error.fault.message):
             return
-        # Another rank's line for the step before a crash can come between it and its echoes.
-        overtaken = self._steps_since_error == 1 and error.weight <= Weight.LOST_PEER
-        if self._steps_since_error and not overtaken:
+        if self._steps_since_error and not self._is_late_echo(error):
             self._error = None
         self._error, self._steps_since_error = _heavier(self._error, error), 0
+
+    def _is_late_echo(self, error: _Finding) -> bool:
+        """Whether the steps since the last error were other ranks' late lines, not a recovery."""
+        relayed = self._error and self._error.rank not in ("", error.rank)
+        late_steps = _RELAY_LAG if relayed else 1
+        return error.weight <= Weight.LOST_PEER and self._steps_since_error <= late_steps
 
     def _follow_traceback(self, line: Line) -> _Traceback | None:
         """If this line is the exception that ends a traceback, that traceback's state."""
@@ -135,10 +144,10 @@ def _weight(text: str) -> Weight | None:
 
 
 def _explain(line: Line, weight: Weight) -> _Finding:
-    message = " ".join(line.text.split())
+    message = regex(_PREAMBLE).sub("", " ".join(line.text.split())) or line.text
     reason = Reason.ERROR
     for meaning in MEANINGS:
         if regex(meaning.pattern).search(message[: 4 * _LONGEST_MESSAGE]):
             reason, weight = meaning.reason, meaning.weight
             break
-    return _Finding(weight, Fault(reason, message[:_LONGEST_MESSAGE], line.offset))
+    return _Finding(weight, Fault(reason, message[:_LONGEST_MESSAGE], line.offset), line.rank)

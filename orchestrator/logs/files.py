@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from orchestrator.logs.faults import TRACEBACK
 from orchestrator.logs.lines import LONGEST_LINE, Line, clean
 from orchestrator.logs.reader import LogReader
+from orchestrator.logs.tail import as_drawn
 from orchestrator.logs.trainer_state import with_trainer_state
 from orchestrator.records.progress import Fault, Point, Progress
 
 __all__ = ["Point", "error_excerpt", "read_curve", "read_log", "with_trainer_state"]
 
 _CHUNK = 1 << 18
+_OPENING = 40  # Characters of a message to look for.
 _EXCERPT_REACH = 1 << 21  # Hundreds of ranks' frames can lie between two of one rank's.
 
 
@@ -40,9 +42,10 @@ def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> list[Poin
 
 def error_excerpt(path: Path, fault: Fault, lines: int = 15) -> list[str]:
     """The lines that the failing rank wrote up to its fault, from its traceback's start at most."""
-    if fault.offset is None:
+    through = _lines_through(path, fault)
+    if not through:
         return [fault.message] if fault.message else []
-    *before, last = _lines_through(path, fault.offset) or [Line(fault.message)]
+    *before, last = through
     excerpt = [last.text]
     for line in reversed(before):
         if len(excerpt) >= lines:
@@ -72,11 +75,15 @@ def _points(path: Path, attempt: int, patterns: Sequence[str]) -> dict[int, Poin
     return points
 
 
-def _lines_through(path: Path, offset: int) -> list[Line]:
-    with path.open("rb") as file:
-        start = file.seek(max(0, offset - _EXCERPT_REACH))
-        before, last = file.read(offset - start), file.readline(LONGEST_LINE)
-    if not last:
+def _lines_through(path: Path, fault: Fault) -> list[Line]:
+    """The lines up to the fault's own, which ends the list."""
+    if fault.offset is None:
         return []
-    raw = [line.rstrip(b"\r").rpartition(b"\r")[2] for line in before.split(b"\n")[:-1]]
-    return [clean(line.decode(errors="replace")) for line in [*raw, last.partition(b"\r")[0]]]
+    with path.open("rb") as file:
+        start = file.seek(max(0, fault.offset - _EXCERPT_REACH))
+        before, after = file.read(fault.offset - start), file.read(2 * LONGEST_LINE)
+    # The log may hold lines that the reader was not fed, such as the runner's own.
+    shift = max(0, after.find(fault.message[:_OPENING].encode()))
+    last = after[shift:].replace(b"\r", b"\n").partition(b"\n")[0]
+    raw = (before + after[:shift] + last).split(b"\n") if after else []
+    return [clean(as_drawn(line)) for line in raw]

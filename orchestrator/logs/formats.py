@@ -95,8 +95,8 @@ FORMATS = (
         "megatron",
         " value: ",
         r"(?<!\S)(?P<name>\S+) (?:loss|results) at "
-        r"(?P<when>iteration (?P<step>\d+)(?P<split> on [^|]* set)?|the end of training[^|]*?) *\|"
-        rf".*? (?:lm[ _-])?loss value: (?P<loss>{NUMBER})",
+        r"(?P<when>iteration (?P<step>\d+)(?P<split> on [^|]* set)?|the end of training[\w ]*) ?\|"
+        rf"(?:[^|]*\|){{0,20}}? (?:lm[ _-])?loss value: (?P<loss>{NUMBER})",
         _evaluation,
     ),
     Format("megatron", "train_iters", r"^ *train_iters \.+ (?P<total_steps>\d+)"),
@@ -132,8 +132,9 @@ FORMATS = (
     Format(
         "torchtitan",
         "step: ",
-        rf"step: +(?P<step>\d+) +loss: +(?:-1\.0+|(?P<train_loss>{NUMBER})) .*?memory: \S*.*?"
-        r"[tw]ps: (?P<tokens_per_second_per_gpu>[\d,]+)(?: +tflops: (?P<tflops_per_gpu>[\d,.]+))?",
+        rf"step: +(?P<step>\d+) +loss: +(?:-1\.0+|(?P<train_loss>{NUMBER})) .{{0,80}}?memory: "
+        r".{0,80}?[tw]ps: (?P<tokens_per_second_per_gpu>[\d,]+)"
+        r"(?: +tflops: (?P<tflops_per_gpu>[\d,.]+))?",
     ),
     Format("torchtitan", " steps ", r"total steps (?P<total_steps>\d+) \(warmup"),
     Format("torchtitan", " parameters", r"size: (?P<params>[\d,]+) total parameters"),

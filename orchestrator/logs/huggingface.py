@@ -13,6 +13,7 @@ from orchestrator.logs.bars import Drawing
 from orchestrator.logs.json_lines import figures_of
 from orchestrator.logs.lines import regex
 from orchestrator.logs.report import NUMBER, Figures, Report
+from orchestrator.records.progress import Progress
 
 # Version 5 quotes its numbers.
 _FIELD = rf"'([^']+)': '?({NUMBER})'?(?=[,}}])"
@@ -27,6 +28,8 @@ class _Bar(Struct):
     """A bar through all its drawings."""
 
     now: Drawing
+    first_step: int = 0  # After a resume it shows 0, then jumps to this.
+    closed: bool = False
 
     @property
     def full(self) -> bool:
@@ -34,7 +37,7 @@ class _Bar(Struct):
 
     def continues_as(self, drawing: Drawing) -> bool:
         restarted = drawing.step == 0 < self.now.step
-        return drawing.total == self.now.total and not restarted
+        return drawing.total == self.now.total and not (restarted or self.closed)
 
 
 class Trainer:
@@ -43,14 +46,23 @@ class Trainer:
     def __init__(self) -> None:
         self._training: _Bar | None = None
         self._latest: _Bar | None = None
+        self._reported: _Bar | None = None
         self._held: list[Figures] = []  # Logged under a bar that is about to be redrawn.
         self._summarised = False
         self._interrupted = False
 
-    @property
-    def unclaimed(self) -> Drawing | None:
-        """The latest bar, while none is known to be training's."""
-        return self._latest.now if self._latest and not self._training else None
+    def guess(self, unsettled: bool, earlier_target: int | None) -> Progress | None:
+        """Where the run stands by a bar that nothing vouches for, if that is safe to say.
+
+        It may be anyone's bar, so it must neither make a run done nor keep one that ends well from
+        being so. `unsettled` is whether the attempt is still running or has a fault.
+        """
+        bar = self._latest
+        if self._training or not bar or not bar.now.step:
+            return None
+        if bar.now.total == earlier_target or (unsettled and bar.now.lasting and not bar.full):
+            return Progress(bar.first_step, bar.now.step, bar.now.total)
+        return None
 
     def draw(self, drawing: Drawing, target: int | None) -> Iterator[Report]:
         bar = self._bar_of(drawing)
@@ -59,9 +71,12 @@ class Trainer:
             self._training = bar
         self._latest = bar
         if drawing.step >= bar.now.step:
-            bar.now = drawing
+            bar.now, bar.first_step = drawing, bar.first_step or drawing.step
         if self._held or bar is self._training:
             yield from self.flush()
+        # The summary's redrawing is the last. What follows is an evaluation's bar.
+        if self._summarised and bar is self._training:
+            bar.closed = True
 
     def log(self, text: str) -> Iterator[Report]:
         """Reads a printed dict."""
@@ -90,17 +105,19 @@ class Trainer:
         position: Figures = {"total_steps": bar.now.total} if bar else {}
         if bar and bar.now.step:
             position["step"] = bar.now.step
+            if bar is not self._reported:
+                self._reported = bar
+                yield Report(position | {"step": bar.first_step})
         held, self._held = self._held, []
         for figures in held or [{}]:
             yield Report(position | figures)
         if self._summarised and (bar.full if bar else not self._interrupted):
-            self._summarised = False
             yield Report(finished=True)
 
     def _log_training(self, figures: Figures) -> Iterator[Report]:
         bar = self._latest
         self._summarised = False
-        if bar and not bar.full:
+        if bar and not (bar.full or bar.closed):
             self._training = bar
         self._held.append(figures)
         # tqdm redraws an open bar, up to date, after each line. A full one may be long closed.
@@ -108,11 +125,11 @@ class Trainer:
             yield from self.flush()
 
     def _log_evaluation(self, figures: Figures) -> Iterator[Report]:
-        self._latest = self._training or self._latest
+        bar = self._latest = self._training or self._latest
         if self._held:
             yield from self.flush()
         self._held.append(figures)
-        if not (self._latest and self._latest.now.lagging and not self._latest.full):
+        if not bar or bar.full or bar.closed or not bar.now.lagging:
             yield from self.flush()
 
     def _bar_of(self, drawing: Drawing) -> _Bar:

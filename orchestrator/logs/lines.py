@@ -35,7 +35,10 @@ def clean(raw: str, offset: int = 0) -> Line:
 
 
 class LineScanner:
-    """Yields the lines that hold a trigger, and all others while `wants_all()` is true."""
+    """Yields the lines that hold a trigger, and all others while `wants_all()` is true.
+
+    Every line holds the empty trigger.
+    """
 
     def __init__(self, triggers: Iterable[str], wants_all: Callable[[], bool]) -> None:
         self._triggers = [trigger.encode() for trigger in shortest(triggers)]
@@ -71,7 +74,7 @@ class LineScanner:
             end = 0
             while end >= 0 and (hit := block.find(trigger, end)) >= 0:
                 marks.add(block.rfind(b"\n", 0, hit) + 1)
-                end = block.find(b"\n", hit)
+                end = block.find(b"\n", hit) + 1 or -1
         return sorted(marks)
 
 

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
+from re import _parser  # type: ignore[attr-defined]  # The one way to see a pattern's literals.
 
 from orchestrator.logs.lines import regex
-from orchestrator.logs.report import STANDARD, Figures, numbers
+from orchestrator.logs.report import Figures, numbers
 from orchestrator.records.errors import InputError
 
 _EXAMPLE = r"'step (?P<step>\d+): loss (?P<train_loss>\S+)'"
-_MEANT = {"loss": "train_loss", "eval_loss": "val_loss", "steps": "step", "total": "total_steps"}
 
 
 def check_pattern(pattern: str) -> None:
@@ -23,13 +22,15 @@ def check_pattern(pattern: str) -> None:
         ) from None
     if not names:
         raise InputError(f"{where} names no group. Name each number to read: {_EXAMPLE}.")
-    for name in sorted(names.keys() - STANDARD):
-        meant = _MEANT.get(name) or next(iter(get_close_matches(name, STANDARD, 1, 0.92)), None)
-        if meant and meant not in names:
-            raise InputError(
-                f"{where} has a group '{name}', which would be kept as a mere metric. "
-                f"Name it '{meant}'."
-            )
+
+
+def trigger_of(pattern: str) -> str:
+    """The longest word that every match holds, so that lines without it can be skipped."""
+    parsed = _parser.parse(pattern)
+    if parsed.state.flags & re.IGNORECASE:
+        return ""
+    literals = "".join(chr(value) if kind is _parser.LITERAL else " " for kind, value in parsed)
+    return max(re.split(r"\W", literals), key=len)
 
 
 def read_patterns(patterns: Sequence[str], text: str) -> Figures:

@@ -10,7 +10,7 @@ from orchestrator.logs.formats import FORMATS, Formats
 from orchestrator.logs.huggingface import Trainer
 from orchestrator.logs.json_lines import read_json
 from orchestrator.logs.lines import Line, LineScanner
-from orchestrator.logs.patterns import check_pattern, read_patterns
+from orchestrator.logs.patterns import check_pattern, read_patterns, trigger_of
 from orchestrator.logs.report import Figures, Report
 from orchestrator.logs.tally import OnLoss, Tally
 from orchestrator.records.progress import Fault, Progress
@@ -36,31 +36,28 @@ class LogReader:
     ) -> None:
         self._patterns = patterns
         self._earlier_target = earlier.total_steps if earlier else None
-        self._scanner = LineScanner(_TRIGGERS, self._wants_every_line)
+        triggers = [*_TRIGGERS, *map(trigger_of, patterns)]
+        self._scanner = LineScanner(triggers, lambda: self._faults.in_traceback)
         self._formats = Formats()
         self._trainer = Trainer()
         self._tally = Tally(earlier, on_loss)
         self._faults = FaultFinder()
         self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
         self._by_lines: set[str] = set()  # Those that any line has: a bar gives way to them.
-        self._bar_began: tuple[int, int] | None = None  # The total and first step of a bar.
         self._offset = 0
         self._closed = False
 
     @property
     def progress(self) -> Progress:
-        progress, bar = self._tally.progress, self._trainer.unclaimed
-        if not bar or not self._bar_began or progress.step is not None or progress.total_steps:
+        progress = self._tally.progress
+        if progress.step is not None or progress.total_steps:
             return progress
-        # A bar that nothing vouches for may be anyone's, so it can neither make a run done nor
-        # keep one that ended well from being so. It tells where a long or broken-off one stands.
-        standing = bar.lasting and bar.step < bar.total and (not self._closed or self.fault)
-        if not standing and bar.total != self._earlier_target:
+        bar = self._trainer.guess(not self._closed or bool(self.fault), self._earlier_target)
+        if bar is None:
             return progress
-        total, first = self._bar_began
-        if total != bar.total or not bar.step:
-            return progress
-        return replace(progress, first_step=first, step=bar.step, total_steps=total)
+        return replace(
+            progress, first_step=bar.first_step, step=bar.step, total_steps=bar.total_steps
+        )
 
     @property
     def fault(self) -> Fault | None:
@@ -74,11 +71,8 @@ class LogReader:
     def close(self) -> None:
         """Reads a last line that has no line end."""
         self.feed(b"\n")
-        self._add_trainers(self._trainer.flush())
+        self._add_from_trainer(self._trainer.flush())
         self._closed = True
-
-    def _wants_every_line(self) -> bool:
-        return bool(self._patterns) or self._faults.in_traceback
 
     def _read(self, line: Line) -> None:
         self._offset = line.offset
@@ -94,10 +88,8 @@ class LogReader:
     def _read_bar(self, line: Line) -> Line:
         drawing, rest = split_bar(line)
         if drawing:
-            if drawing.step and (not self._bar_began or self._bar_began[0] != drawing.total):
-                self._bar_began = drawing.total, drawing.step
             announced = self._tally.total_steps if "transformers" in self._formats.seen else None
-            self._add_trainers(self._trainer.draw(drawing, announced))
+            self._add_from_trainer(self._trainer.draw(drawing, announced))
         return rest
 
     def _recognise(self, text: str) -> Report | None:
@@ -105,12 +97,12 @@ class LogReader:
             if (figures := read_json(text)) is not None:
                 return Report(figures)
             if "{'" in text:
-                self._add_trainers(self._trainer.log(text[text.index("{'") :]))
+                self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
         if _JIT_CHECKPOINT in text:
             self._trainer.interrupt()
         return self._formats.read(text)
 
-    def _add_trainers(self, reports: Iterable[Report]) -> None:
+    def _add_from_trainer(self, reports: Iterable[Report]) -> None:
         for report in reports:
             self._count(_without(report, self._by_patterns | self._by_lines))
 

@@ -64,19 +64,19 @@ EXCEPTION = r"^\s*(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?::|$)"
 _SHELL = r"^(?:\S+: line \d+|\S*sh(?:: \d+)?|\S+: \d+): "
 
 SHAPES = (
-    Shape("rror", rf"error: .*(?:{KILLED_FOR_MEMORY})", Weight.CAUSE),
-    Shape("rror", r"srun: error: .*tasks? [\d,-]+: (?:Segmentation|Bus error)", Weight.SUSPECT),
-    Shape("rror", r"srun: error: .*tasks? [\d,-]+: ", Weight.ECHO),
-    Shape("rror", r"error: (?:execve\(\)|Unable to create step|Task launch)", Weight.SUSPECT),
-    Shape("rror", r"^(?!srun|slurm|sbatch)[\w./-]+(?: [\w.-]+)*: error: ", Weight.SUSPECT),
-    Shape("rror", EXCEPTION, Weight.SUSPECT),
+    Shape("rror:", rf"error: .*(?:{KILLED_FOR_MEMORY})", Weight.CAUSE),
+    Shape("rror:", r"srun: error: .*tasks? [\d,-]+: (?:Segmentation|Bus error)", Weight.SUSPECT),
+    Shape("rror:", r"srun: error: .*tasks? [\d,-]+: ", Weight.ECHO),
+    Shape("rror:", r"error: (?:execve\(\)|Unable to create step|Task launch)", Weight.SUSPECT),
+    Shape("rror:", r"^(?!srun|slurm|sbatch)[\w./-]+(?: [\w.-]+)*: error: \D", Weight.SUSPECT),
+    Shape("rror:", rf"{EXCEPTION}(?! *[\d.]+$)", Weight.SUSPECT),
     Shape("Exception", EXCEPTION, Weight.SUSPECT),
-    Shape("rror", r"^(?:CUDA|HIP|NCCL) error\b|^nccl\w+Error|Fatal Python error:", Weight.SUSPECT),
+    Shape("rror:", r"^(?:CUDA|HIP|NCCL) error:|^nccl\w+Error:|Fatal Python error:", Weight.SUSPECT),
     Shape("CUDA out of memory", r"^CUDA out of memory", Weight.CAUSE),
     Shape("what():", r"^\s*what\(\): ", Weight.CAUSE),
     Shape("with exception", r"watchdog thread terminated with exception: ", Weight.CAUSE),
     Shape("operation timeout", r"Watchdog caught collective operation timeout", Weight.LOST_PEER),
-    Shape("rror", r"NCCL WARN NET/\w+ ?: Got completion", Weight.LOST_PEER),
+    Shape("Got completion", r"NCCL WARN NET/\w+ ?: Got completion", Weight.LOST_PEER),
     Shape("Cuda failure", r"^Cuda failure ", Weight.CAUSE),
     Shape("Invalid metadata file", r"ERROR: Invalid metadata file", Weight.CAUSE),
     Shape("exitcode", r"failed \(exitcode: -(?:4|7|8|9|11)\)", Weight.SUSPECT),
@@ -87,8 +87,8 @@ SHAPES = (
     Shape("No such file", r"^\S*python[\d.]*: can't open file", Weight.CAUSE),
     Shape("No module named", r"^\S*python[\d.]*: No module named", Weight.CAUSE),
     Shape("Permission denied", rf"{_SHELL}.*Permission denied$", Weight.SUSPECT),
-    Shape("unbound variable", rf"{_SHELL}.*unbound variable$", Weight.CAUSE),
-    Shape("rror", rf"{_SHELL}(?:syntax error|.*Bus error)", Weight.SUSPECT),
+    Shape(": line ", rf"{_SHELL}(?:syntax error|.*unbound variable$)", Weight.CAUSE),
+    Shape(": line ", rf"{_SHELL} *\d+ (?:Bus error|Illegal instruction)", Weight.SUSPECT),
     Shape("Segmentation fault", rf"(?:^|{_SHELL} *\d+ )Segmentation fault", Weight.SUSPECT),
 )
 

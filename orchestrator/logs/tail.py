@@ -26,9 +26,9 @@ def last_lines(path: Path, n: int) -> tuple[list[str], int]:
             size *= 2
     if not data or n <= 0:
         return [], end
-    return [_last_state(line) for line in data.removesuffix(b"\n").rsplit(b"\n", n)[-n:]], end
+    return [as_drawn(line) for line in data.removesuffix(b"\n").rsplit(b"\n", n)[-n:]], end
 
 
-def _last_state(line: bytes) -> str:
-    """A progress bar redraws itself after each carriage return."""
+def as_drawn(line: bytes) -> str:
+    """The line's last state: a progress bar redraws itself after each carriage return."""
     return line.rstrip(b"\r").rpartition(b"\r")[2][-_WIDEST_LINE:].decode(errors="replace")

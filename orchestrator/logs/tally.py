@@ -16,6 +16,8 @@ OnLoss = Callable[[int, str, float | None], None]
 
 
 class Tally:
+    """The latest of each figure, whichever format gave it."""
+
     def __init__(self, earlier: Progress | None, on_loss: OnLoss | None) -> None:
         self.divergence = Divergence(earlier)
         self.first_step: int | None = None
@@ -49,7 +51,7 @@ class Tally:
 
     def add(self, report: Report, offset: int) -> bool:
         """Takes in a report, and says whether it shows that training went on."""
-        figures, before = report.figures, self.step
+        figures, before, was_finished = report.figures, self.step, self._finished
         if (total := _count(figures.get("total_steps"))) and total != self.total_steps:
             self._retarget(total)
         if (step := _count(figures.get("step"))) is not None and step != before:
@@ -63,8 +65,8 @@ class Tally:
             self._add_val_loss(figures["val_loss"], _count(figures.get("val_step")), report)
         self._add_metrics(figures)
         if report.shards and len(self._shards) < _MOST_SHARDS:
-            self._shards.update(report.shards)
-        return stepped or report.finished
+            self._shards.update(item for item in report.shards.items() if _count(item[1]))
+        return stepped or (self._finished and not was_finished)
 
     def _retarget(self, total: int) -> None:
         if self._finished and self.total_steps is not None:

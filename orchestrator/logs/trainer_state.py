@@ -19,12 +19,15 @@ class _State(msgspec.Struct, frozen=True):
     global_step: int
     max_steps: int = 0
     log_history: list[dict[str, Any]] = []
+    stateful_callbacks: dict[str, Any] | None = None
 
     @property
     def ended(self) -> bool:
         """Whether it was saved as training stopped, at its target or short of it."""
         summarised = any("train_samples_per_second" in entry for entry in self.log_history[-2:])
-        return summarised or self.global_step >= self.max_steps
+        control = (self.stateful_callbacks or {}).get("TrainerControl", {}).get("args", {})
+        stopping = control.get("should_training_stop", False)
+        return summarised or stopping or self.global_step >= self.max_steps
 
     def last(self, key: str) -> tuple[float | None, int | None]:
         """The latest value logged under the key, if it is finite, and its step."""

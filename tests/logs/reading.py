@@ -1,0 +1,23 @@
+"""Shorthands for feeding a reader."""
+
+import json
+
+from orchestrator.logs.reader import LogReader
+
+
+def read(*lines, patterns=(), earlier=None):
+    reader = LogReader(patterns, earlier)
+    reader.feed("\n".join(lines).encode())
+    reader.close()
+    return reader
+
+
+def steps(losses, first=1, every=1):
+    return [
+        json.dumps({"step": first + every * i, "train_loss": loss}) for i, loss in enumerate(losses)
+    ]
+
+
+def traceback(exception, rank=""):
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 3, in main', "    go()"]
+    return [rank + line for line in [*lines, exception]]
