@@ -69,7 +69,7 @@ SHAPES = (
     Shape("rror:", r"srun: error: .*tasks? [\d,-]+: ", Weight.ECHO),
     Shape("rror:", r"error: (?:execve\(\)|Unable to create step|Task launch)", Weight.SUSPECT),
     Shape("rror:", r"^(?!srun|slurm|sbatch)[\w./-]+(?: [\w.-]+)*: error: \D", Weight.SUSPECT),
-    Shape("rror:", rf"{EXCEPTION}(?! *[\d.]+$)", Weight.SUSPECT),
+    Shape("rror:", rf"{EXCEPTION}(?! *\d+\.\d+$)", Weight.SUSPECT),
     Shape("Exception", EXCEPTION, Weight.SUSPECT),
     Shape("rror:", r"^(?:CUDA|HIP|NCCL) error:|^nccl\w+Error:|Fatal Python error:", Weight.SUSPECT),
     Shape("CUDA out of memory", r"^CUDA out of memory", Weight.CAUSE),

@@ -35,6 +35,7 @@ def notice(why="", what="JOB 7"):
         ("python3: can't open file 'x.py': [Errno 2] No such file or directory", "error"),
         ("job.sh: line 4: 991 Segmentation fault (core dumped) python x.py", "error"),
         (EXITED, "error"),
+        ("KeyError: 1", "error"),
         (notice(" DUE TO PREEMPTION"), "preempted"),
         (notice(" DUE TO JOB REQUEUE"), "preempted"),
         (notice(" DUE TO TIME LIMIT"), "timeout"),
