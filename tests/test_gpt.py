@@ -1,4 +1,8 @@
 import csv
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -67,6 +71,41 @@ def test_a_llama_has_these_parameters_and_torch_counts_these_flops(kv_heads, tie
     llama = {"tied": tied, "learned_positions": False, "bias": False, "rms_norm": True}
     assert gpt_params(3, 32, 4, **shape, **llama) == model.num_parameters()
     assert gpt_flops(3, 32, 4, **shape) * 2 * 16 == counter.get_total_flops() - sum(rotary.values())
+
+
+def test_the_reference_gpt_has_these_parameters_and_torch_counts_these_flops():
+    torch = pytest.importorskip("torch")
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from orchestrator.trainers.gpt.model import GPT
+
+    model = GPT(width=48, layers=3, heads=4, seq=16)
+    # The counter has no formula for the CPU's fused attention, and would charge nothing for it.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model(torch.zeros(2, 16, dtype=torch.long)).sum().backward()
+
+    assert gpt_params(3, 48, 4, vocab=256, seq=16) == sum(p.numel() for p in model.parameters())
+    assert gpt_flops(3, 48, 4, vocab=256, seq=16) * 2 * 16 == counter.get_total_flops()
+
+
+COUNT_MEGATRONS_MODEL = """
+from orchestrator.trainers.megatron_gpt.engine import MegatronEngine
+from orchestrator.trainers.recipe import Recipe
+
+engine = MegatronEngine(Recipe(width=48, layers=3, heads=4, seq=16), tp=1, pp=1)
+print(sum(p.numel() for group in engine.optimizer.param_groups for p in group["params"]))
+"""
+
+
+@pytest.mark.skipif(not find_spec("megatron"), reason="needs the `megatron` extra")
+def test_the_reference_megatron_model_has_these_parameters():
+    # In a process of its own, since the engine patches torch and joins a process group.
+    alone = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    alone |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "TORCHDYNAMO_DISABLE": "1"}
+    command = [sys.executable, "-W", "ignore", "-c", COUNT_MEGATRONS_MODEL]
+    printed = subprocess.check_output(command, env=os.environ | alone, text=True)
+    assert int(printed.split()[-1]) == gpt_params(3, 48, 4, vocab=256, seq=16)
 
 
 def test_causal_flops_follow_megatrons_formula():

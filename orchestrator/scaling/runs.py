@@ -1,0 +1,160 @@
+"""Which rows a fit uses: the best run of each size and token count, with its seeds averaged."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.scaling.columns import Columns
+from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats
+from orchestrator.scaling.table import Row, Table
+
+# Ours, and those of the usual experiment trackers. Any other word is the user's own business.
+_NOT_DONE = {"new", "waiting", "queued", "running", "failed", "cancelled", "unknown"}
+_NOT_DONE |= {"pending", "crashed", "killed", "preempted"}
+_NOT_FINITE = {"nan", "inf", "-inf"}
+
+_SEED = re.compile(r"(^|_)seed$")
+_HYPERPARAMETER = re.compile(r"(^|_)(lr|learning_rate|batch|decay|warmup|dropout|optimizer)(_|$)")
+_OUTCOME = re.compile(r"loss|attempts|hours|second|memory|tflops|mfu|reason|^(log|job_id|run_dir)$")
+
+
+class Why(StrEnum):
+    """Why a row is left out."""
+
+    FILTERED = "filtered"
+    STALE = "stale"
+    DIVERGED = "diverged"
+    UNFINISHED = "unfinished"
+    INCOMPLETE = "incomplete"
+    BEATEN = "beaten"
+    WORST = "worst"
+
+
+@dataclass(frozen=True)
+class Excluded:
+    row: Row
+    reason: Why
+    detail: str
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The points of a fit. Each stands for one row, or for several that differ only in seed."""
+
+    params: Floats
+    tokens: Floats
+    loss: Floats
+    budget: Floats  # The FLOPs that the table states, or else 6ND.
+    rows: list[list[Row]]
+
+    def __len__(self) -> int:
+        return len(self.loss)
+
+    @property
+    def flops(self) -> Floats:
+        return FLOPS_PER_PARAM_TOKEN * self.params * self.tokens
+
+    @property
+    def indexes(self) -> list[int]:
+        return [seeds[0].idx for seeds in self.rows]
+
+    def take(self, places: NDArray[np.intp]) -> "Runs":
+        arrays = self.params[places], self.tokens[places], self.loss[places], self.budget[places]
+        return Runs(*arrays, [self.rows[place] for place in places])
+
+
+def select_runs(
+    table: Table, columns: Columns, *, where: str | None = None, drop_worst: int = 0
+) -> tuple[Runs, list[Excluded]]:
+    """Every row of the table ends up in the runs or among the excluded."""
+
+    def loss(seeds: list[Row]) -> float:
+        return fmean(row.number(columns.loss) or 0 for row in seeds)
+
+    wanted = set(table.where(where).rows)
+    unwanted = [row for row in table.rows if row not in wanted]
+    excluded = [Excluded(row, Why.FILTERED, "not matched by --where") for row in unwanted]
+    faults = {row: _fault(row, columns) for row in table.rows if row in wanted}
+    excluded += [Excluded(row, *fault) for row, fault in faults.items() if fault]
+
+    points = []
+    sound = [row for row, fault in faults.items() if not fault]
+    for rivals in _grouped(sound, lambda row: _size_and_tokens(row, columns)):
+        best, *others = sorted(_by_setting(rivals, table.columns), key=loss)
+        points.append(best)
+        detail = "another run of this size and token count did better"
+        excluded += [Excluded(row, Why.BEATEN, detail) for seeds in others for row in seeds]
+
+    for seeds in sorted(points, key=loss, reverse=True)[:drop_worst]:
+        points.remove(seeds)
+        excluded += [Excluded(row, Why.WORST, "dropped by --drop-worst") for row in seeds]
+    return _runs(points, columns, loss), sorted(excluded, key=lambda left_out: left_out.row.idx)
+
+
+def _fault(row: Row, columns: Columns) -> tuple[Why, str] | None:
+    status, reason = str(row.ours("status")).lower(), row.ours("reason")
+    if status == "stale" or row.flag("stale"):
+        return Why.STALE, "edited since it ran"
+    if reason == "diverged" or status == "diverged":
+        return Why.DIVERGED, "its loss blew up"
+    if status in _NOT_DONE:
+        return Why.UNFINISHED, f"{status} ({reason})" if reason else status
+    if str(row.values.get(columns.loss)).lower() in _NOT_FINITE:
+        return Why.DIVERGED, "its loss is not finite"
+    if columns.loss.endswith("val_loss") and row.flag("val_is_old"):
+        return Why.INCOMPLETE, "last validated long before its end"
+    needed = {
+        columns.loss: row.number(columns.loss),
+        columns.params: columns.params_of(row),
+        columns.tokens or columns.flops: columns.tokens_of(row),
+    }
+    lacking = next((name for name, value in needed.items() if not value or value < 0), None)
+    return (Why.INCOMPLETE, f"no number above 0 in `{lacking}`") if lacking else None
+
+
+def _size_and_tokens(row: Row, columns: Columns) -> Hashable:
+    return f"{columns.params_of(row):.6g}", f"{columns.tokens_of(row):.6g}"
+
+
+def _by_setting(rivals: list[Row], columns: list[str]) -> list[list[Row]]:
+    """Splits the runs of one size and token count into groups that differ only in seed."""
+    seeds = list(filter(_SEED.search, columns))
+    by_seed = _grouped(rivals, _values_in(seeds))
+    if len(by_seed) == 1:
+        return [[row] for row in rivals]
+
+    def is_setting(column: str) -> bool:
+        # A table does not say which columns were chosen and which were measured. A chosen one
+        # tells apart the runs of one seed, and its values come again under another.
+        varies = any(len(_grouped(rows, _values_in([column]))) > 1 for rows in by_seed)
+        recurs = len(_grouped(rivals, _values_in([column]))) < len(rivals)
+        return varies and recurs and not _OUTCOME.search(column)
+
+    settings = [name for name in columns if _HYPERPARAMETER.search(name) or is_setting(name)]
+    return _grouped(rivals, _values_in(settings))
+
+
+def _values_in(columns: list[str]) -> Callable[[Row], Hashable]:
+    return lambda row: tuple(map(row.values.get, columns))
+
+
+def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return list(groups.values())
+
+
+def _runs(points: list[list[Row]], columns: Columns, loss: Callable[[list[Row]], float]) -> Runs:
+    params, tokens, stated = (
+        np.array([read(seeds[0]) for seeds in points], float)
+        for read in (columns.params_of, columns.tokens_of, columns.budget_of)
+    )
+    budget = FLOPS_PER_PARAM_TOKEN * params * tokens if np.isnan(stated).any() else stated
+    return Runs(params, tokens, np.array([loss(seeds) for seeds in points]), budget, points)

@@ -1,0 +1,134 @@
+"""A fit in words, for the terminal and for the report."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from orchestrator.scaling.columns import Columns
+from orchestrator.scaling.fitting import Estimate, Fit, Optimum
+from orchestrator.scaling.law import PARAMETERS
+from orchestrator.scaling.quantities import count, figures, plural, ranges, scientific
+from orchestrator.scaling.runs import Excluded
+
+NOT_PINNED = "These runs do not pin the law down."
+
+_WIDTH = 80
+_UNIT_WORDS = {1e6: " × 1e6 (it is in millions)", 1e9: " × 1e9 (it is in billions)"}
+
+Cells = list[list[str]]  # A header, then the body.
+
+
+def as_text(fit: Fit, budgets: Iterable[float] = ()) -> str:
+    e, a, b, alpha, beta = (figures(getattr(fit.law, name)) for name in PARAMETERS)
+    doubts = [NOT_PINNED, *(_wrap(doubt, "  - ") for doubt in fit.doubts)]
+    left_out = [f"Left out {plural(len(fit.excluded), 'row')}:"]
+    left_out += [_wrap(group, "  ") for group in exclusions(fit.excluded)]
+    paragraphs = [
+        [_wrap(f"{fit.name}: {sources(fit)}")],
+        [f"  L = {e} + {a} / N^{alpha} + {b} / D^{beta}"],
+        doubts if fit.doubts else [],
+        aligned(parameter_cells(fit)),
+        [_wrap(growth(fit))],
+        aligned(optimum_cells(fit.optima(budgets))),
+        [_wrap(holdout(fit)), *map(_wrap, fit.cautions)],
+        left_out if fit.excluded else [],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def sources(fit: Fit) -> str:
+    columns = fit.columns
+    rows = sum(map(len, fit.runs.rows))
+    seeds = f" ({rows:,} rows, seeds averaged)" if rows > len(fit.runs) else ""
+    return (
+        f"{plural(len(fit.runs), 'run')}{seeds}. L is `{columns.loss}`,"
+        f" N is `{columns.params}`{_UNIT_WORDS.get(columns.params_unit, '')},"
+        f" D is {_tokens_source(columns)}."
+    )
+
+
+def parameter_cells(fit: Fit) -> Cells:
+    estimates = {name: fit.estimate(name) for name in PARAMETERS}
+    return [["", "estimate", "std error", "95% interval"]] + [
+        [name, figures(e.value), figures(fit.stderr(name), 2), _span(e, figures)]
+        for name, e in estimates.items()
+    ]
+
+
+def growth(fit: Fit) -> str:
+    exponent = fit.estimate("size_exponent")
+    by_law = f"The optimal size grows as C^{exponent.value:.2f} ({_span(exponent, _two_places)})"
+    if not fit.frontier:
+        return f"{by_law}. The IsoFLOP estimate needs two budgets with runs on both sides of a dip."
+    minima = sum(curve.minimum is not None for curve in fit.curves)
+    return f"{by_law}; by {minima} IsoFLOP parabolas, as C^{fit.frontier.size_exponent:.2f}."
+
+
+def optimum_cells(optima: Sequence[Optimum]) -> Cells:
+    cells = [["FLOPs", "optimal", "by the law", "95% interval", "by IsoFLOP"]]
+    for optimum in optima:
+        cells += [
+            [
+                scientific(optimum.flops),
+                "parameters",
+                *_both(optimum.params, optimum.isoflop_params),
+            ],
+            ["", "tokens", *_both(optimum.tokens, optimum.isoflop_tokens)],
+            ["", "loss", figures(optimum.loss.value), _span(optimum.loss, figures), ""],
+        ]
+    return cells if optima[0].isoflop_params else [line[:-1] for line in cells]
+
+
+def holdout(fit: Fit) -> str:
+    if not fit.holdout:
+        return "No held-out error: too few runs lie below the top decade of compute."
+    lean = "high" if fit.holdout.bias_pct > 0 else "low"
+    return (
+        f"Held-out error {fit.holdout.error_pct:.2f}%: fitted without the top decade of compute,"
+        f" the law predicts its {plural(fit.holdout.n, 'run')}"
+        f" {abs(fit.holdout.bias_pct):.2f}% too {lean} on average."
+    )
+
+
+def exclusions(excluded: Iterable[Excluded], *, by_line: bool = True) -> list[str]:
+    """One line for each reason. Rows go by their index, or by their line where they show none."""
+    groups = defaultdict(list)
+    for left_out in excluded:
+        row = left_out.row
+        line = row.line if by_line and row.ours("idx") is None else None
+        noun = "line" if line else "row"
+        groups[left_out.reason, left_out.detail, noun].append(line or row.idx)
+    return [
+        f"{reason}, {detail}: {noun}{'s' * (len(numbers) > 1)} {ranges(numbers)}"
+        for (reason, detail, noun), numbers in groups.items()
+    ]
+
+
+def aligned(cells: Cells) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [("  " + "   ".join(map(str.ljust, line, widths))).rstrip() for line in cells]
+
+
+def _tokens_source(columns: Columns) -> str:
+    if columns.tokens:
+        return f"`{columns.tokens}`{_UNIT_WORDS.get(columns.tokens_unit, '')}"
+    return f"`{columns.flops}` / 6N"
+
+
+def _both(by_law: Estimate, by_parabolas: float | None) -> list[str]:
+    return [count(by_law.value), _span(by_law, count), count(by_parabolas) if by_parabolas else ""]
+
+
+def _span(estimate: Estimate, spell: Callable[[float], str]) -> str:
+    return f"{spell(estimate.low)} to {spell(estimate.high)}"
+
+
+def _two_places(number: float) -> str:
+    return f"{number:.2f}"
+
+
+def _wrap(text: str, indent: str = "") -> str:
+    hanging = "    " if indent else ""
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
+    )

@@ -1,0 +1,131 @@
+import pandas as pd
+import pytest
+
+from orchestrator.records.errors import InputError
+from orchestrator.scaling.columns import find_columns
+from orchestrator.scaling.runs import select_runs
+from orchestrator.scaling.table import load
+from tests.public_data import public
+
+
+@pytest.fixture
+def select(tmp_path):
+    def select(text, **options):
+        (tmp_path / "runs.csv").write_text(text)
+        table = load(tmp_path / "runs.csv")
+        runs, excluded = select_runs(table, find_columns(table), **options)
+        return runs, {e.row.idx: str(e.reason) for e in excluded}
+
+    return select
+
+
+def columns_of(**cells):
+    return find_columns(load(pd.DataFrame(cells)))
+
+
+def test_each_row_left_out_has_its_reason(select):
+    runs, excluded = select(
+        "idx,params,tokens,status,reason,val_loss,val_is_old\n"
+        "10,1M,1e9,done,,3.0,\n"
+        "11,2M,1e9,running,,2.9,\n"
+        "12,3M,1e9,failed,diverged,9.0,\n"
+        "13,4M,1e9,stale,,,\n"
+        "14,5M,1e9,done,,nan,\n"
+        "15,6M,1e9,done,,#REF!,\n"
+        "16,7M,1e9,done,,12.2,true\n"
+        "17,1M,1e9,done,,3.1,\n"
+        "18,8M,1e9,done,,5.0,\n"
+        "19,9M,1e9,done,,2.0,\n"
+        "20,,1e9,done,,2.0,\n",
+        where="idx != 19",
+        drop_worst=1,
+    )
+    assert runs.indexes == [10]
+    assert excluded == {
+        11: "unfinished",
+        12: "diverged",
+        13: "stale",
+        14: "diverged",
+        15: "incomplete",
+        16: "incomplete",
+        17: "beaten",
+        18: "worst",
+        19: "filtered",
+        20: "incomplete",
+    }
+
+
+def test_our_columns_win_over_the_users_of_the_same_name(select):
+    runs, excluded = select(
+        "params,tokens,status,val_loss,sweep_status,sweep_val_loss\n"
+        "1e6,1e9,waiting,9,done,3\n"
+        "2e6,1e9,done,9,failed,4\n"
+    )
+    assert (list(runs.loss), excluded) == ([3], {1: "unfinished"})
+
+
+@pytest.mark.parametrize("setting", ["lr", "init_scale"])
+def test_the_best_setting_is_chosen_after_its_seeds_are_averaged(select, setting):
+    runs, excluded = select(
+        f"name,params,tokens,{setting},seed,attempts,val_loss\n"
+        "a,1e6,1e9,0.1,0,1,2.0\n"  # The luckiest run, of the worse setting.
+        "b,1e6,1e9,0.1,1,2,4.0\n"
+        "c,1e6,1e9,0.2,0,2,2.4\n"
+        "d,1e6,1e9,0.2,1,1,2.6\n"
+    )
+    assert (list(runs.loss), excluded) == ([2.5], {0: "beaten", 1: "beaten"})
+
+
+def test_a_random_search_is_not_mistaken_for_seeds(select):
+    runs, _ = select("params,tokens,lr,seed,loss\n1e6,1e9,0.1,7,2.0\n1e6,1e9,0.2,8,4.0\n")
+    assert list(runs.loss) == [2.0]
+
+
+def test_tokens_follow_from_flops(select):
+    runs, _ = select("Model Size,Training FLOP,loss\n1e8,6e18,3\n")
+    assert list(runs.tokens) == [1e10]
+
+
+@pytest.mark.parametrize(
+    ("cells", "params", "tokens"),
+    [
+        ({"params": [125.0], "tokens": [3e9]}, 125e6, 3e9),
+        ({"params": [1.3], "tokens": [26e9]}, 1.3e9, 26e9),
+        ({"params": [7], "tokens": [2000]}, 7e9, 2e12),
+        ({"params": [125], "compute": [6 * 125e6 * 3e9]}, 125e6, 3e9),
+        ({"params": [1760], "tokens": [589824]}, 1760, 589824),
+        ({"Params (M)": [0.5], "Tokens (M)": [8000]}, 5e5, 8e9),
+        ({"params": ["1.3B"], "tokens": ["26B"]}, 1.3e9, 26e9),
+    ],
+)
+def test_units_are_noticed(cells, params, tokens):
+    table = load(pd.DataFrame({**cells, "loss": [3.0]}))
+    runs, _ = select_runs(table, find_columns(table))
+    assert (runs.params[0], runs.tokens[0]) == pytest.approx((params, tokens))
+
+
+def test_a_column_of_section_headings_loses_to_one_filled_in_every_row():
+    table = load(public("tables/misfitting_spreadsheet.csv"))
+    columns = find_columns(table, loss="C4 Eval Loss")
+    assert (columns.params, columns.tokens) == ("n", "d")
+
+
+def test_a_training_loss_is_used_only_where_there_is_no_other():
+    cells = {"params": [1e6], "tokens": [1e9], "train_loss": [2.0]}
+    assert columns_of(**cells).loss == "train_loss"
+    assert columns_of(**cells, loss_c4=[3.0]).loss == "loss_c4"
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"c4_loss": [2], "wiki_loss": [3]}, "several losses: c4_loss, wiki_loss. Choose one"),
+        ({"size": [1e6], "tokens": [1e9], "loss": [2]}, "--params. .* are: size, tokens, loss"),
+        ({"params": [1e6], "loss": [2]}, "--tokens or --flops"),
+        ({"params": [1e6], "tokens": [1e9], "loss": [None]}, "no row has a loss yet"),
+        ({"params": [0], "tokens": [1e9], "loss": [2]}, "`params` holds no number above 0"),
+    ],
+)
+def test_a_column_that_cannot_be_found_gets_its_cure(cells, message):
+    with pytest.raises(InputError, match=message):
+        columns_of(**cells)
