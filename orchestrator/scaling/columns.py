@@ -68,7 +68,7 @@ def find_columns(
     if tokens and flops:
         raise InputError("--tokens and --flops each give the tokens of a run. Use one of them.")
     params, tokens, flops, loss = (c and table.numeric(c) for c in (params, tokens, flops, loss))
-    loss = loss or find_loss(table)
+    loss = loss or _find_loss(table)
     params = params or _usual(table, _PARAMS)
     tokens = None if flops else tokens or _usual(table, _TOKENS)
     flops = flops or _usual(table, _FLOPS)
@@ -81,12 +81,16 @@ def find_columns(
     return Columns(params, tokens, flops, loss, params_unit, tokens_unit)
 
 
-def find_loss(table: Table) -> str:
+def is_training_loss(column: str) -> bool:
+    return not {"train", "training"}.isdisjoint(column.split("_"))
+
+
+def _find_loss(table: Table) -> str:
     # Our own column is the one that write-back keeps up to date.
     if loss := next(filter(table.filled, ["sweep_val_loss", *_LOSS]), None):
         return loss
     losses = [name for name in table.columns if "loss" in name.split("_") and table.filled(name)]
-    losses = [name for name in losses if "train" not in name] or losses
+    losses = [name for name in losses if not is_training_loss(name)] or losses
     if len(losses) > 1:
         raise CannotFit(
             f"{table.name}: it has several losses: {', '.join(losses)}. Choose one with --loss."

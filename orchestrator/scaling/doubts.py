@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.scaling.columns import CannotFit, Columns
+from orchestrator.scaling.columns import CannotFit, Columns, is_training_loss
 from orchestrator.scaling.law import PARAMETERS, Law, interval
 from orchestrator.scaling.quantities import plural
 from orchestrator.scaling.runs import Excluded, Runs, Why
@@ -75,7 +75,7 @@ def cautions(
             "The law predicts its own largest runs poorly. Look at the residuals in"
             " `sweep report` for outliers, repeated epochs or badly tuned runs."
         )
-    if "train" in columns.loss:
+    if is_training_loss(columns.loss):
         yield f"`{columns.loss}` is a training loss, which is noisier than a validation loss."
     if not 0.8 < np.median(runs.budget / runs.flops) < 1.25:
         yield (

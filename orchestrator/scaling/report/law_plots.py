@@ -1,5 +1,6 @@
 """Figures of the finished runs, and of the law through them."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -25,6 +26,7 @@ from orchestrator.scaling.runs import Runs
 _COMPUTE = "Training FLOPs (6ND)"
 _LOSS = "Loss"
 _MOST_LINES = 20
+_MOST_LABELS = 14
 
 
 def law_plots(runs: Runs, fit: Fit | None, budgets: Sequence[float]) -> Iterator[Plot]:
@@ -42,11 +44,13 @@ def _isoflop(curves: list[Curve]) -> Plot:
     figure, axes = new_axes("Parameters", _LOSS)
     axes.set(xscale="log", yscale="log")
     budgets = shades(np.array([curve.budget for curve in curves]))
+    labelled = curves[:: math.ceil(len(curves) / _MOST_LABELS)]
     for curve in curves:
         runs, (colour,) = curve.runs, budgets.to_rgba(np.array([curve.budget]))
         dots(axes, runs.params, runs.loss, colour, runs.indexes)
         log_n, loss = curve.parabola.linspace()
-        axes.plot(np.exp(log_n), loss, color=colour, label=scientific(curve.budget))
+        label = scientific(curve.budget) if curve in labelled else None
+        axes.plot(np.exp(log_n), loss, color=colour, label=label)
     if minima := [curve.minimum for curve in curves if curve.minimum]:
         _diamonds(axes, [m.params for m in minima], [m.loss for m in minima], "minimum")
     figure.legend(title="FLOPs", loc="outside right upper", handlelength=1.2)
