@@ -41,6 +41,8 @@ def design(
     max_hours: float = 24.0,
 ) -> pd.DataFrame:
     """An IsoFLOP sheet, crossed with `axes`. The other keywords are `sweep design`'s options."""
+    if mfu > 1:
+        raise InputError(f"--mfu {mfu:g}: give a share of the peak, such as 0.4.")
     cluster = Cluster(_peak(gpu), mfu, gpu_memory, max_gpus, max_hours)
     models = [Model(shape, vocab, seq) for shape in dict.fromkeys(shapes) or ladder()]
     rows = [
@@ -80,7 +82,8 @@ def _around_the_optimum(
     optimum = math.sqrt(budget / FLOPS_PER_PARAM_TOKEN / tokens_per_param)
     chosen = []
     # The middle chooses first, so that a short list of shapes is spent near the optimum.
-    for place in sorted(np.linspace(-1, 1, sizes), key=abs)[: len(left)]:
+    places = np.linspace(-1, 1, sizes).tolist() if sizes > 1 else [0.0]
+    for place in sorted(places, key=abs)[: len(left)]:
         target = optimum * spread**place
         chosen.append(min(left, key=lambda model: abs(math.log(model.params / target))))
         left.remove(chosen[-1])

@@ -55,10 +55,10 @@ def test_bigcodes_page_shows_its_law_and_its_table_sorts_and_filters(visit):
     assert figures_in(page) == ["isoflop", "frontier", "optimal-size", "residuals"]
 
     page.click("#rows th:has-text('param_count')")
-    sizes = list(map(float, column(page, "param_count")))
+    sizes = [float(size.replace(",", "")) for size in column(page, "param_count")]
     assert (len(sizes), sizes) == (94, sorted(sizes))
     page.click("#rows th:has-text('param_count')")
-    assert column(page, "param_count")[0] == "7302.6"
+    assert column(page, "param_count")[0] == "7,302.6"
 
     page.fill("#rows input", "beaten")
     assert column(page, "idx") == ["53"]

@@ -73,4 +73,4 @@ def _spell(value: Value) -> str:
     if abs(value) >= 1e4:
         return f"{value:,.0f}"
     is_as_typed = float(f"{value:.6g}") == value
-    return f"{value:g}" if is_as_typed or value < 0 else figures(value, 5)
+    return f"{value:,g}" if is_as_typed or value < 0 else figures(value, 5)

@@ -1,0 +1,161 @@
+"""`sweep design`: from compute budgets, or a grid of values, to a sheet."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from orchestrator.cli.fit import parse_budgets
+from orchestrator.cli.options import SHEET, json_option
+from orchestrator.cli.output import print_json, say
+from orchestrator.gpt import DEFAULT_SEQ, GPT2_VOCAB
+from orchestrator.records.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from orchestrator.scaling import Shape
+
+
+def parse_axes(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Any:
+    """Values stay text, so that the sheet holds them as they were typed."""
+    axes: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, listed = (part.strip() for part in text.partition("="))
+        values = [value.strip() for value in listed.split(",")]
+        if not name or not all(values):
+            raise click.BadParameter(f"write {text!r} as NAME=VALUE,VALUE, such as seed=0,1.")
+        axes.setdefault(name, []).extend(values)
+    return axes
+
+
+def positive(name: str, default: float, help: str) -> Callable[[Callable[..., None]], Any]:
+    """An option for a number above 0, which is whole if its default is."""
+
+    def check(_context: click.Context, _option: click.Parameter, number: float) -> float:
+        if not 0 < number < math.inf:
+            raise click.BadParameter("give a number above 0.")
+        return number
+
+    metavar = "N" if isinstance(default, int) else "X"
+    return click.option(name, metavar=metavar, default=default, callback=check, help=help)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option(
+    "--budgets",
+    metavar="FLOPS,...",
+    multiple=True,
+    callback=parse_budgets,
+    help="The training FLOPs (6ND) of each curve.",
+)
+@click.option(
+    "--grid",
+    "axes",
+    metavar="NAME=A,B",
+    multiple=True,
+    callback=parse_axes,
+    help="A column, and the values to try in it.",
+)
+@click.option("--shapes", metavar="SHAPES", help="Your own: a table, or a list like 12x768x12.")
+@positive("--sizes", 7, "Models for each budget.")
+@positive("--spread", 4.0, "How many times larger and smaller than the optimum they reach.")
+@positive("--tokens-per-param", 20.0, "Where the optimum is expected.")
+@positive("--seq", DEFAULT_SEQ, "The sequence length.")
+@positive("--vocab", GPT2_VOCAB, "The padded vocabulary.")
+@click.option("--gpu", metavar="NAME", default="H100", help="The GPU, for its speed.")
+@positive("--gpu-memory", 80.0, "One GPU's memory in GB.")
+@positive("--mfu", 0.4, "The share of the GPU's peak to expect.")
+@positive("--max-gpus", 64, "The most GPUs for one run.")
+@positive("--max-hours", 24.0, "A longer run gets more GPUs.")
+@click.option("-o", "--output", type=SHEET, help="The .csv, .tsv or .xlsx file to write.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@json_option
+def command(
+    budgets: list[float],
+    axes: dict[str, list[str]],
+    shapes: str | None,
+    output: Path | None,
+    force: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Write a sheet: IsoFLOP curves for some budgets, or a grid.
+
+    Each budget gets models on both sides of its expected optimum, with the tokens, batch, learning
+    rate and GPUs that each needs. Without -o, the sheet is printed as CSV.
+
+    \b
+    Examples:
+      sweep design --budgets 3e18,1e19,3e19 -o scaling.csv
+      sweep design --budgets 1e19,1e20 --shapes shapes.csv --grid seed=0,1
+      sweep design --grid lr=1e-4,3e-4 --grid seed=0,1 -o lr.csv
+    """
+    if not budgets:
+        _require_a_plain_grid(axes, ["shapes", *settings])
+    if output and output.exists() and not force:
+        raise InputError(f"{output} exists. Choose another name, or replace it with --force.")
+    from orchestrator.scaling import design, grid
+    from orchestrator.scaling.quantities import plural
+    from orchestrator.sheet import parse_value, write_table
+
+    sheet = (
+        design(budgets, shapes=_shapes(shapes), axes=axes, **settings) if budgets else grid(axes)
+    )
+    if output:
+        write_table(output, list(sheet.columns), sheet.itertuples(index=False))
+    if as_json:
+        values = sheet.map(lambda cell: parse_value(cell) if isinstance(cell, str) else cell)
+        print_json({"rows": values.to_dict("records")})
+    elif not output:
+        click.echo(sheet.to_csv(index=False), nl=False)
+    if budgets:
+        _show_cost(sheet, settings["gpu"], settings["mfu"], settings["max_hours"])
+    if output:
+        template = " --template megatron" if budgets else ""
+        say(f"Wrote {plural(len(sheet), 'row')}. Next: sweep init {output}{template}")
+
+
+def _require_a_plain_grid(axes: dict[str, list[str]], isoflop_options: list[str]) -> None:
+    if not axes:
+        raise click.UsageError("Give --budgets, --grid or both.")
+    for name in isoflop_options:
+        if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --budgets.")
+
+
+def _shapes(text: str | None) -> list[Shape]:
+    from orchestrator.scaling import Shape, read_shapes
+
+    if not text:
+        return []
+    if Path(text).suffix:
+        return read_shapes(text)
+    return [Shape.parse(shape.strip()) for shape in text.split(",")]
+
+
+def _show_cost(sheet: DataFrame, gpu: str, mfu: float, max_hours: float) -> None:
+    from orchestrator.scaling.quantities import count, scientific
+    from orchestrator.scaling.summary import aligned
+
+    sheet = sheet.assign(gpu_hours=sheet.gpus * sheet.est_hours)
+    cells = [["FLOPs", "rows", "parameters", "tokens", "most GPUs", "GPU-hours"]] + [
+        [
+            scientific(rows.compute.max()),
+            str(len(rows)),
+            f"{count(rows.params.min())} to {count(rows.params.max())}",
+            f"{count(rows.tokens.max())} to {count(rows.tokens.min())}",
+            str(rows.gpus.max()),
+            f"{rows.gpu_hours.sum():,.1f}",
+        ]
+        for _, rows in sheet.groupby("compute")
+    ]
+    total = f"About {sheet.gpu_hours.sum():,.0f} GPU-hours on the {gpu}, at {mfu:.0%} of its peak."
+    say(*aligned(cells), total)
+    if late := (sheet.est_hours > max_hours).sum():
+        say(f"Rows over {max_hours:g} hours: {late}. See --max-gpus.")

@@ -1,0 +1,66 @@
+"""`sweep report`: one page with the progress, the law and the plots."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.cli.fit import fit_options, table_or_sweep
+from orchestrator.cli.options import json_option
+from orchestrator.cli.output import print_json, print_lines, say
+
+
+@click.command()
+@fit_options
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The page.  [default: NAME-report.html]",
+)
+@click.option(
+    "--figures",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also save each figure in this folder.",
+)
+@click.option(
+    "--format", "suffix", type=click.Choice(["png", "pdf"]), help="Of the figures.  [default: png]"
+)
+@click.option("--force", is_flag=True, help="Replace files that are not from an earlier report.")
+@json_option
+def command(
+    table: Path | None,
+    sheet: Path | None,
+    output: Path | None,
+    figures: Path | None,
+    suffix: str | None,
+    force: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Write one HTML page about this sweep, or any table.
+
+    It has the progress and spend, the law, the plots and a sortable table, and works offline. The
+    paths of the files are printed.
+
+    \b
+    Examples:
+      sweep report
+      sweep report --figures paper/figures --format pdf
+      sweep report runs.csv --drop-worst 5 -o runs.html
+    """
+    if suffix and not figures:
+        raise click.UsageError("--format needs --figures DIR.")
+    from orchestrator.scaling.report import report
+
+    made = report(table_or_sweep(table, sheet), **options)
+    page = output or Path(f"{table.stem if table else made.table.name}-report.html")
+    saved = made.save(page, figures=figures, format=suffix or "png", force=force)
+    if made.why_no_fit:
+        say(f"No law yet: {made.why_no_fit}")
+    if as_json:
+        fit = made.fit.to_dict(made.budgets) if made.fit else None
+        print_json({"page": page, "figures": saved, "fit": fit})
+    else:
+        print_lines(map(str, [page, *saved]))
