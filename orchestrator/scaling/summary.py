@@ -82,11 +82,9 @@ def optimum_cells(optima: Sequence[Optimum]) -> Cells:
 def holdout(fit: Fit) -> str:
     if not fit.holdout:
         return "No held-out error: too few runs lie below the top decade of compute."
-    lean = "high" if fit.holdout.bias_pct > 0 else "low"
     return (
-        f"Held-out error {fit.holdout.error_pct:.2f}%: fitted without the top decade of compute,"
-        f" the law predicts its {plural(fit.holdout.n, 'run')}"
-        f" {abs(fit.holdout.bias_pct):.2f}% too {lean} on average."
+        f"Held-out error {fit.holdout.error_pct:.2f}% (bias {fit.holdout.bias_pct:+.2f}%), on the"
+        f" {plural(fit.holdout.n, 'run')} in the top decade of compute, by a fit to the rest."
     )
 
 

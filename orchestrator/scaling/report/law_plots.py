@@ -31,7 +31,10 @@ _MOST_LABELS = 14
 
 def law_plots(runs: Runs, fit: Fit | None, budgets: Sequence[float]) -> Iterator[Plot]:
     curves = find_curves(runs)
-    yield _isoflop(curves) if curves else _by_size(runs, fit.law if fit else None)
+    if not any(curve.minimum for curve in curves):
+        yield _by_size(runs, fit.law if fit else None)
+    if curves:
+        yield _isoflop(curves)
     if fit:
         asked = [optimum.flops for optimum in fit.optima(budgets)]
         flops = np.geomspace(min(runs.flops.min(), *asked), max(runs.flops.max(), *asked), 80)
@@ -56,7 +59,11 @@ def _isoflop(curves: list[Curve]) -> Plot:
     figure.legend(title="FLOPs", loc="outside right upper", handlelength=1.2)
     label_log_axis(axes.xaxis, count)
     label_log_axis(axes.yaxis, "{:g}".format)
-    caption = "A parabola through the best runs of each budget, and its minimum."
+    caption = (
+        "A parabola through the best runs of each budget, and its minimum."
+        if minima
+        else "No budget has runs on both sides of its minimum."
+    )
     return Plot("isoflop", "IsoFLOP curves", caption, figure)
 
 
@@ -65,7 +72,7 @@ def _by_size(runs: Runs, law: Law | None) -> Plot:
     axes.set(xscale="log", yscale="log")
     sizes = shades(runs.params)
     dots(axes, runs.tokens, runs.loss, sizes.to_rgba(runs.params), runs.indexes)
-    caption = "The runs share no budgets, so there are no IsoFLOP curves."
+    caption = "Each dot is a finished run."
     distinct = np.unique(runs.params)
     if law and len(distinct) <= _MOST_LINES:
         caption += " Each line is the law at one size."

@@ -20,7 +20,7 @@ from orchestrator.scaling.report.style import (
     shades,
 )
 
-_POINTS_A_CURVE = 120  # Keeps a page of a thousand curves to a few megabytes.
+_POINTS_A_CURVE = 40  # Smooths the batches' noise, and keeps a page of a thousand curves small.
 _UNITS = {"Days": 86400, "Hours": 3600, "Minutes": 60, "Seconds": 1}
 
 _ENDINGS = {
@@ -61,7 +61,7 @@ def loss_curves(curves: pd.DataFrame, params: Mapping[int, float]) -> Plot | Non
     axes.set_ylim(lowest / 1.05, 1.15 * max(line[0, 1] for line in lines.values()))
     label_log_axis(axes.xaxis, count)
     label_log_axis(axes.yaxis, "{:g}".format)
-    return Plot("loss-curves", "Loss curves", "Each row's run, across all its attempts.", figure)
+    return Plot("loss-curves", "Loss curves", "Each row across its attempts, smoothed.", figure)
 
 
 def timeline(attempts: pd.DataFrame, now: pd.Timestamp) -> Plot | None:
