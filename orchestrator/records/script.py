@@ -1,0 +1,51 @@
+"""What a row is frozen into: its script, and the resources that it asks for."""
+
+from msgspec import Struct
+
+
+class Resources(Struct, frozen=True, omit_defaults=True):
+    """Rows with equal resources go out in one array."""
+
+    nodes: int = 1
+    gpus: int = 0  # In all.
+    cpus: int | None = None  # A node.
+    mem_mb: int | None = None  # A node.
+    seconds: float | None = None
+    partition: str | None = None
+    options: tuple[str, ...] = ()  # All of the above and the rest, as sbatch takes them.
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.gpus // self.nodes
+
+    @property
+    def gpu_hours(self) -> float | None:
+        """The most that one attempt can spend."""
+        return self.gpus * self.seconds / 3600 if self.seconds else None
+
+    def option(self, name: str) -> str | None:
+        prefix = f"--{name}="
+        return next((o.removeprefix(prefix) for o in self.options if o.startswith(prefix)), None)
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    """What a template knows of being done, beyond what the log says."""
+
+    steps: int
+    tracker: str | None = None  # A file that must hold `steps`.
+    evaluated: bool = False  # The log must show the final evaluation.
+
+
+class Script(Struct, frozen=True, omit_defaults=True):
+    text: str
+    own: bool = False  # The user's sbatch script, which runs once and not on each node.
+    target: Target | None = None
+    enter: str = ""  # Shell words that run a command inside the job's container.
+    commit: str | None = None
+
+
+class ScriptRef(Struct, frozen=True, array_like=True):
+    """Where a frozen script lies: one file holds all that one command accepted."""
+
+    file: str
+    offset: int

@@ -1,0 +1,30 @@
+"""The parts of the config that `submit` freezes for the keeper and the runners."""
+
+from msgspec import Struct
+
+
+class RetryPolicy(Struct, frozen=True):
+    """When an attempt is stopped, and when its run is given up. Times are in seconds."""
+
+    max_stalls: int = 3
+    hang_after: float = 20 * 60
+    startup: float = 60 * 60  # Allowed before the first step, and again after the last.
+    warn_before: float = 3 * 60
+    pause_after: int = 5
+    stop_diverged: bool = False
+
+    def warning_lead(self, time_limit: float) -> float:
+        """How long before the time limit the trainer is told to save."""
+        return min(self.warn_before, time_limit / 5)
+
+
+class Settings(Struct, frozen=True, omit_defaults=True):
+    retry: RetryPolicy = RetryPolicy()
+    patterns: tuple[str, ...] = ()
+    max_queued: int | None = None
+    local_jobs: int | None = None
+    budget_gpu_hours: float | None = None
+    notify: str | None = None
+    keeper: bool = True
+    keeper_every: float = 5 * 60
+    keeper_options: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""The files of a sweep: where they lie, who writes them, and how a crash leaves them whole."""

@@ -1,0 +1,57 @@
+"""A run's attempt files, through which its runners and the passes speak to each other."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from orchestrator.records.attempt import Attempt
+from orchestrator.store.files import create_file, names_in, replace_file
+from orchestrator.store.paths import Paths
+
+NOBODY = "cancelled"
+_DECODER = msgspec.json.Decoder(Attempt)
+
+
+class AttemptFiles:
+    """Each runner writes its own `N.json`. Only passes write the permit."""
+
+    def __init__(self, paths: Paths, run_key: str) -> None:
+        self.folder = paths.attempts / run_key
+
+    def last_number(self) -> int:
+        return max(self._numbers(), default=0)
+
+    def read(self, start: int = 1) -> list[Attempt]:
+        attempts = []
+        for number in sorted(n for n in self._numbers() if n >= start):
+            # On NFS a file can be stale for a moment after it is replaced. The next pass reads it.
+            with suppress(OSError, msgspec.DecodeError):
+                attempts.append(_DECODER.decode(self.file(number).read_bytes()))
+        return attempts
+
+    def claim(self, attempt: Attempt) -> None:
+        """Raises FileExistsError if another runner has this number."""
+        create_file(self.file(attempt.number), msgspec.json.encode(attempt))
+
+    def update(self, attempt: Attempt) -> None:
+        replace_file(self.file(attempt.number), msgspec.json.encode(attempt))
+
+    def permit(self, token: str) -> None:
+        """Let only this job's runners work. `NOBODY` is the cancel marker."""
+        replace_file(self.folder / "permit", token.encode())
+
+    def permits(self, token: str) -> bool:
+        return self.permit_holder() in (token, None)
+
+    def permit_holder(self) -> str | None:
+        try:
+            return (self.folder / "permit").read_text()
+        except FileNotFoundError:  # A run's first job needs none, so no file exists before it.
+            return None
+
+    def file(self, number: int, suffix: str = "json") -> Path:
+        return self.folder / f"{number}.{suffix}"
+
+    def _numbers(self) -> list[int]:
+        return [int(name[:-5]) for name in names_in(self.folder) if name.endswith(".json")]

@@ -1,0 +1,39 @@
+"""Writes that a reader on any machine sees whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    with _draft(path, content) as draft:
+        draft.replace(path)
+
+
+def create_file(path: Path, content: bytes) -> None:
+    """Raises FileExistsError in all but one of any number of processes that try."""
+    with _draft(path, content) as draft:
+        os.link(draft, path)
+
+
+@contextmanager
+def _draft(path: Path, content: bytes) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def names_in(folder: Path) -> list[str]:
+    """The finished files of a folder, which need not exist yet."""
+    try:
+        return [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208 (faster)
+    except FileNotFoundError:
+        return []

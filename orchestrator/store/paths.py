@@ -1,0 +1,88 @@
+"""Every path of a sweep."""
+
+import os
+from itertools import count
+from pathlib import Path
+
+from orchestrator.store.files import replace_file
+
+STATE_FOLDER = ".sweep"
+
+
+class Paths:
+    """`home` is `.sweep/NAME` beside the sheet."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.name = home.name
+        self.base = home.parent.parent
+        self.state = home / "state.json"
+        self.lock = home / "lock"
+        self.scripts = home / "scripts"
+        self.snapshots = home / "snapshots"
+        self.tickets = home / "tickets"
+        self.attempts = home / "attempts"
+        self.submissions = home / "slurm"
+        self.local = home / "local"
+        self.keeper = home / "keeper.json"
+        self.keeper_woken = home / "keeper.woken"
+        self.keeper_log = home / "keeper.log"
+
+    @classmethod
+    def of_sheet(cls, sheet: Path) -> "Paths":
+        # The home of a sheet that continues another's sweep is a link.
+        return cls(home_of(sheet).resolve())
+
+    def ticket(self, token: str) -> Path:
+        return self.tickets / f"{token}.json"
+
+    def backup(self, sheet: Path) -> Path:
+        return self.home / f"backup{sheet.suffix}"
+
+    def stored(self, path: Path) -> str:
+        """The form in which the state keeps a path, so that the folder can be moved."""
+        return str(path).removeprefix(f"{self.base}{os.sep}") if path != self.base else "."
+
+    def located(self, stored: str) -> Path:
+        return self.base / stored
+
+    def located_text(self, stored: str) -> str:
+        """As `located`, for when a Path for each of ten thousand rows would be too slow."""
+        return stored if stored.startswith(os.sep) else f"{self.base}{os.sep}{stored}"
+
+
+def home_of(sheet: Path) -> Path:
+    return sheet.parent / STATE_FOLDER / sheet.stem
+
+
+def attempt_log(logs: Path, run_key: str, attempt: int) -> Path:
+    return logs / f"{run_key}-attempt{attempt}.out"
+
+
+def latest_log(logs: Path, idx: int) -> Path:
+    return logs / f"idx_{idx}-latest"
+
+
+def job_log(logs: Path, array: str, task: int | str) -> Path:
+    """A job's output until its runner renames it to the attempt's log."""
+    return logs / f"job-{array}_{task}.out"
+
+
+def own_folder(root: Path, name: str, sweep_id: str) -> Path:
+    """`root/NAME`, or `root/NAME-2` and so on if another sweep of that name was there first."""
+    folders = (root / (name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(
+        folder
+        for folder in folders
+        if not _deed(folder).exists() or _deed(folder).read_text() == sweep_id
+    )
+
+
+def claim_folder(folder: Path, sweep_id: str) -> None:
+    if not _deed(folder).exists():
+        replace_file(_deed(folder), sweep_id.encode())
+    folder.mkdir(exist_ok=True)
+
+
+def _deed(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.sweep-id")

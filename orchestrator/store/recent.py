@@ -1,0 +1,55 @@
+"""Which sheet a command means when it names none."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.store.files import names_in, replace_file
+from orchestrator.store.paths import STATE_FOLDER, Paths
+from orchestrator.store.state_file import load_state
+
+
+def remember(folder: Path, sheet: Path, *, submitted: bool = True) -> None:
+    """Note a sheet as used from `folder`. One that was only set up ranks after the submitted."""
+    known = _remembered(folder)
+    sheets = dict.fromkeys([sheet, *known] if submitted else [*known, sheet])
+    # Relative where possible, so that a copy of the folder names its own sheets.
+    names = (str(each).removeprefix(f"{folder}/") for each in sheets)
+    if list(sheets) != known:
+        with suppress(OSError):  # A sweep may be submitted from a folder that is not the user's.
+            replace_file(_list_in(folder), "".join(f"{name}\n" for name in names).encode())
+
+
+def sheets_near(start: Path) -> list[Path]:
+    """The sheets of the nearest folder that has any, the last submitted first."""
+    for folder in (start, *start.parents):
+        by_home: dict[Path, Path] = {}
+        for sheet in _remembered(folder):
+            paths = Paths.of_sheet(sheet)
+            if sheet.exists() or paths.home.exists():
+                by_home.setdefault(paths.home, sheet)
+        for home in _homes_in(folder):  # Submitted from another folder.
+            if home not in by_home and (state := load_state(Paths(home))):
+                by_home[home] = Paths(home).located(state.sheet)
+        if by_home:
+            return list(by_home.values())
+    return []
+
+
+def _homes_in(folder: Path) -> list[Path]:
+    try:
+        return [
+            (folder / STATE_FOLDER / n).resolve() for n in sorted(names_in(folder / STATE_FOLDER))
+        ]
+    except OSError:  # Somebody else's parent folder.
+        return []
+
+
+def _remembered(folder: Path) -> list[Path]:
+    try:
+        return [folder / line for line in _list_in(folder).read_text().splitlines()]
+    except OSError:
+        return []
+
+
+def _list_in(folder: Path) -> Path:
+    return folder / STATE_FOLDER / ".recent"
