@@ -1,0 +1,61 @@
+"""What happens after an attempt. Runners and passes both ask here, so they cannot disagree."""
+
+from collections.abc import Sequence
+
+from orchestrator.records.attempt import Attempt
+from orchestrator.records.progress import Fault, Reason
+from orchestrator.records.settings import RetryPolicy
+from orchestrator.records.state import Status
+
+CONTINUES = frozenset(
+    {
+        Reason.PREEMPTED,
+        Reason.TIMEOUT,
+        Reason.NODE_FAILURE,
+        Reason.GPU_FAULT,
+        Reason.NETWORK,
+        Reason.HANG,
+        Reason.UNFINISHED,
+    }
+)
+BLAMES_NODE = frozenset({Reason.NODE_FAILURE, Reason.GPU_FAULT})
+NOT_THE_ROWS_FAULT = frozenset({Reason.PREEMPTED, Reason.CANCELLED})
+
+
+def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fault | None]:
+    """The status that a run takes when the last of these attempts has ended, and why."""
+    fault = attempts[-1].fault
+    if fault is None:
+        return Status.DONE, None
+    if fault.reason is Reason.CANCELLED:
+        return Status.CANCELLED, fault
+    if fault.reason not in CONTINUES:
+        return Status.FAILED, fault
+    stalled = stalls(attempts)
+    if stalled and stalled >= policy.max_stalls:
+        gave_up = f"no lasting progress in {stalled} attempt{'s' * (stalled > 1)}"
+        return Status.FAILED, Fault(fault.reason, f"{gave_up}: {fault.message or fault.reason}")
+    return Status.WAITING, None
+
+
+def stalls(attempts: Sequence[Attempt]) -> int:
+    """How many attempts in a row, up to the last, resumed no later than the one before."""
+    count, resumed_at = 0, None
+    for attempt in attempts:
+        start = attempt.progress.first_step
+        if start is not None:
+            count = 0 if resumed_at is None or start > resumed_at else count + 1
+            resumed_at = start
+        elif attempt.fault and attempt.fault.reason not in NOT_THE_ROWS_FAULT:
+            count += 1
+    return count
+
+
+def restarted(attempts: Sequence[Attempt]) -> bool:
+    """Whether the run went back to its beginning, where it should have resumed."""
+    stepped = [a.progress for a in attempts if a.progress.first_step is not None]
+    if len(stepped) < 2:
+        return False
+    beginning = stepped[0].first_step or 0
+    furthest = max(progress.step or 0 for progress in stepped[:-1])
+    return (stepped[-1].first_step or 0) <= beginning < furthest
