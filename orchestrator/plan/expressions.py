@@ -1,0 +1,142 @@
+"""Jinja as sweep uses it for derived values and `--where`: sandboxed and strict."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2.sandbox import SandboxedEnvironment
+
+from orchestrator.gpt import gpt_flops, gpt_params
+from orchestrator.plan.faults import RowError, nearest
+from orchestrator.records.errors import InputError
+from orchestrator.sheet import Cell, Value
+
+Scope = dict[str, Any]
+"""The names that a template sees for one row."""
+
+EVALUATION_ERRORS = (TemplateError, ArithmeticError, TypeError, ValueError, LookupError, RowError)
+
+_SOLE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}|\{\{).)*)\}\}\s*", re.DOTALL)
+
+
+class Blank(StrictUndefined):
+    """An empty cell: false in a test, replaced by `| default`, and an error anywhere else."""
+
+    __slots__ = ()
+    __bool__ = Undefined.__bool__  # type: ignore[assignment]
+    __eq__ = Undefined.__eq__  # type: ignore[assignment]
+    __ne__ = Undefined.__ne__  # type: ignore[assignment]
+    __hash__ = Undefined.__hash__  # type: ignore[assignment]
+
+
+class _TypedInt(int):
+    text: str
+
+
+class _TypedFloat(float):
+    text: str
+
+
+def cell_value(cell: Cell) -> Value:
+    """The cell's value, from which `| text` can get back to what was typed."""
+    value = cell.value
+    if isinstance(value, str) or str(value) == cell.text:
+        return value
+    typed = _TypedInt(value) if isinstance(value, int) else _TypedFloat(value)
+    typed.text = cell.text
+    return typed
+
+
+def plain(value: Any) -> Any:
+    """Whole numbers become integers, since trainers refuse `100.0`."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def why_undefined(value: Undefined) -> str:
+    return value._undefined_message
+
+
+def new_environment(**options: Any) -> SandboxedEnvironment:
+    environment = SandboxedEnvironment(undefined=StrictUndefined, auto_reload=False, **options)
+    environment.filters["text"] = lambda value: getattr(value, "text", None) or str(value)
+    functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
+    environment.globals.update({function.__name__: function for function in functions})
+    return environment
+
+
+def names_read(tree: nodes.Template) -> set[str]:
+    """Every outside name in a template, also a column that shares its name with a function."""
+    assert tree.environment
+    names = {node.name for node in tree.find_all(nodes.Name)}
+    return meta.find_undeclared_variables(tree) | names & tree.environment.globals.keys()
+
+
+_VALUES = new_environment(finalize=plain)
+
+
+class Formula:
+    """A value from the config: a constant, a template, or a list or table that holds some."""
+
+    def __init__(self, definition: Any, place: str) -> None:
+        self.definition = definition
+        self.reads: set[str] = set()
+        try:
+            self.evaluate = self._compile(definition)
+        except TemplateSyntaxError as error:
+            raise InputError(f"{place}: cannot read {definition!r}: {error.message}") from None
+
+    @property
+    def alias(self) -> str | None:
+        """The name that it merely repeats, as `{{ num_gpu }}` does."""
+        found = re.fullmatch(r"\s*\{\{\s*(\w+)\s*(?:\|\s*int\s*)?\}\}\s*", str(self.definition))
+        return found[1] if found else None
+
+    def _compile(self, definition: Any) -> Callable[[Scope], Any]:
+        if isinstance(definition, list):
+            items = [self._compile(item) for item in definition]
+            return lambda scope: [item(scope) for item in items]
+        if isinstance(definition, dict):
+            table = {key: self._compile(item) for key, item in definition.items()}
+            return lambda scope: {key: item(scope) for key, item in table.items()}
+        if not isinstance(definition, str) or not re.search(r"\{[{%]", definition):
+            return lambda _: plain(definition)
+        reads = names_read(_VALUES.parse(definition))
+        self.reads |= reads
+        if (name := definition.strip("{ }")) in reads:  # The commonest, and worth a short cut.
+            return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
+        if sole := _SOLE_EXPRESSION.fullmatch(definition):
+            expression = _VALUES.compile_expression(sole[1], undefined_to_none=False)
+            return lambda scope: _result(expression(scope))
+        return _VALUES.from_string(definition).render
+
+
+def _result(value: Any) -> Any:
+    return None if type(value) is Undefined else plain(value)  # `x if y`, with y false.
+
+
+def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, object]], bool]:
+    """The test of `--where`. A row that lacks a value which the test needs does not pass."""
+    try:
+        read = names_read(_VALUES.parse("{{ " + expression + " }}"))
+        test = _VALUES.compile_expression(expression, undefined_to_none=False)
+    except TemplateSyntaxError as error:
+        raise InputError(
+            f"--where {expression!r}: {error.message}. "
+            "Write it like \"gpus <= 8 and opt == 'adam'\"."
+        ) from None
+    if unknown := sorted(read - set(names) - _VALUES.globals.keys()):
+        cure = nearest(unknown[0], names, "name")
+        raise InputError(f"--where: there is no {unknown[0]!r}. {cure} Put text in quotes.")
+    blanks = {name: Blank(name=name) for name in read if name in names}
+
+    def passes(row: Mapping[str, object]) -> bool:
+        try:
+            return bool(test(blanks | {k: row[k] for k in read if row.get(k) is not None}))
+        except TypeError as error:
+            raise InputError(f"--where {expression!r}: {error}.") from None
+        except EVALUATION_ERRORS:
+            return False
+
+    return passes

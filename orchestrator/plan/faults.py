@@ -1,0 +1,38 @@
+"""Telling the user, all at once and each thing once, why rows cannot run."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from orchestrator.records.errors import InputError
+from orchestrator.records.ranges import brief_ranges, count, name_rows
+
+MOST_KINDS = 30
+
+
+class RowError(InputError):
+    """What is wrong with one row, and its cure. The caller adds which row."""
+
+
+def nearest(name: str, known: Collection[str], noun: str) -> str:
+    """A sentence that names the closest of the known names, or lists them."""
+    from difflib import get_close_matches
+
+    if close := get_close_matches(name.lower(), known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"The {noun}s are {', '.join(sorted(known)[:40])}." if known else ""
+
+
+def refusal(sheet_name: str, faults: Mapping[int, Sequence[str]]) -> InputError:
+    """Faults that differ only in their numbers are said once, with the rows that share them."""
+    kinds: dict[str, tuple[str, list[int]]] = {}
+    for idx, messages in sorted(faults.items()):
+        for message in dict.fromkeys(messages):
+            kinds.setdefault(re.sub(r"\b\d[\d.]*", "", message), (message, []))[1].append(idx)
+    lines = [f"{sheet_name}: {count(len(faults), 'row')} cannot run ({brief_ranges(faults, 40)})"]
+    for message, (first, *others) in list(kinds.values())[:MOST_KINDS]:
+        lines.append(f"  row {first}: " + message.replace("\n", "\n  "))
+        if others:
+            lines.append(f"    Likewise {name_rows(others, 40)}.")
+    if len(kinds) > MOST_KINDS:
+        lines.append(f"  and {count(len(kinds) - MOST_KINDS, 'other fault')}.")
+    return InputError("\n".join([*lines, "Nothing was submitted."]))

@@ -1,0 +1,164 @@
+"""The sheet, the config and the state, laid side by side as rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.plan.config import RESOURCE_NAMES, Config, config_path, load_config
+from orchestrator.plan.expressions import Scope
+from orchestrator.plan.faults import RowError, nearest
+from orchestrator.plan.fingerprint import Fingerprint, Fingerprints
+from orchestrator.plan.identity import Candidate, identify
+from orchestrator.plan.templates import Library, Recipe
+from orchestrator.plan.values import Values
+from orchestrator.records.errors import InputError
+from orchestrator.records.state import Inputs, Run, State
+from orchestrator.sheet import Cell, Line, Sheet, column_name, read_sheet
+
+
+class Row(Struct, frozen=True):
+    idx: int
+    line: Line
+    cells: dict[str, Cell]  # The user's own, without our results.
+    scope: Scope
+    inputs: Inputs
+    fingerprint: Fingerprint
+    recipe: Recipe | RowError
+
+
+class Plan:
+    def __init__(self, sheet: Sheet, config: Config, state: State | None) -> None:
+        self.sheet, self.config = sheet, config
+        self.config_name = config_path(sheet.path).name
+        self._ours = set(state.columns.values()) if state else set()
+        self._ours.add("idx")
+        self.columns = [c.name for c in sheet.columns if c.name and c.name not in self._ours]
+        self.values = Values(config, set(self.columns), self.config_name)
+        self.library = Library(config, sheet.path.parent)
+        self._recipe = self._configured_recipe()
+        cells = [
+            {k: v for k, v in line.cells.items() if k not in self._ours} for line in sheet.lines
+        ]
+        # A line that holds nothing but our results is what is left of a row that was cleared.
+        lines = [
+            pair for pair in zip(sheet.lines, cells, strict=True) if pair[1] or not self.columns
+        ]
+        recipes = [self._recipe_for(cells) for _, cells in lines]
+        self.reads = frozenset().union(*map(self.reads_of, {self._recipe, *recipes}))
+        self.fingerprints = Fingerprints(self.values, self.reads, config.tuning)
+        self.rows = self._identified(lines, recipes, state)
+
+    @classmethod
+    def load(cls, sheet: Path, state: State | None) -> "Plan":
+        return cls(read_sheet(sheet), load_config(sheet), state)
+
+    def reads_of(self, recipe: Recipe | RowError | None) -> frozenset[str]:
+        if not isinstance(recipe, Recipe):
+            return frozenset()
+        env = self.values.env.values()
+        return recipe.reads.union(env) if env else recipe.reads
+
+    def run_of(self, row: Row, runs: Sequence[Run]) -> tuple[Run | None, bool]:
+        """The run that a row shows, and whether the row has changed since: it is stale."""
+        for run in reversed(runs):
+            if run.inputs == row.inputs or self.fingerprints.of(run.inputs) == row.fingerprint:
+                return run, False
+        return (runs[-1], True) if runs else (None, False)
+
+    def check(self, first_submit: bool) -> None:
+        """Refuse what is wrong with the sheet or the config as a whole."""
+        if not self.rows:
+            raise InputError(f"{self.sheet.path.name} has no rows under its header.")
+        if self.config.args and "args" not in self.reads:
+            raise InputError(
+                f"{self.config_name}: [args] is unused. Put {{{{ args | flags }}}} in `command`."
+            )
+        names = {
+            *self.columns,
+            *self.config.values,
+            *self.config.args,
+            *self.reads,
+            *RESOURCE_NAMES,
+        }
+        known = set(map(column_name, names))
+        for name in self.config.tuning:
+            if column_name(name.removeprefix("args.")) not in known:
+                cure = nearest(name, known, "name")
+                raise InputError(f"{self.config_name}: tuning has an unknown {name!r}. {cure}")
+        self._check_indexes(first_submit)
+
+    def _check_indexes(self, first_submit: bool) -> None:
+        lines = [row.line for row in self.rows if "idx" in row.line.cells]
+        uses = Counter(map(typed_index, lines))
+        for line in lines:
+            idx = typed_index(line)
+            if idx is None or (first_submit and uses[idx] > 1):
+                fault = "not a whole number, 0 or more" if idx is None else "in more than one row"
+                raise InputError(
+                    f"{self.sheet.path.name}, line {line.number}, column idx: "
+                    f"{line.cells['idx'].text!r} is {fault}. "
+                    "Correct it, empty it, or rename the column."
+                )
+
+    def _configured_recipe(self) -> Recipe | None:
+        try:
+            if self.config.template:
+                return self.library.named(self.config.template)
+            if self.config.command:
+                return self.library.for_command(self.config.command)
+        except RowError as error:
+            raise InputError(f"{self.config_name}: {error}") from None
+        if "command" in self.columns:
+            return None
+        raise InputError(
+            f"{self.sheet.path.name} does not say what to run. Give it a `command` column, or set "
+            f"`command` or `template` in {self.config_name}: `sweep init {self.sheet.path.name}` "
+            "writes one."
+        )
+
+    def _recipe_for(self, cells: dict[str, Cell]) -> Recipe | RowError:
+        command = cells.get("command")
+        if self._recipe and (command is None or "command" in self._recipe.reads):
+            return self._recipe
+        try:
+            if command and "{{" in command.text:
+                return self.library.for_command(command.text)
+            return self.library.for_command("{{ command }}")
+        except RowError as error:
+            return error
+
+    def _identified(
+        self,
+        lines: list[tuple[Line, dict[str, Cell]]],
+        recipes: list[Recipe | RowError],
+        state: State | None,
+    ) -> list[Row]:
+        reads = {recipe: self.reads_of(recipe) for recipe in set(recipes)}
+        described = []
+        for (line, cells), recipe in zip(lines, recipes, strict=True):
+            scope = self.values.scope(cells)
+            inputs = self.fingerprints.inputs(reads[recipe], scope, cells)
+            if recipe is not self._recipe and "command" in cells:
+                inputs["command"] = cells["command"].text
+            described.append(
+                Row(0, line, cells, scope, inputs, self.fingerprints.of(inputs), recipe)
+            )
+        candidates = [Candidate(typed_index(row.line), row.fingerprint) for row in described]
+        indexes = identify(candidates, self._known(state), state.next_idx if state else 0)
+        return [replace(row, idx=idx) for row, idx in zip(described, indexes, strict=True)]
+
+    def _known(self, state: State | None) -> dict[int, list[Fingerprint]]:
+        if state is None:
+            return {}
+        known = {idx: [self.fingerprints.of(inputs)] for idx, inputs in state.unstarted.items()}
+        for run in state.runs.values():
+            known.setdefault(run.idx, []).append(self.fingerprints.of(run.inputs))
+        return known
+
+
+def typed_index(line: Line) -> int | None:
+    cell = line.cells.get("idx")
+    return int(cell.value) if cell and isinstance(cell.value, int) and cell.value >= 0 else None

@@ -1,0 +1,120 @@
+"""Finding the template that a row's script is made from, and what it reads."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+
+from jinja2 import FunctionLoader, Template, TemplateSyntaxError, meta
+
+from orchestrator.plan import shell
+from orchestrator.plan.config import Config
+from orchestrator.plan.expressions import names_read, new_environment
+from orchestrator.plan.faults import RowError, nearest
+
+BUILT_IN = Path(__file__).parents[1] / "templates"
+SUFFIX = ".sh.j2"
+
+
+def built_in_names() -> list[str]:
+    names = (path.name.removesuffix(SUFFIX) for path in BUILT_IN.glob(f"*{SUFFIX}"))
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+class Library:
+    """The built-in templates and the user's, which lie relative to the config."""
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._folder = folder
+        self._made = {"_setup": "".join(f"{line}\n" for line in config.setup)}
+        self._recipes: dict[str, Recipe] = {}
+        self._analysed: dict[str, tuple[set[str], list[str]]] = {}
+        self.salt = repr(sorted(config.env.items()))
+        self.environment = new_environment(
+            loader=FunctionLoader(self.source),
+            finalize=shell.word,
+            keep_trailing_newline=True,
+            extensions=["jinja2.ext.do"],
+        )
+        self.environment.filters |= {"raw": shell.raw, "quote": shell.quote, "flags": shell.flags}
+
+    def named(self, name: str) -> "Recipe":
+        if name not in self._recipes:
+            self._recipes[name] = Recipe(self, name)
+        return self._recipes[name]
+
+    def for_command(self, command: str) -> "Recipe":
+        name = f"command {command!r}"
+        self._made[name] = _launching(command)
+        return self.named(name)
+
+    def source(self, name: str) -> str:
+        # Bash's ${#list[@]} would open a Jinja comment.
+        return self._read(name).replace("${#", '${{ "{" | raw }}#')
+
+    def analyse(self, name: str, source: str) -> tuple[set[str], list[str]]:
+        """The names that one template reads, and the templates that it refers to."""
+        if name not in self._analysed:
+            try:
+                tree = self.environment.parse(source)
+                parts = [part for part in meta.find_referenced_templates(tree) if part]
+                self._analysed[name] = names_read(tree), parts
+            except TemplateSyntaxError as error:
+                raise RowError(
+                    f"{name.lstrip('_')}, line {error.lineno}: {error.message} "
+                    "(Shell code that looks like Jinja goes between {% raw %} and {% endraw %}.)"
+                ) from None
+        return self._analysed[name]
+
+    def _read(self, name: str) -> str:
+        if name in self._made:
+            return self._made[name]
+        for path in (BUILT_IN / f"{name}{SUFFIX}", self._folder / Path(name).expanduser()):
+            if path.is_file():
+                return path.read_text(encoding="utf-8-sig", errors="replace")
+        raise RowError(
+            f"there is no template {name!r}, built in or in {self._folder}. "
+            + nearest(name, built_in_names(), "built-in template")
+        )
+
+
+def _launching(command: str) -> str:
+    return '{% extends "base" %}{% block launch %}' + command.strip() + "{% endblock %}"
+
+
+class Recipe:
+    """A template with all that it extends and includes."""
+
+    def __init__(self, library: Library, name: str) -> None:
+        self._library, self._name = library, name
+        self.sources: dict[str, str] = {}
+        reads = self._gather(name)
+        self.own = "base" not in self.sources
+        self.reads = frozenset(reads | self._gather("_preamble"))
+
+    @cached_property
+    def template(self) -> Template:
+        return self._library.environment.get_template(self._name)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the user's part of the recipe, and not with a new version of sweep."""
+        theirs = {
+            name: source
+            for name, source in self.sources.items()
+            if not (BUILT_IN / f"{name}{SUFFIX}").is_file()
+        }
+        sources = [_without_directives(source) for source in theirs.values()]
+        built_in = self.sources.keys() - theirs.keys() & set(built_in_names())
+        text = repr([sorted(built_in), sources, self._library.salt])
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def _gather(self, name: str) -> set[str]:
+        if name in self.sources:
+            return set()
+        source = self.sources[name] = self._library.source(name)
+        reads, parts = self._library.analyse(name, source)
+        return reads.union(*map(self._gather, parts))
+
+
+def _without_directives(source: str) -> list[str]:
+    return [line for line in source.splitlines() if not line.startswith("#SBATCH")]
