@@ -1,0 +1,29 @@
+"""Picking a backend by name. Each is imported only when it is wanted."""
+
+import shutil
+
+from orchestrator.backends.protocol import Backend
+from orchestrator.records.site import Site
+from orchestrator.records.state import State
+from orchestrator.store.paths import Paths
+
+
+def find_site(backend: str, qos: str | None = None) -> Site:
+    """Raises BackendError if there is a Slurm that does not answer: nothing falls back to local."""
+    if backend == "slurm" or (backend == "auto" and shutil.which("sbatch")):
+        from orchestrator.backends.slurm.site import slurm_site
+
+        return slurm_site(qos)
+    from orchestrator.backends.local.machine import local_site
+
+    return local_site()
+
+
+def backend_of(paths: Paths, state: State) -> Backend:
+    if state.site.backend == "slurm":
+        from orchestrator.backends.slurm.backend import SlurmBackend
+
+        return SlurmBackend(paths, state)
+    from orchestrator.backends.local.backend import LocalBackend
+
+    return LocalBackend(paths, state)

@@ -1,0 +1,76 @@
+"""The local backend."""
+
+import os
+import subprocess
+from collections.abc import Collection, Sequence
+
+from orchestrator.backends.local.ledger import CANCELLED, Ledger, process_named
+from orchestrator.records.progress import Fault, Reason
+from orchestrator.records.snapshot import Listing, Phase, Snapshot
+from orchestrator.records.state import Job, State
+from orchestrator.records.ticket import Ticket
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_keeper
+
+# A runner that ends by itself leaves an outcome, which outranks this.
+_KILLED = Fault(Reason.NODE_FAILURE, "the runner was killed, or the machine restarted")
+
+
+class LocalBackend:
+    """A ticket's token serves as its array's id."""
+
+    def __init__(self, paths: Paths, state: State) -> None:
+        self._paths, self._state = paths, state
+        self._ledger = Ledger(paths)
+
+    def snapshot(self, jobs: Collection[Job]) -> Snapshot:
+        if (here := os.uname().nodename) != (home := self._state.site.name):
+            return Snapshot(error=f"its jobs are on {home}, not {here}", elsewhere=True)
+        entries = self._ledger.entries()
+        listed = {
+            (job.token, job.task): self._listing(job, entries)
+            for job in jobs
+            if job.token in entries
+        }
+        # The keeper goes on making passes for as long as its file names it.
+        keeper = process_named(load_keeper(self._paths).job_id, self._state.home)
+        keepers = {str(keeper.pid): Listing(str(keeper.pid), Phase.PENDING)} if keeper else {}
+        return Snapshot(listed, keepers=keepers)
+
+    def submit(self, ticket: Ticket) -> str:
+        self._ledger.enqueue(ticket.token)
+        return ticket.token
+
+    def cancel(self, job_ids: Sequence[str]) -> None:
+        for job_id in job_ids:
+            self._ledger.cancel(job_id)
+
+    def release(self, job_ids: Sequence[str]) -> None:
+        """Nothing is ever held."""
+
+    def exclude(self, array: str, nodes: Sequence[str]) -> None:
+        """There is no other node to go to."""
+
+    def start_keeper(self, delay: float, options: Sequence[str]) -> str:
+        # The shell leaves at once, so the keeper is nobody's child and has no terminal.
+        command = [self._state.python, "-P", "-m", "orchestrator.keeper", self._state.home]
+        detach = ["sh", "-c", '"$@" >>"$0" 2>&1 & echo $!', str(self._paths.keeper_log), *command]
+        return subprocess.check_output(
+            detach, cwd="/", stdin=subprocess.DEVNULL, start_new_session=True, text=True
+        ).strip()
+
+    def hasten_keeper(self, keeper_id: str, delay: float) -> None:
+        """The keeper never sleeps for long."""
+
+    def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
+        """The keeper ends when its file no longer names it."""
+
+    def _listing(self, job: Job, entries: set[str]) -> Listing:
+        job_id = f"{job.token}_{job.task}"
+        if job_id not in entries:
+            return Listing(job.token, Phase.PENDING, "Resources")
+        if self._ledger.holder(job_id) == CANCELLED:
+            return Listing(job.token, Phase.ENDED, cause=Fault(Reason.CANCELLED))
+        if self._ledger.runner(job_id):
+            return Listing(job.token, Phase.RUNNING)
+        return Listing(job.token, Phase.ENDED, cause=_KILLED)

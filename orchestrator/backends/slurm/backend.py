@@ -1,0 +1,168 @@
+"""The Slurm backend."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from orchestrator.backends.protocol import BackendError
+from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
+from orchestrator.backends.slurm.site import cluster_name
+from orchestrator.backends.slurm.states import listing, tasks_in
+from orchestrator.records.progress import Reason
+from orchestrator.records.ranges import spans
+from orchestrator.records.snapshot import JobKey, Listing, Phase, Snapshot
+from orchestrator.records.state import Job, State
+from orchestrator.records.ticket import Ticket
+from orchestrator.store.paths import Paths, job_log
+
+KEEPER = "keeper"
+
+# USR2 is the time-limit warning, which must not kill the runner before it can listen.
+_JOB_SCRIPT = "#!/bin/bash\ntrap '' USR2\nexec {runner}\n"
+# A keeper that dies before it has queued a successor is its own.
+_KEEPER_SCRIPT = """#!/bin/bash
+{keeper} && exit
+((${{SLURM_RESTART_COUNT:-0}} < 20)) && scontrol requeue "$SLURM_JOB_ID"
+"""
+
+
+class SlurmBackend:
+    """A job is named `NAME.SWEEP_ID.TOKEN`, and is known by that and never by its id."""
+
+    def __init__(self, paths: Paths, state: State) -> None:
+        self._paths, self._state = paths, state
+        self._prefix = re.sub(r"[^\w-]", "_", paths.name, flags=re.ASCII) + f".{state.id}."
+
+    def snapshot(self, jobs: Collection[Job]) -> Snapshot:
+        try:
+            if (here := cluster_name()) != (home := self._state.site.name):
+                return Snapshot(error=f"its jobs are on cluster {home}, not {here}", elsewhere=True)
+            queue = self._queue()
+        except BackendError as error:
+            return Snapshot(error=str(error))
+        # Only accounting says who cancelled a job, and what became of one that was forgotten.
+        unclear = [job for job in jobs if _is_unclear(job, queue.listed.get((job.token, job.task)))]
+        try:
+            accounted = self._accounting(unclear)
+        except BackendError:
+            accounted = {}
+        by_system = {
+            key: entry
+            for key, entry in accounted.items()
+            if key in queue.listed and _is_cancelled(queue.listed[key])
+            if entry.detail.startswith("CANCELLED")
+        }
+        return Snapshot(queue.listed | by_system, accounted, queue.keepers, queue.other_jobs)
+
+    def submit(self, ticket: Ticket) -> str:
+        logs = self._paths.located(ticket.logs)
+        logs.mkdir(parents=True, exist_ok=True)
+        resources = ticket.resources
+        retry = ticket.settings.retry
+        lead = retry.warning_lead(resources.seconds) if resources.seconds else retry.warn_before
+        options = [
+            *resources.options,
+            f"--array={','.join(spans(ticket.tasks))}",
+            f"--output={_pattern(logs)}/{job_log(logs, '%A', '%a').name}",
+            f"--signal=B:USR2@{min(65535, max(1, round(lead)))}",
+        ]
+        if ticket.excluded:
+            nodes = filter(None, [resources.option("exclude"), *ticket.excluded])
+            options.append(f"--exclude={','.join(nodes)}")
+        runner = self._command("orchestrator.runner", ticket.token)
+        return self._sbatch(_JOB_SCRIPT.format(runner=runner), ticket.token, options)
+
+    def cancel(self, job_ids: Sequence[str]) -> None:
+        arrays: dict[str, list[int]] = {}
+        for job_id in job_ids:
+            array, _, task = job_id.partition("_")
+            arrays.setdefault(array, []).append(int(task))
+        slurm_again("scancel", *(f"{a}_[{','.join(spans(tasks))}]" for a, tasks in arrays.items()))
+
+    def release(self, job_ids: Sequence[str]) -> None:
+        slurm_again("scontrol", "release", ",".join(job_ids))
+
+    def exclude(self, array: str, nodes: Sequence[str]) -> None:
+        # The pending tasks are changed, though scontrol complains of each that has started.
+        with suppress(BackendError):
+            slurm("scontrol", "update", f"JobId={array}", f"ExcNodeList={','.join(nodes)}")
+
+    def start_keeper(self, delay: float, options: Sequence[str]) -> str:
+        options = [
+            *options,
+            f"--begin=now+{round(delay)}",
+            f"--output={_pattern(self._paths.keeper_log)}",
+        ]
+        script = _KEEPER_SCRIPT.format(keeper=self._command("orchestrator.keeper"))
+        return self._sbatch(script, KEEPER, options)
+
+    def hasten_keeper(self, keeper_id: str, delay: float) -> None:
+        hasten(keeper_id, delay)
+
+    def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
+        slurm_again("scancel", *keeper_ids)
+
+    def _command(self, module: str, *arguments: str) -> str:
+        return shlex.join([self._state.python, "-P", "-m", module, self._state.home, *arguments])
+
+    def _sbatch(self, script: str, token: str, options: list[str]) -> str:
+        from orchestrator.backends.slurm.executor import sbatch  # submitit is slow to import.
+
+        options = [*options, f"--job-name={self._prefix}{token}", "--open-mode=append", "--requeue"]
+        workdir = self._paths.located(self._state.workdir)
+        return sbatch(script, options, self._paths.submissions, workdir)
+
+    def _queue(self) -> Snapshot:
+        state = self._state
+        output = slurm(
+            "squeue", "--all", "-hr", "-u", state.owner, "-t", "all", "-o", "%F|%K|%T|%r|%j"
+        )
+        listed, keepers, others = {}, {}, 0
+        for array, task, words, why, name in table(output, 5):
+            entry = listing(array, words, why, state.uid)
+            token = name.removeprefix(self._prefix)
+            if token == name:
+                others += entry.live
+            elif token != KEEPER:
+                listed.update({(token, each): entry for each in tasks_in(task)})
+            elif entry.live:
+                keepers[array] = entry
+        if os.environ.get("SLURM_JOB_NAME") == self._prefix + KEEPER and not keepers:
+            raise BackendError("squeue does not list even the keeper that asked it")
+        return Snapshot(listed, {}, keepers, others)
+
+    def _accounting(self, jobs: Collection[Job]) -> dict[JobKey, Listing]:
+        state = self._state
+        if not jobs or not state.site.accounting:
+            return {}
+        names = ",".join(self._prefix + token for token in {job.token for job in jobs})
+        since = min(job.created for job in jobs)
+        output = slurm(
+            *("sacct", "-XnP", "-u", state.owner, f"--name={names}"),
+            *("-S", f"now-{round(time.time() - since) + 3600}", "-o", "JobID,State,JobName"),
+        )
+        accounted = {}
+        for job_id, words, name in table(output, 3):
+            array, _, tasks = job_id.partition("_")
+            entry = listing(array, words, "", state.uid)
+            for task in tasks_in(tasks):
+                key = name.removeprefix(self._prefix), task
+                # A folded line can go on naming a task that has a line of its own by now.
+                if key not in accounted or entry.phase is not Phase.PENDING:
+                    accounted[key] = entry
+        return accounted
+
+
+def _is_unclear(job: Job, listed: Listing | None) -> bool:
+    return not job.dismissed and (listed is None or _is_cancelled(listed))
+
+
+def _is_cancelled(entry: Listing) -> bool:
+    return entry.cause is not None and entry.cause.reason is Reason.CANCELLED
+
+
+def _pattern(path: os.PathLike[str]) -> str:
+    return str(path).replace("%", "%%")

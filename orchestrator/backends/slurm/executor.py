@@ -1,0 +1,86 @@
+"""Every sbatch goes through submitit, here. A contract test pins the private methods used."""
+
+import contextlib
+import io
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from submitit import SlurmExecutor
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from orchestrator.backends.protocol import BackendError, Full, Refused, Unanswered
+from orchestrator.backends.slurm.commands import TIMEOUT, unwanted_variables
+
+# What sbatch's complaint means. One that is not here may or may not have queued the job.
+_COMPLAINTS: dict[type[BackendError], str] = {
+    Full: r"MaxSubmitJob|GrpSubmitJob|job queue full|Resource temporarily unavailable",
+    Unanswered: r"timed out|Zero Bytes|send failure|receive failure|Unexpected message",
+    BackendError: r"connect failure|[Aa]uthentication|[Mm]unge|standby mode|I/O error",
+    Refused: r"error: |unrecognized option|invalid option|requires an argument",
+}
+
+
+class ScriptExecutor(SlurmExecutor):
+    """Submits a script as it is: none of submitit's flags, pickles or srun line."""
+
+    def __init__(self, folder: Path, options: Sequence[str]) -> None:
+        super().__init__(folder)
+        self._options = options
+
+    def submit_script(self, script: str) -> str:
+        return self._submit_command(script).job_id
+
+    def _make_submission_file_text(self, command: str, uid: str) -> str:
+        return command
+
+    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+        # Options go on the command line, where they outrank the user's SBATCH_* variables.
+        unset = [f"--unset={name}" for name in unwanted_variables()]
+        limit = ["timeout", "--kill-after=5", str(TIMEOUT)]
+        return [
+            "env",
+            *unset,
+            *limit,
+            "sbatch",
+            "--parsable",
+            *self._options,
+            str(submission_file_path),
+        ]
+
+    @staticmethod
+    def _get_job_id_from_submission_command(string: bytes | str) -> str:
+        reply = string if isinstance(string, str) else string.decode()
+        found = re.findall(
+            r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", reply, re.M
+        )
+        if len(found) != 1:
+            raise FailedSubmissionError(f"no single job id in {reply[-200:]!r}")
+        return str(found[0])
+
+
+def sbatch(script: str, options: Sequence[str], folder: Path, workdir: Path) -> str:
+    """Submit from `workdir`, and return the job's id. `folder` keeps a copy of the script."""
+    folder.mkdir(exist_ok=True)
+    try:
+        # submitit prints what sbatch said besides raising it.
+        with contextlib.chdir(workdir), contextlib.redirect_stderr(io.StringIO()):
+            return ScriptExecutor(folder, options).submit_script(script)
+    except FailedSubmissionError as error:
+        raise Unanswered(f"sbatch: {error}") from None
+    except FailedJobError as error:
+        raise _complaint(error) from None
+    except (OSError, RuntimeError) as error:  # A full disk, which may strike after sbatch too.
+        raise Unanswered(f"sbatch: {error}") from None
+
+
+def _complaint(error: FailedJobError) -> BackendError:
+    cause = error.__cause__
+    if not isinstance(cause, subprocess.CalledProcessError) or cause.returncode not in (1, 255):
+        return Unanswered(f"sbatch gave no answer. {error}".strip())
+    kind = next((k for k, words in _COMPLAINTS.items() if re.search(words, str(error))), Unanswered)
+    said = [
+        line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines()
+    ]
+    return kind("sbatch: " + "; ".join(filter(None, said[-3:])))

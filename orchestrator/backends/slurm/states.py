@@ -1,0 +1,65 @@
+"""Slurm's words for a job, in ours. A state that is not here is unfamiliar, and never an end."""
+
+import re
+
+from orchestrator.records.progress import Fault, Reason
+from orchestrator.records.snapshot import Listing, Obstacle, Phase
+
+STATES: dict[str, tuple[Phase, Reason | None]] = {
+    "PENDING": (Phase.PENDING, None),
+    "REQUEUED": (Phase.PENDING, None),
+    "REQUEUE_FED": (Phase.PENDING, None),
+    "REQUEUE_HOLD": (Phase.PENDING, None),
+    "RESV_DEL_HOLD": (Phase.PENDING, None),
+    "SPECIAL_EXIT": (Phase.PENDING, None),
+    "CONFIGURING": (Phase.RUNNING, None),
+    "RUNNING": (Phase.RUNNING, None),
+    "RESIZING": (Phase.RUNNING, None),
+    "SIGNALING": (Phase.RUNNING, None),
+    "STOPPED": (Phase.RUNNING, None),
+    "SUSPENDED": (Phase.RUNNING, None),
+    "COMPLETING": (Phase.ENDING, None),
+    "STAGE_OUT": (Phase.ENDING, None),
+    "COMPLETED": (Phase.ENDED, None),
+    "FAILED": (Phase.ENDED, None),
+    "CANCELLED": (Phase.ENDED, Reason.CANCELLED),
+    "PREEMPTED": (Phase.ENDED, Reason.PREEMPTED),
+    "TIMEOUT": (Phase.ENDED, Reason.TIMEOUT),
+    "DEADLINE": (Phase.ENDED, Reason.ERROR),
+    "NODE_FAIL": (Phase.ENDED, Reason.NODE_FAILURE),
+    "BOOT_FAIL": (Phase.ENDED, Reason.NODE_FAILURE),
+    "OUT_OF_MEMORY": (Phase.ENDED, Reason.OUT_OF_MEMORY),
+}
+
+OBSTACLES = {
+    Obstacle.LAUNCH_HOLD: re.compile(r"launch.failed.requeued.held|JobHoldMaxRequeue"),
+    Obstacle.IMPOSSIBLE: re.compile(
+        r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
+        r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
+    ),
+}
+
+
+def listing(array: str, state: str, why_pending: str, owner_uid: int) -> Listing:
+    """`state` is squeue's or sacct's, which adds who cancelled: `CANCELLED by 1000`."""
+    name, _, by = state.partition(" by ")
+    phase, reason = STATES.get(name, (Phase.UNFAMILIAR, None))
+    if reason is Reason.CANCELLED and by.isdigit() and int(by) != owner_uid:
+        reason = Reason.PREEMPTED
+    if phase is not Phase.PENDING:
+        return Listing(
+            array, phase, state, Fault(reason, f"Slurm says {state}") if reason else None
+        )
+    obstacle = next((kind for kind, words in OBSTACLES.items() if words.match(why_pending)), None)
+    return Listing(array, phase, "" if why_pending == "None" else why_pending, None, obstacle)
+
+
+def tasks_in(folded: str) -> list[int]:
+    """The task ids in `7` or `[0-20:4,31%2]`."""
+    return [
+        task
+        for low, high, stride in re.findall(
+            r"(\d+)(?:-(\d+)(?::(\d+))?)?", folded.partition("%")[0]
+        )
+        for task in range(int(low), int(high or low) + 1, int(stride or 1))
+    ]

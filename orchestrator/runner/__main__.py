@@ -1,0 +1,29 @@
+"""`python -m orchestrator.runner HOME TOKEN [LOCAL_JOB_ID]`: what every job runs."""
+
+import sys
+from pathlib import Path
+
+from orchestrator.runner.allocation import Allocation, LocalAllocation
+from orchestrator.runner.claim import claim
+from orchestrator.runner.slurm_job import SlurmAllocation
+from orchestrator.runner.stopping import Signals
+from orchestrator.runner.supervisor import Supervisor
+from orchestrator.store.frozen import load_ticket
+from orchestrator.store.paths import Paths
+
+
+def main(home: str, token: str, local_job_id: str | None = None) -> int:
+    signals, paths = Signals(), Paths(Path(home))
+    ticket = load_ticket(paths, token)
+    allocation: Allocation = (
+        LocalAllocation(local_job_id, ticket.resources) if local_job_id else SlurmAllocation(paths)
+    )
+    try:
+        claimed = claim(paths, ticket, allocation)
+        return 0 if claimed is None or Supervisor(claimed, allocation, signals).run().done else 1
+    finally:
+        allocation.wake_keeper()
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,116 @@
+"""`python -m orchestrator.runner.agent COMMAND…`: runs the script on one node.
+
+The runner's orders come as lines on standard input, which srun copies to every node. When the
+input ends the runner is gone, and so must the script be.
+"""
+
+import ctypes
+import os
+import select
+import signal
+import sys
+import time
+from types import FrameType
+
+from orchestrator.runner.orders import STOPPED, Order
+from orchestrator.runner.processes import signal_all, warn_trainers
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+KILL_AFTER = 10.0  # From SIGTERM to SIGKILL.
+SAVING = 120.0  # A launcher may die of the notice while its workers are still saving.
+FLUSHING = 0.5  # `tee` and its like may outlast the script.
+
+
+class Agent:
+    def __init__(self, command: list[str]) -> None:
+        self._stopping = False
+        self._orders = b""
+        self._inputs = [0]
+        self._exit_code: int | None = None
+        self._term_at = self._kill_at = float("inf")
+        self._wakeup, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, self._notice)
+        if sys.platform == "linux":  # Orphans, also in sessions of their own, become our children.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._script = os.posix_spawnp(
+            command[0],
+            command,
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+            setsigdef=[signal.SIGPIPE, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2],
+        )
+
+    def run(self) -> int:
+        """Wait until no process of the script is left, and give the script's exit code."""
+        while self._reap():
+            now = time.monotonic()
+            if now >= self._kill_at:
+                signal_all(signal.SIGKILL)
+                self._kill_at = now + 0.2
+            elif now >= self._term_at:
+                signal_all(signal.SIGTERM)
+                self._term_at, self._kill_at = float("inf"), now + KILL_AFTER
+            self._wait(min(self._term_at, self._kill_at, now + 60) - now)
+        assert self._exit_code is not None
+        return self._exit_code
+
+    def _reap(self) -> bool:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._script:
+                code = os.waitstatus_to_exitcode(status)
+                self._exit_code = code if code >= 0 else 128 - code
+                linger = SAVING if self._stopping else FLUSHING
+                self._term_at = min(self._term_at, time.monotonic() + linger)
+
+    def _wait(self, seconds: float) -> None:
+        ready, _, _ = select.select([self._wakeup, *self._inputs], [], [], max(0, seconds))
+        if self._wakeup in ready:
+            os.read(self._wakeup, 4096)
+        if 0 in ready:
+            data = os.read(0, 4096)
+            if not data:
+                self._inputs, data = [], f"\n{Order.KILL}\n".encode()
+            *lines, self._orders = (self._orders + data).split(b"\n")
+            for line in lines:
+                self._obey(line.decode())
+
+    def _obey(self, order: str) -> None:
+        if order == Order.WARN:
+            self._stopping = True
+            warn_trainers()
+        elif order == Order.END:
+            self._term_at = 0
+        elif order == Order.KILL:
+            self._kill_at = 0
+
+    def _notice(self, number: int, frame: FrameType | None) -> None:
+        """Slurm's notice reaches every process of the step, so there is nothing to pass on."""
+        if not self._stopping:
+            self._stopping = True
+            os.write(1, f"\n{STOPPED}\n".encode())
+
+
+def main(command: list[str]) -> int:
+    alone = os.environ["SWEEP_NODES"] == "1"  # A local job may itself be inside some allocation.
+    os.environ["SWEEP_NODE_RANK"] = "0" if alone else os.environ["SLURM_NODEID"]
+    scratch = f"{os.environ.get('TMPDIR') or '/tmp'}/sweep-{os.urandom(4).hex()}"
+    os.makedirs(scratch, mode=0o700)  # noqa: PTH103 (pathlib is slow to import)
+    os.environ["TMPDIR"] = scratch
+    try:
+        return Agent(command).run()
+    finally:
+        os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--", scratch)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,97 @@
+"""Becoming the one runner of a run folder."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from orchestrator.decide.policy import after
+from orchestrator.records.attempt import NO_OUTCOME, Attempt
+from orchestrator.records.script import Script
+from orchestrator.records.state import Status
+from orchestrator.records.ticket import Task, Ticket
+from orchestrator.runner.allocation import Allocation
+from orchestrator.store.attempts import AttemptFiles
+from orchestrator.store.frozen import load_script
+from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
+
+FENCE_EVERY = 2.0  # Seconds between a runner's looks for a later claim.
+
+
+class Claim(Struct, frozen=True):
+    ticket: Ticket
+    task: Task
+    script: Script
+    files: AttemptFiles
+    earlier: list[Attempt]
+    attempt: Attempt
+    run_dir: Path
+    log: Path
+
+
+def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
+    """The next attempt of this job's run, or None if this job is not to make one."""
+    task = ticket.tasks[allocation.task]
+    files = AttemptFiles(paths, task.key)
+    earlier = files.read()
+    if objection := _objection(ticket, files, earlier[task.forgiven :]):
+        print(f"sweep: row {task.idx} is not started, since {objection}.")
+        return None
+    script, now = load_script(paths, task.script), time.time()
+    attempt = Attempt(
+        number=files.last_number() + 1,
+        token=ticket.token,
+        job_id=f"{allocation.array}_{allocation.task}",
+        started=now,
+        updated=now,
+        nodes=allocation.nodes,
+        gpus=ticket.resources.gpus,
+    )
+    try:
+        files.claim(attempt)
+    except FileExistsError:
+        print(f"sweep: row {task.idx} is not started, since another runner has it.")
+        return None
+    if earlier and not earlier[-1].ended:
+        _outwait(files, earlier[-1])
+    run_dir = paths.located(task.folder)
+    run_dir.mkdir(parents=True, exist_ok=True)
+    log = _take_log(paths.located(ticket.logs), task, attempt, allocation)
+    closed = [each.closed(NO_OUTCOME) for each in earlier]
+    return Claim(ticket, task, script, files, closed, attempt, run_dir, log)
+
+
+def _objection(ticket: Ticket, files: AttemptFiles, counted: list[Attempt]) -> str | None:
+    if not files.permits(ticket.token):
+        return "it was cancelled or given to a later job"
+    if counted and counted[-1].done:
+        return "it is done"
+    # Slurm requeues by its own rules. With a new token, a pass has already asked ours.
+    if counted and counted[-1].token == ticket.token:
+        status, fault = after([each.closed(NO_OUTCOME) for each in counted], ticket.settings.retry)
+        if status is Status.FAILED and fault:
+            return f"it has failed: {fault.message}"
+    return None
+
+
+def _outwait(files: AttemptFiles, previous: Attempt) -> None:
+    """Its runner may have outlived its job. Give it the time to see our claim and end."""
+    deadline = time.monotonic() + 2 * FENCE_EVERY
+    while time.monotonic() < deadline:
+        if any(a.number == previous.number and a.ended for a in files.read(previous.number)):
+            return
+        time.sleep(0.2)
+
+
+def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) -> Path:
+    """Rename the job's output, so that what the backend adds later is in the attempt's log."""
+    log, latest = attempt_log(logs, task.key, attempt.number), latest_log(logs, task.idx)
+    logs.mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        job_log(logs, allocation.array, allocation.task).rename(log)
+    draft = latest.with_name(f".{attempt.token}-{task.idx}")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(log.name)
+    draft.replace(latest)
+    return log

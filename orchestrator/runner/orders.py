@@ -1,0 +1,12 @@
+"""What the runner and its agents say to each other."""
+
+from enum import StrEnum
+
+STOPPED = "sweep: told to stop"
+"""What an agent writes to the log when it gets SIGTERM."""
+
+
+class Order(StrEnum):
+    WARN = "warn"  # SIGTERM to the trainers, which then have until the time limit.
+    END = "end"  # SIGTERM to every process, and SIGKILL soon after.
+    KILL = "kill"  # SIGKILL at once: nothing may be saved.

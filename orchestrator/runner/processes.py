@@ -1,0 +1,59 @@
+"""Signalling the processes below this one."""
+
+from __future__ import annotations
+
+import re
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+# These would cut a save short: a launcher kills its workers soon after SIGTERM, and a filter that
+# dies takes the trainer's output with it.
+_LAUNCHER = (
+    r"(?:\S*/)?(?:python[\d.]*(?: -\w)* (?:\S*/)?)?"
+    r"(?:torchrun|accelerate|deepspeed|torch\.distributed\.\w+|accelerate\.commands\.\w+"
+    r"|deepspeed\.launcher\.\w+|srun|mpirun|mpiexec|apptainer|singularity|Apptainer|Singularity"
+    r"|tee|grep|sed|awk|cat|ts|tr)(?: |$)"
+)
+_SHELLS = ("bash", "sh", "dash", "zsh")
+
+
+def signal_all(number: signal.Signals) -> None:
+    for process in _descendants():
+        _send(process, number)
+
+
+def warn_trainers() -> None:
+    """SIGTERM as a preemption notice sends it, less the processes that would spoil the save."""
+    import psutil
+
+    targets = []
+    for process in _descendants():
+        with suppress(psutil.Error):
+            if not re.match(_LAUNCHER, " ".join(process.cmdline())) and not _is_helper(process):
+                targets.append(process)
+    for process in targets:
+        _send(process, signal.SIGTERM)
+
+
+def _is_helper(process: psutil.Process) -> bool:
+    """A trainer's forked data loader, whose death would make the trainer raise."""
+    parent = process.parent()
+    forked = parent is not None and parent.cmdline() == process.cmdline()
+    return forked and process.name() not in _SHELLS
+
+
+def _descendants() -> list[psutil.Process]:
+    import psutil  # Most attempts end without a signal from us, and should not wait for this.
+
+    return psutil.Process().children(recursive=True)
+
+
+def _send(process: psutil.Process, number: signal.Signals) -> None:
+    import psutil
+
+    with suppress(psutil.Error):
+        process.send_signal(number)

@@ -1,0 +1,125 @@
+"""Seeing one attempt through: from its launch to its outcome and, maybe, its requeue."""
+
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.decide.policy import BLAMES_NODE, after
+from orchestrator.logs.files import with_trainer_state
+from orchestrator.logs.reader import LogReader
+from orchestrator.records.attempt import Attempt, carried_on, latest_progress
+from orchestrator.records.progress import Fault, Progress, Reason
+from orchestrator.records.state import Status
+from orchestrator.runner.allocation import Allocation
+from orchestrator.runner.claim import Claim
+from orchestrator.runner.hang import hang
+from orchestrator.runner.journal import Journal
+from orchestrator.runner.launch import Launch
+from orchestrator.runner.orders import Order
+from orchestrator.runner.stopping import Signals, Stopper
+from orchestrator.runner.verdict import Evidence, names_target, verdict
+from orchestrator.runner.watcher import Watcher
+
+TICK = 0.2
+LAST_WORDS = 5.0  # When one node has failed, the others may still say why.
+
+
+class Supervisor:
+    def __init__(self, claim: Claim, allocation: Allocation, signals: Signals) -> None:
+        self._claim, self._allocation = claim, allocation
+        self._settings = claim.ticket.settings
+        self._earlier = latest_progress(claim.earlier)
+        self._journal = Journal(claim)
+        self._journal.say(
+            f"row {claim.task.idx}, attempt {claim.attempt.number}, "
+            f"job {claim.attempt.job_id} on {', '.join(allocation.nodes)}"
+        )
+        self._launch = Launch(claim, allocation)
+        self._launched_at = time.monotonic()
+        reader = LogReader(self._settings.patterns, self._earlier if claim.earlier else None)
+        self._watcher = Watcher(claim.log, reader, claim.script.text)
+        self._stopper = Stopper(claim, allocation, self._launch, self._journal, signals)
+
+    def run(self) -> Attempt:
+        watcher = self._watcher
+        while (exit_code := self._launch.wait(0 if watcher.read() else TICK)) is None:
+            self._stopper.poll()
+            if not (self._stopper.why or watcher.told_to_stop):
+                self._check_log()
+            if self._journal.is_due(watcher.progress):
+                self._record(progress=watcher.progress, diverging=bool(self._divergence()))
+        watcher.close()
+        self._conclude(exit_code)
+        return self._journal.attempt
+
+    def _check_log(self) -> None:
+        watcher, policy, script = self._watcher, self._settings.retry, self._claim.script
+        silence = time.monotonic() - (watcher.stepped_at or self._launched_at)
+        expects_steps = self._earlier.step is not None or script.target is not None
+        if watcher.failed_step and not script.own and len(self._allocation.nodes) > 1:
+            self._stopper.after(LAST_WORDS, self._end_other_nodes)
+        elif policy.stop_diverged and (diverged := self._divergence()):
+            self._stopper.end(diverged, Order.KILL)
+        elif hung := hang(watcher.progress, silence, expects_steps, policy):
+            self._stopper.end(hung)
+
+    def _end_other_nodes(self) -> None:
+        if self._watcher.failed_step and not self._watcher.told_to_stop:
+            self._launch.order(Order.KILL)
+
+    def _divergence(self) -> Fault | None:
+        fault = self._watcher.reader.fault
+        return fault if fault and fault.reason is Reason.DIVERGED else None
+
+    def _conclude(self, exit_code: int) -> None:
+        progress, evidence = self._evidence(exit_code)
+        fault = verdict(evidence)
+        # Exit 0 alone proves nothing: it is also what a trainer does on a preemption notice.
+        if fault or not names_target(evidence):
+            stop = self._stopper.ask_why(self._watcher.told_to_stop)
+            fault = verdict(replace(evidence, stop=stop))
+        self._journal.say(f"{fault.reason}: {fault.message}" if fault else "done")
+        outcome = {"ended": True, "exit_code": exit_code, "progress": progress, "fault": fault}
+        requeue = self._should_requeue(replace(self._journal.attempt, **outcome))
+        self._record(**outcome, requeued=requeue or self._stopper.standing.requeued)
+        if requeue and not self._allocation.requeue():
+            self._record(requeued=False)
+
+    def _evidence(self, exit_code: int) -> tuple[Progress, Evidence]:
+        script, watcher = self._claim.script, self._watcher
+        target = script.target
+        progress = with_trainer_state(watcher.progress, self._claim.run_dir)
+        tracked = _read_step(Path(target.tracker)) if target and target.tracker else None
+        if target and tracked == target.steps:  # The last step is often in no line of the log.
+            progress = replace(progress, step=tracked, total_steps=tracked)
+        return progress, Evidence(
+            exit_code=exit_code,
+            progress=carried_on(self._earlier, progress),
+            logged=watcher.reader.fault,
+            stop=self._stopper.why,
+            failed_step=watcher.failed_step if script.own else None,
+            target=target,
+            tracked_step=tracked,
+        )
+
+    def _should_requeue(self, attempt: Attempt) -> bool:
+        """A pass knows which nodes to avoid and what the budget allows, so those are left to it."""
+        if attempt.fault is None or attempt.fault.reason in BLAMES_NODE:
+            return False
+        counted = [*self._claim.earlier, attempt][self._claim.task.forgiven :]
+        return (
+            self._stopper.standing.may_requeue
+            and self._settings.budget_gpu_hours is None
+            and after(counted, self._settings.retry)[0] is Status.WAITING
+        )
+
+    def _record(self, **changes: object) -> None:
+        self._journal.record(step_seconds=self._watcher.step_seconds, **changes)
+
+
+def _read_step(tracker: Path) -> int | None:
+    try:
+        return int(tracker.read_text())
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,78 @@
+"""Whether an attempt reached its target, and if not, why."""
+
+import signal
+
+from msgspec import Struct
+
+from orchestrator.records.progress import Fault, Progress, Reason
+from orchestrator.records.script import Target
+
+_SLURMS_DOING = (Reason.PREEMPTED, Reason.TIMEOUT, Reason.NODE_FAILURE)
+_CAUSES_OF_A_HANG = (Reason.OUT_OF_MEMORY, Reason.GPU_FAULT, Reason.NETWORK)
+
+
+class Evidence(Struct, frozen=True):
+    exit_code: int
+    progress: Progress  # With what earlier attempts said, such as the target.
+    logged: Fault | None = None  # The log's first real error.
+    stop: Fault | None = None  # Why the script was told to stop, if it was.
+    failed_step: Fault | None = None  # A training command failed, whatever the script went on to.
+    target: Target | None = None
+    tracked_step: int | None = None  # What the target's tracker file holds.
+
+
+def verdict(evidence: Evidence) -> Fault | None:
+    """None means done."""
+    logged, stop = evidence.logged, evidence.stop
+    if logged and logged.reason is Reason.DIVERGED and not _is(stop, Reason.CANCELLED):
+        return logged
+    clean = evidence.exit_code == 0 and not evidence.failed_step
+    short = shortfall(evidence)
+    if clean and short is None and (names_target(evidence) or stop is None):
+        return None
+    if stop:
+        knows_better = (stop.reason is Reason.CANCELLED and _is(logged, *_SLURMS_DOING)) or (
+            stop.reason is Reason.HANG and _is(logged, *_CAUSES_OF_A_HANG)
+        )
+        return logged if knows_better else stop
+    if logged and logged.reason is Reason.CANCELLED:  # Of one step, while the job went on.
+        logged = Fault(Reason.ERROR, logged.message, logged.offset)
+    if clean and short:
+        return logged if logged and logged.reason is not Reason.ERROR else short
+    return logged or (evidence.exit_code == 0 and evidence.failed_step) or _exit(evidence.exit_code)
+
+
+def names_target(evidence: Evidence) -> bool:
+    return bool(evidence.target or evidence.progress.total_steps or evidence.progress.finished)
+
+
+def shortfall(evidence: Evidence) -> Fault | None:
+    """How the run falls short of its target, if it has one."""
+    progress, target = evidence.progress, evidence.target
+    total = target.steps if target else progress.total_steps
+    if target and target.tracker:
+        if (evidence.tracked_step or 0) < target.steps:
+            return _unfinished(
+                f"with its checkpoint at step {evidence.tracked_step or 0} of {total}"
+            )
+    elif total and not progress.finished and (progress.step or 0) < total:
+        return _unfinished(f"at step {progress.step or 0} of {total}")
+    if target and target.evaluated and not progress.evaluated_last:
+        return _unfinished("before its final evaluation")
+    return None
+
+
+def _unfinished(state: str) -> Fault:
+    return Fault(Reason.UNFINISHED, f"exited 0 {state}")
+
+
+def _is(fault: Fault | None, *reasons: Reason) -> bool:
+    return fault is not None and fault.reason in reasons
+
+
+def _exit(code: int) -> Fault:
+    if code == 128 + signal.SIGKILL:
+        return Fault(Reason.ERROR, "killed by SIGKILL, as happens when memory runs out")
+    if code - 128 in signal.Signals.__members__.values():
+        return Fault(Reason.ERROR, f"exit code {code} ({signal.Signals(code - 128).name})")
+    return Fault(Reason.ERROR, f"exit code {code}")
