@@ -1,0 +1,1 @@
+"""`Sweep`, and a module for each of its larger operations."""

@@ -1,0 +1,104 @@
+"""Accepting rows: checking all of them, then freezing each into a run."""
+
+import os
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.plan.config import settings_of
+from orchestrator.plan.faults import refusal
+from orchestrator.plan.freeze import Freezer, Frozen
+from orchestrator.plan.rows import Plan, Row
+from orchestrator.plan.templates import Recipe
+from orchestrator.records.progress import Fault, Reason
+from orchestrator.records.state import Run, State, Status, run_key
+from orchestrator.results.rows import Entry
+from orchestrator.store.frozen import ScriptFile
+from orchestrator.store.paths import Paths, claim_folder, own_folder
+
+SUPERSEDED = Fault(Reason.CANCELLED, "a later run took its place")
+
+
+class Intake:
+    """Gathers runs and faults. Nothing reaches the disk before `save`."""
+
+    def __init__(self, paths: Paths, state: State, plan: Plan) -> None:
+        self.accepted: list[Run] = []
+        self._paths, self._state, self._plan = paths, state, plan
+        workdir = paths.located(state.workdir)
+        self._freezer = Freezer(plan, state.site, workdir)
+        root = workdir / Path(os.path.expandvars(plan.config.run_root)).expanduser()
+        self._root = own_folder(root, paths.name, state.id)
+        self._scripts = ScriptFile()
+        self._superseded: list[Run] = []
+        self._faults: dict[int, list[str]] = {}
+
+    def preview(self, entry: Entry, run: Run | None = None) -> Frozen:
+        """The row as it would be frozen now, for `run` or else for its next run."""
+        assert entry.row
+        return self._freezer.freeze(entry.row, self._folder(entry, run))
+
+    def start(self, entry: Entry) -> None:
+        """A new run, in a new folder. It waits for a job that the row still has."""
+        self._accept(entry, None)
+        waiting = [run for run in entry.runs if run.status is Status.WAITING]
+        self._superseded += [run.dismiss(Status.CANCELLED, SUPERSEDED) for run in waiting]
+
+    def renew(self, entry: Entry, run: Run, *, forgive: bool) -> None:
+        """The same run with the row's present values. `forgive` gives it its retries back."""
+        run = run.dismiss(Status.WAITING)
+        self._accept(
+            entry, replace(run, forgiven=len(run.attempts), false_starts=0) if forgive else run
+        )
+
+    def result(self) -> State:
+        """The state with all that was accepted. Raises InputError if any row has a fault."""
+        if self._faults:
+            raise refusal(self._plan.sheet.path.name, self._faults)
+        state = self._state.with_runs([*self._superseded, *self.accepted])
+        some = next(iter(self.accepted or state.runs.values()), None)
+        settings = settings_of(
+            self._plan.config, some.resources.option("account") if some else None
+        )
+        if state.site.backend == "local":
+            settings = replace(settings, keeper=True, keeper_options=(), max_queued=None)
+        return replace(state, settings=settings, python=sys.executable)
+
+    def save(self) -> None:
+        self._scripts.save(self._paths)
+        claim_folder(self._paths.located(self._state.logs), self._state.id)
+        if self.accepted:
+            claim_folder(self._root, self._state.id)
+
+    def _folder(self, entry: Entry, run: Run | None) -> Path:
+        if run:
+            return self._paths.located(run.folder)
+        return self._root / run_key(entry.idx, _next_number(entry))
+
+    def _accept(self, entry: Entry, run: Run | None) -> None:
+        row, folder = entry.row, self._folder(entry, run)
+        assert row
+        frozen = self._freezer.freeze(row, folder)
+        if frozen.faults or frozen.script is None:
+            self._faults[row.idx] = frozen.faults
+            return
+        inputs, script, digest = row.inputs, self._scripts.add(frozen.script), recipe_digest(row)
+        if run:
+            run = replace(
+                run, inputs=inputs, script=script, recipe=digest, resources=frozen.resources
+            )
+        else:
+            stored = self._paths.stored(folder)
+            run = Run(
+                row.idx, _next_number(entry), stored, inputs, script, digest, frozen.resources
+            )
+        self.accepted.append(run)
+
+
+def recipe_digest(row: Row) -> str:
+    return row.recipe.digest if isinstance(row.recipe, Recipe) else ""
+
+
+def _next_number(entry: Entry) -> int:
+    return entry.runs[-1].number + 1 if entry.runs else 1

@@ -1,0 +1,112 @@
+"""`status`: where every row stands, found without changing anything."""
+
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from orchestrator.api.ownership import check_sheet
+from orchestrator.decide.decision import respond
+from orchestrator.decide.nodes import bad_nodes
+from orchestrator.decide.pace import work_remains
+from orchestrator.decide.spend import Spend, spend
+from orchestrator.passes.keeping import no_keeper
+from orchestrator.passes.observe import Look, look
+from orchestrator.plan.rows import Plan
+from orchestrator.records.durations import brief_time
+from orchestrator.records.errors import InputError
+from orchestrator.records.state import ENDED, Pause, State
+from orchestrator.results.rows import Entry, RowStatus, entries
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_keeper, load_state
+
+OVERDUE = 15 * 60
+
+
+class KeeperStatus(Struct, frozen=True):
+    alive: bool | None  # None if the backend cannot be asked.
+    last_ran: float | None
+
+
+class Overview(Struct):
+    sweep: str
+    sheet: Path
+    entries: list[Entry]
+    plan: Plan | None  # None while the sheet or the config cannot be read.
+    spend: Spend
+    backend: str | None = None
+    site: str | None = None
+    keeper: KeeperStatus | None = None  # None when none is needed.
+    pause: Pause | None = None
+    excluded_nodes: list[str] = []
+    warnings: list[str] = []
+
+    @property
+    def rows(self) -> list[RowStatus]:
+        return [entry.report for entry in self.entries]
+
+    @property
+    def settled(self) -> bool:
+        """Whether nothing more will happen to these rows without a person."""
+        runs = (run for entry in self.entries for run in entry.runs)
+        return all(run.status in ENDED or (run.blocked and run.job is None) for run in runs)
+
+    def as_json(self) -> dict[str, object]:
+        hidden = ("entries", "plan", "sheet")
+        rest = {name: getattr(self, name) for name in self.__struct_fields__ if name not in hidden}
+        return {"sweep": self.sweep, "sheet": str(self.sheet), "rows": self.rows} | rest
+
+
+def overview(paths: Paths, sheet: Path, seen: Look | None = None) -> Overview:
+    """`seen` is what a pass has just found. Without it, the backend is asked."""
+    if seen is None and (stored := load_state(paths)):
+        check_sheet(paths, stored, sheet)
+        seen = look(paths, stored)
+    now = time.time()
+    state = respond(seen.state, seen.snapshot, now).state if seen else None
+    plan, complaint = tolerant_plan(sheet, state)
+    found = Overview(
+        sweep=paths.name,
+        sheet=sheet,
+        entries=entries(paths, state, plan),
+        plan=plan,
+        spend=spend(state.runs.values() if state else ()),
+        warnings=[f"Edits cannot be shown: {complaint}"] if complaint else [],
+    )
+    if seen and state:
+        found.backend, found.site, found.pause = state.site.backend, state.site.name, state.pause
+        found.excluded_nodes = bad_nodes(state, now) if state.site.backend == "slurm" else []
+        if state.sheet_note and not complaint:
+            found.warnings.append(state.sheet_note)
+        if seen.snapshot.error:
+            found.warnings.append(f"The backend cannot be asked: {seen.snapshot.error}")
+        if work_remains(seen.state, now) and not found.settled:
+            _describe_keeper(paths, seen, found)
+    return found
+
+
+def tolerant_plan(sheet: Path, state: State | None) -> tuple[Plan | None, str | None]:
+    """A sweep can be looked at and cancelled while its sheet or config is broken."""
+    try:
+        return Plan.load(sheet, state), None
+    except InputError as error:
+        if state is None:
+            raise
+        return None, str(error)
+
+
+def _describe_keeper(paths: Paths, seen: Look, found: Overview) -> None:
+    keeper, snapshot = load_keeper(paths), seen.snapshot
+    found.keeper = KeeperStatus(None if snapshot.error else bool(snapshot.keepers), keeper.last_ran)
+    late = time.time() - keeper.due
+    if found.keeper.alive is False and seen.state.settings.keeper:
+        gone = (
+            "The keeper is gone: nothing refills the queue or updates the sheet. "
+            f"`sweep submit {found.sheet.name}` revives it."
+        )
+        found.warnings.append(no_keeper(keeper.problem) if keeper.problem else gone)
+    elif found.backend == "slurm" and late > OVERDUE and keeper.job_id in snapshot.keepers:
+        why = snapshot.keepers[keeper.job_id].detail
+        found.warnings.append(
+            f"The keeper is {brief_time(late)} overdue ({why}). Give it a quicker keeper_partition."
+        )

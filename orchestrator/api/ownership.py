@@ -1,0 +1,95 @@
+"""Which stored sweep a sheet belongs to, and who may change it."""
+
+import os
+import pwd
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.records.errors import InputError
+from orchestrator.records.settings import Settings
+from orchestrator.records.site import Site
+from orchestrator.records.state import FORMAT, State
+from orchestrator.store.lock import locked
+from orchestrator.store.paths import Paths, home_of, own_folder
+from orchestrator.store.state_file import load_state, save_state
+
+
+def new_state(paths: Paths, sheet: Path, site: Site) -> State:
+    sweep_id, workdir = os.urandom(3).hex(), Path.cwd()
+    return State(
+        format=FORMAT,
+        id=sweep_id,
+        home=str(paths.home),
+        sheet=paths.stored(sheet),
+        owner=pwd.getpwuid(os.getuid()).pw_name,
+        uid=os.getuid(),
+        python=sys.executable,
+        workdir=paths.stored(workdir),
+        logs=paths.stored(own_folder(workdir / "logs", paths.name, sweep_id)),
+        site=site,
+        settings=Settings(),
+    )
+
+
+def check_sheet(paths: Paths, state: State, sheet: Path) -> None:
+    """One sweep has one sheet. A sheet saved in another format takes the place of the old."""
+    known = paths.located(state.sheet)
+    if known == sheet or not known.exists():
+        return
+    if known.stem == sheet.stem:
+        cure = f"Rename {sheet.name} to start another, or remove {known.name} to go on with it."
+    else:
+        cure = f"Use that, or rename {sheet.name} and submit it with --new."
+    raise InputError(f"The sweep {paths.name} belongs to {known}. {cure}")
+
+
+def ours_to_change(paths: Paths, state: State, sheet: Path, site: Site | None = None) -> State:
+    """The state, at home here. It is refused if jobs of its could be out of sight."""
+    check_sheet(paths, state, sheet)
+    if state.uid != os.getuid():
+        raise InputError(
+            f"{paths.name} belongs to {state.owner}, who alone can see all its jobs and change it. "
+            "To run the same rows, copy the sheet and submit the copy with --new."
+        )
+    active = any(run.active for run in state.runs.values())
+    if site and (site.backend, site.name) != (state.site.backend, state.site.name) and active:
+        raise InputError(
+            f"{paths.name} has unfinished rows on {state.site.name} ({state.site.backend}), which "
+            f"cannot be seen from {site.name} ({site.backend}). Let them end, or cancel them there."
+        )
+    if state.home != str(paths.home) and not _is_same(Path(state.home), paths.home):
+        if active and Path(state.home).exists():
+            raise InputError(
+                f"This is a copy of {state.home}, whose jobs are not its own. Work in the "
+                f"original, or delete {paths.home} and submit with --new."
+            )
+        state = replace(state, home=str(paths.home))
+    return replace(state, sheet=paths.stored(sheet), site=site or state.site)
+
+
+def continue_sweep(sheet: Path, old_sheet: Path) -> None:
+    """Make a renamed or copied sheet the sheet of the old one's sweep."""
+    paths, home = Paths.of_sheet(old_sheet), home_of(sheet)
+    if home.resolve() != paths.home and load_state(Paths(home)):
+        raise InputError(f"{sheet.name} has a sweep of its own, so it cannot continue another.")
+    if load_state(paths) is None:
+        raise InputError(f"{old_sheet} has no sweep to continue: there is no {paths.state}.")
+    with locked(paths.lock):
+        state = load_state(paths)
+        assert state
+        state = ours_to_change(paths, state, paths.located(state.sheet))
+        if home.resolve() != paths.home:
+            shutil.rmtree(home / "lock", ignore_errors=True)  # Left by a submit that was refused.
+            with suppress(FileNotFoundError):
+                home.rmdir()
+            home.parent.mkdir(exist_ok=True)
+            home.symlink_to(os.path.relpath(paths.home, home.parent))
+        save_state(paths, replace(state, sheet=paths.stored(sheet)))
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return one.exists() and one.samefile(other)

@@ -1,0 +1,53 @@
+"""Choosing rows by index, by `--where` and by status."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from orchestrator.plan.expressions import where
+from orchestrator.plan.faults import nearest
+from orchestrator.records.errors import InputError
+from orchestrator.records.ranges import pick
+from orchestrator.records.state import Status
+from orchestrator.results.rows import Entry
+
+Rows = int | str | Iterable[int] | None
+
+
+class Selection(Struct, frozen=True):
+    """A row must pass all the parts that are given."""
+
+    rows: Rows = None
+    where: str | None = None
+    status: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.rows is None and self.where is None and self.status is None
+
+    def apply(self, entries: Sequence[Entry]) -> list[Entry]:
+        chosen = list(entries)
+        if self.rows is not None:
+            rows = self.rows
+            text = str(rows) if isinstance(rows, int | str) else ",".join(map(str, rows))
+            picked = pick(text, {entry.idx for entry in entries}) if text or rows == "" else set()
+            chosen = [entry for entry in chosen if entry.idx in picked]
+        if self.where is not None:
+            names = {entry.idx: entry.names() for entry in entries}
+            known = {name for each in names.values() for name in each}
+            known |= {name for entry in entries[:1] if entry.row for name in entry.row.scope}
+            passes = where(self.where, known)
+            chosen = [entry for entry in chosen if passes(names[entry.idx])]
+        if self.status is not None:
+            wanted = _statuses(self.status)
+            chosen = [entry for entry in chosen if entry.report.status in wanted]
+        return chosen
+
+
+def _statuses(text: str) -> set[Status]:
+    names = [name.strip().lower() for name in text.split(",")]
+    known = [str(status) for status in Status]
+    for name in names:
+        if name not in known:
+            raise InputError(f"--status: there is no {name!r}. {nearest(name, known, 'choice')}")
+    return set(map(Status, names))

@@ -1,0 +1,61 @@
+"""The `sweep` command. Each subcommand is the `command` of the module of its name."""
+
+import errno
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from orchestrator.records.errors import SweepError
+
+SECTIONS = {
+    "Run a sheet": ("submit", "status", "watch", "tail", "show", "cancel", "retry", "results"),
+    "Scaling laws": ("design", "fit", "report"),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        command.name = cmd_name
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{n:7}", c.get_short_help_str(68)) for n, c in commands.items() if c]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SweepError as error:
+            click.echo(error, err=True)
+            sys.exit(error.exit_code)
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # click ends quietly.
+                raise
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(f"{place}{error.strerror or error}.", err=True)
+            sys.exit(SweepError.exit_code)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="sweep-orchestrator", prog_name="sweep")
+def main() -> None:
+    """Run each row of a spreadsheet as a training job, and write the results beside it.
+
+    \b
+    Examples:
+      sweep submit scaling.csv
+      sweep status
+      sweep tail 39
+    """

@@ -1,0 +1,48 @@
+"""Data goes to stdout and messages to stderr. Colour appears only on a terminal."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from orchestrator.records.errors import SweepError
+
+if TYPE_CHECKING:
+    from orchestrator.api.changes import Changed
+
+
+def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
+    colour = False if os.environ.get("NO_COLOR") else None
+    if text := "\n".join(lines):
+        click.echo(text, err=err, color=colour)
+
+
+def print_json(data: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(data, enc_hook=str), indent=2))
+
+
+def say(*lines: str) -> None:
+    print_lines(lines, err=True)
+
+
+def conclude(warnings: Sequence[str], errors: Sequence[str] = ()) -> None:
+    say(*(click.style(warning, fg="yellow") for warning in warnings))
+    if errors:
+        raise SweepError("\n".join(errors))
+
+
+def report_change(report: "Changed", done: str, as_json: bool) -> None:
+    from orchestrator.cli.screens.submission import change_screen
+
+    if as_json:
+        print_json(report)
+    else:
+        print_lines(change_screen(report, done))
+    conclude(report.warnings, report.errors)
+
+
+def on_terminal() -> bool:
+    return sys.stdout.isatty()

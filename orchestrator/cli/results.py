@@ -1,0 +1,104 @@
+"""`sweep results`."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.api.sweep import Sweep
+from orchestrator.cli.options import (
+    json_option,
+    open_sweep,
+    rows_option,
+    sheet_option,
+    where_option,
+)
+from orchestrator.cli.output import conclude, print_json, print_lines, say
+from orchestrator.records.errors import InputError
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Export to a .csv, .tsv, .xlsx or .json file.",
+)
+@rows_option
+@where_option
+@click.option("--by", metavar="COLS", help="Mean, spread and count over rows that share these.")
+@click.option("--curves", is_flag=True, help="Every step's losses, in place of the last.")
+@click.option("--reparse", is_flag=True, help="Read the logs of ended runs again.")
+@sheet_option
+@json_option
+def command(
+    output: Path | None,
+    rows: str | None,
+    where: str | None,
+    by: str | None,
+    curves: bool,
+    reparse: bool,
+    sheet: Path | None,
+    as_json: bool,
+) -> None:
+    """Bring the sheet up to date, and print or export the results.
+
+    \b
+    Examples:
+      sweep results
+      sweep results --by width,tokens
+      sweep results --curves -o curves.csv
+    """
+    from orchestrator.cli.screens.results import records_screen, results_screen
+
+    sweep = open_sweep(sheet)
+    if by and curves:
+        raise click.UsageError("Give --by or --curves, not both.")
+    if output and output.resolve() == sweep.sheet:
+        raise InputError(f"{output} is the sheet itself, which `sweep results` alone updates.")
+    warnings = _update(sweep, reparse)
+    if not (by or curves or output or as_json):
+        say(click.style(sweep.name, bold=True))
+        print_lines(results_screen(sweep.status(rows, where=where), shutil.get_terminal_size()[0]))
+        return conclude(warnings)
+    records = _records(sweep, rows, where, by, curves)
+    if output:
+        _export(output, records)
+        say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
+    elif as_json:
+        print_json({"sweep": sweep.name, "rows": records})
+    else:
+        print_lines(records_screen(records))
+    return conclude(warnings)
+
+
+def _update(sweep: Sweep, reparse: bool) -> list[str]:
+    """A colleague, or the owner on another machine, still gets the table."""
+    try:
+        return sweep.update_sheet(reparse=reparse)
+    except (InputError, PermissionError) as error:
+        if reparse:
+            raise
+        return [f"The sheet was not updated: {error}"]
+
+
+def _records(
+    sweep: Sweep, rows: str | None, where: str | None, by: str | None, curves: bool
+) -> list[dict[str, Any]]:
+    if not (by or curves):
+        return sweep.records(rows, where=where)
+    frame = sweep.results(rows, where=where, by=by) if by else sweep.curves(rows, where=where)
+    lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return [{str(name): value for name, value in line.items()} for line in lines]
+
+
+def _export(path: Path, records: list[dict[str, Any]]) -> None:
+    import json
+
+    from orchestrator.sheet import write_table
+
+    if path.suffix.lower() == ".json":
+        path.write_text(json.dumps(records, indent=2))
+    else:
+        write_table(path, list(records[0]) if records else [], (list(r.values()) for r in records))

@@ -1,0 +1,31 @@
+"""`sweep retry`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.output import report_change
+
+
+@click.command()
+@options.rows_argument
+@options.where_option
+@options.status_option
+@click.option("--fresh", is_flag=True, help="Start any ended row again, in a new run folder.")
+@click.option("--resume", is_flag=True, help="Keep the checkpoint, whatever has changed.")
+@options.sheet_option
+@options.json_option
+def command(sheet: Path | None, as_json: bool, **which: Any) -> None:
+    """Resume failed and cancelled rows, and lift a pause.
+
+    Their scripts are made anew, from the sheet and the config as they are now.
+
+    \b
+    Examples:
+      sweep retry 39
+      sweep retry --status failed
+      sweep retry 0-5 --fresh
+    """
+    report_change(options.open_sweep(sheet, guess=False).retry(**which), "retrying", as_json)

@@ -1,0 +1,116 @@
+"""The status screen: counts, what needs the user, then as many rows as fit."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+import click
+
+from orchestrator.api.overview import Overview
+from orchestrator.cli.screens.attention import attention
+from orchestrator.cli.screens.telling import telling_columns
+from orchestrator.cli.screens.text import Column, bar, clip, coloured, hours, loss, table, width_of
+from orchestrator.records.durations import brief_time
+from orchestrator.records.ranges import count
+from orchestrator.records.state import ENDED, Status
+from orchestrator.results.rows import Entry, RowStatus
+
+_TALLY = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
+_BY_INTEREST = ("running", "unknown", "queued", "waiting", "failed", "done", "cancelled", "new")
+_WIDEST_NOTE = 26
+
+
+def status_screen(overview: Overview, width: int, height: int | None, bars: bool) -> list[str]:
+    """With no `height`, every row is listed."""
+    lines = [*_heading(overview, width), ""]
+    if needs := attention(overview, width, everything=height is None):
+        lines += [*needs, ""]
+    entries = overview.entries
+    if height is None or len(entries) < height - len(lines):
+        return lines + _rows(overview, entries, width, bars)
+    ranked = sorted(entries, key=lambda entry: _BY_INTEREST.index(entry.report.status))
+    room = max(3, height - len(lines) - 2)
+    rest = _tally([entry.report for entry in ranked[room:]], plain=True)
+    more = [click.style(clip(f"and {rest} (--all lists them)", width), dim=True)] if rest else []
+    return lines + _rows(overview, ranked[:room], width, bars) + more
+
+
+def _heading(overview: Overview, width: int) -> list[str]:
+    place = f" on {overview.site} ({overview.backend})" if overview.backend else ", not submitted"
+    facts = f"{count(len(overview.entries), 'row')}{place}"
+    if (keeper := overview.keeper) and keeper.last_ran:
+        facts += f" · keeper ran {brief_time(time.time() - keeper.last_ran)} ago"
+    elif keeper and keeper.alive:
+        facts += " · keeper queued"
+    name = clip(overview.sweep, width // 2)
+    lines = [click.style(name, bold=True) + clip(f": {facts}", width - len(name))]
+    tally = _tally(overview.rows, plain=False)
+    lines.append(tally if len(click.unstyle(tally)) <= width else tally.replace(" · ", " "))
+    spend = overview.spend
+    if spend.spent or spend.left:
+        lost = f" ({hours(spend.lost)} lost to restarts)" if spend.lost else ""
+        left = f", about {hours(spend.left)} left" if spend.left else ""
+        lines.append(f"GPU-hours: {hours(spend.spent)} spent{lost}{left}")
+    if overview.excluded_nodes:
+        lines.append(clip(f"Nodes that keep failing: {', '.join(overview.excluded_nodes)}", width))
+    return lines
+
+
+def _tally(rows: Sequence[RowStatus], plain: bool) -> str:
+    counts = Counter(None if row.stale and row.status in ENDED else row.status for row in rows)
+    parts = {s: f"{counts[s]:,} {s}" for s in map(Status, _TALLY) if counts[s]}
+    words = [text if plain else coloured(status, text) for status, text in parts.items()]
+    words += [f"{counts[None]:,} stale"] * bool(counts[None])
+    return (", " if plain else " · ").join(words)
+
+
+def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) -> list[str]:
+    rows = [entry.report for entry in entries]
+    if not rows:
+        return []
+    first = Column("idx", [str(row.idx) for row in rows], right=True)
+    figures = [
+        Column("status", [_status(row) for row in rows]),
+        Column("progress", [_progress(row, bars) for row in rows], right=True),
+        Column("loss", [_loss(row) for row in rows], right=True),
+        Column("", [clip(_note(row), _WIDEST_NOTE) for row in rows]),
+    ]
+    figures = [column for column in figures if any(column.cells)]
+    telling = telling_columns(overview.plan, entries, width + 2 - width_of([first, *figures]))
+    return table([first, *telling, *figures])
+
+
+def _status(row: RowStatus) -> str:
+    return (
+        click.style("stale", fg="yellow")
+        if row.stale and row.status in ENDED
+        else coloured(row.status)
+    )
+
+
+def _progress(row: RowStatus, bars: bool) -> str:
+    if row.step is None:
+        return ""
+    if not row.total_steps:
+        return f"step {row.step}"
+    fraction = min(1, row.step / row.total_steps)
+    return f"{bar(fraction, 8)} " * bars + f"{int(100 * fraction):3}%"
+
+
+def _loss(row: RowStatus) -> str:
+    """The result once there is one, and until then what moves."""
+    final = row.status is Status.DONE and not row.val_is_old
+    choices = (row.val_loss, row.train_loss) if final else (row.train_loss, row.val_loss)
+    return (
+        ""
+        if row.stale and row.status in ENDED
+        else loss(next((c for c in choices if c is not None), None))
+    )
+
+
+def _note(row: RowStatus) -> str:
+    if row.status is Status.RUNNING:
+        left = [f"{brief_time(row.seconds_left)} left"] if row.seconds_left else []
+        return ", ".join(left + [f"attempt {row.attempts}"] * (row.attempts > 1))
+    reason = row.reason if row.status is not Status.CANCELLED else None
+    return "removed" if row.removed else ", ".join(filter(None, [reason, row.note]))

@@ -1,0 +1,67 @@
+"""What a submit did or would do, and what the edits to the sheet mean."""
+
+from orchestrator.api.changes import Changed
+from orchestrator.api.submit import Effect, Submission
+from orchestrator.cli.screens.text import clip, hours
+from orchestrator.plan.fingerprint import spell_differences
+from orchestrator.records.ranges import count, name_rows
+
+MOST_CHANGES = 20
+
+_MEANINGS = {
+    Effect.STALE: "stale: its checkpoint cannot carry on. `--stale` starts a new run",
+    Effect.NEW_RUN: "starts again in a new run folder; the old run is kept",
+    Effect.APPLIED: "the checkpoint carries on, with the new values",
+    Effect.ON_RETRY: "the checkpoint carries on; the new values apply from the next `sweep retry`",
+    Effect.NONE: "it is done, and its results stand",
+}
+
+
+def submission_screen(report: Submission) -> list[str]:
+    lines = [*_edits(report), _summary(report)]
+    if report.started and report.gpus:
+        cost = "There is no time limit to reckon GPU-hours by."
+        if report.gpu_hours:
+            cost = f"Up to {hours(report.gpu_hours)} GPU-hours within their time limits."
+        lines.append(f"  They ask for {count(report.gpus, 'GPU')} in all. {cost}")
+    lines += [f"  {name_rows(rows)} will wait: {why}." for why, rows in report.held.items()]
+    return lines
+
+
+def _summary(report: Submission) -> str:
+    rest = ", ".join(f"{number:,} {status}" for status, number in report.untouched.items())
+    if not report.started:
+        return f"{report.sweep}: nothing to start ({rest})."
+    verb = "would submit" if report.dry_run else "submitted"
+    place = f"Slurm ({report.site})" if report.backend == "slurm" else "this machine"
+    arrays = f" in {count(report.arrays, 'array')}" * (
+        report.backend == "slurm" and report.arrays > 0
+    )
+    others = f" Left as they are: {rest}." if rest else ""
+    return f"{report.sweep}: {verb} {count(len(report.started), 'row')} to {place}{arrays}.{others}"
+
+
+def _edits(report: Submission) -> list[str]:
+    lines = []
+    if report.added:
+        lines.append(f"added    {name_rows(report.added)}")
+    if report.removed:
+        lines.append(f"removed  {name_rows(report.removed)}: nothing is cancelled or deleted")
+    alike: dict[tuple[str, Effect], list[int]] = {}
+    for change in report.changed:
+        alike.setdefault((spell_differences(change.cells), change.effect), []).append(change.idx)
+    groups = sorted(alike.items(), key=lambda group: list(Effect).index(group[0][1]))
+    for (cells, effect), rows in groups[:MOST_CHANGES]:
+        lines += [
+            f"changed  {name_rows(rows)}: {clip(cells, 300)}",
+            f"         {_MEANINGS[effect]}",
+        ]
+    if others := [idx for _, rows in groups[MOST_CHANGES:] for idx in rows]:
+        lines.append(f"changed  {name_rows(others)} too; --json has every cell")
+    return lines
+
+
+def change_screen(report: Changed, done: str) -> list[str]:
+    lines = [f"{report.sweep}: {done} {name_rows(report.rows) if report.rows else 'nothing'}."]
+    lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
+    return lines + ["  The pause is lifted."] * report.unpaused

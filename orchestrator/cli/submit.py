@@ -1,0 +1,54 @@
+"""`sweep submit`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.api.sweep import Sweep
+from orchestrator.cli.options import SHEET, json_option, rows_option, where_option
+from orchestrator.cli.output import conclude, print_json, print_lines, say
+
+
+@click.command()
+@click.argument("sheet", type=SHEET)
+@rows_option
+@where_option
+@click.option("--stale", is_flag=True, help="Also start edited rows, each in a new run folder.")
+@click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing.")
+@click.option("--wait", is_flag=True, help="Stay until the rows have ended.")
+@click.option("--backend", type=click.Choice(["auto", "slurm", "local"]), help="Where to run.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+@click.option("--new", is_flag=True, help="For a copy of a filled sheet: run every row again.")
+@click.option("--continues", type=SHEET, metavar="OLD", help="For a renamed sheet: its old name.")
+@json_option
+def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **how: Any) -> None:
+    """Check the rows, and start those that are not started.
+
+    It is safe to run again, and returns at once: a keeper sees the rows through.
+
+    \b
+    Examples:
+      sweep submit scaling.csv --dry-run
+      sweep submit scaling.csv --rows 0-5 --wait
+      sweep submit scaling.csv --where "num_gpu <= 8 and compute < 1e20"
+    """
+    from orchestrator.cli.screens.submission import submission_screen
+
+    sweep = Sweep(sheet)
+    if not (dry_run or yes or how["continues"]) and sys.stdin.isatty() and sys.stderr.isatty():
+        preview = sweep.submit(dry_run=True, **how)
+        if preview.backend == "slurm" and preview.started:
+            say(*submission_screen(preview))
+            click.confirm("Submit?", default=True, abort=True, err=True)
+    report = sweep.submit(dry_run=dry_run, **how)
+    if as_json:
+        print_json(report)
+    else:
+        print_lines(submission_screen(report))
+    conclude(report.warnings, report.errors)
+    if wait and not dry_run:
+        from orchestrator.cli.watch import follow
+
+        follow(sweep, report.selected, quiet=as_json)

@@ -1,0 +1,1 @@
+"""A pass: read the state, ask the backend, decide, act, write back."""

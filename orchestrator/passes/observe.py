@@ -1,0 +1,78 @@
+"""The reading half of a pass, which `status` and previews do without the lock."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.backends.choice import backend_of
+from orchestrator.decide.decision import Outcomes, assess
+from orchestrator.records.attempt import Attempt
+from orchestrator.records.progress import Reason
+from orchestrator.records.snapshot import Snapshot
+from orchestrator.records.state import Run, State
+from orchestrator.store.attempts import AttemptFiles
+from orchestrator.store.files import names_in
+from orchestrator.store.paths import Paths, attempt_log
+
+
+class Look(Struct, frozen=True):
+    """The state as a pass would now find it."""
+
+    state: State
+    snapshot: Snapshot
+
+
+def look(paths: Paths, state: State) -> Look:
+    idle = not any(run.active for run in state.runs.values())
+    snapshot = Snapshot() if idle else take_snapshot(paths, state)
+    return Look(
+        assess(state, snapshot, read_outcomes(paths, state, snapshot), time.time()), snapshot
+    )
+
+
+def take_snapshot(paths: Paths, state: State) -> Snapshot:
+    return backend_of(paths, state).snapshot([run.job for run in state.runs.values() if run.job])
+
+
+def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:
+    """Read after the snapshot, so that a job seen to have ended has already written its outcome."""
+    started = set(names_in(paths.attempts))
+    outcomes = {}
+    for key, run in state.runs.items():
+        if run.job and key in started:
+            found = AttemptFiles(paths, key).read(_first_unsettled(run))
+            listing = snapshot.listed.get((run.job.token, run.job.task))
+            if found and not found[-1].ended and not (listing and listing.live):
+                found[-1] = _with_last_words(paths, state, run, found[-1])
+            outcomes[key] = found
+    return outcomes
+
+
+def _first_unsettled(run: Run) -> int:
+    """The first attempt whose file may still say more than the state does."""
+    attempts: Sequence[Attempt] = run.attempts
+    assert run.job
+    for attempt in attempts[-2:]:
+        current = attempt is attempts[-1] and attempt.token == run.job.token
+        if current or attempt.inferred or not attempt.ended:
+            return attempt.number
+    return attempts[-1].number + 1 if attempts else 1
+
+
+def _with_last_words(paths: Paths, state: State, run: Run, attempt: Attempt) -> Attempt:
+    """A job that overruns its memory is killed with its runner. Only its log says so."""
+    from orchestrator.logs.reader import LogReader
+    from orchestrator.logs.tail import last_lines
+
+    try:
+        lines, _ = last_lines(attempt_log(paths.located(state.logs), run.key, attempt.number), 50)
+    except OSError:
+        return attempt
+    reader = LogReader()
+    reader.feed("\n".join(lines).encode())
+    reader.close()
+    if reader.fault and reader.fault.reason is Reason.OUT_OF_MEMORY:
+        return replace(attempt, fault=replace(reader.fault, offset=None))
+    return attempt

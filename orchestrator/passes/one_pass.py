@@ -1,0 +1,172 @@
+"""One pass, under the lock."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from orchestrator.backends.choice import backend_of
+from orchestrator.backends.protocol import BackendError
+from orchestrator.decide.actions import Action, Cancel, Exclude, Notify, Release, Revoke, Submit
+from orchestrator.decide.decision import assess, respond
+from orchestrator.passes.keeping import Keeping, no_keeper
+from orchestrator.passes.observe import Look, read_outcomes
+from orchestrator.passes.sending import Sender
+from orchestrator.plan.rows import Plan
+from orchestrator.records.errors import InputError, SweepError
+from orchestrator.records.snapshot import Listing, Phase
+from orchestrator.records.state import State
+from orchestrator.results.write_back import write_results
+from orchestrator.store.attempts import NOBODY, AttemptFiles
+from orchestrator.store.lock import Lease, locked
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state, save_state
+
+NOTIFY_TIMEOUT = 60
+
+
+@contextmanager
+def open_pass(
+    paths: Paths, prepare: Callable[[State | None], State] | None = None, *, by_keeper: bool = False
+) -> Iterator["Pass"]:
+    """`prepare` makes the state to work on from the stored one, or refuses it."""
+    with locked(paths.lock) as lease:
+        stored = load_state(paths)
+        state = prepare(stored) if prepare else stored
+        if state is None:
+            raise InputError(f"{paths.name} has not been submitted.")
+        current = Pass(paths, lease, stored, state, by_keeper)
+        yield current
+    for notice in current.notices:  # Without the lock, since the command may itself call sweep.
+        _notify(paths, current.state, notice)
+
+
+class Pass:
+    """Once made, `state` says where each run stands. A command may change it before `act`."""
+
+    def __init__(
+        self, paths: Paths, lease: Lease, stored: State | None, state: State, by_keeper: bool
+    ) -> None:
+        self._paths, self._lease, self._by_keeper = paths, lease, by_keeper
+        self._saved = stored
+        self._before = _landmarks(state)
+        self.problems: list[BackendError] = []
+        self.notices: list[Notify] = []
+        self._backend = backend_of(paths, state)
+        self.snapshot = self._backend.snapshot([run.job for run in state.runs.values() if run.job])
+        if self.snapshot.elsewhere and any(run.active for run in state.runs.values()):
+            raise InputError(f"{paths.name} cannot be changed from here: {self.snapshot.error}.")
+        self.keeping = Keeping(paths, self._backend, self.snapshot)
+        if by_keeper:  # The successor comes first, so that no crash below ends the chain.
+            self.keeping.ensure(state)
+        outcomes = read_outcomes(paths, state, self.snapshot)
+        self.state = assess(state, self.snapshot, outcomes, time.time())
+
+    @property
+    def changed(self) -> bool:
+        return _landmarks(self.state) != self._before
+
+    @property
+    def errors(self) -> list[str]:
+        """What the backend failed to do."""
+        return list(dict.fromkeys(map(str, filter(None, [self.snapshot.error, *self.problems]))))
+
+    @property
+    def warnings(self) -> list[str]:
+        problem = self.keeping.keeper.problem
+        return list(filter(None, [self.state.sheet_note, problem and no_keeper(problem)]))
+
+    def seen(self) -> Look:
+        """The state after the pass, with a snapshot that knows of the keeper that it queued."""
+        keeper = self.keeping.keeper.job_id
+        queued = (
+            {keeper: Listing(keeper, Phase.PENDING)} if keeper and self.keeping.in_place else {}
+        )
+        return Look(self.state, replace(self.snapshot, keepers=queued | self.snapshot.keepers))
+
+    def act(self, *, starting: bool = True) -> None:
+        """Without `starting` no job is submitted, not even a keeper."""
+        decision = respond(self.state, self.snapshot, time.time())
+        self.state = decision.state
+        self.save()
+        if starting:  # Before the rows, which might otherwise leave it no room under the cap.
+            self.keeping.ensure(self.state)
+        for action in decision.actions:
+            try:
+                self._do(action)
+            except BackendError as error:
+                self.problems.append(error)
+        if starting and (submits := [a for a in decision.actions if isinstance(a, Submit)]):
+            sender = Sender(self._paths, self._backend, self.state, self.save)
+            sender.send(submits)
+            self.problems += sender.problems
+            self.save(sender.state)
+
+    def write_back(self, plan: Plan | None = None, *, always: bool = True) -> None:
+        """Nothing that is wrong with the sheet or the config does more than delay this."""
+        self.save()
+        if not always and self.state.unwritten_since is None:
+            return
+        try:
+            note = write_results(self._paths, self.state, self.save, plan)
+            self.save(replace(self.state, sheet_note=note, unwritten_since=None))
+        except SweepError as error:
+            since = self.state.unwritten_since or time.time()
+            note = f"The sheet is behind: {error}"
+            self.save(replace(self.state, sheet_note=note, unwritten_since=since))
+
+    def finish(self) -> None:
+        self.keeping.pace(self.state, changed=self.changed, by_keeper=self._by_keeper)
+
+    def save(self, state: State | None = None) -> None:
+        state = state or self.state
+        # Marked in the same write as the news, so that a crash cannot leave the sheet behind.
+        news = self._saved is None or _landmarks(state) != _landmarks(self._saved)
+        if news and state.unwritten_since is None:
+            state = replace(state, unwritten_since=time.time())
+        if state != self._saved:
+            self._lease.confirm()
+            save_state(self._paths, state)
+        self.state = self._saved = state
+
+    def _do(self, action: Action) -> None:
+        match action:
+            case Revoke(run_key):
+                files = AttemptFiles(self._paths, run_key)
+                if files.permit_holder() != NOBODY:
+                    files.permit(NOBODY)
+            case Cancel(job_ids):
+                self._backend.cancel(job_ids)
+            case Release(job_ids):
+                self._backend.release(job_ids)
+            case Exclude(array, nodes):
+                self._backend.exclude(array, nodes)
+            case Notify():
+                self.notices.append(action)
+
+
+def _landmarks(state: State) -> list[object]:
+    """What counts as news. A step or a heartbeat does not."""
+    return [(run.status, run.jobs_sent, len(run.attempts)) for run in state.runs.values()]
+
+
+def _notify(paths: Paths, state: State, notice: Notify) -> None:
+    assert state.settings.notify
+    message = f"{paths.name}: {notice.message}"
+    variables = {"SWEEP_NAME": paths.name, "SWEEP_EVENT": notice.event, "SWEEP_MESSAGE": message}
+    try:
+        subprocess.run(
+            ["bash", "-c", state.settings.notify],
+            input=f"{message}\n".encode(),
+            stdout=sys.__stderr__,
+            env=os.environ | variables,
+            cwd=paths.located(state.workdir),
+            timeout=NOTIFY_TIMEOUT,
+            check=True,
+        )
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        print(f"sweep: the notify command failed: {error}", file=sys.stderr)
