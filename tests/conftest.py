@@ -1,0 +1,65 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests import testbed
+from tests.project import Project
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cluster", "own_cluster"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slurm)
+
+
+@pytest.fixture(autouse=True)
+def _no_other_cluster(monkeypatch):
+    """Whatever the machine has, a test reaches only a testbed and sees no GPU."""
+    for name in list(os.environ):
+        if name.startswith(("SLURM", "SBATCH_", "SWEEP_JOB")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("SLURM_CONF", os.devnull)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def _needs_testbed():
+    if why := testbed.obstacle():
+        (pytest.fail if os.environ.get("SWEEP_REQUIRE_SLURM") else pytest.skip)(why)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    _needs_testbed()
+    with testbed.Testbed() as bed:
+        yield bed
+
+
+@pytest.fixture
+def local(tmp_path):
+    """A project on the local backend."""
+    project = Project(tmp_path, "local")
+    yield project
+    project.close()
+
+
+@pytest.fixture
+def slurm(tmp_path, cluster):
+    """A project on the shared testbed, which is empty and whole at the start of each test."""
+    yield Project(tmp_path, "slurm", cluster.env)
+    cluster.up()
+    cluster.clear()
+
+
+@pytest.fixture
+def own_cluster(tmp_path):
+    """Gives a project and a testbed of its own, started with the options given."""
+    _needs_testbed()
+    with ExitStack() as stack:
+
+        def start(**options):
+            bed = stack.enter_context(testbed.Testbed(**options))
+            return Project(tmp_path, "slurm", bed.env), bed
+
+        yield start

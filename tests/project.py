@@ -1,0 +1,137 @@
+"""A user's folder, driven through the real `sweep` command."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+STAND_IN = f"{sys.executable} -S {Path(__file__).with_name('stand_in.py')}"
+ENDED = {"done", "failed", "cancelled"}
+
+
+def until(condition, timeout=90, every=0.3):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition did not come true"
+        time.sleep(every)
+    return value
+
+
+class Project:
+    """The sheet is `s.csv`. `env` is what every command is run with."""
+
+    def __init__(self, folder, backend, env=()):
+        self.folder, self.backend = folder, backend
+        self.sheet = folder / "s.csv"
+        self.env = os.environ | {"COLUMNS": "80", "LINES": "24"} | dict(env)
+        self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
+        (folder / "sweep.toml").write_text(f'backend = "{backend}"\n')
+
+    def write(self, sheet, config=None):
+        self.sheet.write_text(sheet)
+        if config is not None:
+            (self.folder / "s.toml").write_text(config)
+
+    def trains(self, rows=1, flags="", config=""):
+        """A sheet of stand-in trainers, with a column `n` that numbers them."""
+        sheet = "n\n" + "".join(f"{n}\n" for n in range(rows))
+        self.write(sheet, f"command = '{STAND_IN} --n {{{{ n }}}} {flags}'\n{config}")
+
+    def shim(self, name, script):
+        """Put a bash script on the PATH, in front of any real command of that name."""
+        path = self.folder / "bin" / name
+        if not path.parent.exists():
+            path.parent.mkdir()
+            self.env["PATH"] = f"{path.parent}:{self.env['PATH']}"
+        path.write_text(f"#!/bin/bash\n{script}\n")
+        path.chmod(0o755)
+
+    def start(self, *arguments, cwd=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+        return subprocess.Popen(
+            command, cwd=cwd or self.folder, env=self.env, text=True, **(pipes | options)
+        )
+
+    def sweep(self, *arguments, code=0, cwd=None, timeout=240):
+        """Run a command and check its exit code. The result has `stdout` and `stderr`."""
+        with self.start(*arguments, cwd=cwd) as process:
+            try:
+                out, err = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert code in (None, process.returncode), out + err
+        assert "Traceback (most recent call last):\n  File" not in err, err
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def submit(self, *arguments, code=0):
+        return self.sweep("submit", self.sheet.name, *arguments, code=code)
+
+    def rows(self):
+        return json.loads(self.sweep("status", "--json").stdout)["rows"]
+
+    def row(self, idx=0):
+        return next(row for row in self.rows() if row["idx"] == idx)
+
+    def history(self, idx=0):
+        return json.loads(self.sweep("show", idx, "--json").stdout)["history"]
+
+    def wait_for(self, idx=0, timeout=90, **wanted):
+        """The row, once it has these values. It only looks: no pass is made."""
+        seen = {}
+
+        def matches():
+            seen.update(self.row(idx))
+            return wanted.items() <= seen.items()
+
+        try:
+            until(matches, timeout, every=0.7)
+        except AssertionError:
+            raise AssertionError(f"wanted {wanted}, but the row is {seen}") from None
+        return seen
+
+    def cells(self):
+        with self.sheet.open(newline="") as file:
+            return list(csv.DictReader(file))
+
+    def wait_for_sheet(self, timeout=120):
+        """The sheet's lines, once the keeper has written that every row has ended."""
+        until(lambda: all(line.get("status") in ENDED for line in self.cells()), timeout)
+        return self.cells()
+
+    def log(self, idx=0):
+        """Every attempt's output."""
+        logs = sorted(self.folder.glob(f"logs/s/idx_{idx}-*.out"))
+        return "".join(log.read_text(errors="replace") for log in logs)
+
+    def starts(self, idx=0, run=1):
+        """The attempt and process id of each start of the stand-in trainer."""
+        path = self.folder / f"runs/s/idx_{idx}-run{run}/starts"
+        lines = path.read_text().splitlines() if path.exists() else []
+        return [tuple(map(int, line.split())) for line in lines]
+
+    def processes(self, module=""):
+        """The keepers and runners that this project's commands started."""
+        home = str(self.folder / ".sweep")
+        return [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if (words := process.info["cmdline"])
+            and any(word.startswith(f"orchestrator.{module}") for word in words)
+            and any(word.startswith(home) for word in words)
+        ]
+
+    def close(self):
+        """End what is left. An agent ends its script when its runner is gone."""
+        for module in ("keeper", "runner"):
+            for process in self.processes(module):
+                if "orchestrator.runner.agent" not in process.info["cmdline"]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
