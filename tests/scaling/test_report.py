@@ -95,7 +95,7 @@ def test_text_from_the_sheet_stays_text(visit, tmp_path):
 
 @pytest.mark.parametrize(
     ("done", "plots"),
-    [(0, ["loss-curves", "timeline"]), (4, ["isoflop", "loss-curves", "timeline"])],
+    [(0, ["loss-curves", "timeline"]), (4, ["sizes", "isoflop", "loss-curves", "timeline"])],
 )
 def test_a_sweep_too_young_to_fit_still_gets_a_page(done, plots):
     made = report(BusySweep(done))
