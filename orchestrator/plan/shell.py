@@ -6,7 +6,7 @@ finds what surrounds each marker in the finished script, and quotes the value or
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined
@@ -21,6 +21,8 @@ class Raw(str):
 class OurPath(str):
     """A path that sweep made, which may stand between quotes."""
 
+
+CONTINUED = " \\\n    "
 
 _HARMLESS = re.compile(r"[\w@%+=:,./-]*")
 _TEXT, _PATH, _UNDEFINED = "\ue000", "\ue001", "\ue002"
@@ -63,31 +65,20 @@ def quote(value: Any) -> Raw:
     return Raw(word(value) if isinstance(value, Undefined) else shlex.quote(str(plain(value))))
 
 
-def flags(args: Mapping[str, Any] | str) -> Raw:
-    """`--name value` for each entry, one a line. True is a bare flag; false is left out."""
-    if isinstance(args, str):
-        return Raw(word(shlex.split(args)))
-    words = []
-    for name, value in args.items():
-        flag = word(name if name.startswith("-") else f"--{name}")
-        if (switch := _switch(value)) is None:
-            words.append(f"{flag} {word(value)}".rstrip() + " ''" * (word(value) == ""))
-        elif switch:
-            words.append(flag)
-    return Raw(" \\\n    ".join(words))
+def joined(parts: Iterable[str]) -> Raw:
+    return Raw("".join(parts))
 
 
-def _switch(value: Any) -> bool | None:
-    """Whether a value turns a flag on or off; None if it is the flag's argument."""
-    if isinstance(value, str) and value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    return bool(value) if value is None or isinstance(value, bool) else None
+def one_command(text: str) -> Raw:
+    """Lines of words as one command, whether or not they end in a backslash."""
+    lines = (line.strip().removesuffix("\\").rstrip() for line in text.splitlines())
+    return Raw(CONTINUED.join(line for line in lines if line and not line.startswith("#")))
 
 
 def resolve(script: str, own: bool, name_of: Callable[[str], str]) -> tuple[str, list[str]]:
     """The script with its markers filled in, and what had to be refused."""
     if "\ue003" not in script:
-        return script, []
+        return str(script), []
     places, faults = _places(script), []
 
     def fill(marker: re.Match[str]) -> str:

@@ -3,13 +3,15 @@
 import hashlib
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from jinja2 import FunctionLoader, Template, TemplateSyntaxError, meta
+from jinja2 import FunctionLoader, StrictUndefined, Template, TemplateSyntaxError, meta
 
-from orchestrator.plan import shell
+from orchestrator.plan import arguments, shell
 from orchestrator.plan.config import Config
-from orchestrator.plan.expressions import names_read, new_environment
+from orchestrator.plan.expressions import Blank, names_read, new_environment, why_undefined
 from orchestrator.plan.faults import RowError, nearest
+from orchestrator.plan.megatron.pretraining import Pretraining
 
 BUILT_IN = Path(__file__).parents[1] / "templates"
 SUFFIX = ".sh.j2"
@@ -18,6 +20,32 @@ SUFFIX = ".sh.j2"
 def built_in_names() -> list[str]:
     names = (path.name.removesuffix(SUFFIX) for path in BUILT_IN.glob(f"*{SUFFIX}"))
     return sorted(name for name in names if not name.startswith("_"))
+
+
+class Unset(StrictUndefined):
+    """A name that is neither a column nor a value."""
+
+    __slots__ = ()
+
+
+def otherwise(value: Any, default: Any = None) -> Any:
+    """As `default`, but a value that could not be worked out stays an error."""
+    if value is None or isinstance(value, Unset | Blank):
+        return default
+    if isinstance(value, StrictUndefined):
+        raise RowError(why_undefined(value))
+    return value
+
+
+FILTERS = {
+    "raw": shell.raw,
+    "quote": shell.quote,
+    "one_command": shell.one_command,
+    "flags": arguments.flags,
+    "overrides": arguments.overrides,
+    "as_table": arguments.as_table,
+    "otherwise": otherwise,
+}
 
 
 class Library:
@@ -35,7 +63,11 @@ class Library:
             keep_trailing_newline=True,
             extensions=["jinja2.ext.do"],
         )
-        self.environment.filters |= {"raw": shell.raw, "quote": shell.quote, "flags": shell.flags}
+        self.environment.undefined = Unset
+        # What super() or a macro returns is script already, and must not be quoted as one word.
+        self.environment.concat = shell.joined  # type: ignore[assignment]
+        self.environment.filters |= FILTERS
+        self.environment.globals["Pretraining"] = Pretraining
 
     def named(self, name: str) -> "Recipe":
         if name not in self._recipes:

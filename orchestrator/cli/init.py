@@ -1,0 +1,32 @@
+"""`sweep init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from orchestrator.api.sweep import Sweep
+from orchestrator.cli.options import SHEET
+from orchestrator.cli.output import say
+
+
+@click.command()
+@click.argument("sheet", type=SHEET)
+@click.option("--template", metavar="T", help="megatron, accelerate, torchrun or deepspeed.")
+def command(sheet: Path, template: str | None) -> None:
+    """Write a commented config that matches a sheet's columns.
+
+    Without --template, each row runs a plain command.
+
+    \b
+    Examples:
+      sweep init scaling.csv --template megatron
+      sweep init rates.csv
+    """
+    config = Sweep(sheet).init(template)
+    lines = config.read_text(encoding="utf-8").splitlines()
+    blanks = [line.lstrip("# ").partition(" ")[0] for line in lines if "# FILL IN" in line]
+    say(
+        f"Wrote {config.name}." + (f" Fill in {', '.join(blanks)}." if blanks else ""),
+        f"Then check every row with `sweep submit {shlex.quote(str(sheet))} --dry-run`.",
+    )

@@ -1,0 +1,1 @@
+"""What the `megatron` template knows of Megatron-LM: its flags, and what it refuses."""
