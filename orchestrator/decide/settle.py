@@ -127,7 +127,7 @@ class _Aftermath:
         last = self.last
         heard_lately = last and not last.ended and self.now - last.updated < LATE_FILES
         if concluded := _conclude(self.run, self.policy):
-            if heard_lately and not self.ended:
+            if not self.ended and (heard_lately or not self._surely_over()):
                 return concluded
             return self._let_go(concluded, STOPPED_BY_US)
         if self.cause and self.cause.reason is Reason.CANCELLED:
@@ -150,7 +150,8 @@ class _Aftermath:
             return True
         if self.listing and self.listing.live:
             return self.gone_for >= STALE_ACCOUNTING
-        return self.gone_for >= SECOND_LOOK
+        # A queue that lists nothing at all may be a squeue that failed without saying so.
+        return self.gone_for >= (SECOND_LOOK if self.queue_answers or self.ended else LATE_FILES)
 
     def _never_started(self) -> Run:
         """No runner has spoken since the job was submitted or requeued."""
@@ -163,7 +164,7 @@ class _Aftermath:
                 return self._by_policy(self.run)
             return self._let_go(self.run.dismiss(Status.FAILED, _NO_RUNNER), _NO_RUNNER)
         if self.job.array is None and self.last is None:
-            if self.gone_for < SECOND_LOOK:
+            if not self._surely_over():
                 return self._in_doubt("the backend has not confirmed the job")
             return replace(_as(self.run, Status.WAITING), job=None)
         # scancel of a pending task leaves no trace in the queue, and accounting still says PENDING.

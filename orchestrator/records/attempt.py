@@ -31,6 +31,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     ended: bool = False
     exit_code: int | None = None
     requeued: bool = False  # The same job is expected to start again.
+    cut_off: bool = False  # The backend ended it, so processes may live on out of its reach.
     inferred: bool = False  # A pass ended it, since the runner left no outcome.
 
     @property

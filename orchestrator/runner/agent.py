@@ -1,7 +1,8 @@
 """`python -m orchestrator.runner.agent COMMAND…`: runs the script on one node.
 
 The runner's orders come as lines on standard input, which srun copies to every node. When the
-input ends the runner is gone, and so must the script be.
+input ends the runner is gone, and so must the script be. A step that has lost its srun hears
+nothing at all, so the agent also looks for a later attempt's claim itself.
 """
 
 import ctypes
@@ -12,7 +13,7 @@ import sys
 import time
 from types import FrameType
 
-from orchestrator.runner.orders import STOPPED, Order
+from orchestrator.runner.orders import FENCE_EVERY, STOPPED, Order
 from orchestrator.runner.processes import signal_all, warn_trainers
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -24,6 +25,9 @@ FLUSHING = 0.5  # `tee` and its like may outlast the script.
 
 class Agent:
     def __init__(self, command: list[str]) -> None:
+        # The script is N.sh, beside the claims.
+        folder, _, script = command[-1].rpartition("/")
+        self._next_claim = f"{folder}/{int(script.partition('.')[0]) + 1}.json"
         self._stopping = False
         self._orders = b""
         self._inputs = [0]
@@ -48,15 +52,22 @@ class Agent:
         """Wait until no process of the script is left, and give the script's exit code."""
         while self._reap():
             now = time.monotonic()
-            if now >= self._kill_at:
+            if now >= self._kill_at or self._is_superseded():
                 signal_all(signal.SIGKILL)
                 self._kill_at = now + 0.2
             elif now >= self._term_at:
                 signal_all(signal.SIGTERM)
                 self._term_at, self._kill_at = float("inf"), now + KILL_AFTER
-            self._wait(min(self._term_at, self._kill_at, now + 60) - now)
+            self._wait(min(self._term_at, self._kill_at, now + FENCE_EVERY) - now)
         assert self._exit_code is not None
         return self._exit_code
+
+    def _is_superseded(self) -> bool:
+        folder, _, name = self._next_claim.rpartition("/")
+        try:
+            return name in os.listdir(folder)  # noqa: PTH208 (NFS would cache a failed stat)
+        except OSError:
+            return False
 
     def _reap(self) -> bool:
         while True:

@@ -19,6 +19,10 @@ class Standing(Struct, frozen=True):
     ends_at: float | None = None
     time_limit: float | None = None
 
+    @property
+    def is_ending(self) -> bool:
+        return self.cause is not None and not self.may_requeue
+
 
 class Allocation(Protocol):
     array: str

@@ -12,11 +12,10 @@ from orchestrator.records.script import Script
 from orchestrator.records.state import Status
 from orchestrator.records.ticket import Task, Ticket
 from orchestrator.runner.allocation import Allocation
+from orchestrator.runner.orders import FENCE_EVERY
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.frozen import load_script
 from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
-
-FENCE_EVERY = 2.0  # Seconds between a runner's looks for a later claim.
 
 
 class Claim(Struct, frozen=True):
@@ -53,8 +52,8 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     except FileExistsError:
         print(f"sweep: row {task.idx} is not started, since another runner has it.")
         return None
-    if earlier and not earlier[-1].ended:
-        _outwait(files, earlier[-1])
+    if earlier and (earlier[-1].cut_off or not earlier[-1].ended):
+        time.sleep(2 * FENCE_EVERY)  # A step can outlive its job. Let it see our claim and end.
     run_dir = paths.located(task.folder)
     run_dir.mkdir(parents=True, exist_ok=True)
     log = _take_log(paths.located(ticket.logs), task, attempt, allocation)
@@ -73,15 +72,6 @@ def _objection(ticket: Ticket, files: AttemptFiles, counted: list[Attempt]) -> s
         if status is Status.FAILED and fault:
             return f"it has failed: {fault.message}"
     return None
-
-
-def _outwait(files: AttemptFiles, previous: Attempt) -> None:
-    """Its runner may have outlived its job. Give it the time to see our claim and end."""
-    deadline = time.monotonic() + 2 * FENCE_EVERY
-    while time.monotonic() < deadline:
-        if any(a.number == previous.number and a.ended for a in files.read(previous.number)):
-            return
-        time.sleep(0.2)
 
 
 def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) -> Path:

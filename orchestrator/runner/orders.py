@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+FENCE_EVERY = 2.0
+"""Seconds between looks for a later attempt's claim."""
+
 STOPPED = "sweep: told to stop"
 """What an agent writes to the log when it gets SIGTERM."""
 

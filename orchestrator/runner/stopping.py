@@ -9,10 +9,10 @@ from contextlib import suppress
 from orchestrator.records.attempt import STOPPED_BY_US, TIME_IS_UP
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.runner.allocation import Allocation, Standing
-from orchestrator.runner.claim import FENCE_EVERY, Claim
+from orchestrator.runner.claim import Claim
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.launch import Launch
-from orchestrator.runner.orders import Order
+from orchestrator.runner.orders import FENCE_EVERY, Order
 
 UNKILLABLE = 60.0  # After this long, processes that survive SIGKILL are left to the backend.
 

@@ -18,10 +18,11 @@ from orchestrator.runner.journal import Journal
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.orders import Order
 from orchestrator.runner.stopping import Signals, Stopper
-from orchestrator.runner.verdict import Evidence, names_target, verdict
+from orchestrator.runner.verdict import Evidence, verdict
 from orchestrator.runner.watcher import Watcher
 
 TICK = 0.2
+KILLED = 143
 LAST_WORDS = 5.0  # When one node has failed, the others may still say why.
 
 
@@ -73,20 +74,20 @@ class Supervisor:
         return fault if fault and fault.reason is Reason.DIVERGED else None
 
     def _conclude(self, exit_code: int) -> None:
-        progress, evidence = self._evidence(exit_code)
+        # Exit 0 alone proves nothing. A trainer gives it on a preemption notice, and so does an
+        # srun that has lost its node.
+        stop = self._stopper.ask_why(self._watcher.told_to_stop)
+        standing = self._stopper.standing
+        progress, evidence = self._evidence(exit_code or KILLED * standing.is_ending, stop)
         fault = verdict(evidence)
-        # Exit 0 alone proves nothing: it is also what a trainer does on a preemption notice.
-        if fault or not names_target(evidence):
-            stop = self._stopper.ask_why(self._watcher.told_to_stop)
-            fault = verdict(replace(evidence, stop=stop))
         self._journal.say(f"{fault.reason}: {fault.message}" if fault else "done")
         outcome = {"ended": True, "exit_code": exit_code, "progress": progress, "fault": fault}
         requeue = self._should_requeue(replace(self._journal.attempt, **outcome))
-        self._record(**outcome, requeued=requeue or self._stopper.standing.requeued)
+        self._record(**outcome, requeued=requeue or standing.requeued, cut_off=standing.is_ending)
         if requeue and not self._allocation.requeue():
             self._record(requeued=False)
 
-    def _evidence(self, exit_code: int) -> tuple[Progress, Evidence]:
+    def _evidence(self, exit_code: int, stop: Fault | None) -> tuple[Progress, Evidence]:
         script, watcher = self._claim.script, self._watcher
         target = script.target
         progress = with_trainer_state(watcher.progress, self._claim.run_dir)
@@ -96,12 +97,20 @@ class Supervisor:
         return progress, Evidence(
             exit_code=exit_code,
             progress=carried_on(self._earlier, progress),
-            logged=watcher.reader.fault,
-            stop=self._stopper.why,
+            logged=self._logged(),
+            stop=stop,
             failed_step=watcher.failed_step if script.own else None,
             target=target,
             tracked_step=tracked,
         )
+
+    def _logged(self) -> Fault | None:
+        """Bash starts its complaints with the script's path, which would crowd out the rest."""
+        fault, path = (
+            self._watcher.reader.fault,
+            self._claim.files.file(self._claim.attempt.number, "sh"),
+        )
+        return replace(fault, message=fault.message.removeprefix(f"{path}: ")) if fault else None
 
     def _should_requeue(self, attempt: Attempt) -> bool:
         """A pass knows which nodes to avoid and what the budget allows, so those are left to it."""

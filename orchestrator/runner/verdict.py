@@ -28,7 +28,7 @@ def verdict(evidence: Evidence) -> Fault | None:
         return logged
     clean = evidence.exit_code == 0 and not evidence.failed_step
     short = shortfall(evidence)
-    if clean and short is None and (names_target(evidence) or stop is None):
+    if clean and short is None and (_names_target(evidence) or stop is None):
         return None
     if stop:
         knows_better = (stop.reason is Reason.CANCELLED and _is(logged, *_SLURMS_DOING)) or (
@@ -42,7 +42,7 @@ def verdict(evidence: Evidence) -> Fault | None:
     return logged or (evidence.exit_code == 0 and evidence.failed_step) or _exit(evidence.exit_code)
 
 
-def names_target(evidence: Evidence) -> bool:
+def _names_target(evidence: Evidence) -> bool:
     return bool(evidence.target or evidence.progress.total_steps or evidence.progress.finished)
 
 
