@@ -10,6 +10,7 @@ from orchestrator.api.overview import Overview
 from orchestrator.cli.screens.attention import attention
 from orchestrator.cli.screens.telling import telling_columns
 from orchestrator.cli.screens.text import Column, bar, clip, coloured, hours, loss, table, width_of
+from orchestrator.decide.policy import CONTINUES
 from orchestrator.records.durations import brief_time
 from orchestrator.records.ranges import count
 from orchestrator.records.state import ENDED, Status
@@ -112,5 +113,5 @@ def _note(row: RowStatus) -> str:
     if row.status is Status.RUNNING:
         left = [f"{brief_time(row.seconds_left)} left"] if row.seconds_left else []
         return ", ".join(left + [f"attempt {row.attempts}"] * (row.attempts > 1))
-    reason = row.reason if row.status is not Status.CANCELLED else None
+    reason = row.reason if row.status is Status.FAILED or row.reason in CONTINUES else None
     return "removed" if row.removed else ", ".join(filter(None, [reason, row.note]))

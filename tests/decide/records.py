@@ -1,0 +1,27 @@
+"""Records with the fields that a test does not care about filled in."""
+
+from orchestrator.records.attempt import Attempt
+from orchestrator.records.progress import Fault, Progress
+from orchestrator.records.script import Resources, ScriptRef
+from orchestrator.records.settings import RetryPolicy, Settings
+from orchestrator.records.site import Partition, Site
+from orchestrator.records.state import Run, State
+
+SITE = Site("slurm", "c", {"main": Partition(("a", "b", "c", "d"), 16, 8, 65536)}, "main")
+
+
+def an_attempt(reason, first=None, last=None, number=1, message="", **more):
+    fields = {"started": 100.0, "updated": 200.0, "ended": True} | more
+    progress = Progress(first_step=first, step=last or first)
+    fault = Fault(reason, message) if reason else None
+    return Attempt(number, "token", "1_0", progress=progress, fault=fault, **fields)
+
+
+def a_run(idx, resources=None, **more):
+    return Run(idx, 1, "folder", {}, ScriptRef("file", 0), "", resources or Resources(), **more)
+
+
+def a_state(runs, max_stalls=3, site=SITE, **settings):
+    settings = Settings(retry=RetryPolicy(max_stalls=max_stalls), **settings)
+    state = State(1, "id", "home", "s.csv", "me", 0, "python", ".", "logs", site, settings)
+    return state.with_runs(runs)

@@ -1,0 +1,161 @@
+import pytest
+from msgspec.structs import replace
+
+from orchestrator.decide.actions import Exclude, Notify, Submit
+from orchestrator.decide.decision import decide
+from orchestrator.decide.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
+from orchestrator.decide.pace import next_delay, work_remains
+from orchestrator.decide.pause import pause_for
+from orchestrator.decide.policy import after, restarted
+from orchestrator.decide.spend import spend
+from orchestrator.records.progress import Progress, Reason
+from orchestrator.records.script import Resources
+from orchestrator.records.settings import RetryPolicy
+from orchestrator.records.snapshot import Listing, Phase, Snapshot
+from orchestrator.records.state import Job, Status
+from tests.decide.records import SITE, a_run, a_state, an_attempt
+
+POLICY = RetryPolicy(max_stalls=3)
+BUSY_QUEUE = Snapshot(other_jobs=1)
+
+
+def status_after(*attempts):
+    return after(attempts, POLICY)[0]
+
+
+def through(state, snapshot, outcomes, times):
+    """The statuses of row 0 after a pass at each time, and every action."""
+    statuses, actions = [], []
+    for now in times:
+        decision = decide(state, snapshot, outcomes(now), now)
+        state, actions = decision.state, actions + decision.actions
+        statuses.append(str(state.runs["idx_0-run1"].status))
+    return statuses, actions
+
+
+def with_a_job():
+    return a_state([a_run(0, status=Status.RUNNING, job=Job("token", 0, 0, array="1"))])
+
+
+def test_twenty_preemptions_that_each_resume_later_cost_nothing():
+    attempts = [an_attempt(Reason.PREEMPTED, first=10 * n) for n in range(20)]
+    assert status_after(*attempts) is Status.WAITING
+
+
+def test_attempts_that_resume_no_later_fail_the_row_with_the_reason():
+    attempts = [an_attempt(Reason.PREEMPTED, first=10, last=10 * n) for n in range(2, 6)]
+    assert status_after(*attempts[:3]) is Status.WAITING
+    status, fault = after(attempts, POLICY)
+    assert (status, fault.reason) == (Status.FAILED, Reason.PREEMPTED)
+
+
+def test_progress_that_lasts_gives_the_retries_back():
+    firsts = [1, 1, 1, 50, 50, 50]
+    assert status_after(*(an_attempt(Reason.HANG, first) for first in firsts)) is Status.WAITING
+
+
+def test_preemption_before_the_first_step_is_not_the_rows_fault():
+    assert status_after(*[an_attempt(Reason.PREEMPTED)] * 50) is Status.WAITING
+
+
+@pytest.mark.parametrize("reason", [Reason.OUT_OF_MEMORY, Reason.DIVERGED, Reason.ERROR])
+def test_some_failures_are_left_to_a_person(reason):
+    assert status_after(an_attempt(reason, first=5)) is Status.FAILED
+
+
+def test_only_a_return_to_the_beginning_is_a_restart():
+    first = an_attempt(Reason.TIMEOUT, first=1, last=500)
+    assert restarted([first, an_attempt(None, first=1)])
+    assert not restarted([first, an_attempt(None, first=401)])
+
+
+def test_an_outcome_that_is_a_minute_late_fails_and_resubmits_nothing():
+    snapshot = Snapshot({("token", 0): Listing("1", Phase.ENDED)})
+    going, done = an_attempt(None, ended=False), an_attempt(None)
+    statuses, actions = through(
+        with_a_job(),
+        snapshot,
+        lambda now: {"idx_0-run1": [done if now > 290 else going]},
+        [200, 260, 300],
+    )
+    assert (statuses, actions) == (["unknown", "unknown", "done"], [])
+
+
+def test_a_job_that_vanishes_before_it_starts_counts_as_cancelled():
+    assert through(with_a_job(), BUSY_QUEUE, lambda _: {}, [200, 900]) == (["cancelled"] * 2, [])
+
+
+def test_a_job_that_started_and_left_no_outcome_continues_once_it_has_long_been_absent():
+    outcomes = {"idx_0-run1": [an_attempt(None, first=1, ended=False)]}
+    statuses, actions = through(with_a_job(), BUSY_QUEUE, lambda _: outcomes, [400, 460, 530])
+    assert statuses == ["unknown", "unknown", "waiting"]
+    assert [type(action) for action in actions] == [Submit]
+
+
+def test_a_row_whose_job_is_still_listed_is_not_resubmitted_whatever_its_outcome():
+    snapshot = Snapshot({("token", 0): Listing("1", Phase.ENDING)})
+    outcomes = {"idx_0-run1": [an_attempt(Reason.PREEMPTED)]}
+    assert through(with_a_job(), snapshot, lambda _: outcomes, [200, 9000])[1] == []
+
+
+def failed_on(idx, *nodes):
+    attempt = an_attempt(Reason.GPU_FAULT, nodes=nodes)
+    return a_run(idx, status=Status.DONE, attempts=(attempt,))
+
+
+def test_a_node_is_excluded_for_several_rows_and_for_a_time():
+    state = a_state([failed_on(0, "a", "b"), failed_on(1, "a")])
+    assert bad_nodes(state, 300) == ["a"]
+    assert bad_nodes(state, 300 + EXCLUDED_FOR) == []
+
+
+def test_only_real_nodes_are_excluded_and_never_so_many_that_a_row_cannot_run():
+    bad = ["a", "(null)", "b", "c"]
+    excluded = [excluded_for(Resources(nodes=nodes), bad, SITE) for nodes in (1, 3, 4)]
+    assert excluded == [("a", "b"), ("a",), ()]
+
+
+def test_pending_jobs_are_kept_off_a_bad_node_and_let_back_on():
+    pending = a_run(2, Resources(options=("--exclude=d",)), job=Job("token", 2, 0, array="7"))
+    snapshot = Snapshot({("token", 2): Listing("7", Phase.PENDING)})
+    first = decide(a_state([failed_on(0, "a"), failed_on(1, "a"), pending]), snapshot, {}, 300)
+    assert first.actions == [Exclude("7", ("d", "a"))]
+    assert decide(first.state, snapshot, {}, 400).actions == []
+    assert decide(first.state, snapshot, {}, 2 * EXCLUDED_FOR).actions == [Exclude("7", ("d",))]
+
+
+def failures(*messages):
+    attempts = [an_attempt(Reason.ERROR, message=message) for message in messages]
+    return [
+        a_run(i, status=Status.FAILED, fault=a.fault, attempts=(a,)) for i, a in enumerate(attempts)
+    ]
+
+
+def test_failures_pause_a_sweep_only_if_they_are_alike_and_nothing_works():
+    alike = failures(*(f"no file /data/shard{n}.bin" for n in range(5)))
+    working = a_run(9, status=Status.RUNNING, attempts=(an_attempt(None, first=3, ended=False),))
+    assert pause_for(a_state(alike)).rows == (0, 1, 2, 3, 4)
+    assert pause_for(a_state(alike[:4])) is None
+    assert pause_for(a_state([*alike, working])) is None
+    assert pause_for(a_state(failures(*["no file"] * 4, "bad flag"))) is None
+
+
+def test_each_piece_of_news_is_told_once():
+    state = a_state([*failures("boom"), a_run(1)], notify="true")
+    first = decide(state, Snapshot(error="down"), {}, 0)
+    assert first.actions == [Notify("attention", "row 0 failed (error): boom")]
+    assert decide(first.state, Snapshot(error="down"), {}, 1).actions == []
+
+
+def test_hours_are_spent_lost_and_left():
+    lost_half = an_attempt(Reason.PREEMPTED, first=0, last=100, started=0, updated=3600, gpus=2)
+    going = an_attempt(None, started=3600, updated=7200, gpus=2, ended=False, step_seconds=36.0)
+    going = replace(going, progress=Progress(first_step=50, step=150, total_steps=450))
+    running = a_run(0, Resources(gpus=2), status=Status.RUNNING, attempts=(lost_half, going))
+    found = spend([running, a_run(1, Resources(gpus=8, seconds=3600))])
+    assert (found.spent, found.lost, found.left) == (4, 1, 6 + 8)
+
+
+def test_an_idle_keeper_backs_off_and_one_without_work_ends():
+    assert [next_delay(with_a_job(), idle) for idle in (0, 1, 2, 99)] == [300, 600, 1200, 1200]
+    assert not work_remains(a_state(failures("boom")), 0)

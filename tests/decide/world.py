@@ -1,0 +1,220 @@
+"""A simulated cluster, with its runners and its shared disk, for the decision function to run."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from orchestrator.decide.actions import Cancel, Revoke, Submit
+from orchestrator.decide.decision import decide
+from orchestrator.decide.policy import after
+from orchestrator.records.attempt import NO_OUTCOME, Attempt
+from orchestrator.records.progress import Fault, Progress, Reason
+from orchestrator.records.snapshot import Listing, Phase, Snapshot
+from orchestrator.records.state import Job, Status
+from tests.decide.records import a_run, a_state
+
+TARGET = 12
+TICK = 5
+
+
+@dataclass
+class SimulatedJob:
+    token: str
+    idx: int
+    phase: Phase = Phase.PENDING
+    cause: Reason | None = None
+    forgotten_at: float = float("inf")
+    attempt: Attempt | None = None
+
+    @property
+    def live(self):
+        return self.phase is not Phase.ENDED
+
+
+class World:
+    def __init__(self, random, rows=4):
+        self.random, self.now, self.calm = random, 1000.0, False
+        self.accounting = random.random() < 0.5
+        self.min_job_age = random.choice([150, 300])
+        self.state = a_state(
+            [a_run(idx) for idx in range(rows)], max_queued=random.choice([3, None]), max_stalls=99
+        )
+        self.jobs, self.permits = [], {}
+        self.writes = {idx: [] for idx in range(rows)}  # When each becomes visible, and what.
+        self.checkpoints = dict.fromkeys(range(rows), 0)
+        self.finished, self.broken, self.cancelled = set(), set(), set()
+        self.squeue, self.squeue_until = "fine", 0
+        self.maybe_cancelled = set()
+        self.tokens = 0
+
+    def chance(self, probability):
+        return not self.calm and self.random.random() < probability
+
+    def tick(self):
+        self.now += TICK
+        if self.now >= self.squeue_until:
+            was_fine, self.squeue = self.squeue == "fine", "fine"
+            if was_fine and self.chance(0.05):
+                self.squeue = self.random.choice(["down", "empty", "unfamiliar"])
+                self.squeue_until = self.now + self.random.choice(
+                    [10, 60 if self.squeue == "empty" else 600]
+                )
+        for job in [job for job in self.jobs if job.live]:
+            self._advance(job)
+        if self.chance(0.01):
+            self._sweep_cancel()
+        if self.random.random() < 0.5:
+            self._make_pass()
+
+    # The cluster and the runners
+
+    def _advance(self, job):
+        if self.chance(0.004):
+            self._scancel(job)
+        elif job.phase is Phase.PENDING:
+            if self.random.random() < 0.3:
+                self._start(job)
+        elif self.permits.get(job.idx, job.token) != job.token:
+            self._outcome(job, Reason.CANCELLED)
+            self._end(job)
+        elif self.chance(0.25):
+            self.random.choice([self._notice, self._notice, self._killed, self._node_dies])(job)
+        elif self.chance(0.01):
+            self.broken.add(job.idx)
+            self._outcome(job, Reason.ERROR)
+            self._end(job)
+        else:
+            self._train(job)
+
+    def _start(self, job):
+        earlier = list({a.number: a for _, a in self.writes[job.idx]}.values())
+        if self.permits.get(job.idx, job.token) != job.token or (earlier and earlier[-1].done):
+            return self._end(job)
+        assert job.idx not in self.cancelled | self.broken, "a row that had ended was started"
+        job.phase = Phase.RUNNING
+        job.attempt = Attempt(len(earlier) + 1, job.token, "id", self.now, self.now)
+        return self._write(job)
+
+    def _train(self, job):
+        step = self.checkpoints[job.idx] = min(TARGET, self.checkpoints[job.idx] + 1)
+        first = job.attempt.progress.first_step or step
+        self._write(job, progress=Progress(first_step=first, step=step, total_steps=TARGET))
+        if step == TARGET:
+            self.finished.add(job.idx)
+            self._outcome(job, None)
+            self._end(job)
+
+    def _notice(self, job):
+        """The trainer stops in time. The runner requeues its job, unless the site forbids it."""
+        reason = self.random.choice(
+            [Reason.PREEMPTED, Reason.TIMEOUT, Reason.HANG, Reason.UNFINISHED]
+        )
+        requeued = self.random.random() < 0.8
+        self._outcome(job, reason, requeued=requeued)
+        assert (
+            after([job.attempt.closed(NO_OUTCOME)], self.state.settings.retry)[0] is Status.WAITING
+        )
+        self._requeue(job) if requeued else self._end(job)
+
+    def _killed(self, job):
+        reason = self.random.choice([Reason.PREEMPTED, Reason.TIMEOUT])
+        requeued = reason is Reason.PREEMPTED and self.random.random() < 0.5
+        self._write(job, fault=Fault(reason), requeued=requeued)
+        self._requeue(job) if requeued else self._end(job, reason)
+
+    def _node_dies(self, job):
+        self._requeue(job) if self.random.random() < 0.5 else self._end(job, Reason.NODE_FAILURE)
+
+    def _scancel(self, job):
+        """Without accounting, the cancel of a pending job can leave nothing for anyone to find."""
+        self.maybe_cancelled.add(job.idx)
+        held = self.state.runs[f"idx_{job.idx}-run1"].job
+        vanishes_plainly = job.attempt is None and held is not None and held.array is not None
+        if self.accounting or job.phase is Phase.RUNNING or vanishes_plainly:
+            self.cancelled.add(job.idx)
+        self._cancel(job)
+
+    def _cancel(self, job):
+        pending = job.phase is Phase.PENDING
+        if not pending:
+            self._outcome(job, Reason.CANCELLED)
+        self._end(job, Reason.CANCELLED)
+        if pending and job.attempt is None:  # A task that never ran vanishes from the queue.
+            job.forgotten_at = self.now
+
+    def _requeue(self, job):
+        job.phase = Phase.PENDING
+
+    def _end(self, job, cause=None):
+        job.phase, job.cause, job.forgotten_at = Phase.ENDED, cause, self.now + self.min_job_age
+
+    def _outcome(self, job, reason, **more):
+        self._write(job, ended=True, fault=reason and Fault(reason), **more)
+
+    def _write(self, job, **changes):
+        job.attempt = replace(job.attempt, updated=self.now, **changes)
+        writes = self.writes[job.idx]
+        visible = self.now + (60 if self.chance(0.15) else 0)
+        writes.append((max(visible, writes[-1][0] if writes else 0), job.attempt))
+
+    # The user and the passes
+
+    def _sweep_cancel(self):
+        run = self.random.choice(list(self.state.runs.values()))
+        if run.status not in (Status.DONE, Status.FAILED):
+            self.cancelled.add(run.idx)
+            self.maybe_cancelled.add(run.idx)
+            self.state = self.state.with_runs(
+                [run.dismiss(Status.CANCELLED, Fault(Reason.CANCELLED))]
+            )
+            self._make_pass(crashes=False)
+
+    def _snapshot(self):
+        if self.squeue == "down":
+            return Snapshot(error="down")
+        everything = {
+            (job.token, job.idx): Listing(
+                job.token, job.phase, cause=job.cause and Fault(job.cause)
+            )
+            for job in self.jobs
+        }
+        known = [(job.token, job.idx) for job in self.jobs if self.now < job.forgotten_at]
+        listed = {} if self.squeue == "empty" else {key: everything[key] for key in known}
+        if self.squeue == "unfamiliar":
+            listed = {key: Listing(key[0], Phase.UNFAMILIAR, "NEW_STATE") for key in listed}
+        keepers = {} if self.squeue == "empty" else {"k": Listing("k", Phase.PENDING)}
+        return Snapshot(listed, everything if self.accounting else {}, keepers)
+
+    def _make_pass(self, crashes=True):
+        outcomes = {
+            run.key: list(
+                {a.number: a for at, a in self.writes[run.idx] if at <= self.now}.values()
+            )
+            for run in self.state.runs.values()
+        }
+        decision = decide(self.state, self._snapshot(), outcomes, self.now)
+        self.state = decision.state
+        for action in decision.actions:
+            if crashes and self.chance(0.05):
+                return
+            match action:
+                case Revoke(key):
+                    self.permits[self.state.runs[key].idx] = None
+                case Cancel(ids):
+                    for job in self.jobs:
+                        if f"{job.token}_{job.idx}" in ids and job.live:
+                            self._cancel(job)
+                case Submit(runs):
+                    self._submit(runs)
+
+    def _submit(self, runs):
+        self.tokens += 1
+        token = f"t{self.tokens}"
+        answered = not self.chance(0.3)
+        if answered or self.random.random() < 0.5:
+            self.jobs += [SimulatedJob(token, run.idx) for run in runs]
+        for run in runs:
+            self.permits[run.idx] = token
+            job = Job(token, run.idx, self.now, array=token if answered else None)
+            status = Status.QUEUED if answered else Status.UNKNOWN
+            self.state = self.state.with_runs([replace(run, job=job, status=status)])

@@ -1,0 +1,41 @@
+import psutil
+
+from tests.project import STAND_IN, until
+
+IMPATIENT = '[retry]\nhang_after = "2s"\n'
+
+
+def test_a_log_that_talks_while_its_step_stands_still_is_restarted(slurm):
+    # Each node leaves a process in a session of its own, which ignores SIGTERM.
+    stray = '(trap "" TERM; setsid sleep 600 & echo $! >>strays)'
+    command = f"{stray}; {STAND_IN} --steps 6 --hold-at 3"
+    slurm.write("nodes\n2\n", f"command = '{command}'\n{IMPATIENT}")
+    slurm.submit()
+    slurm.wait_for(status="done", attempts=2)
+    assert slurm.history()[0]["reason"] == "hang"
+    strays = list(map(int, (slurm.folder / "strays").read_text().split()))
+    assert len(strays) == 4
+    assert not any(map(psutil.pid_exists, strays))
+
+
+def test_neither_a_slow_start_nor_a_program_without_steps_is_a_hang(local):
+    local.write(f"command\nsleep 5; {STAND_IN}\necho hello; sleep 5\n", IMPATIENT)
+    local.submit("--wait")
+    assert [row["attempts"] for row in local.rows()] == [1, 1]
+
+
+def test_a_start_up_that_never_ends_is_a_hang_once_steps_are_expected(local):
+    local.write(
+        'command\n"echo \'{""total_steps"": 5}\'; sleep 600"\n',
+        '[retry]\nstartup = "2s"\nmax_stalls = 1',
+    )
+    local.submit("--wait", code=1)
+    assert local.row()["reason"] == "hang"
+
+
+def test_when_one_node_fails_the_others_do_not_wait_for_it(slurm):
+    command = "[ $SWEEP_NODE_RANK = 0 ] || exit 3; echo $$ >pid; exec sleep 600"
+    slurm.write("nodes\n2\n", f"command = '{command}'")
+    slurm.submit()
+    assert slurm.wait_for(status="failed")["reason"] == "error"
+    until(lambda: not psutil.pid_exists(int((slurm.folder / "pid").read_text())))

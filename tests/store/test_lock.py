@@ -1,0 +1,43 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator import SweepError
+from orchestrator.store.lock import locked
+
+PRELUDE = "import os, sys, pathlib; from orchestrator.store.lock import locked\nat = pathlib.Path(sys.argv[1])\n"
+
+
+def python(code, folder):
+    return subprocess.Popen([sys.executable, "-c", PRELUDE + code, folder])
+
+
+def test_the_lock_admits_one_process_at_a_time(tmp_path):
+    (tmp_path / "n").write_text("0")
+    count = "for _ in range(50):\n with locked(at / 'lock'): (at / 'n').write_text(str(int((at / 'n').read_text()) + 1))"
+    assert [process.wait() for process in [python(count, tmp_path) for _ in range(4)]] == [0] * 4
+    assert (tmp_path / "n").read_text() == "200"
+
+
+def test_the_lock_of_a_dead_process_is_taken_at_once(tmp_path):
+    assert python("with locked(at): os.kill(os.getpid(), 9)", tmp_path).wait() == -9
+    with locked(tmp_path, patience=0) as lease:
+        assert lease.confirm() is None
+
+
+def test_the_lock_of_another_host_holds_until_its_heartbeat_is_old(tmp_path):
+    (tmp_path / "1").symlink_to("elsewhere:1")
+    with pytest.raises(SweepError, match="still holds"), locked(tmp_path, patience=0):
+        pass
+    os.utime(tmp_path / "1", (0, 0), follow_symlinks=False)
+    with locked(tmp_path, patience=0):
+        assert not (tmp_path / "1").is_symlink()
+
+
+def test_a_holder_that_was_taken_for_dead_may_not_write(tmp_path):
+    with locked(tmp_path) as slow:
+        (tmp_path / "2").symlink_to("elsewhere:1")
+        with pytest.raises(SweepError, match="took over"):
+            slow.confirm()
