@@ -10,6 +10,7 @@ from orchestrator.plan.config import settings_of
 from orchestrator.plan.faults import refusal
 from orchestrator.plan.freeze import Freezer, Frozen
 from orchestrator.plan.rows import Plan, Row
+from orchestrator.plan.surroundings import Surroundings
 from orchestrator.plan.templates import Recipe
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.state import Run, State, Status, run_key
@@ -27,9 +28,11 @@ class Intake:
         self.accepted: list[Run] = []
         self._paths, self._state, self._plan = paths, state, plan
         workdir = paths.located(state.workdir)
-        self._freezer = Freezer(plan, state.site, workdir)
         root = workdir / Path(os.path.expandvars(plan.config.run_root)).expanduser()
         self._root = own_folder(root, paths.name, state.id)
+        outputs = {root, paths.located(state.logs)}
+        self._surroundings = Surroundings(plan, paths, workdir, outputs)
+        self._freezer = Freezer(plan, state.site, self._surroundings)
         self._scripts = ScriptFile()
         self._superseded: list[Run] = []
         self._faults: dict[int, list[str]] = {}
@@ -70,6 +73,8 @@ class Intake:
         claim_folder(self._paths.located(self._state.logs), self._state.id)
         if self.accepted:
             claim_folder(self._root, self._state.id)
+            if snapshot := self._surroundings.snapshot:
+                snapshot.save()
 
     def _folder(self, entry: Entry, run: Run | None) -> Path:
         if run:

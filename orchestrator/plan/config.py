@@ -65,6 +65,18 @@ class LogsTable(Struct, frozen=True):
     patterns: tuple[str, ...] = ()
 
 
+class ContainerTable(Struct, frozen=True):
+    image: str = ""
+    runtime: Literal["apptainer", "singularity", "pyxis"] | None = None
+    wrapper: str = ""  # Shell code, in place of a runtime.
+    mounts: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.image or self.wrapper)
+
+
 class Config(Struct, frozen=True):
     command: str | None = None
     template: str | None = None
@@ -72,6 +84,8 @@ class Config(Struct, frozen=True):
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
     run_root: str = "runs"
+    snapshot: bool = False
+    snapshot_exclude: tuple[Annotated[str, Meta(pattern=r"[^./]")], ...] = ()
     notify: str | None = None
     budget_gpu_hours: Annotated[float, Meta(ge=0)] | None = None
     values: dict[str, Any] = {}
@@ -82,6 +96,7 @@ class Config(Struct, frozen=True):
     local: LocalTable = LocalTable()
     retry: RetryTable = RetryTable()
     logs: LogsTable = LogsTable()
+    container: ContainerTable = ContainerTable()
 
 
 _TABLES = {

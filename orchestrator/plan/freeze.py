@@ -15,10 +15,16 @@ from orchestrator.plan.limits import beyond_limits
 from orchestrator.plan.resources import Requests
 from orchestrator.plan.rows import Plan, Row
 from orchestrator.plan.sbatch import directives, split_header
+from orchestrator.plan.surroundings import Surroundings
 from orchestrator.plan.templates import Recipe
 from orchestrator.plan.values import defined
 from orchestrator.records.script import Resources, Script, Target
 from orchestrator.records.site import Site
+
+_OWN_IN_CONTAINER = (
+    "your own script calls srun, so sweep cannot run it in a container. Start the container in "
+    'the script, and remove [container] or set image = "" in it.'
+)
 
 
 class Frozen(Struct, frozen=True):
@@ -35,6 +41,9 @@ class Hooks:
         self.resources = resources
         self.env = env
         self.own = own
+        self.snapshot = freezer.surroundings.snapshot
+        container = freezer.surroundings.container
+        self.container = container.entrance(resources.gpus) if container else None
         self._freezer = freezer
         self.faults: list[str] = []
         self.declared_target: Target | None = None
@@ -44,7 +53,8 @@ class Hooks:
         self.faults.append(message)
 
     def needs_file(self, name: str, path: str) -> None:
-        if not self._freezer.exists(str(path)):
+        may_be_in_the_image = self.container and Path(str(path)).is_absolute()
+        if not (may_be_in_the_image or self._freezer.exists(str(path))):
             self.refuse(f"{name}: there is no file {path}. Set {name} to the right path.")
 
     def target(self, steps: int, tracker: str | None = None, evaluated: bool = False) -> None:
@@ -52,9 +62,12 @@ class Hooks:
 
 
 class Freezer:
-    def __init__(self, plan: Plan, site: Site | None, workdir: Path) -> None:
+    def __init__(self, plan: Plan, site: Site | None, surroundings: Surroundings) -> None:
         self.name = plan.sheet.path.stem
-        self.exists = lru_cache(maxsize=None)(lambda path: (workdir / path).exists())
+        self.surroundings = surroundings
+        self.exists = lru_cache(maxsize=None)(lambda path: (surroundings.workdir / path).exists())
+        container = surroundings.container
+        self._container_faults = container.faults(site) if container else []
         self._plan, self._site = plan, site
         self._requests = Requests(plan.config.slurm, site)
         self._cells_read = lru_cache(maxsize=None)(self._find_cells_read)
@@ -62,8 +75,8 @@ class Freezer:
     def freeze(self, row: Row, run_dir: Path) -> Frozen:
         if isinstance(row.recipe, RowError):
             return Frozen(None, Resources(), [str(row.recipe)])
-        scope = self._plan.values.scope(row.cells, idx=row.idx, run_dir=shell.OurPath(run_dir))
-        faults = self._cell_faults(row, row.recipe)
+        scope = self._plan.values.placed(row.scope, row.cells, row.idx, run_dir)
+        faults = self._cell_faults(row, row.recipe) + self._container_faults
         script, resources = None, Resources()
         try:
             asked = self._asked(row, scope)
@@ -104,6 +117,8 @@ class Freezer:
                 context[name] = getattr(resources, name)
         if isinstance(scope.get("command"), str):
             context["command"] = shell.Raw(scope["command"])
+        if hooks.container and isinstance(scope["python"], shell.OurPath):
+            context["python"] = "python"  # The image's, and not the one that runs sweep.
 
         def name_of(text: str) -> str:
             return next((k for k, v in defined(scope).items() if str(v) == text), "the value")
@@ -114,8 +129,10 @@ class Freezer:
             preamble, also_refused = shell.resolve(ours, False, name_of)
             header, body = split_header(text)
             text, refused = header + preamble + body, refused + also_refused + _not_bash(text)
+            refused += [_OWN_IN_CONTAINER] * bool(hooks.container)
         faults += refused + hooks.faults
-        return Script(text, recipe.own, hooks.declared_target)
+        enter = str(hooks.container.words) if hooks.container else ""
+        return Script(text, recipe.own, hooks.declared_target, enter, self.surroundings.commit)
 
     def _find_cells_read(self, recipe: Recipe) -> list[str]:
         values = self._plan.values

@@ -21,7 +21,7 @@ def beyond_limits(resources: Resources, site: Site) -> list[str]:
 
 
 def _beyond_partition(asked: Resources, name: str, offer: Partition) -> list[str]:
-    faults = []
+    faults, overcommits = [], {"--overcommit", "-O"} & set(asked.options)
     if asked.gpus_per_node > offer.gpus:
         cure = f"Set slurm.gpus_per_node = {offer.gpus}." if offer.gpus else "Name one with GPUs."
         faults.append(
@@ -38,6 +38,8 @@ def _beyond_partition(asked: Resources, name: str, offer: Partition) -> list[str
         faults.append(
             f"cpus {asked.cpus} is more than a node of partition {name} has. Use cpus {offer.cpus}."
         )
+    elif (tasks := asked.option("ntasks-per-node") or "").isdecimal() and not overcommits:
+        faults += _beyond_cpus(int(tasks), asked.cpus or 1, name, offer)
     if (asked.mem_mb or 0) > offer.mem_mb > 1:  # 1 is what Slurm shows for memory left unset.
         faults.append(f"mem is more than a node of partition {name} has. Use mem {offer.mem_mb}M.")
     # A QOS can lift the partition's time limit.
@@ -47,6 +49,14 @@ def _beyond_partition(asked: Resources, name: str, offer: Partition) -> list[str
             f"Use time {clock_time(offer.max_seconds)}: a row that needs longer is continued."
         )
     return faults
+
+
+def _beyond_cpus(tasks: int, cpus: int, name: str, offer: Partition) -> list[str]:
+    if tasks * cpus <= offer.cpus:
+        return []
+    most = offer.cpus // tasks
+    cure = f"Use cpus {most}." if most else f"Use --ntasks-per-node={offer.cpus // cpus}."
+    return [f"{tasks} tasks need {tasks * cpus} CPUs, more than a node of {name} has. {cure}"]
 
 
 def _beyond_machine(asked: Resources, machine: Partition) -> list[str]:

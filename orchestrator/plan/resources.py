@@ -48,7 +48,7 @@ class Requests:
             options["nodes"] = str(_whole("nodes", asked["nodes"], least=1))
         if "gpus" in asked:
             options = self._with_gpus(options, asked)
-        resources = _describe(options)
+        resources = _describe(options, self._gpus_per_node(options.get("partition")))
         if "gpus" not in asked and not resources.gpus and self._has_local_gpus():
             return replace(resources, gpus=1)  # Or every job would crowd onto the first GPU.
         return resources
@@ -88,21 +88,27 @@ class Requests:
         return self._slurm.gpus_per_node or max(offered, default=None)
 
 
-def _describe(options: Options) -> Resources:
+def _describe(options: Options, most_gpus: int | None) -> Resources:
     """Read back from the options the few facts that sweep itself needs."""
 
     def last_number(name: str) -> int:
         found = re.search(r"(\d+)$", options.get(name) or "")
         return int(found[1]) if found else 0
 
-    nodes = last_number("nodes") or 1
-    tasks = last_number("ntasks") or nodes * (last_number("ntasks-per-node") or 1)
+    least = re.match(r"\d+", options.get("nodes") or "")  # It may be a range.
+    nodes, a_node = int(least[0]) if least else 0, last_number("ntasks-per-node")
+    tasks = last_number("ntasks") or (nodes or 1) * (a_node or 1)
+    in_all = last_number("gpus") or last_number("gpus-per-task") * tasks
+    # Where no nodes are named, Slurm takes as many as the tasks and the GPUs need.
+    nodes = nodes or max(
+        1, -(-tasks // (a_node or tasks)), -(-in_all // (most_gpus or in_all or 1))
+    )
     gres = re.search(r"(?:^|,)gpu(?::[^,]*?(\d+))?(?:,|$)", options.get("gres") or "")
     per_node = int(gres[1] or 1) if gres else last_number("gpus-per-node")
     mem = options.get("mem")
     return Resources(
         nodes=nodes,
-        gpus=per_node * nodes or last_number("gpus") or last_number("gpus-per-task") * tasks,
+        gpus=per_node * nodes or in_all,
         cpus=last_number("cpus-per-task") or None,
         mem_mb=_megabytes(mem) if mem else None,
         seconds=parse_duration(options.get("time") or "") or None,

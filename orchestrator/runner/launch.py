@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from orchestrator.records.script import Script
 from orchestrator.runner.allocation import Allocation
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import Order
@@ -32,12 +33,14 @@ class Launch:
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
         agent = [sys.executable, "-P", "-m", "orchestrator.runner.agent"]
-        if script.own and allocation.on_each_node():
+        # Under Pyxis a task's prolog runs in the container, which would not have the file.
+        if script.own and allocation.on_each_node() and "--container-" not in script.text:
             prolog = claim.files.file(number, "prolog")
             prolog.write_text(_TASK_PROLOG)
             prolog.chmod(0o755)
             env.setdefault("SLURM_TASK_PROLOG", str(prolog))
-        spread = [] if script.own else allocation.on_each_node()
+        self._allocation, self._by_step = allocation, enters_by_step(script)
+        spread = [] if script.own or self._by_step else allocation.on_each_node()
         with claim.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [*spread, *agent, "bash", *_shell_flags(script.text), file],
@@ -51,6 +54,8 @@ class Launch:
         assert self._process.stdin
         with suppress(BrokenPipeError):
             os.write(self._process.stdin.fileno(), f"{order}\n".encode())
+        if order is Order.WARN and self._by_step:  # The trainer is no descendant of an agent.
+            self._allocation.stop_steps()
 
     def wait(self, seconds: float) -> int | None:
         """The exit code, as a shell gives it, or None while it runs."""
@@ -80,6 +85,15 @@ class Launch:
             "WANDB_RESUME": "allow",
         }
         return {name: str(value) for name, value in variables.items()}
+
+
+def enters_by_step(script: Script) -> bool:
+    """Whether the script reaches its container, and so its nodes, through an srun of its own.
+
+    That srun cannot be inside a step of ours: a preemption notice would reach it, and it answers
+    SIGTERM by killing its tasks.
+    """
+    return script.enter.startswith('srun "${step[@]}"')
 
 
 def reserve_port(first: int) -> socket.socket:

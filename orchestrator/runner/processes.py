@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     import psutil
 
 # These would cut a save short: a launcher kills its workers soon after SIGTERM, and a filter that
-# dies takes the trainer's output with it.
+# dies takes the trainer's output with it, as a container's FUSE driver takes the image.
 _LAUNCHER = (
     r"(?:\S*/)?(?:python[\d.]*(?: -\w)* (?:\S*/)?)?"
     r"(?:torchrun|accelerate|deepspeed|torch\.distributed\.\w+|accelerate\.commands\.\w+"
     r"|deepspeed\.launcher\.\w+|srun|mpirun|mpiexec|apptainer|singularity|Apptainer|Singularity"
-    r"|tee|grep|sed|awk|cat|ts|tr)(?: |$)"
+    r"|squashfuse(?:_ll)?|fuse-overlayfs|fuse2fs|tee|grep|sed|awk|cat|ts|tr)(?: |$)"
 )
+# Whatever starts the script a second time, in its container: a runtime, or a site's wrapper.
+_WRAPPER = r"(?s).+ bash .+\.sh inside$"
 _SHELLS = ("bash", "sh", "dash", "zsh")
 
 
@@ -33,7 +35,8 @@ def warn_trainers() -> None:
     targets = []
     for process in _descendants():
         with suppress(psutil.Error):
-            if not re.match(_LAUNCHER, " ".join(process.cmdline())) and not _is_helper(process):
+            words = " ".join(process.cmdline())
+            if not (re.match(_LAUNCHER, words) or re.match(_WRAPPER, words) or _is_helper(process)):
                 targets.append(process)
     for process in targets:
         _send(process, signal.SIGTERM)
