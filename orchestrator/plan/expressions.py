@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
@@ -58,8 +58,14 @@ def why_undefined(value: Undefined) -> str:
     return value._undefined_message
 
 
+class _Environment(SandboxedEnvironment):
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+        """A plain dict. Copying Jinja's ChainMap would take most of the time of each render."""
+        return {**self.globals, **(d or {})}
+
+
 def new_environment(**options: Any) -> SandboxedEnvironment:
-    environment = SandboxedEnvironment(undefined=StrictUndefined, auto_reload=False, **options)
+    environment = _Environment(undefined=StrictUndefined, auto_reload=False, **options)
     environment.filters["text"] = lambda value: getattr(value, "text", None) or str(value)
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})

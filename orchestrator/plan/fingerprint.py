@@ -68,6 +68,8 @@ class Fingerprints:
 
 
 def _text(value: Any) -> str | None:
+    if type(value) is int:  # The commonest by far.
+        return str(value)
     if value is None or isinstance(value, Undefined):
         return None
     if isinstance(value, list | tuple):

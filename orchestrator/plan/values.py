@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 from jinja2 import StrictUndefined, Undefined
 from msgspec.structs import asdict
@@ -36,15 +37,26 @@ class Values:
         self.env = {key: f"env.{key}" for key in config.env}
         self._defaults = resources.keys() - config.values.keys()  # A filled cell wins over these.
         self._order = self._sorted(place)
+        self._by_place = [name for name in self._order if self.reach([name]) & {"idx", "run_dir"}]
         self._base: Scope = {"python": OurPath(sys.executable)}
         for name in columns:
             hint = f"column {name} is empty. Fill it, or write {{{{ {name} | default(…) }}}}."
             self._base[name] = Blank(hint=hint)
 
-    def scope(self, cells: Mapping[str, Cell], **placed: object) -> Scope:
+    def scope(self, cells: Mapping[str, Cell]) -> Scope:
         """A value that cannot be worked out is undefined, and says why when it is used."""
-        scope = self._base | {name: cell_value(cell) for name, cell in cells.items()} | placed
-        for name in self._order:
+        scope = self._base | {name: cell_value(cell) for name, cell in cells.items()}
+        return self._evaluate(self._order, scope, cells)
+
+    def placed(self, scope: Scope, cells: Mapping[str, Cell], idx: int, run_dir: Path) -> Scope:
+        """The scope once the row's index and run folder are known."""
+        scope = scope | {"idx": idx, "run_dir": OurPath(run_dir)}
+        for name in self._by_place:  # Its formula may read the column of its own name.
+            scope[name] = cell_value(cells[name]) if name in cells else self._base.get(name)
+        return self._evaluate(self._by_place, scope, cells)
+
+    def _evaluate(self, names: list[str], scope: Scope, cells: Mapping[str, Cell]) -> Scope:
+        for name in names:
             if name in cells and name in self._defaults:
                 continue
             try:

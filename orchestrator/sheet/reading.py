@@ -1,5 +1,6 @@
 """From a file to a Sheet."""
 
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -45,6 +46,7 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
+@lru_cache(maxsize=1)  # A command reads the sheet, and then again to write back.
 def interpret(path: Path, data: bytes) -> Reading:
     document = _open(path, data)
     header = _require_header(document.grid)

@@ -78,7 +78,9 @@ def _locate(edits: Edits, reading: Reading) -> Changes:
 def _shows(text: str, value: Value | None, notation: Notation) -> bool:
     if text == spell(value, notation.decimal):
         return True
-    return value is not None and canonical(read_cell(text, notation).value) == canonical(value)
+    if not text or value is None:
+        return False
+    return canonical(read_cell(text, notation).value) == canonical(value)
 
 
 def _write_beside(path: Path, reading: Reading, changes: Changes) -> Path:

@@ -1,6 +1,7 @@
 """Slurm's words for a job, in ours. A state that is not here is unfamiliar, and never an end."""
 
 import re
+from functools import lru_cache
 
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.snapshot import Listing, Obstacle, Phase
@@ -40,6 +41,7 @@ OBSTACLES = {
 }
 
 
+@lru_cache  # The tasks of an array mostly have the same to say.
 def listing(array: str, state: str, why_pending: str, owner_uid: int) -> Listing:
     """`state` is squeue's or sacct's, which adds who cancelled: `CANCELLED by 1000`."""
     name, _, by = state.partition(" by ")
@@ -56,6 +58,8 @@ def listing(array: str, state: str, why_pending: str, owner_uid: int) -> Listing
 
 def tasks_in(folded: str) -> list[int]:
     """The task ids in `7` or `[0-20:4,31%2]`."""
+    if folded.isdecimal():
+        return [int(folded)]
     return [
         task
         for low, high, stride in re.findall(
