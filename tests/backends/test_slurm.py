@@ -15,7 +15,8 @@ from tests.public_data import public
 def test_the_bigcode_sheet_runs_whole_with_the_right_gpus_and_nodes(slurm):
     original = public("tables/bigcode_sheet.csv").read_bytes()
     slurm.sheet.write_bytes(original)
-    report = "echo {{ num_layer }} {{ hidden_size }} {{ compute }} on $SLURM_NNODES x $SLURM_GPUS_ON_NODE"
+    report = "echo {{ num_layer }} {{ hidden_size }} {{ compute }}"
+    report += " on $SLURM_NNODES x $SLURM_GPUS_ON_NODE"
     command = f"{report}; {STAND_IN} --loss {{{{ num_layer }}}}"
     config = '[resources]\ngpus = "{{ num_gpu }}"\n[slurm]\ngpus_per_node = 8'
     (slurm.folder / "s.toml").write_text(f"command = '{command}'\n{config}")

@@ -6,10 +6,10 @@ import openpyxl
 
 from tests.project import STAND_IN, until
 
-CONFIG = f"""command = '{STAND_IN} --loss {{{{ lr }}}} --hold-at 1 --accumulate {{{{ accumulate }}}}'
+CONFIG = f"""command = '{STAND_IN} --loss {{{{ lr }}}} --hold-at 1 --times {{{{ times }}}}'
 tuning = ["micro"]
 [values]
-accumulate = "{{{{ 64 // micro }}}}"
+times = "{{{{ 64 // micro }}}}"
 [local]
 jobs = 4
 """
@@ -84,7 +84,7 @@ def test_a_new_time_limit_note_or_tuning_value_carries_the_checkpoint_on(local):
     local.sweep("retry", "0")
     assert local.wait_for(status="done")["run_dir"] == folder
     assert local.history()[1]["first_step"] == 2
-    assert "--accumulate 16" in local.sweep("show", "0", "--script").stdout
+    assert "--times 16" in local.sweep("show", "0", "--script").stdout
 
 
 def test_adding_a_name_to_tuning_makes_no_row_stale(local):

@@ -34,7 +34,8 @@ def test_a_failure_behind_a_pipe_fails_its_row_and_no_other(local):
 
 
 def test_cells_reach_the_program_as_text(local):
-    config = "command = 'printf %s {{ a }} >out-$SWEEP_IDX; printf %s \"$A\" >env-$SWEEP_IDX'\n[env]\nA = '{{ a }}'"
+    command = 'printf %s {{ a }} >out-$SWEEP_IDX; printf %s "$A" >env-$SWEEP_IDX'
+    config = f"command = '{command}'\n[env]\nA = '{{{{ a }}}}'"
     local.write('a\n$(touch x)\n"it\'s ""so"""\n"one\ntouch x"\n', config)
     local.submit("--wait")
     for idx, cell in enumerate(["$(touch x)", 'it\'s "so"', "one\ntouch x"]):

@@ -15,7 +15,7 @@ def check_promises(world):
     for run in world.state.runs.values():
         assert run.status is not Status.DONE or run.idx in world.finished, "wrongly done"
         assert run.status is not Status.FAILED or run.idx in world.broken, "wrongly failed"
-        assert run.status is not Status.CANCELLED or run.idx in world.maybe_cancelled, "wrongly cancelled"
+        assert run.status is not Status.CANCELLED or run.idx in world.maybe_cancelled
 
 
 @pytest.mark.parametrize("hundred", range(15))

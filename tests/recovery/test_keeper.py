@@ -60,7 +60,8 @@ def test_what_the_keeper_submits_inherits_nothing_of_its_job(slurm):
 
 
 def test_a_keeper_killed_before_it_has_a_successor_is_its_own(slurm):
-    kill_once = "[[ $(ps -o args= $PPID) = *orchestrator.keeper* && ! -e killed ]] && { >killed; kill -9 $PPID; }"
+    kill_once = "[[ $(ps -o args= $PPID) = *orchestrator.keeper* && ! -e killed ]]"
+    kill_once += " && { >killed; kill -9 $PPID; }"
     slurm.shim("squeue", f'{kill_once}\nexec /usr/bin/squeue "$@"')
     slurm.trains(2, config="[slurm]\nmax_queued = 1")
     slurm.submit()

@@ -7,7 +7,16 @@ import pytest
 from orchestrator import SweepError
 from orchestrator.store.lock import locked
 
-PRELUDE = "import os, sys, pathlib; from orchestrator.store.lock import locked\nat = pathlib.Path(sys.argv[1])\n"
+PRELUDE = """
+import os, pathlib, sys
+from orchestrator.store.lock import locked
+at = pathlib.Path(sys.argv[1])
+"""
+COUNT = """
+for _ in range(50):
+    with locked(at / "lock"):
+        (at / "n").write_text(str(int((at / "n").read_text()) + 1))
+"""
 
 
 def python(code, folder):
@@ -16,8 +25,7 @@ def python(code, folder):
 
 def test_the_lock_admits_one_process_at_a_time(tmp_path):
     (tmp_path / "n").write_text("0")
-    count = "for _ in range(50):\n with locked(at / 'lock'): (at / 'n').write_text(str(int((at / 'n').read_text()) + 1))"
-    assert [process.wait() for process in [python(count, tmp_path) for _ in range(4)]] == [0] * 4
+    assert [process.wait() for process in [python(COUNT, tmp_path) for _ in range(4)]] == [0] * 4
     assert (tmp_path / "n").read_text() == "200"
 
 
