@@ -71,6 +71,7 @@ def _ask(paths: Paths, job: LiveJob) -> str:
     if runner is None:
         raise BackendError("its job has just ended.")
     visible = runner.environ().get("CUDA_VISIBLE_DEVICES", "")
+    # No Slurm command, but a driver can hang too, and this is the door with a time limit.
     return slurm("env", f"CUDA_VISIBLE_DEVICES={visible}", "sh", "-c", _LOOKS, nodes[0])
 
 

@@ -23,6 +23,7 @@ _TRAINS = re.compile(
     r"(?:srun|mpirun|mpiexec|torchrun|accelerate|deepspeed|apptainer|singularity|eval|bash|sh|uv"
     r"|python[\d.]*(?! +-c| +-m +pip| +-V| +--version))\b)"
 )
+_PIPELINE = re.compile(r"""(?:"[^"]*"|'[^']*'|(?!&&|\|\|)[^;])+""")
 
 
 class Watcher:
@@ -80,14 +81,22 @@ class Watcher:
             self.told_to_stop = True
         elif "task" in said:
             self.failed_step = self.failed_step or Fault(Reason.ERROR, f"srun: {said['task']}")
-        elif any(map(_TRAINS.search, (said["command"], self._statement(int(said["line"]))))):
+        elif _is_training(said["command"], _statement(self._script, int(said["line"]))):
             message = f"line {said['line']} of the script exited with {said['code']}"
             self.failed_step = self.failed_step or Fault(Reason.ERROR, message)
 
-    def _statement(self, line: int) -> str:
-        """The script's whole command around a line. Of a pipeline, bash names only the end."""
-        for statement in re.findall(r"(?:.*(?:\\|\|\s*)\n)*.*\n", self._script + "\n"):
-            line -= statement.count("\n")
-            if line <= 0:
-                return str(statement).replace("\\\n", " ")
-        return ""
+
+def _is_training(command: str, statement: str) -> bool:
+    """Of a pipeline that failed, bash names only the end. The statement holds the rest."""
+    piped_into = re.compile(rf"\|&?\s*{re.escape(command.partition(' ')[0])}")
+    pipelines = filter(piped_into.search, _PIPELINE.findall(statement))
+    return any(map(_TRAINS.search, [command, *pipelines]))
+
+
+def _statement(script: str, line: int) -> str:
+    """A line of the script, with those that it continues or is continued by."""
+    for statement in re.findall(r"(?:.*(?:\\|\|&?[ \t]*)\n)*.*\n", script + "\n"):
+        line -= statement.count("\n")
+        if line <= 0:
+            return str(statement).replace("\\\n", " ")
+    return ""

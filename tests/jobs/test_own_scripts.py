@@ -1,0 +1,96 @@
+"""The user's own sbatch script as the template."""
+
+import pytest
+
+from tests.jobs.interruptions import outcomes, time_limit_warner
+from tests.project import STAND_IN
+
+REAL = r"""#!/bin/bash
+#SBATCH --job-name=theirs
+#SBATCH -N 2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gres=gpu:4   # a comment
+#SBATCH --time=00:30:00
+#SBATCH --output=theirs-%j.out
+#SBATCH --no-requeue
+#SBATCH --comment="two words"
+
+module load cuda
+list=(a b c)
+echo "items ${#list[@]}"
+export ARGS="--lr {{ lr }} --name 'row {{ idx }}'"
+srun bash -c "echo \"rank \$SWEEP_NODE_RANK: $ARGS\"; test -d \$TMPDIR"
+scontrol show job "$SLURM_JOB_ID"
+"""
+
+
+def own(project, body, sheet="n\n0\n", config=""):
+    script = body if body.startswith("#!") else f"#!/bin/bash\n{body}\n"
+    (project.folder / "train.sbatch").write_text(script, newline="")
+    project.write(sheet, f'template = "train.sbatch"\n{config}')
+
+
+def test_a_real_script_with_dos_line_ends_runs_as_sbatch_would_run_it(slurm):
+    slurm.shim("module", 'echo "module $*"')
+    own(slurm, REAL.replace("\n", "\r\n"), "lr,time\n3e-4,2h\n")
+    slurm.submit("--wait")
+    log = slurm.log()
+    assert log.count("module load cuda") == log.count("items 3") == 1
+    for rank in (0, 1):
+        assert f"rank {rank}: --lr 0.0003 --name 'row 0'" in log
+    for theirs in ("NumNodes=2", "gpu:4", "Comment=two words"):
+        assert theirs in log
+    for ours in ("JobName=s.", "Requeue=1", "TimeLimit=02:00:00"):
+        assert ours in log
+    assert not list(slurm.folder.glob("theirs*"))
+
+
+def test_a_failed_training_step_fails_the_row_and_a_tolerated_failure_does_not(slurm):
+    steps = [
+        ("srun bash -c 'exit 3'", "failed"),
+        ("python -c 'exit(3)' >/dev/null; python missing.py 2>&1 | tee out", "failed"),
+        ("$LAUNCHER missing.py", "failed"),
+        ("cd . && python missing.py 'a;b' \\\n  --lr 1 |&\n  tee out", "failed"),
+        ("train() { python missing.py; echo trained; }; train", "failed"),
+        ("srun false & wait", "failed"),
+        ("mkdir .; module purge; grep -q x /dev/null; srun true", "done"),
+        ("python missing.py || true", "done"),
+        ("srun false || echo oh well", "failed"),
+        (f"srun false; srun {STAND_IN}", "done"),
+    ]
+    cases = "".join(f"{n})\n{step}\n;;\n" for n, (step, _) in enumerate(steps))
+    sheet = "n\n" + "".join(f"{n}\n" for n in range(len(steps)))
+    body = f"LAUNCHER=python\ncase {{{{ n }}}} in\n{cases}esac\necho finished"
+    own(slurm, body, sheet, "retry.pause_after = 0")
+    slurm.submit("--wait", code=1)
+    assert [
+        (step, row["status"]) for (step, _), row in zip(steps, slurm.rows(), strict=True)
+    ] == steps
+
+
+@pytest.mark.parametrize("line", ["echo {{ name }}", 'CMD="a {{ name }}"', "#SBATCH -p {{ name }}"])
+def test_a_cell_with_special_characters_is_refused(local, line):
+    own(local, line, "name\n$(touch pwned)\n")
+    assert "special to the shell" in local.submit(code=2).stderr
+
+
+def test_a_script_that_goes_to_its_submit_folder_stays_in_the_snapshot(slurm):
+    own(slurm, 'cd "$SLURM_SUBMIT_DIR"\nsrun pwd', config="snapshot = true")
+    slurm.submit("--wait")
+    assert "/.sweep/s/snapshots/" in slurm.log()
+
+
+@pytest.mark.parametrize("reason", ["preempted", "timeout"])
+def test_a_stopped_script_resumes(slurm, cluster, reason):
+    warn = time_limit_warner(slurm, cluster)
+    own(slurm, f"srun {STAND_IN} --hold-at 2\necho $SWEEP_ATTEMPT >>finished")
+    slurm.submit()
+    job_id = slurm.wait_for(step=2)["job_id"]
+    if reason == "preempted":
+        cluster.preempt(job_id)
+    else:
+        warn(job_id)
+    slurm.wait_for(status="done")
+    assert outcomes(slurm) == [(reason, 1), (None, 3)]
+    # A preemption notice reaches the step alone, so the script cannot know of it.
+    assert (slurm.folder / "finished").read_text() == ("2\n" if reason == "timeout" else "1\n2\n")
