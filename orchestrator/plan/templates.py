@@ -65,7 +65,7 @@ class Library:
         )
         self.environment.undefined = Unset
         # What super() or a macro returns is script already, and must not be quoted as one word.
-        self.environment.concat = shell.joined  # type: ignore[assignment]
+        self.environment.concat = shell.joined  # type: ignore[method-assign]
         self.environment.filters |= FILTERS
         self.environment.globals["Pretraining"] = Pretraining
 

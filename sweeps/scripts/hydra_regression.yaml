@@ -1,0 +1,3 @@
+steps: 50
+optimizer:
+  lr: 0.1

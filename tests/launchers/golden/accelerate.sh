@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+set -e
+set -o pipefail
+# When told to stop, wait for the running command to save, and start no other.
+trap 'trap "exit 143" DEBUG' TERM
+
+# Unless `setup` has provided the launcher, take it from where sweep is installed.
+command -v accelerate >/dev/null || PATH=$(dirname /venv/bin/python):$PATH
+# A preemption notice reaches the launcher too, which would kill saving workers after 30 s.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-600}
+# Ranks that find no GPU would each train alone, and nothing would say so.
+python3 -c 'import torch; assert torch.cuda.is_available(), "no GPU: set use_cpu = true to do without"'
+# Also for CPUs and for one GPU: only in this mode are ranks connected, and given time to save.
+printf '%s\n' 'compute_environment: LOCAL_MACHINE' 'distributed_type: MULTI_GPU' \
+    >"$TMPDIR/accelerate.yaml"
+
+accelerate launch --config_file "$TMPDIR/accelerate.yaml" \
+    --num_machines 2 --num_processes 16 --machine_rank "$SWEEP_NODE_RANK" \
+    --main_process_ip "$MASTER_ADDR" --main_process_port "$MASTER_PORT" \
+    --gpu_ids all --rdzv_backend static --deepspeed_multinode_launcher standard \
+    --mixed_precision no \
+    --module  orchestrator.trainers.gpt \
+    --width 16 \
+    --lr 0.012 \
+    --tokens 32768 \
+    --out /project/runs/s/idx_0-run1
+

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+set -e
+set -o pipefail
+# When told to stop, wait for the running command to save, and start no other.
+trap 'trap "exit 143" DEBUG' TERM
+
+# Unless `setup` has provided the launcher, take it from where sweep is installed.
+command -v deepspeed >/dev/null || PATH=$(dirname /venv/bin/python):$PATH
+# DeepSpeed counts GPUs from 0 unless it is told which, and would take another job's.
+devices=$(cut -d, -f1-8 <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 7)}")
+last=$(tr , '\n' <<<"$devices" | sort -n | tail -n 1)
+tr , '\n' <<<"$SWEEP_HOSTS" | sed "s/$/ slots=$((last + 1))/" >"$TMPDIR/hostfile"
+
+deepspeed \
+    --hostfile "$TMPDIR/hostfile" --include "${SWEEP_HOSTS//,/:$devices@}:$devices" \
+    --no_ssh --node_rank "$SWEEP_NODE_RANK" \
+    --master_addr "$MASTER_ADDR" --master_port "$MASTER_PORT" \
+    sweeps/scripts/zero_regression.py \
+    --stage 1 \
+    --lr 0.05 \
+    --out /project/runs/s/idx_0-run1
+

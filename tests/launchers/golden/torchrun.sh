@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+set -e
+set -o pipefail
+# When told to stop, wait for the running command to save, and start no other.
+trap 'trap "exit 143" DEBUG' TERM
+
+# Unless `setup` has provided the launcher, take it from where sweep is installed.
+command -v torchrun >/dev/null || PATH=$(dirname /venv/bin/python):$PATH
+# A preemption notice reaches the launcher too, which would kill saving workers after 30 s.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-600}
+
+torchrun \
+    --nnodes 2 --nproc_per_node 8 --node_rank "$SWEEP_NODE_RANK" \
+    --master_addr "$MASTER_ADDR" --master_port "$MASTER_PORT" \
+    --module -- orchestrator.trainers.megatron_gpt \
+    --tp 2 \
+    --pp 1 \
+    --tokens 32768 \
+    --out /project/runs/s/idx_0-run1
+
