@@ -64,13 +64,13 @@ class Faults:
 
     def node_failure(self) -> bool:
         self.cluster.fail(self.random.choice(NODES))
-        self.cluster.up()
+        self._mend()
         return True
 
     def controller_down(self) -> bool:
         self.cluster.stop("slurmctld")
         time.sleep(self.random.uniform(1, 12))
-        self.cluster.up()
+        self._mend()
         return True
 
     def submit_killed(self) -> bool:
@@ -95,6 +95,12 @@ class Faults:
         (self.folder / "draft").write_text("\n".join([header, *lines]) + "\n")
         (self.folder / "draft").replace(self.folder / "s.csv")
         return True
+
+    def _mend(self) -> None:
+        try:
+            self.cluster.up()
+        except RuntimeError:  # It waits for every node to be ready, and one may never be idle.
+            print(self.cluster.run("sinfo", "-hNp", "main", "-o", "%N %T %E"), file=sys.stderr)
 
     def _arm(self, name: str) -> bool:
         armed = (flag := self.folder / "bin" / name).exists()

@@ -11,6 +11,7 @@ from orchestrator.decide.pace import work_remains
 from orchestrator.passes.one_pass import Pass, open_pass
 from orchestrator.records.errors import SweepError
 from orchestrator.records.state import State
+from orchestrator.store.lock import Busy
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
@@ -48,7 +49,7 @@ def keep_local(paths: Paths, state: State) -> int:
             queue.reap()
             queue.dispatch(current.state)
             _await_news(paths, queue, rest)
-        except OSError as error:
+        except (OSError, Busy) as error:
             _log(f"{error}; trying again")
             time.sleep(LOCAL_PASS_EVERY)
 
@@ -85,6 +86,9 @@ def main(home: str) -> int:
         if state is None:
             return 0
         return keep_local(paths, state) if state.site.backend == "local" else keep_slurm(paths)
+    except Busy as error:
+        _log(str(error))
+        return 1
     except SweepError as error:  # A damaged or newer state: no later keeper could do better.
         _log(str(error))
         return 0

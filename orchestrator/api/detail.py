@@ -65,7 +65,9 @@ def detail(paths: Paths, entry: Entry) -> Detail:
     row, run = entry.row, entry.run
     values = run.inputs if run else {}
     if row:
-        values = {k: str(v) for k, v in defined(row.scope).items() if k not in ("python", "args")}
+        # Entries of [args] and [env] are for `--script` to show.
+        named = ((k, v) for k, v in defined(row.scope).items() if k.isidentifier())
+        values = {k: str(v) for k, v in named if k in row.cells or k not in ("python", "args")}
     return Detail(
         row=entry.report,
         values=values,

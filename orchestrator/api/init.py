@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.plan.config import config_path
-from orchestrator.plan.starter import starter_config
+from orchestrator.plan.starter.config import starter_config
 from orchestrator.records.errors import InputError
 from orchestrator.sheet import read_sheet
 from orchestrator.store.recent import remember

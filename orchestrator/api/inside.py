@@ -12,7 +12,6 @@ from orchestrator.backends.slurm.commands import slurm_again, table, unwanted_va
 from orchestrator.records.attempt import Attempt
 from orchestrator.records.errors import InputError, SweepError
 from orchestrator.records.state import Run, State, Status
-from orchestrator.runner.launch import enters_by_step
 from orchestrator.store.frozen import load_script
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
@@ -54,7 +53,7 @@ def shell_command(
         raise InputError(f"Row {idx} has no node {node}. Its last is --node {len(nodes) - 1}.")
     script = load_script(paths, job.run.script)
     # Pyxis is entered as the job entered it: by an srun on the first node.
-    by_step = enters_by_step(script)
+    by_step = script.enters_by_step
     rank = 0 if by_step else node
     enter = script.enter
     if by_step:

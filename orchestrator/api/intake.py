@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from orchestrator.plan.config import settings_of
 from orchestrator.plan.faults import refusal
-from orchestrator.plan.freeze import Freezer, Frozen
 from orchestrator.plan.rows import Plan, Row
-from orchestrator.plan.surroundings import Surroundings
-from orchestrator.plan.templates import Recipe
+from orchestrator.plan.scripts.freeze import Freezer, Frozen
+from orchestrator.plan.scripts.surroundings import Surroundings
+from orchestrator.plan.scripts.templates import Recipe
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.state import Run, State, Status, run_key
 from orchestrator.results.rows import Entry

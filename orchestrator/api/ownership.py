@@ -19,7 +19,7 @@ from orchestrator.store.state_file import load_state, save_state
 
 
 def new_state(paths: Paths, sheet: Path, site: Site) -> State:
-    sweep_id, workdir = os.urandom(3).hex(), Path.cwd()
+    sweep_id, workdir = _new_id(), Path.cwd()
     return State(
         format=FORMAT,
         id=sweep_id,
@@ -62,13 +62,25 @@ def ours_to_change(paths: Paths, state: State, sheet: Path, site: Site | None = 
             f"cannot be seen from {site.name} ({site.backend}). Let them end, or cancel them there."
         )
     if state.home != str(paths.home) and not _is_same(Path(state.home), paths.home):
-        if active and Path(state.home).exists():
-            raise InputError(
-                f"This is a copy of {state.home}, whose jobs are not its own. Work in the "
-                f"original, or delete {paths.home} and submit with --new."
-            )
-        state = replace(state, home=str(paths.home))
+        state = _rehomed(paths, state, active)
     return replace(state, sheet=paths.stored(sheet), site=site or state.site)
+
+
+def _rehomed(paths: Paths, state: State, active: bool) -> State:
+    """A moved sweep goes on. A copy is another sweep, unless it shares jobs or folders."""
+    if not Path(state.home).exists():
+        return replace(state, home=str(paths.home))
+    folders = [state.logs, *(run.folder for run in state.runs.values())]
+    if active or any(Path(folder).is_absolute() for folder in folders):
+        raise InputError(
+            f"This is a copy of {state.home}, whose jobs and folders are not its own. Work in the "
+            f"original, or delete {paths.home} and submit with --new."
+        )
+    return replace(state, home=str(paths.home), id=_new_id())
+
+
+def _new_id() -> str:
+    return os.urandom(3).hex()
 
 
 def continue_sweep(sheet: Path, old_sheet: Path) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from orchestrator.api.intake import Intake, recipe_digest
 from orchestrator.api.ownership import new_state, ours_to_change
 from orchestrator.api.selection import Selection
-from orchestrator.backends.choice import find_site
+from orchestrator.backends.choice import find_site, with_cap
 from orchestrator.backends.protocol import Unanswered
 from orchestrator.decide.actions import Submit
 from orchestrator.decide.decision import respond
@@ -22,7 +22,7 @@ from orchestrator.plan.config import load_config
 from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError
-from orchestrator.records.state import Run, State, Status
+from orchestrator.records.state import ENDED, Run, State, Status
 from orchestrator.results.rows import Entry, entries
 from orchestrator.results.write_back import columns_of_another_sweep
 from orchestrator.sheet import read_sheet
@@ -59,6 +59,7 @@ class Submission(Struct):
     added: list[int] = []
     removed: list[int] = []
     changed: list[Change] = []
+    outdated: list[int] = []  # Live rows whose script is from an earlier command or template.
     untouched: dict[str, int] = {}  # By status.
     gpus: int = 0
     gpu_hours: float | None = None  # The most that the first attempts can spend.
@@ -85,8 +86,8 @@ class Submitter:
         backend = backend or self._config.backend
         if backend == "auto" and stored and any(run.active for run in stored.runs.values()):
             backend = stored.site.backend
-        qos = self._config.resources.qos
-        self._site = find_site(backend, None if qos is None else str(qos))
+        self._site = find_site(backend)
+        self._capped_site = with_cap(self._site, self._config.resources.qos)
         self._selection, self._stale, self._new = selection, stale, new
 
     def preview(self) -> Submission:
@@ -157,7 +158,12 @@ class Submitter:
         unstarted = {e.idx: e.row.inputs for e in in_sheet if e.row and not e.runs}
         unstarted = {k: v for k, v in (state.unstarted | unstarted).items() if k not in started}
         next_idx = max(state.next_idx, everything[-1].idx + 1)
-        return replace(accepted, unstarted=unstarted, next_idx=next_idx), report, intake, plan
+        if report.started and state.pause is None:  # Earlier failures say nothing of these rows.
+            accepted = replace(accepted, unpaused_at=time.time())
+        accepted = replace(
+            accepted, unstarted=unstarted, next_idx=next_idx, site=self._capped_site()
+        )
+        return accepted, report, intake, plan
 
     def _consider(self, entry: Entry, intake: Intake, report: Submission) -> None:
         run, row = entry.run, entry.row
@@ -166,6 +172,7 @@ class Submitter:
             intake.start(entry)
             report.started.append(entry.idx)
             return
+        same_recipe = run.recipe == recipe_digest(row)
         if entry.report.stale:
             effect = Effect.NEW_RUN if self._stale else Effect.STALE
             if self._stale:
@@ -175,11 +182,13 @@ class Submitter:
             effect = Effect.APPLIED
             intake.renew(entry, run, forgive=True)
             report.started.append(entry.idx)
-        elif run.status is Status.WAITING and run.recipe == recipe_digest(row):
+        elif run.status is Status.WAITING and (same_recipe or not run.progressed):
             effect = Effect.APPLIED
-            if run.inputs != row.inputs:
+            if run.inputs != row.inputs or not same_recipe:
                 intake.renew(entry, run, forgive=False)
         else:
+            if not same_recipe and run.status not in ENDED:
+                report.outdated.append(entry.idx)
             effect = Effect.NONE if run.status is Status.DONE else Effect.ON_RETRY
         if run.inputs != row.inputs:
             report.changed.append(Change(entry.idx, differences(run.inputs, row.inputs), effect))

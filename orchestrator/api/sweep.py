@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
     from orchestrator.api.changes import Changed
     from orchestrator.api.detail import Detail, RowScript
+    from orchestrator.api.doctor.examination import Examination
     from orchestrator.api.following import RowLogs
+    from orchestrator.api.gpus import GpuUse
+    from orchestrator.api.inside import ShellCommand
     from orchestrator.api.overview import Overview
     from orchestrator.api.selection import Rows
     from orchestrator.api.submit import Submission
@@ -62,6 +65,12 @@ class Sweep:
             names = ", ".join(sheet.name for sheet in submitted)
             raise InputError(f"There are several sweeps here ({names}). Name one with --sheet.")
         return cls(sheets[0])
+
+    def init(self, template: str | None = None) -> Path:
+        """Write a commented config beside the sheet, and return its path."""
+        from orchestrator.api.init import write_config
+
+        return write_config(self.sheet, template)
 
     def submit(
         self,
@@ -198,6 +207,26 @@ class Sweep:
     def tail(self, idx: int, lines: int = 20, *, attempt: int | None = None) -> str:
         """The last lines of the row's log; empty if it has not started."""
         return self.logs(idx).last(lines, attempt)
+
+    def gpus(self, idx: int | None = None) -> GpuUse:
+        """Use and memory of each GPU of the running rows."""
+        from orchestrator.api.gpus import gpu_use
+
+        return gpu_use(self.paths, self.sheet, idx)
+
+    def shell_command(
+        self, idx: int, command: Sequence[str] = (), *, node: int = 0, terminal: bool = False
+    ) -> ShellCommand:
+        """Its `words` run a command, or a shell, inside the row's live job."""
+        from orchestrator.api.inside import shell_command
+
+        return shell_command(self.paths, self.sheet, idx, command, node=node, terminal=terminal)
+
+    def doctor(self) -> Examination:
+        """Try a tiny job, to see whether this sweep will work on this site."""
+        from orchestrator.api.doctor.examination import examine
+
+        return examine(self.sheet)
 
     def update_sheet(self, *, reparse: bool = False) -> list[str]:
         """Write results into the sheet now, and return any warnings. It starts no job."""

@@ -1,6 +1,7 @@
 """The `sweep` command. Each subcommand is the `command` of the module of its name."""
 
 import errno
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -11,6 +12,7 @@ from orchestrator.records.errors import SweepError
 
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "cancel", "retry", "results"),
+    "Set up and look inside": ("init", "doctor", "shell", "gpus"),
     "Scaling laws": ("design", "fit", "report"),
 }
 
@@ -35,6 +37,7 @@ class Commands(click.Group):
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(200_000)  # A sheet becomes many small objects, and no garbage.
         try:
             return super().invoke(ctx)
         except SweepError as error:

@@ -33,7 +33,7 @@ def command(wait: int, sheet: Path | None, as_json: bool) -> None:
       sweep doctor
       sweep doctor --sheet scaling.csv --wait 600
     """
-    from orchestrator.api.doctor import examine
+    from orchestrator.api.doctor.examination import examine
     from orchestrator.cli.screens.doctor import doctor_screen
     from orchestrator.store.recent import sheets_near
 

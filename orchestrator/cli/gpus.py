@@ -22,11 +22,9 @@ def command(idx: int | None, sheet: Path | None, as_json: bool) -> None:
       sweep gpus
       sweep gpus 39 --json
     """
-    from orchestrator.api.gpus import gpu_use
     from orchestrator.cli.screens.gpus import gpus_screen
 
-    sweep = open_sweep(sheet)
-    found = gpu_use(sweep.paths, sweep.sheet, idx)
+    found = open_sweep(sheet).gpus(idx)
     if as_json:
         print_json(found)
     else:

@@ -29,10 +29,8 @@ def command(idx: int, words: tuple[str, ...], node: int, sheet: Path | None) -> 
       sweep shell 39 --node 2 -- nvidia-smi
       sweep shell 39 -- bash -c 'ls "$SWEEP_RUN_DIR"'
     """
-    from orchestrator.api.inside import shell_command
-
     sweep, terminal = open_sweep(sheet), sys.stdin.isatty() and on_terminal()
-    found = shell_command(sweep.paths, sweep.sheet, idx, words, node=node, terminal=terminal)
+    found = sweep.shell_command(idx, words, node=node, terminal=terminal)
     say(click.style(f"{sweep.name}, row {idx}: job {found.job_id} on {found.node}", dim=True))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that.
     os.execvp(found.words[0], found.words)

@@ -32,7 +32,7 @@ def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fau
     if fault.reason not in CONTINUES:
         return Status.FAILED, fault
     stalled = stalls(attempts)
-    if stalled and stalled >= policy.max_stalls:
+    if stalled and stalled >= policy.max_stalls and not _broke_through(attempts[-stalled - 1 :]):
         gave_up = f"no lasting progress in {stalled} attempt{'s' * (stalled > 1)}"
         return Status.FAILED, Fault(fault.reason, f"{gave_up}: {fault.message or fault.reason}")
     return Status.WAITING, None
@@ -49,6 +49,12 @@ def stalls(attempts: Sequence[Attempt]) -> int:
         elif attempt.fault and attempt.fault.reason not in NOT_THE_ROWS_FAULT:
             count += 1
     return count
+
+
+def _broke_through(attempts: Sequence[Attempt]) -> bool:
+    """Whether the last went ten times as far as any other. Only the next can show if that lasts."""
+    *earlier, last = ((a.progress.step or 0) - (a.progress.first_step or 0) for a in attempts)
+    return last > 10 * (1 + max(earlier, default=last))
 
 
 def restarted(attempts: Sequence[Attempt]) -> bool:

@@ -22,6 +22,7 @@ from orchestrator.records.snapshot import Listing, Phase
 from orchestrator.records.state import State
 from orchestrator.results.write_back import write_results
 from orchestrator.store.attempts import NOBODY, AttemptFiles
+from orchestrator.store.files import names_in
 from orchestrator.store.lock import Lease, locked
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state, save_state
@@ -35,6 +36,7 @@ def open_pass(
 ) -> Iterator["Pass"]:
     """`prepare` makes the state to work on from the stored one, or refuses it."""
     with locked(paths.lock) as lease:
+        names_in(paths.home)  # Or an NFS client may go on finding the state that was replaced.
         stored = load_state(paths)
         state = prepare(stored) if prepare else stored
         if state is None:

@@ -32,6 +32,10 @@ class Sender:
             try:
                 self._confirm(submit, self._backend.submit(ticket))
             except Refused as error:
+                if submit.excluded:  # They may be the only nodes that meet its constraints.
+                    self._update(list(submit.runs))
+                    self.send([replace(submit, excluded=())])
+                    continue
                 self.problems.append(error)
                 fault = Fault(Reason.ERROR, str(error))
                 self._update([run.dismiss(Status.FAILED, fault) for run in submit.runs])

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from orchestrator.plan.faults import nearest
-from orchestrator.plan.sbatch import parse_options, spell_options
+from orchestrator.plan.requests.sbatch import parse_options, spell_options
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.errors import InputError
 from orchestrator.records.settings import RetryPolicy, Settings

@@ -1,59 +1,87 @@
 """Which line of the sheet is which row, however the sheet has been edited."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from msgspec import Struct
 
 from orchestrator.plan.fingerprint import Fingerprint
+from orchestrator.records.state import Inputs
+
+
+class Marks(Struct, frozen=True):
+    """What a line or a run can be recognised by."""
+
+    fingerprint: Fingerprint
+    inputs: Inputs  # With resources and tuning, which tell apart rows of one fingerprint.
 
 
 class Candidate(Struct, frozen=True):
     """A line: what its idx cell says, and what its values say."""
 
     idx: int | None
-    fingerprint: Fingerprint
+    marks: Marks
 
 
 def identify(
-    lines: Sequence[Candidate], known: Mapping[int, Sequence[Fingerprint]], next_idx: int
+    lines: Sequence[Candidate], known: Mapping[int, Sequence[Marks]], next_idx: int
 ) -> list[int]:
-    """An index for each line. `known` has the fingerprints of each row's runs, oldest first."""
-    found: dict[int, int] = {}  # By position.
-    taken: set[int] = set()
-
-    def bind(position: int, idx: int) -> None:
-        found[position] = idx
-        taken.add(idx)
-
-    def unbound() -> list[tuple[int, Candidate]]:
-        return [(position, line) for position, line in enumerate(lines) if position not in found]
-
-    # Both agree.
-    for position, line in unbound():
-        idx = line.idx
-        if idx is not None and idx not in taken and line.fingerprint in known.get(idx, ()):
-            bind(position, idx)
+    """An index for each line. `known` has the marks of each row's runs."""
+    matching = _Matching(lines, known)
+    matching.where_both_agree()
     # The values outrank an idx that is missing, doubled or left behind by a partial sort.
-    free: dict[Fingerprint, deque[int]] = defaultdict(deque)
-    for idx in sorted(known.keys() - taken):
-        for fingerprint in known[idx]:
-            free[fingerprint].append(idx)
-    for position, line in unbound():
-        twins = free[line.fingerprint]
-        while twins and position not in found:
-            if (idx := twins.popleft()) not in taken:
-                bind(position, idx)
-    # An edited row, or an idx that the user gave. Of a doubled idx, the least edited keeps it.
-    for position, line in sorted(unbound(), key=lambda pair: _edits(pair[1], known)):
-        if line.idx is not None and line.idx not in taken:
-            bind(position, line.idx)
-    next_idx = max(next_idx, max(taken, default=-1) + 1)
-    for idx, (position, _) in enumerate(unbound(), start=next_idx):
-        bind(position, idx)
-    return [found[position] for position in range(len(lines))]
+    matching.by_values(lambda marks: frozenset(marks.inputs.items()))
+    matching.by_values(lambda marks: marks.fingerprint)
+    matching.by_idx()
+    # A changed constant in a sheet without idx must not make every row new, and start it unasked.
+    if not matching.found:
+        matching.by_values(lambda _: "any")
+    matching.as_new(next_idx)
+    return [matching.found[position] for position in range(len(lines))]
 
 
-def _edits(line: Candidate, known: Mapping[int, Sequence[Fingerprint]]) -> int:
-    earlier = known.get(line.idx, ()) if line.idx is not None else ()
-    return min((len(line.fingerprint ^ fingerprint) for fingerprint in earlier), default=0)
+class _Matching:
+    """Each step binds some of the lines that are left, in order, to indexes that are left."""
+
+    def __init__(self, lines: Sequence[Candidate], known: Mapping[int, Sequence[Marks]]) -> None:
+        self.found: dict[int, int] = {}  # By position.
+        self._left, self._known = dict(enumerate(lines)), known
+        self._taken: set[int] = set()
+
+    def where_both_agree(self) -> None:
+        for position, line in list(self._left.items()):
+            if any(marks.fingerprint == line.marks.fingerprint for marks in self._named_by(line)):
+                self._bind(position, line.idx)
+
+    def by_values(self, key: Callable[[Marks], Hashable]) -> None:
+        free: dict[Hashable, deque[int]] = defaultdict(deque)
+        for idx in sorted(self._known.keys() - self._taken):
+            for marks in self._known[idx]:
+                free[key(marks)].append(idx)
+        for position, line in list(self._left.items()) if free else ():
+            twins = free[key(line.marks)]
+            while twins and position in self._left:
+                self._bind(position, twins.popleft())
+
+    def by_idx(self) -> None:
+        """An edited row, or an idx that the user gave. Of a doubled idx, the least edited wins."""
+        for position, line in sorted(self._left.items(), key=lambda pair: self._edits(pair[1])):
+            self._bind(position, line.idx)
+
+    def as_new(self, next_idx: int) -> None:
+        first = max(next_idx, max(self._taken, default=-1) + 1)
+        for idx, position in enumerate(list(self._left), start=first):
+            self._bind(position, idx)
+
+    def _bind(self, position: int, idx: int | None) -> None:
+        if idx is not None and idx not in self._taken:
+            self.found[position] = idx
+            self._taken.add(idx)
+            del self._left[position]
+
+    def _named_by(self, line: Candidate) -> Sequence[Marks]:
+        return () if line.idx is None else self._known.get(line.idx, ())
+
+    def _edits(self, line: Candidate) -> int:
+        ours = line.marks.fingerprint
+        return min((len(ours ^ marks.fingerprint) for marks in self._named_by(line)), default=0)

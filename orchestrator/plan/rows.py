@@ -11,8 +11,8 @@ from orchestrator.plan.config import RESOURCE_NAMES, Config, config_path, load_c
 from orchestrator.plan.expressions import Scope
 from orchestrator.plan.faults import RowError, nearest
 from orchestrator.plan.fingerprint import Fingerprint, Fingerprints
-from orchestrator.plan.identity import Candidate, identify
-from orchestrator.plan.templates import Library, Recipe
+from orchestrator.plan.identity import Candidate, Marks, identify
+from orchestrator.plan.scripts.templates import Library, Recipe
 from orchestrator.plan.values import Values
 from orchestrator.records.errors import InputError
 from orchestrator.records.state import Inputs, Run, State
@@ -146,16 +146,20 @@ class Plan:
             described.append(
                 Row(0, line, cells, scope, inputs, self.fingerprints.of(inputs), recipe)
             )
-        candidates = [Candidate(typed_index(row.line), row.fingerprint) for row in described]
+        candidates = [
+            Candidate(typed_index(row.line), Marks(row.fingerprint, row.inputs))
+            for row in described
+        ]
         indexes = identify(candidates, self._known(state), state.next_idx if state else 0)
         return [replace(row, idx=idx) for row, idx in zip(described, indexes, strict=True)]
 
-    def _known(self, state: State | None) -> dict[int, list[Fingerprint]]:
+    def _known(self, state: State | None) -> dict[int, list[Marks]]:
         if state is None:
             return {}
-        known = {idx: [self.fingerprints.of(inputs)] for idx, inputs in state.unstarted.items()}
-        for run in state.runs.values():
-            known.setdefault(run.idx, []).append(self.fingerprints.of(run.inputs))
+        known: dict[int, list[Marks]] = {}
+        runs = ((run.idx, run.inputs) for run in state.runs.values())
+        for idx, inputs in (*state.unstarted.items(), *runs):
+            known.setdefault(idx, []).append(Marks(self.fingerprints.of(inputs), inputs))
         return known
 
 

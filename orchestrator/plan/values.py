@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from orchestrator.plan.config import Config
 from orchestrator.plan.expressions import EVALUATION_ERRORS, Blank, Formula, Scope, cell_value
-from orchestrator.plan.shell import OurPath
+from orchestrator.plan.scripts.shell import OurPath
 from orchestrator.records.errors import InputError
 from orchestrator.sheet import Cell
 

@@ -44,6 +44,7 @@ def pick(text: str, known: Collection[int]) -> set[int]:
         low, high = int(span[1]), int(span[2] or span[1])
         found = {low} if low == high and low in known else {i for i in known if low <= i <= high}
         if not found:
-            raise InputError(f"There is no row {part.strip()}. The sweep has {name_rows(known)}.")
+            has = name_rows(known) if known else "none"
+            raise InputError(f"There is no row {part.strip()}. The sweep has {has}.")
         picked |= found
     return picked

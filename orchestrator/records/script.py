@@ -43,6 +43,16 @@ class Script(Struct, frozen=True, omit_defaults=True):
     enter: str = ""  # Shell words that run a command inside the job's container.
     commit: str | None = None
 
+    @property
+    def enters_by_step(self) -> bool:
+        """Whether it reaches its container through an srun of its own, as under Pyxis."""
+        return self.enter.startswith('srun "${step[@]}"')
+
+    @property
+    def makes_its_steps(self) -> bool:
+        """Its srun must be in no step of ours: srun answers a notice by killing its tasks."""
+        return self.own or self.enters_by_step
+
 
 class ScriptRef(Struct, frozen=True, array_like=True):
     """Where a frozen script lies: one file holds all that one command accepted."""

@@ -76,10 +76,10 @@ def columns_of_another_sweep(sheet: Sheet) -> dict[str, str]:
     """Our columns in a sheet that has been written to before; empty if it has not."""
     present = {column.name for column in sheet.columns}
     found = {n: c for n in RESULTS for c in (n, f"sweep_{n}") if c in present}
-    if "idx" not in present or len(found) < len(RESULTS):
+    if "status" not in found or len(found) + ("idx" in present) < 5:  # Some may have been deleted.
         return {}
     statuses = {cell.text for line in sheet.lines if (cell := line.cells.get(found["status"]))}
-    return found if statuses and statuses <= {*Status, STALE} else {}
+    return found if statuses & {*Status, STALE} else {}
 
 
 def _edits(rows: Sequence[Entry], cells: Sequence[dict[str, Value | None]], state: State) -> Edits:

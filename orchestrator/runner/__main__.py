@@ -7,7 +7,7 @@ from orchestrator.runner.allocation import Allocation, LocalAllocation
 from orchestrator.runner.claim import claim
 from orchestrator.runner.slurm_job import SlurmAllocation
 from orchestrator.runner.stopping import Signals
-from orchestrator.runner.supervisor import Supervisor
+from orchestrator.runner.supervisor import supervise
 from orchestrator.store.frozen import load_ticket
 from orchestrator.store.paths import Paths
 
@@ -20,7 +20,7 @@ def main(home: str, token: str, local_job_id: str | None = None) -> int:
     )
     try:
         claimed = claim(paths, ticket, allocation)
-        return 0 if claimed is None or Supervisor(claimed, allocation, signals).run().done else 1
+        return 0 if claimed is None or supervise(claimed, allocation, signals).done else 1
     finally:
         allocation.wake_keeper()
 

@@ -54,11 +54,9 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
         return None
     if earlier and (earlier[-1].cut_off or not earlier[-1].ended):
         time.sleep(2 * FENCE_EVERY)  # A step can outlive its job. Let it see our claim and end.
-    run_dir = paths.located(task.folder)
-    run_dir.mkdir(parents=True, exist_ok=True)
     log = _take_log(paths.located(ticket.logs), task, attempt, allocation)
     closed = [each.closed(NO_OUTCOME) for each in earlier]
-    return Claim(ticket, task, script, files, closed, attempt, run_dir, log)
+    return Claim(ticket, task, script, files, closed, attempt, paths.located(task.folder), log)
 
 
 def _objection(ticket: Ticket, files: AttemptFiles, counted: list[Attempt]) -> str | None:
@@ -77,11 +75,8 @@ def _objection(ticket: Ticket, files: AttemptFiles, counted: list[Attempt]) -> s
 def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) -> Path:
     """Rename the job's output, so that what the backend adds later is in the attempt's log."""
     log, latest = attempt_log(logs, task.key, attempt.number), latest_log(logs, task.idx)
-    logs.mkdir(parents=True, exist_ok=True)
-    with suppress(FileNotFoundError):
+    with suppress(OSError):  # If the log cannot be written either, the launch will say so.
         job_log(logs, allocation.array, allocation.task).rename(log)
-    draft = latest.with_name(f".{attempt.token}-{task.idx}")
-    draft.unlink(missing_ok=True)
-    draft.symlink_to(log.name)
-    draft.replace(latest)
+        latest.unlink(missing_ok=True)
+        latest.symlink_to(log.name)
     return log

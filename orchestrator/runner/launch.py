@@ -9,7 +9,6 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from orchestrator.records.script import Script
 from orchestrator.runner.allocation import Allocation
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import Order
@@ -39,8 +38,7 @@ class Launch:
             prolog.write_text(_TASK_PROLOG)
             prolog.chmod(0o755)
             env.setdefault("SLURM_TASK_PROLOG", str(prolog))
-        self._allocation, self._by_step = allocation, enters_by_step(script)
-        spread = [] if script.own or self._by_step else allocation.on_each_node()
+        spread = [] if script.makes_its_steps else allocation.on_each_node()
         with claim.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [*spread, *agent, "bash", *_shell_flags(script.text), file],
@@ -54,8 +52,6 @@ class Launch:
         assert self._process.stdin
         with suppress(BrokenPipeError):
             os.write(self._process.stdin.fileno(), f"{order}\n".encode())
-        if order is Order.WARN and self._by_step:  # The trainer is no descendant of an agent.
-            self._allocation.stop_steps()
 
     def wait(self, seconds: float) -> int | None:
         """The exit code, as a shell gives it, or None while it runs."""
@@ -85,15 +81,6 @@ class Launch:
             "WANDB_RESUME": "allow",
         }
         return {name: str(value) for name, value in variables.items()}
-
-
-def enters_by_step(script: Script) -> bool:
-    """Whether the script reaches its container, and so its nodes, through an srun of its own.
-
-    That srun cannot be inside a step of ours: a preemption notice would reach it, and it answers
-    SIGTERM by killing its tasks.
-    """
-    return script.enter.startswith('srun "${step[@]}"')
 
 
 def reserve_port(first: int) -> socket.socket:

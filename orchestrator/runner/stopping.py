@@ -16,7 +16,8 @@ from orchestrator.runner.orders import FENCE_EVERY, Order
 
 UNKILLABLE = 60.0  # After this long, processes that survive SIGKILL are left to the backend.
 
-SIGNALLED = Fault(Reason.PREEMPTED, "the job was sent SIGTERM")
+# Not a preemption, which costs nothing: whatever sent it may do so every time.
+SIGNALLED = Fault(Reason.UNFINISHED, "the job was sent SIGTERM")
 FENCED = Fault(Reason.NODE_FAILURE, "a later attempt took over")
 
 
@@ -115,10 +116,8 @@ class Stopper:
 
     def _warn(self, why: Fault) -> None:
         self.why = self.why or why
-        if (
-            self._order(Order.WARN, "telling the trainer to save and stop")
-            and self._claim.script.own
-        ):
+        first = self._order(Order.WARN, "telling the trainer to save and stop")
+        if first and self._claim.script.makes_its_steps:  # The trainer is below no agent.
             self._allocation.stop_steps()
 
     def _order(self, order: Order, saying: str) -> bool:

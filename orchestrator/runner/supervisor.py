@@ -1,5 +1,6 @@
 """Seeing one attempt through: from its launch to its outcome and, maybe, its requeue."""
 
+import re
 import time
 from pathlib import Path
 
@@ -22,29 +23,46 @@ from orchestrator.runner.verdict import Evidence, verdict
 from orchestrator.runner.watcher import Watcher
 
 TICK = 0.2
+ABSENT = 5.0
 KILLED = 143
 LAST_WORDS = 5.0  # When one node has failed, the others may still say why.
 
 
+def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> Attempt:
+    journal = Journal(claim)
+    journal.say(
+        f"row {claim.task.idx}, attempt {claim.attempt.number}, "
+        f"job {claim.attempt.job_id} on {', '.join(allocation.nodes)}"
+    )
+    try:
+        claim.run_dir.mkdir(parents=True, exist_ok=True)
+        supervisor = Supervisor(claim, allocation, journal, signals)
+    except OSError as error:  # Without an outcome, a quota would be blamed on the node.
+        journal.say(message := f"the script could not be started: {error}")
+        journal.record(ended=True, fault=Fault(Reason.ERROR, message))
+    else:
+        supervisor.run()
+    return journal.attempt
+
+
 class Supervisor:
-    def __init__(self, claim: Claim, allocation: Allocation, signals: Signals) -> None:
+    def __init__(
+        self, claim: Claim, allocation: Allocation, journal: Journal, signals: Signals
+    ) -> None:
         self._claim, self._allocation = claim, allocation
         self._settings = claim.ticket.settings
         self._earlier = latest_progress(claim.earlier)
-        self._journal = Journal(claim)
-        self._journal.say(
-            f"row {claim.task.idx}, attempt {claim.attempt.number}, "
-            f"job {claim.attempt.job_id} on {', '.join(allocation.nodes)}"
-        )
+        self._journal = journal
         self._launch = Launch(claim, allocation)
-        self._launched_at = time.monotonic()
+        self._awake_since = self._ticked_at = time.monotonic()
         reader = LogReader(self._settings.patterns, self._earlier if claim.earlier else None)
         self._watcher = Watcher(claim.log, reader, claim.script.text)
         self._stopper = Stopper(claim, allocation, self._launch, self._journal, signals)
 
-    def run(self) -> Attempt:
+    def run(self) -> None:
         watcher = self._watcher
         while (exit_code := self._launch.wait(0 if watcher.read() else TICK)) is None:
+            self._note_absence()
             self._stopper.poll()
             if not (self._stopper.why or watcher.told_to_stop):
                 self._check_log()
@@ -52,11 +70,17 @@ class Supervisor:
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
         watcher.close()
         self._conclude(exit_code)
-        return self._journal.attempt
+
+    def _note_absence(self) -> None:
+        """Time in which we too stood still, as in a suspended job, is no sign of a hang."""
+        now = time.monotonic()
+        if now - self._ticked_at > ABSENT:
+            self._awake_since = now
+        self._ticked_at = now
 
     def _check_log(self) -> None:
         watcher, policy, script = self._watcher, self._settings.retry, self._claim.script
-        silence = time.monotonic() - (watcher.stepped_at or self._launched_at)
+        silence = time.monotonic() - max(watcher.stepped_at or 0, self._awake_since)
         expects_steps = self._earlier.step is not None or script.target is not None
         if watcher.failed_step and not script.own and len(self._allocation.nodes) > 1:
             self._stopper.after(LAST_WORDS, self._end_other_nodes)
@@ -99,10 +123,15 @@ class Supervisor:
             progress=carried_on(self._earlier, progress),
             logged=self._logged(),
             stop=stop,
-            failed_step=watcher.failed_step if script.own else None,
+            failed_step=self._failed_step() if script.own else None,
             target=target,
             tracked_step=tracked,
         )
+
+    def _failed_step(self) -> Fault | None:
+        """A bare `wait` swallows the exit code of what ran in the background. The log is left."""
+        waits = re.search(r"\bwait\s*(;|$)", self._claim.script.text, re.MULTILINE)
+        return self._watcher.failed_step or (self._logged() if waits else None)
 
     def _logged(self) -> Fault | None:
         """Bash starts its complaints with the script's path, which would crowd out the rest."""

@@ -7,8 +7,9 @@ of shell commands all mislead it. Here each candidate is judged by the table tha
 import re
 from itertools import islice
 
-from orchestrator.sheet.grid import HEADER_WITHIN
+from orchestrator.sheet.grid import HEADER_WITHIN, Grid
 from orchestrator.sheet.header import find_header
+from orchestrator.sheet.numerals import is_numeral
 
 _CANDIDATES = "\t;,|"  # A tie goes to the one less likely to be part of a cell.
 _SAMPLE = 32_000  # Characters.
@@ -32,6 +33,13 @@ def _fit(lines: list[str], separator: str) -> tuple[int, ...] | None:
     if header is None:
         return (0,)  # A table without a header is still a table, and is refused as one.
     widths = [len(texts) for number, texts in grid.items() if number >= header]
-    if widths[0] == 1:
+    if widths[0] == 1 or _is_one_column_of_words(grid, header):
         return None
     return sum(width > 1 for width in widths), widths.count(widths[0]), widths[0]
+
+
+def _is_one_column_of_words(grid: Grid, header: int) -> bool:
+    """One word, and under it a table without a number, is a column's name rather than a title."""
+    first, texts = next(iter(grid.items()))
+    named = first == header - 1 and len(texts) == 1 and texts[0].isidentifier()
+    return named and not any(is_numeral(text) for texts in grid.values() for text in texts)

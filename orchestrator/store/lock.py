@@ -19,6 +19,10 @@ FREE = "free"
 LEASE = 60.0  # A holder on another host counts as dead this long after its last heartbeat.
 
 
+class Busy(SweepError):
+    """Another process has the lock."""
+
+
 class Lease:
     def __init__(self, link: Path) -> None:
         self._link = link
@@ -26,7 +30,7 @@ class Lease:
     def confirm(self) -> None:
         """Raise if the lock was taken over, as it is from a process that stood still for long."""
         if _top(self._link.parent) != int(self._link.name):
-            raise SweepError("Another process took over this sweep's lock. Run the command again.")
+            raise Busy("Another process took over this sweep's lock. Run the command again.")
 
 
 @contextmanager
@@ -35,7 +39,7 @@ def locked(folder: Path, patience: float = 5 * LEASE) -> Iterator[Lease]:
     deadline = time.monotonic() + patience
     while (link := _take(folder)) is None:
         if time.monotonic() > deadline:
-            raise SweepError(f"Another process still holds the lock {folder}. Try again later.")
+            raise Busy(f"Another process still holds the lock {folder}. Try again later.")
         time.sleep(0.05)
     released = threading.Event()
     heart = threading.Thread(target=_beat, args=(link, released), daemon=True)

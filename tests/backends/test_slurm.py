@@ -4,8 +4,9 @@ import inspect
 import pytest
 import submitit
 
+from orchestrator.backends.slurm.cap import _max_jobs
 from orchestrator.backends.slurm.executor import ScriptExecutor
-from orchestrator.backends.slurm.site import _gpus, _max_jobs
+from orchestrator.backends.slurm.site import _gpus
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.records.snapshot import Obstacle, Phase
 from tests.project import STAND_IN

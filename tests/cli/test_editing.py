@@ -1,6 +1,7 @@
 """The sheet is the user's, also in the middle of a sweep."""
 
 import json
+import shutil
 
 import openpyxl
 
@@ -34,7 +35,7 @@ def test_yesterdays_copy_resorted_and_reformatted_gets_its_results_and_nothing_r
     local.write(SHEET, CONFIG)
     local.submit()
     local.wait_for(2, step=1)
-    local.write("Notes,Micro,LR,owner\nkeep me,8.0,2.0,\nhalf-typed,,,\n,8,0.0003,al\n")
+    local.write("Notes,Micro,LR,idx\nkeep me,8.0,2.0,0\nhalf-typed,,,\n,8,0.0003,\n")
     assert "row 1: removed from the sheet" in local.sweep("status").stdout
     (local.folder / "go").touch()
     until(lambda: not local.processes())
@@ -142,6 +143,8 @@ def test_a_renamed_sheet_is_refused_until_the_user_says_what_it_is(local):
         (local.folder / f"{name}.csv").write_bytes(local.sheet.read_bytes())
         (local.folder / f"{name}.toml").write_text(CONFIG)
     assert "--continues" in local.sweep("submit", "renamed.csv", code=2).stderr
+    (local.folder / "trimmed.csv").write_text(local.sheet.read_text().replace("attempts", "mine"))
+    assert "--continues" in local.sweep("submit", "trimmed.csv", code=2).stderr
     assert "nothing to start" in local.sweep("submit", "renamed.csv", "--continues", "s.csv").stdout
     assert "belongs to" in local.submit(code=2).stderr
     assert "submitted 3 rows" in local.sweep("submit", "copy.csv", "--new", "--wait").stdout
@@ -158,3 +161,38 @@ def test_a_workbook_runs_and_gets_its_results(local):
     local.sweep("submit", "s.xlsx", "--wait")
     *_, header, line = openpyxl.load_workbook(local.folder / "s.xlsx").active.values
     assert dict(zip(header, line, strict=True))["val_loss"] == 0.25
+
+
+def test_a_row_that_has_not_started_gets_the_mended_command_and_a_live_one_is_named(slurm):
+    slurm.trains(2, "--hold-at 1 --loss 1", "[slurm]\nmax_queued = 1")
+    slurm.submit()
+    slurm.trains(2, "--hold-at 1 --loss 5", "[slurm]\nmax_queued = 1")
+    assert json.loads(slurm.submit("--json").stdout)["outdated"] == [0]
+    (slurm.folder / "go").touch()
+    assert [line["val_loss"] for line in slurm.wait_for_sheet()] == ["1.0", "5.0"]
+
+
+def test_earlier_failures_do_not_pause_rows_that_are_submitted_after_the_mend(local):
+    local.write("n\n" + "1\n" * 9, "command = 'trian'\n[local]\njobs = 1")
+    local.submit("--rows", "0-4", "--wait", code=1)
+    (local.folder / "s.toml").write_text("command = 'true'\n[local]\njobs = 1")
+    local.submit("--rows", "5-8", "--wait")
+    assert [row["status"] for row in local.rows()] == ["failed"] * 5 + ["done"] * 4
+
+
+def test_a_copied_folder_is_another_sweep_or_is_refused(local, tmp_path_factory):
+    def copy():
+        until(lambda: not local.processes())
+        return shutil.copytree(local.folder, tmp_path_factory.mktemp("copy") / "s", symlinks=True)
+
+    def sweep_id(folder):
+        return json.loads((folder / ".sweep/s/state.json").read_text())["id"]
+
+    finished(local)
+    local.sweep("submit", "s.csv", cwd=(separate := copy()))
+    assert sweep_id(separate) != sweep_id(local.folder)
+    (local.folder / "s.toml").write_text(
+        f"run_root = '{tmp_path_factory.mktemp('runs')}'\n{CONFIG}"
+    )
+    local.sweep("retry", "0", "--fresh")
+    assert "This is a copy" in local.sweep("submit", "s.csv", cwd=copy(), code=2).stderr

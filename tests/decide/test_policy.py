@@ -159,3 +159,9 @@ def test_hours_are_spent_lost_and_left():
 def test_an_idle_keeper_backs_off_and_one_without_work_ends():
     assert [next_delay(with_a_job(), idle) for idle in (0, 1, 2, 99)] == [300, 600, 1200, 1200]
     assert not work_remains(a_state(failures("boom")), 0)
+
+
+def test_an_attempt_that_went_much_further_gets_to_show_that_it_lasts():
+    brief, long = an_attempt(Reason.PREEMPTED, 1, 20), an_attempt(Reason.TIMEOUT, 1, 90_000)
+    assert status_after(brief, brief, brief, long) is Status.WAITING
+    assert status_after(brief, brief, brief, long, long) is Status.FAILED

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from orchestrator.plan import code_files
-from orchestrator.plan.code_files import CodeFinder
-from orchestrator.plan.git import commit, ignored_folders
+from orchestrator.plan.scripts import code_files
+from orchestrator.plan.scripts.code_files import CodeFinder
+from orchestrator.plan.scripts.git import commit, ignored_folders
 from orchestrator.records.errors import InputError
 
 CONFIG = "snapshot = true\ncommand = '{{ python }} train.py'\nlocal.jobs = 1\n"

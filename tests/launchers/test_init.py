@@ -5,9 +5,9 @@ import tomllib
 import pytest
 
 from orchestrator import Sweep
-from orchestrator.plan.freeze import Freezer
 from orchestrator.plan.rows import Plan
-from orchestrator.plan.surroundings import Surroundings
+from orchestrator.plan.scripts.freeze import Freezer
+from orchestrator.plan.scripts.surroundings import Surroundings
 from tests.launchers.rendering import arguments, fill_in, megatron_flags
 from tests.public_data import public
 

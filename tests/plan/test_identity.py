@@ -1,11 +1,13 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.plan.identity import Candidate, identify
+from orchestrator.plan.identity import Candidate, Marks, identify
 
 
 def mark(values):
-    return frozenset(enumerate(values))
+    """Capital letters stand for tuning values."""
+    inputs = dict(enumerate(values))
+    return Marks(frozenset(pair for pair in inputs.items() if pair[1].islower()), inputs)
 
 
 def indexes(lines, known="abc", next_idx=3):
@@ -19,6 +21,15 @@ def test_at_first_the_index_is_the_position():
 
 def test_an_idx_that_the_user_made_is_respected():
     assert indexes([(40, "a"), (None, "b"), (7, "c")], known="", next_idx=0) == [40, 41, 7]
+
+
+def test_rows_that_differ_only_in_tuning_are_told_apart_without_an_idx():
+    assert indexes([(None, "aY"), (None, "aX")], known=["aX", "aY"]) == [1, 0]
+
+
+def test_in_a_sheet_without_idx_a_change_to_every_row_does_not_make_them_new():
+    assert indexes([(None, "az"), (None, "bz"), (None, "cz"), (None, "dz")]) == [0, 1, 2, 3]
+    assert indexes([(None, "a"), (None, "c"), (None, "d")]) == [0, 2, 3]
 
 
 def test_an_index_is_never_reused():

@@ -159,3 +159,18 @@ def test_a_damaged_or_newer_state_is_never_taken_for_an_empty_sweep(local, conte
     assert message in local.submit(code=code).stderr
     assert message in local.sweep("status", code=code).stderr
     assert content is None or state.read_bytes() == content
+
+
+def test_a_script_that_signals_its_own_job_is_not_restarted_for_ever(local):
+    local.write("command\nkill 0; sleep 5\n")
+    local.submit("--wait", code=1)
+    assert local.row()["attempts"] == 3
+
+
+def test_a_run_folder_that_cannot_be_made_is_an_error_and_no_fault_of_the_node(local):
+    local.trains(1)
+    (local.folder / "runs/s").mkdir(parents=True)
+    (local.folder / "runs/s/idx_0-run1").touch()
+    local.submit("--wait", code=1)
+    assert (local.row()["reason"], local.row()["attempts"]) == ("error", 1)
+    assert "File exists" in local.sweep("tail", "0").stdout

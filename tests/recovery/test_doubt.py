@@ -114,3 +114,14 @@ def test_a_sweep_cannot_be_changed_from_another_cluster(slurm):
     slurm.env["SLURM_CLUSTER_NAME"] = "elsewhere"
     assert "on cluster testbed" in slurm.sweep("cancel", "0", code=2).stderr
     assert slurm.row()["status"] == "unknown"
+
+
+def test_a_drained_partition_only_makes_rows_wait(slurm, cluster):
+    slurm.trains(1, config='[resources]\npartition = "cancel"')
+    cluster.run("scontrol", "update", "PartitionName=cancel", "State=DRAIN")
+    try:
+        slurm.submit(code=1)
+        assert slurm.row()["status"] == "waiting"
+    finally:
+        cluster.run("scontrol", "update", "PartitionName=cancel", "State=UP")
+    slurm.submit("--wait")

@@ -1,3 +1,5 @@
+import time
+
 import psutil
 
 from tests.project import STAND_IN, until
@@ -39,3 +41,14 @@ def test_when_one_node_fails_the_others_do_not_wait_for_it(slurm):
     slurm.submit()
     assert slurm.wait_for(status="failed")["reason"] == "error"
     until(lambda: not psutil.pid_exists(int((slurm.folder / "pid").read_text())))
+
+
+def test_a_job_that_was_suspended_has_not_hung(slurm, cluster):
+    slurm.trains(1, "--steps 20 --pace 0.3", '[retry]\nhang_after = "5s"')
+    slurm.submit()
+    until(lambda: "train_loss" in slurm.log(), every=0.05)
+    job_id = cluster.jobs("-t", "RUNNING")[0][0]
+    cluster.run("scontrol", "suspend", job_id)
+    time.sleep(10)
+    cluster.run("scontrol", "resume", job_id)
+    assert slurm.wait_for(status="done")["attempts"] == 1

@@ -71,6 +71,11 @@ def test_a_lone_command_column_keeps_its_commas_semicolons_and_quotes(saved):
     assert column(path, "command") == [*commands, 'echo "x", y']
 
 
+@pytest.mark.parametrize("notes", [["a; b"], ["it's; $HOME", "x; y"], ["a, b", "plain"]])
+def test_a_lone_column_of_text_keeps_its_separators(saved, notes):
+    assert column(saved("\n".join(["note", *notes])), "note") == notes
+
+
 def test_a_lone_column_may_have_decimal_commas(saved):
     assert column(saved("lr\n0,001\n0,5\n"), "lr") == ["0.001", "0.5"]
 

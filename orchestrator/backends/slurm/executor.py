@@ -13,12 +13,14 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from orchestrator.backends.protocol import BackendError, Full, Refused, Unanswered
 from orchestrator.backends.slurm.commands import TIMEOUT, unwanted_variables
 
-# What sbatch's complaint means. One that is not here may or may not have queued the job.
+# What sbatch's complaint means, by the first match. One that is not here, such as a drained
+# partition or a site plugin's own words, is tried again, and may or may not have queued the job.
 _COMPLAINTS: dict[type[BackendError], str] = {
     Full: r"MaxSubmitJob|GrpSubmitJob|job queue full|Resource temporarily unavailable",
     Unanswered: r"timed out|Zero Bytes|send failure|receive failure|Unexpected message",
-    BackendError: r"connect failure|[Aa]uthentication|[Mm]unge|standby mode|I/O error",
-    Refused: r"error: |unrecognized option|invalid option|requires an argument",
+    BackendError: r"connect(ion)? failure|uthentication|standby|inactive or drain|disabled",
+    Refused: r"[Ii]nvalid|unrecognized option|requires an argument|ission denied|not permitted"
+    r"|configuration is not available|specification|violates|exceeds|More processors requested",
 }
 
 

@@ -1,9 +1,7 @@
 """Reading a cluster's partitions and limits."""
 
-import getpass
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator.backends.protocol import BackendError
 from orchestrator.backends.slurm.commands import slurm, table
@@ -15,33 +13,28 @@ def cluster_name() -> str:
     return os.environ.get("SLURM_CLUSTER_NAME") or _config().get("ClusterName", "")
 
 
-def slurm_site(qos: str | None) -> Site:
-    with ThreadPoolExecutor() as pool:
-        nodes = pool.submit(slurm, "sinfo", "--all", "-hN", "-o", "%N|%P|%c|%m|%l|%G")
-        fields = "format=Cluster,MaxSubmit,DefaultQOS,QOS"
-        accounts = pool.submit(_ask_accounting, "assoc", f"user={getpass.getuser()}", fields)
-        qualities = pool.submit(_ask_accounting, "qos", "format=Name,MaxSubmitPU")
-        try:
-            config = _config()
-            partitions, default = _partitions(nodes.result())
-        except BackendError as error:
-            raise BackendError(
-                f"Slurm does not answer ({error}). Nothing was submitted.\n"
-                "Try again later, or pass `--backend local` to run on this machine."
-            ) from None
+def slurm_site() -> Site:
+    """All but the cap on jobs, which is slow to read."""
+    try:
+        config = _config()
+        nodes = slurm("sinfo", "--all", "-hN", "-o", "%N|%P|%c|%m|%l|%G")
+    except BackendError as error:
+        raise BackendError(
+            f"Slurm does not answer ({error}). Nothing was submitted.\n"
+            "Try again later, or pass `--backend local` to run on this machine."
+        ) from None
+    partitions, default = _partitions(nodes)
     max_array = int(config.get("MaxArraySize", "1001"))
     if max_array < 1:
         raise BackendError("This cluster has job arrays turned off (MaxArraySize is 0).")
     if tasks := re.search(r"max_array_tasks=(\d+)", config.get("SchedulerParameters", "")):
         max_array = min(max_array, int(tasks[1]))
-    name = config.get("ClusterName", "")
     return Site(
         backend="slurm",
-        name=name,
+        name=config.get("ClusterName", ""),
         partitions=partitions,
         default_partition=default,
         max_array=min(max_array, 10_001),  # A longer list of tasks may not fit a command line.
-        max_jobs=_max_jobs(qos, name, accounts.result(), qualities.result()),
         accounting="slurmdbd" in config.get("AccountingStorageType", ""),
     )
 
@@ -72,21 +65,3 @@ def _gpus(gres: str) -> int:
     entries = re.sub(r"\(.*?\)", "", gres).split(",")
     counts = (entry.rpartition(":")[2] for entry in entries if entry.startswith("gpu:"))
     return sum(int(count) for count in counts if count.isdigit())
-
-
-def _max_jobs(qos: str | None, cluster: str, accounts: str, qualities: str) -> int | None:
-    """The cap of the rows' QOS, or else the user's. Any other is found out by being refused."""
-    mine = [line for line in table(accounts, 4) if line[0] == cluster]
-    by_qos = {name: int(cap) for name, cap in table(qualities, 2) if cap.isdigit()}
-    caps = []
-    for _, cap, default, allowed in mine or [[cluster, "", "", ""]]:
-        name = qos or default or (allowed if allowed and "," not in allowed else "normal")
-        caps.append(by_qos.get(name) or (int(cap) if cap.isdigit() else 0))
-    return max(caps) if all(caps) else None
-
-
-def _ask_accounting(*query: str) -> str:
-    try:
-        return slurm("sacctmgr", "-nP", "show", *query, timeout=10)
-    except BackendError:
-        return ""

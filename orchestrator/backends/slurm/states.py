@@ -47,7 +47,7 @@ def listing(array: str, state: str, why_pending: str, owner_uid: int) -> Listing
     name, _, by = state.partition(" by ")
     phase, reason = STATES.get(name, (Phase.UNFAMILIAR, None))
     if reason is Reason.CANCELLED and by.isdigit() and int(by) != owner_uid:
-        reason = Reason.PREEMPTED
+        reason = Reason.UNFINISHED  # It continues, but not for ever against a reaper.
     if phase is not Phase.PENDING:
         return Listing(
             array, phase, state, Fault(reason, f"Slurm says {state}") if reason else None

@@ -4,8 +4,8 @@ import textwrap
 
 import click
 
-from orchestrator.api.doctor import Examination
-from orchestrator.api.findings import Verdict
+from orchestrator.api.doctor.examination import Examination
+from orchestrator.api.doctor.findings import Verdict
 from orchestrator.records.ranges import count
 
 _COLOURS = {

@@ -47,6 +47,9 @@ def _edits(report: Submission) -> list[str]:
         lines.append(f"added    {name_rows(report.added)}")
     if report.removed:
         lines.append(f"removed  {name_rows(report.removed)}: nothing is cancelled or deleted")
+    if report.outdated:
+        lines.append(f"changed  the command, template, setup or env; {name_rows(report.outdated)}")
+        lines.append("         keep their scripts until `sweep cancel` and `sweep retry`")
     alike: dict[tuple[str, Effect], list[int]] = {}
     for change in report.changed:
         alike.setdefault((spell_differences(change.cells), change.effect), []).append(change.idx)

@@ -7,16 +7,16 @@ from pathlib import Path
 from jinja2 import Undefined
 from msgspec import Struct
 
-from orchestrator.plan import shell
 from orchestrator.plan.config import RESOURCE_NAMES
 from orchestrator.plan.expressions import EVALUATION_ERRORS, Blank, Scope, why_undefined
 from orchestrator.plan.faults import RowError, nearest
-from orchestrator.plan.limits import beyond_limits
-from orchestrator.plan.resources import Requests
+from orchestrator.plan.requests.limits import beyond_limits
+from orchestrator.plan.requests.resources import Requests
+from orchestrator.plan.requests.sbatch import directives, split_header
 from orchestrator.plan.rows import Plan, Row
-from orchestrator.plan.sbatch import directives, split_header
-from orchestrator.plan.surroundings import Surroundings
-from orchestrator.plan.templates import Recipe
+from orchestrator.plan.scripts import shell
+from orchestrator.plan.scripts.surroundings import Surroundings
+from orchestrator.plan.scripts.templates import Recipe
 from orchestrator.plan.values import defined
 from orchestrator.records.script import Resources, Script, Target
 from orchestrator.records.site import Site

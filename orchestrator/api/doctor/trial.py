@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.api.findings import Finding, Verdict
+from orchestrator.api.doctor.findings import Finding, Verdict
 from orchestrator.backends.protocol import BackendError, Refused
 from orchestrator.backends.slurm.commands import slurm, table
 from orchestrator.backends.slurm.states import STATES

@@ -10,15 +10,15 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from orchestrator.api import trial
 from orchestrator.api.detail import script_of
-from orchestrator.api.findings import Finding, Verdict
+from orchestrator.api.doctor import trial
+from orchestrator.api.doctor.findings import Finding, Verdict
 from orchestrator.api.overview import overview
-from orchestrator.backends.choice import find_site
+from orchestrator.backends.choice import find_site, with_cap
 from orchestrator.backends.protocol import BackendError
 from orchestrator.backends.slurm.commands import slurm
 from orchestrator.plan.config import SHARED_CONFIG, Config, load_config, settings_of
-from orchestrator.plan.resources import Requests
+from orchestrator.plan.requests.resources import Requests
 from orchestrator.records.durations import brief_time
 from orchestrator.records.ranges import count
 from orchestrator.records.script import Resources
@@ -51,9 +51,8 @@ def examine(
     sheet = sheet and sheet.expanduser().resolve()
     name = sheet.stem if sheet else None
     config = load_config(sheet or Path.cwd() / SHARED_CONFIG)
-    qos = config.resources.qos
     try:
-        site = find_site(config.backend, None if qos is None else str(qos))
+        site = with_cap(find_site(config.backend), config.resources.qos)()
     except BackendError as error:
         said = str(error).splitlines()[0].removesuffix(" Nothing was submitted.")
         cure = 'Try again later, or set backend = "local" to run on this machine.'

@@ -10,7 +10,7 @@ from jinja2 import Undefined
 
 from orchestrator.plan.expressions import plain
 from orchestrator.plan.faults import RowError
-from orchestrator.plan.shell import CONTINUED, Raw, word
+from orchestrator.plan.scripts.shell import CONTINUED, Raw, word
 
 Args = Mapping[str, Any] | str
 """A table, or a cell that holds the words as they would be typed."""

@@ -3,11 +3,11 @@
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.plan import git
 from orchestrator.plan.config import SHARED_CONFIG, config_path
-from orchestrator.plan.containers import Container
 from orchestrator.plan.rows import Plan
-from orchestrator.plan.snapshot import CodeSnapshot
+from orchestrator.plan.scripts import git
+from orchestrator.plan.scripts.containers import Container
+from orchestrator.plan.scripts.snapshot import CodeSnapshot
 from orchestrator.store.paths import Paths
 
 

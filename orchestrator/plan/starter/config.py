@@ -8,7 +8,7 @@ from jinja2 import Environment, StrictUndefined
 
 from orchestrator.plan.config import RESOURCE_NAMES
 from orchestrator.plan.faults import nearest
-from orchestrator.plan.templates import built_in_names
+from orchestrator.plan.scripts.templates import built_in_names
 from orchestrator.records.errors import InputError
 from orchestrator.sheet import Sheet
 

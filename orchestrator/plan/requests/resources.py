@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from orchestrator.plan.config import SlurmTable
 from orchestrator.plan.faults import RowError
-from orchestrator.plan.sbatch import Options, parse_options, spell_options
+from orchestrator.plan.requests.sbatch import Options, parse_options, spell_options
 from orchestrator.records.durations import clock_time, parse_duration
 from orchestrator.records.script import Resources
 from orchestrator.records.site import Site

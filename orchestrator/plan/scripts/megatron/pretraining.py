@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from orchestrator.plan.arguments import Args, as_switch, as_table
 from orchestrator.plan.faults import RowError
-from orchestrator.plan.megatron import rules
-from orchestrator.plan.megatron.flags import Flags, our_name
-from orchestrator.plan.megatron.rules import GROUPS, HEADS
+from orchestrator.plan.scripts.arguments import Args, as_switch, as_table
+from orchestrator.plan.scripts.megatron import rules
+from orchestrator.plan.scripts.megatron.flags import Flags, our_name
+from orchestrator.plan.scripts.megatron.rules import GROUPS, HEADS
 
 _DIALECTS = {"nvidia": ("log-throughput",), "bigcode": ()}
 _PRECISIONS = {"bf16": ("bf16",), "fp16": ("fp16",), "fp32": ()}

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from orchestrator.plan.config import ContainerTable
-from orchestrator.plan.shell import Raw
+from orchestrator.plan.scripts.shell import Raw
 from orchestrator.records.site import Site
 
 _FILE = re.compile(r"[/.~].*|[^:#]*\.(?:sif|simg|img|sqsh|squashfs)")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
-from orchestrator.plan.megatron.flags import Flags, our_name
+from orchestrator.plan.scripts.megatron.flags import Flags, our_name
 
 TENSOR, PIPELINE, CONTEXT = SPLITS = (
     "tensor-model-parallel-size",

@@ -11,8 +11,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.plan.code_files import CROWDED, CodeFinder
-from orchestrator.plan.git import ignored_folders, repository
+from orchestrator.plan.scripts.code_files import CROWDED, CodeFinder
+from orchestrator.plan.scripts.git import ignored_folders, repository
 from orchestrator.store.paths import STATE_FOLDER
 
 LEVELS_ABOVE = 2  # So that ../data and ../../data lead where they did.

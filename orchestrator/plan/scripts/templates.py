@@ -7,13 +7,13 @@ from typing import Any
 
 from jinja2 import FunctionLoader, StrictUndefined, Template, TemplateSyntaxError, meta
 
-from orchestrator.plan import arguments, shell
 from orchestrator.plan.config import Config
 from orchestrator.plan.expressions import Blank, names_read, new_environment, why_undefined
 from orchestrator.plan.faults import RowError, nearest
-from orchestrator.plan.megatron.pretraining import Pretraining
+from orchestrator.plan.scripts import arguments, shell
+from orchestrator.plan.scripts.megatron.pretraining import Pretraining
 
-BUILT_IN = Path(__file__).parents[1] / "templates"
+BUILT_IN = Path(__file__).parents[2] / "templates"
 SUFFIX = ".sh.j2"
 
 
@@ -56,7 +56,9 @@ class Library:
         self._made = {"_setup": "".join(f"{line}\n" for line in config.setup)}
         self._recipes: dict[str, Recipe] = {}
         self._analysed: dict[str, tuple[set[str], list[str]]] = {}
-        self.salt = repr(sorted(config.env.items()))
+        self.salt = repr(
+            [sorted(config.env.items()), config.container.image, config.container.wrapper]
+        )
         self.environment = new_environment(
             loader=FunctionLoader(self.source),
             finalize=shell.word,

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := build/demo
+
+.PHONY: demo test test-slow lint bench chaos
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,dev]'
+	touch $@
+
+# On a copy, so that the checkout stays clean.
+demo: .venv/installed
+	@if [ -d $(DEMO)/.sweep ]; then cd $(DEMO) && $(CURDIR)/$(BIN)/sweep cancel all >/dev/null || true; fi
+	@rm -rf $(DEMO) && mkdir -p $(DEMO) && cp sweeps/scaling.csv sweeps/scaling.toml $(DEMO)
+	@cd $(DEMO) && export PATH="$(CURDIR)/$(BIN):$$PATH" && sweep submit scaling.csv --wait && \
+		echo && sweep results && echo && sweep fit && echo && sweep report
+	@echo "The filled sheet and the report are in $(DEMO)."
+
+# Most tests wait for Slurm, so there are more workers than cores.
+test: .venv/installed
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
+
+test-slow: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed
+	$(BIN)/pytest -m slow
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.runner
+	$(BIN)/python -m benchmarks.fit
+
+chaos: .venv/installed
+	$(BIN)/python -m benchmarks.chaos

@@ -1,0 +1,1 @@
+"""`sweep doctor`: whether a site will work, found by trying a tiny job."""

@@ -1,0 +1,1 @@
+"""Rendering a row into a script: templates, quoting, launchers' rules, containers, snapshots."""
