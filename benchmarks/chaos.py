@@ -18,8 +18,8 @@ from benchmarks.faults import Faults, preempt
 from benchmarks.measure import STAND_IN, SWEEP, cost, scratch
 from tests.testbed import Testbed
 
-ROWS, STEPS, PACE = 100, 60, 0.5
-FAULT_EVERY = 2.5
+ROWS, STEPS, PACE = 100, 80, 0.5
+FAULT_EVERY = 2.0
 PARTITIONS, MANNERS = ("main", "cancel"), ("save", "die", "ignore")
 
 # The trainer's lock is held for as long as it lives, so a second one in its folder is seen.

@@ -119,7 +119,7 @@ class Faults:
             process
             for process in psutil.process_iter(["cmdline", "cwd"])
             if process.info["cwd"] == str(self.folder) and process.info["cmdline"]
-            if process.info["cmdline"][0] == sys.executable
+            if process.info["cmdline"][0].startswith(sys.prefix)
             if words in " ".join(process.info["cmdline"])
         ]
         with suppress(IndexError, psutil.NoSuchProcess):

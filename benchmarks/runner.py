@@ -90,7 +90,7 @@ def resident(folder: Path) -> float:
     ours = [
         process
         for process in psutil.process_iter(["cmdline"])
-        if (words := process.info["cmdline"]) and words[0] == sys.executable
+        if (words := process.info["cmdline"]) and words[0].startswith(sys.prefix)
         if "orchestrator.runner" in " ".join(words) and str(folder) in " ".join(words)
     ]
     assert len(ours) == 2

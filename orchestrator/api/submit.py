@@ -13,11 +13,11 @@ from orchestrator.api.intake import Intake, recipe_digest
 from orchestrator.api.ownership import new_state, ours_to_change
 from orchestrator.api.selection import Selection
 from orchestrator.backends.choice import find_site, with_cap
-from orchestrator.backends.protocol import Unanswered
+from orchestrator.backends.protocol import Refused, Unanswered
 from orchestrator.decide.actions import Submit
 from orchestrator.decide.decision import respond
 from orchestrator.passes.observe import Look, look
-from orchestrator.passes.one_pass import open_pass
+from orchestrator.passes.one_pass import Pass, open_pass
 from orchestrator.plan.config import load_config
 from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.rows import Plan
@@ -104,13 +104,8 @@ class Submitter:
             current.act()
             current.write_back(plan)
             current.finish()
-        if any(isinstance(problem, Unanswered) for problem in current.problems):
-            with open_pass(self._paths) as again:  # Most often the job is there after all.
-                again.act()
-                again.write_back(always=False)
-                again.finish()
-            if all(run.job is None or run.job.array for run in again.state.runs.values()):
-                current = again
+        if current.keeping.keeper.problem or Unanswered in map(type, current.problems):
+            current = self._look_again(current)
         state = current.state
         runs = [state.runs[run.key] for run in intake.accepted]
         report.arrays = len({run.job.token for run in runs if run.job})
@@ -118,6 +113,16 @@ class Submitter:
         report.errors = current.errors
         report.warnings = current.warnings
         return report
+
+    def _look_again(self, first: Pass) -> Pass:
+        """A job that sbatch did not confirm is most often there after all."""
+        with open_pass(self._paths) as again:
+            again.act()
+            again.write_back(always=False)
+            again.finish()
+        doubt = any(run.job and not run.job.array for run in again.state.runs.values())
+        again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]
+        return again
 
     def _prepare(self, stored: State | None) -> State:
         path, site = self._sheet.path, self._site

@@ -67,7 +67,8 @@ SHAPES = (
     Shape("rror:", rf"error: .*(?:{KILLED_FOR_MEMORY})", Weight.CAUSE),
     Shape("rror:", r"srun: error: .*tasks? [\d,-]+: (?:Segmentation|Bus error)", Weight.SUSPECT),
     Shape("rror:", r"srun: error: .*tasks? [\d,-]+: ", Weight.ECHO),
-    Shape("rror:", r"error: (?:execve\(\)|Unable to create step|Task launch)", Weight.SUSPECT),
+    Shape("rror:", r"error: (?:execve\(\)|Task launch)", Weight.SUSPECT),
+    Shape("rror:", r"srun: error: Unable to (?:create step|confirm allocation)", Weight.SUSPECT),
     Shape("rror:", r"^(?!srun|slurm|sbatch)[\w./-]+(?: [\w.-]+)*: error: \D", Weight.SUSPECT),
     Shape("rror:", rf"{EXCEPTION}(?! *\d+\.\d+$)", Weight.SUSPECT),
     Shape("Exception", EXCEPTION, Weight.SUSPECT),
@@ -107,6 +108,9 @@ MEANINGS = (
         Reason.OUT_OF_MEMORY,
         Weight.CAUSE,
     ),
+    # A step that Slurm could not start, as while its controller restarts, may start next time.
+    Meaning(r"Task launch for \S+ failed on node", Reason.NODE_FAILURE, Weight.SUSPECT),
+    Meaning(r"Unable to (?:create step|confirm allocation)", Reason.NETWORK, Weight.SUSPECT),
     # CUDA reports these too, but another GPU would fail the same way.
     Meaning(
         r"device-side assert|invalid device ordinal|no kernel image|invalid (?:argument|usage)"
