@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.measure import SWEEP, Cost, bound, compare, cost, medians, scratch
+from orchestrator.backends.slurm.states import tasks_in
 from orchestrator.records.attempt import Attempt
 from orchestrator.records.progress import Progress
 from orchestrator.records.state import Status
@@ -51,12 +52,17 @@ def write_sweep(folder: Path, rows: int) -> None:
     (folder / "s.toml").write_text(CONFIG)
 
 
+def queued(cluster: Testbed) -> int:
+    arrays = cluster.run("env", "SLURM_BITSTR_LEN=0", "squeue", "-h", "-o", "%K").split()
+    return sum(len(tasks_in(tasks)) or 1 for tasks in arrays)
+
+
 def submitting(cluster: Testbed) -> None:
     def fresh(*command: str) -> Cost:
         with scratch() as folder:
             write_sweep(folder, 1000)
             spent = cost(command, folder, cluster.env)
-            assert len(cluster.jobs()) >= 1000
+            assert queued(cluster) >= 1000
             cluster.clear()
         return spent
 
@@ -117,7 +123,7 @@ def scaling(cluster: Testbed) -> None:
             write_sweep(folder, rows)
             keeper = [sys.executable, "-m", "orchestrator.keeper", str(folder / ".sweep/s")]
             spent = {"submit": cost([SWEEP, "submit", "s.csv"], folder, cluster.env)}
-            assert len(cluster.jobs()) > rows
+            assert queued(cluster) > rows
             spent |= medians(
                 3,
                 status=lambda: cost([SWEEP, "status"], folder, cluster.env),

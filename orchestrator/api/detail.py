@@ -67,7 +67,11 @@ def detail(paths: Paths, entry: Entry) -> Detail:
     if row:
         # Entries of [args] and [env] are for `--script` to show.
         named = ((k, v) for k, v in defined(row.scope).items() if k.isidentifier())
-        values = {k: str(v) for k, v in named if k in row.cells or k not in ("python", "args")}
+        values = {
+            k: getattr(v, "text", str(v))
+            for k, v in named
+            if k in row.cells or k not in ("python", "args")
+        }
     return Detail(
         row=entry.report,
         values=values,

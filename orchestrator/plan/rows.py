@@ -36,7 +36,7 @@ class Plan:
         self._ours = set(state.columns.values()) if state else set()
         self._ours.add("idx")
         self.columns = [c.name for c in sheet.columns if c.name and c.name not in self._ours]
-        self.values = Values(config, set(self.columns), self.config_name)
+        self.values = Values(config, dict.fromkeys(self.columns), self.config_name)
         self.library = Library(config, sheet.path.parent)
         self._recipe = self._configured_recipe()
         cells = [

@@ -10,6 +10,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.records.progress import Progress
 from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats
 from orchestrator.scaling.table import Row, Table
@@ -97,6 +98,14 @@ def select_runs(
     return _runs(points, columns, loss), sorted(excluded, key=lambda left_out: left_out.row.idx)
 
 
+def _validated_early(row: Row) -> bool:
+    """A sweep says so itself. A sheet that it has filled has the steps."""
+    step, val_step = row.ours("step"), row.ours("val_step")
+    if isinstance(step, int) and isinstance(val_step, int):
+        return Progress(step=step, val_step=val_step).val_is_old
+    return row.flag("val_is_old")
+
+
 def _fault(row: Row, columns: Columns) -> tuple[Why, str] | None:
     status, reason = str(row.ours("status")).lower(), row.ours("reason")
     if status == "stale" or row.flag("stale"):
@@ -107,7 +116,7 @@ def _fault(row: Row, columns: Columns) -> tuple[Why, str] | None:
         return Why.UNFINISHED, f"{status} ({reason})" if reason else status
     if str(row.values.get(columns.loss)).lower() in _NOT_FINITE:
         return Why.DIVERGED, "its loss is not finite"
-    if columns.loss.endswith("val_loss") and row.flag("val_is_old"):
+    if columns.loss.endswith("val_loss") and _validated_early(row):
         return Why.INCOMPLETE, "last validated long before its end"
     needed = {
         columns.loss: row.number(columns.loss),

@@ -56,6 +56,15 @@ def test_only_what_was_asked_for_reaches_sbatch_and_arrays_are_split(own_cluster
     assert [len(project.starts(idx)) for idx in range(6)] == [1] * 6
 
 
+def test_every_task_of_an_evenly_spaced_array_is_seen_and_can_be_cancelled(slurm, cluster):
+    slurm.trains(80, config='[resources]\ncpus = "{{ 1 + n % 4 }}"\n[slurm]\noptions = ["--hold"]')
+    slurm.submit()
+    assert ":4" in cluster.run("squeue", "-h", "-o", "%K")
+    assert {row["status"] for row in slurm.rows()} == {"queued"}
+    slurm.sweep("cancel", "all")
+    assert "_" not in cluster.run("squeue", "-h", "-o", "%i")
+
+
 def test_a_refused_request_fails_its_rows_alone_and_submit_tries_the_mended_ones(slurm):
     slurm.write("command,account\ntrue,root\ntrue,nobody\n")
     assert "Invalid account" in slurm.submit(code=1).stderr

@@ -117,15 +117,16 @@ class SlurmBackend:
 
     def _queue(self) -> Snapshot:
         state = self._state
+        # Folded, since `squeue -r` leaves out the last task of a range such as 0-40:4.
         output = slurm(
-            "squeue", "--all", "-hr", "-u", state.owner, "-t", "all", "-o", "%F|%K|%T|%r|%j"
+            "squeue", "--all", "-h", "-u", state.owner, "-t", "all", "-o", "%F|%K|%T|%r|%j"
         )
         listed, keepers, others = {}, {}, 0
         for array, task, words, why, name in table(output, 5):
             entry = listing(array, words, why, state.uid)
             token = name.removeprefix(self._prefix)
             if token == name:
-                others += entry.live
+                others += entry.live * (len(tasks_in(task)) or 1)
             elif token != KEEPER:
                 listed.update({(token, each): entry for each in tasks_in(task)})
             elif entry.live:

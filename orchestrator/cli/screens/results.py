@@ -8,6 +8,8 @@ from orchestrator.cli.screens.text import Column, clip, hours, loss, number, tab
 from orchestrator.results.table import Record
 from orchestrator.results.write_back import result_cells
 
+TELLING_ROOM = 20
+
 
 def results_screen(overview: Overview, width: int) -> list[str]:
     """The results, the columns that tell rows apart, and the trainer's metrics if they fit."""
@@ -21,7 +23,11 @@ def results_screen(overview: Overview, width: int) -> list[str]:
     metrics = {name for entry in entries for name in entry.report.metrics}
     ours = [column for column in filled if column.header not in metrics]
     first = Column("idx", [str(entry.idx) for entry in entries], right=True)
-    telling = telling_columns(overview.plan, entries, max(20, width + 2 - width_of([first, *ours])))
+    spare = ["attempts", "step", "gpu_hours", *["train_loss"] * (columns.get("val_loss") in ours)]
+    while spare and width_of([first, *ours]) + TELLING_ROOM > width + 2:
+        ours = [column for column in ours if column.header != spare[0]]
+        del spare[0]
+    telling = telling_columns(overview.plan, entries, width + 2 - width_of([first, *ours]))
     shown = [first, *telling, *ours]
     for column in filled:
         fits = width_of([*shown, column]) <= width + 2
