@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo
+# pip does this for an ordinary install. It matters where PYTHONDONTWRITEBYTECODE is set.
+COMPILE := $(BIN)/python -m compileall -q orchestrator
 
 .PHONY: demo test test-slow lint bench chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,dev]'
+	$(COMPILE)
 	touch $@
 
 # On a copy, so that the checkout stays clean.
@@ -32,6 +35,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
+	$(COMPILE)
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.fit

@@ -67,7 +67,7 @@ def submitting(cluster: Testbed) -> None:
         return spent
 
     took = medians(
-        7,
+        15,
         sweep=lambda: fresh(SWEEP, "submit", "s.csv"),
         map_array=lambda: fresh(sys.executable, "-c", MAP_ARRAY),
     )

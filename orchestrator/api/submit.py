@@ -11,14 +11,13 @@ from msgspec.structs import replace
 
 from orchestrator.api.intake import Intake, recipe_digest
 from orchestrator.api.ownership import new_state, ours_to_change
+from orchestrator.api.scouting import Scout
 from orchestrator.api.selection import Selection
-from orchestrator.backends.choice import find_site, with_cap
 from orchestrator.backends.protocol import Refused, Unanswered
 from orchestrator.decide.actions import Submit
 from orchestrator.decide.decision import respond
 from orchestrator.passes.observe import Look, look
 from orchestrator.passes.one_pass import Pass, open_pass
-from orchestrator.plan.config import load_config
 from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError
@@ -28,7 +27,6 @@ from orchestrator.results.write_back import columns_of_another_sweep
 from orchestrator.sheet import read_sheet
 from orchestrator.store.paths import Paths
 from orchestrator.store.recent import remember
-from orchestrator.store.state_file import load_state
 
 
 class Effect(StrEnum):
@@ -75,23 +73,18 @@ class Submitter:
         paths: Paths,
         sheet: Path,
         selection: Selection,
-        backend: str | None,
+        scout: Scout,
         stale: bool,
         new: bool,
     ) -> None:
-        self._paths, self._sheet, self._config = paths, read_sheet(sheet), load_config(sheet)
-        stored = load_state(paths)
-        if stored:  # Say whose it is, not that its lock cannot be taken.
-            ours_to_change(paths, stored, sheet)
-        backend = backend or self._config.backend
-        if backend == "auto" and stored and any(run.active for run in stored.runs.values()):
-            backend = stored.site.backend
-        self._site = find_site(backend)
-        self._capped_site = with_cap(self._site, self._config.resources.qos)
+        self._paths, self._sheet, self._scout = paths, read_sheet(sheet), scout
+        if scout.stored:  # Say whose it is, not that its lock cannot be taken.
+            ours_to_change(paths, scout.stored, sheet)
+        self._site = scout.site()
         self._selection, self._stale, self._new = selection, stale, new
 
     def preview(self) -> Submission:
-        seen = look(self._paths, self._prepare(load_state(self._paths)))
+        seen = look(self._paths, self._prepare(self._scout.stored))
         state, report, _, _ = self._accept(seen.state, dry_run=True)
         self._foresee(Look(state, seen.snapshot), report)
         return report
@@ -139,7 +132,7 @@ class Submitter:
         return replace(new_state(self._paths, path, site), columns=inherited)
 
     def _accept(self, state: State, dry_run: bool) -> tuple[State, Submission, Intake, Plan]:
-        plan = Plan(self._sheet, self._config, state)
+        plan = Plan(self._sheet, self._scout.config, state)
         plan.check(first_submit=not state.next_idx)
         everything = entries(self._paths, state, plan)
         in_sheet = [entry for entry in everything if entry.row]
@@ -166,7 +159,7 @@ class Submitter:
         if report.started and state.pause is None:  # Earlier failures say nothing of these rows.
             accepted = replace(accepted, unpaused_at=time.time())
         accepted = replace(
-            accepted, unstarted=unstarted, next_idx=next_idx, site=self._capped_site()
+            accepted, unstarted=unstarted, next_idx=next_idx, site=self._scout.capped_site()
         )
         return accepted, report, intake, plan
 

@@ -85,15 +85,18 @@ class Sweep:
     ) -> Submission:
         """Check the rows and start those that are not started. It returns at once."""
         from orchestrator.api.ownership import continue_sweep
-        from orchestrator.api.selection import Selection
-        from orchestrator.api.submit import Submitter
+        from orchestrator.api.scouting import Scout
 
         if continues is not None:
             if new or dry_run:
                 raise InputError("--continues goes with neither --new nor --dry-run.")
             continue_sweep(self.sheet, Path(continues).resolve())
             self.paths = Paths.of_sheet(self.sheet)
-        submitter = Submitter(self.paths, self.sheet, Selection(rows, where), backend, stale, new)
+        scout = Scout(self.paths, self.sheet, backend)
+        from orchestrator.api.selection import Selection
+        from orchestrator.api.submit import Submitter
+
+        submitter = Submitter(self.paths, self.sheet, Selection(rows, where), scout, stale, new)
         return submitter.preview() if dry_run else submitter.submit()
 
     def status(

@@ -1,7 +1,6 @@
 """Picking a backend by name. Each is imported only when it is wanted."""
 
 import shutil
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -22,14 +21,13 @@ def find_site(backend: str) -> Site:
     return local_site()
 
 
-def with_cap(site: Site, qos: object) -> Callable[[], Site]:
-    """Starts to read the site's cap on jobs. The function returned waits for it."""
+def with_cap(site: Site, qos: object) -> Site:
+    """The site with its cap on jobs, which is slow to read."""
     if not site.accounting:
-        return lambda: site
-    from orchestrator.backends.slurm.cap import ask_for_cap
+        return site
+    from orchestrator.backends.slurm.cap import read_cap
 
-    cap = ask_for_cap(site.name, None if qos is None else str(qos))
-    return lambda: replace(site, max_jobs=cap())
+    return replace(site, max_jobs=read_cap(site.name, None if qos is None else str(qos)))
 
 
 def backend_of(paths: Paths, state: State) -> Backend:

@@ -1,5 +1,6 @@
 """The `sweep` command. Each subcommand is the `command` of the module of its name."""
 
+import atexit
 import errno
 import gc
 import sys
@@ -37,7 +38,9 @@ class Commands(click.Group):
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
-        gc.set_threshold(200_000)  # A sheet becomes many small objects, and no garbage.
+        # A sheet becomes many small objects and no garbage, so collecting only costs time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except SweepError as error:

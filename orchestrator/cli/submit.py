@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import SHEET, json_option, rows_option, where_option
 from orchestrator.cli.output import conclude, print_json, print_lines, say
+
+if TYPE_CHECKING:
+    from orchestrator.api.submit import Submission
 
 
 @click.command()
@@ -34,21 +37,25 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
       sweep submit scaling.csv --rows 0-5 --wait
       sweep submit scaling.csv --where "num_gpu <= 8 and compute < 1e20"
     """
-    from orchestrator.cli.screens.submission import submission_screen
-
     sweep = Sweep(sheet)
     if not (dry_run or yes or how["continues"]) and sys.stdin.isatty() and sys.stderr.isatty():
         preview = sweep.submit(dry_run=True, **how)
         if preview.backend == "slurm" and preview.started:
-            say(*submission_screen(preview))
+            say(*_screen(preview))
             click.confirm("Submit?", default=True, abort=True, err=True)
     report = sweep.submit(dry_run=dry_run, **how)
     if as_json:
         print_json(report)
     else:
-        print_lines(submission_screen(report))
+        print_lines(_screen(report))
     conclude(report.warnings, report.errors)
     if wait and not dry_run:
         from orchestrator.cli.watch import follow
 
         follow(sweep, report.selected, quiet=as_json)
+
+
+def _screen(report: "Submission") -> list[str]:
+    from orchestrator.cli.screens.submission import submission_screen
+
+    return submission_screen(report)

@@ -58,14 +58,26 @@ def why_undefined(value: Undefined) -> str:
     return value._undefined_message
 
 
+_SAFE: dict[tuple[type, str], bool] = {}
+
+
 class _Environment(SandboxedEnvironment):
     def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
         """A plain dict. Copying Jinja's ChainMap would take most of the time of each render."""
         return {**self.globals, **(d or {})}
 
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja's answer turns on the type alone, and is slow to give."""
+        key = type(obj), attr
+        if key not in _SAFE:
+            _SAFE[key] = super().is_safe_attribute(obj, attr, value)
+        return _SAFE[key]
+
 
 def new_environment(**options: Any) -> SandboxedEnvironment:
-    environment = _Environment(undefined=StrictUndefined, auto_reload=False, **options)
+    environment = _Environment(
+        undefined=StrictUndefined, auto_reload=False, cache_size=-1, **options
+    )
     environment.filters["text"] = lambda value: getattr(value, "text", None) or str(value)
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})

@@ -48,6 +48,12 @@ def test_values_build_on_each_other_and_win_over_the_sheet(sweep):
     assert launch(sweep("iters,batch\n100,64\n", config)) == "x 20 8 run-0-50 --lr 0.01"
 
 
+def test_setup_and_env_may_differ_by_row(sweep):
+    made = sweep("a,b\n1,2\n3,4\n", "command = 'x'\nsetup = ['load {{ a }}']\n[env]\nB = '{{ b }}'")
+    assert "export B=2\nload 1\n" in made.script(0).text
+    assert "export B=4\nload 3\n" in made.script(1).text
+
+
 def test_an_empty_cell_is_false_and_takes_a_default(sweep):
     config = "command = 'x {{ wd | default(0.1) }} {% if wd %}--decay{% endif %}'"
     assert launch(sweep("n,wd\n1,\n", config)).strip() == "x 0.1"

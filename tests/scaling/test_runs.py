@@ -133,4 +133,4 @@ def test_a_column_that_cannot_be_found_gets_its_cure(cells, message):
 
 def test_a_filled_sheet_marks_an_old_validation_loss_by_its_step(select):
     _, excluded = select("params,tokens,step,val_step,val_loss\n1M,1e9,900,1,9\n2M,1e9,900,,3\n")
-    assert [each.why for each in excluded] == [Why.INCOMPLETE]
+    assert list(excluded.values()) == ["incomplete"]

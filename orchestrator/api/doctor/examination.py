@@ -52,7 +52,7 @@ def examine(
     name = sheet.stem if sheet else None
     config = load_config(sheet or Path.cwd() / SHARED_CONFIG)
     try:
-        site = with_cap(find_site(config.backend), config.resources.qos)()
+        site = with_cap(find_site(config.backend), config.resources.qos)
     except BackendError as error:
         said = str(error).splitlines()[0].removesuffix(" Nothing was submitted.")
         cure = 'Try again later, or set backend = "local" to run on this machine.'

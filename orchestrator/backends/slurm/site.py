@@ -8,9 +8,12 @@ from orchestrator.backends.slurm.commands import slurm, table
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.site import Partition, Site
 
+_NAMES: dict[str | None, str] = {}  # By slurm.conf, so that not every pass has to ask.
+
 
 def cluster_name() -> str:
-    return os.environ.get("SLURM_CLUSTER_NAME") or _config().get("ClusterName", "")
+    known = os.environ.get("SLURM_CLUSTER_NAME") or _NAMES.get(os.environ.get("SLURM_CONF"))
+    return known or _config().get("ClusterName", "")
 
 
 def slurm_site() -> Site:
@@ -40,7 +43,9 @@ def slurm_site() -> Site:
 
 
 def _config() -> dict[str, str]:
-    return dict(re.findall(r"^(\w+) += (.*)$", slurm("scontrol", "show", "config"), re.MULTILINE))
+    config = dict(re.findall(r"^(\w+) += (.*)$", slurm("scontrol", "show", "config"), re.MULTILINE))
+    _NAMES[os.environ.get("SLURM_CONF")] = config.get("ClusterName", "")
+    return config
 
 
 def _partitions(sinfo: str) -> tuple[dict[str, Partition], str | None]:

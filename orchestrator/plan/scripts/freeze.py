@@ -1,7 +1,7 @@
 """Rendering a row into its script and resources, with every fault that would stop it."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from jinja2 import Undefined
@@ -44,6 +44,7 @@ class Hooks:
         self.snapshot = freezer.surroundings.snapshot
         container = freezer.surroundings.container
         self.container = container.entrance(resources.gpus) if container else None
+        self.preamble = shell.Raw()  # `_preamble`, rendered for this row.
         self._freezer = freezer
         self.faults: list[str] = []
         self.declared_target: Target | None = None
@@ -65,12 +66,14 @@ class Freezer:
     def __init__(self, plan: Plan, site: Site | None, surroundings: Surroundings) -> None:
         self.name = plan.sheet.path.stem
         self.surroundings = surroundings
-        self.exists = lru_cache(maxsize=None)(lambda path: (surroundings.workdir / path).exists())
+        self.exists = cache(lambda path: (surroundings.workdir / path).exists())
         container = surroundings.container
         self._container_faults = container.faults(site) if container else []
-        self._plan, self._site = plan, site
+        self._plan = plan
+        self._preambles: dict[tuple[object, ...], shell.Raw] = {}
+        self._beyond_limits = cache(lambda asked: beyond_limits(asked, site) if site else [])
         self._requests = Requests(plan.config.slurm, site)
-        self._cells_read = lru_cache(maxsize=None)(self._find_cells_read)
+        self._cells_read = cache(self._find_cells_read)
 
     def freeze(self, row: Row, run_dir: Path) -> Frozen:
         if isinstance(row.recipe, RowError):
@@ -90,8 +93,7 @@ class Freezer:
                 resources = self._requests.resolve(asked, directives(script.text))
         except EVALUATION_ERRORS as error:
             faults.append(str(error))
-        if self._site:
-            faults += beyond_limits(resources, self._site)
+        faults += self._beyond_limits(resources)
         return Frozen(script, resources, [self._with_cure(fault, scope) for fault in faults])
 
     def _asked(self, row: Row, scope: Scope) -> dict[str, str]:
@@ -113,26 +115,35 @@ class Freezer:
         hooks = Hooks(self, resources, env, recipe.own)
         context = scope | {"sweep": hooks}
         for name in ("gpus", "nodes", "gpus_per_node"):
-            if isinstance(scope.get(name, Blank()), Blank):
+            if name not in scope or isinstance(scope[name], Blank):
                 context[name] = getattr(resources, name)
         if isinstance(scope.get("command"), str):
             context["command"] = shell.Raw(scope["command"])
         if hooks.container and isinstance(scope["python"], shell.OurPath):
             context["python"] = "python"  # The image's, and not the one that runs sweep.
 
+        hooks.preamble = self._preamble(context, hooks)
+
         def name_of(text: str) -> str:
             return next((k for k, v in defined(scope).items() if str(v) == text), "the value")
 
         text, refused = shell.resolve(recipe.template.render(context), recipe.own, name_of)
         if recipe.own:
-            ours = self._plan.library.named("_preamble").template.render(context)
-            preamble, also_refused = shell.resolve(ours, False, name_of)
+            preamble, also_refused = shell.resolve(hooks.preamble, False, name_of)
             header, body = split_header(text)
             text, refused = header + preamble + body, refused + also_refused + _not_bash(text)
             refused += [_OWN_IN_CONTAINER] * bool(hooks.container)
         faults += refused + hooks.faults
         enter = str(hooks.container.words) if hooks.container else ""
         return Script(text, recipe.own, hooks.declared_target, enter, self.surroundings.commit)
+
+    def _preamble(self, context: Scope, hooks: Hooks) -> shell.Raw:
+        """It is most of a short script, and the same for every row unless `setup` reads the row."""
+        recipe = self._plan.library.named("_preamble")
+        key = hooks.own, *map(shell.word, hooks.env.values())
+        if key not in self._preambles or recipe.reads != {"sweep"}:
+            self._preambles[key] = shell.Raw(recipe.template.render(context))
+        return self._preambles[key]
 
     def _find_cells_read(self, recipe: Recipe) -> list[str]:
         values = self._plan.values

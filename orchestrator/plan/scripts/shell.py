@@ -42,6 +42,8 @@ _PLACES |= dict.fromkeys(["'", "$'", '"'], "between quotes")
 
 def word(value: Any) -> str:
     """What `{{ value }}` puts in a script. A list gives a word for each item."""
+    if type(value) is int:  # The commonest by far.
+        return str(value)
     if isinstance(value, Raw):
         return value
     if isinstance(value, StrictUndefined):
