@@ -1,6 +1,7 @@
 """Accepting rows: checking all of them, then freezing each into a run."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from orchestrator.plan.rows import Plan, Row
 from orchestrator.plan.scripts.freeze import Freezer, Frozen
 from orchestrator.plan.scripts.surroundings import Surroundings
 from orchestrator.plan.scripts.templates import Recipe
+from orchestrator.records.errors import InputError
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.state import Run, State, Status, run_key
 from orchestrator.results.rows import Entry
@@ -28,7 +30,7 @@ class Intake:
         self.accepted: list[Run] = []
         self._paths, self._state, self._plan = paths, state, plan
         workdir = paths.located(state.workdir)
-        root = workdir / Path(os.path.expandvars(plan.config.run_root)).expanduser()
+        root = workdir / _run_root(plan)
         self._root = own_folder(root, paths.name, state.id)
         outputs = {root, paths.located(state.logs)}
         self._surroundings = Surroundings(plan, paths, workdir, outputs)
@@ -99,6 +101,13 @@ class Intake:
                 row.idx, _next_number(entry), stored, inputs, script, digest, frozen.resources
             )
         self.accepted.append(run)
+
+
+def _run_root(plan: Plan) -> Path:
+    root = os.path.expandvars(plan.config.run_root)
+    if unset := re.search(r"\$\{?\w+\}?", root):
+        raise InputError(f"{plan.config_name}: run_root has {unset[0]}, which is not set here.")
+    return Path(root).expanduser()
 
 
 def recipe_digest(row: Row) -> str:

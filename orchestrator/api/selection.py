@@ -9,7 +9,7 @@ from orchestrator.plan.faults import nearest
 from orchestrator.records.errors import InputError
 from orchestrator.records.ranges import pick
 from orchestrator.records.state import Status
-from orchestrator.results.rows import Entry
+from orchestrator.results.rows import STALE, Entry
 
 Rows = int | str | Iterable[int] | None
 
@@ -40,14 +40,18 @@ class Selection(Struct, frozen=True):
             chosen = [entry for entry in chosen if passes(names[entry.idx])]
         if self.status is not None:
             wanted = _statuses(self.status)
-            chosen = [entry for entry in chosen if entry.report.status in wanted]
+            chosen = [entry for entry in chosen if not wanted.isdisjoint(_called(entry))]
         return chosen
 
 
-def _statuses(text: str) -> set[Status]:
+def _called(entry: Entry) -> list[str]:
+    return [entry.report.status, *[STALE] * entry.report.stale]
+
+
+def _statuses(text: str) -> set[str]:
     names = [name.strip().lower() for name in text.split(",")]
-    known = [str(status) for status in Status]
+    known = [*map(str, Status), STALE]
     for name in names:
         if name not in known:
             raise InputError(f"--status: there is no {name!r}. {nearest(name, known, 'choice')}")
-    return set(map(Status, names))
+    return set(names)

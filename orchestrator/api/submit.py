@@ -1,5 +1,6 @@
 """`submit`: accept what is not started, say what each edit means, and make a pass."""
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -123,11 +124,12 @@ class Submitter:
             return ours_to_change(self._paths, stored, path, site)
         inherited = columns_of_another_sweep(self._sheet)
         if inherited and not self._new:
+            name = shlex.quote(path.name)
             raise InputError(
                 f"{path.name} holds results, but there is no sweep of that name here. "
                 "Was it renamed or copied?\n"
-                f"  To go on with the old sweep:  sweep submit {path.name} --continues OLD_SHEET\n"
-                f"  To run every row again:       sweep submit {path.name} --new"
+                f"  To go on with the old sweep:  sweep submit {name} --continues OLD_SHEET\n"
+                f"  To run every row again:       sweep submit {name} --new"
             )
         return replace(new_state(self._paths, path, site), columns=inherited)
 
@@ -158,9 +160,10 @@ class Submitter:
         next_idx = max(state.next_idx, everything[-1].idx + 1)
         if report.started and state.pause is None:  # Earlier failures say nothing of these rows.
             accepted = replace(accepted, unpaused_at=time.time())
-        accepted = replace(
-            accepted, unstarted=unstarted, next_idx=next_idx, site=self._scout.capped_site()
-        )
+        site, stored = self._scout.capped_site(), self._scout.stored
+        if stored and stored.site.backend != site.backend and not intake.accepted:
+            site = stored.site  # Only starting rows there moves a sweep to another backend.
+        accepted = replace(accepted, unstarted=unstarted, next_idx=next_idx, site=site)
         return accepted, report, intake, plan
 
     def _consider(self, entry: Entry, intake: Intake, report: Submission) -> None:

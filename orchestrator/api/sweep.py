@@ -42,6 +42,8 @@ class Sweep:
 
     def __init__(self, sheet: str | PathLike[str]) -> None:
         self.sheet = Path(sheet).expanduser().resolve()
+        if self.sheet.suffix == ".toml":
+            raise InputError(f"{self.sheet.name} is a config. Name the sheet that lies beside it.")
         self.paths = Paths.of_sheet(self.sheet)
 
     def __repr__(self) -> str:
@@ -107,6 +109,8 @@ class Sweep:
         from orchestrator.api.selection import Selection
 
         found = overview(self.paths, self.sheet)
+        if where and found.plan is None:
+            raise InputError(found.warnings[0])
         found.entries = Selection(rows, where, status).apply(found.entries)
         return found
 
@@ -263,7 +267,9 @@ class Sweep:
         if write:
             self.update_sheet()
         frame = results_frame(self.records(rows, where=where))
-        return aggregated(frame, by.split(",") if isinstance(by, str) else by) if by else frame
+        if by and not frame.empty:
+            return aggregated(frame, by.split(",") if isinstance(by, str) else by)
+        return frame
 
     def curves(self, rows: Rows = None, *, where: str | None = None) -> DataFrame:
         """Every step's losses, read from the logs. A step that was trained twice counts once."""

@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import io
 import sys
 from importlib import import_module
 from typing import Any
@@ -41,6 +42,8 @@ class Commands(click.Group):
         # A sheet becomes many small objects and no garbage, so collecting only costs time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal need not be UTF-8.
+            sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
         except SweepError as error:

@@ -1,6 +1,7 @@
 """`sweep results`."""
 
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from orchestrator.cli.options import (
     sheet_option,
     where_option,
 )
-from orchestrator.cli.output import conclude, print_json, print_lines, say
+from orchestrator.cli.output import conclude, on_terminal, print_json, print_lines, say
 from orchestrator.records.errors import InputError
+from orchestrator.store.paths import home_of
 
 
 @click.command()
@@ -55,12 +57,13 @@ def command(
     sweep = open_sweep(sheet)
     if by and curves:
         raise click.UsageError("Give --by or --curves, not both.")
-    if output and output.resolve() == sweep.sheet:
-        raise InputError(f"{output} is the sheet itself, which `sweep results` alone updates.")
+    if output:
+        _check_target(output.resolve(), sweep)
     warnings = _update(sweep, reparse)
     if not (by or curves or output or as_json):
         say(click.style(sweep.name, bold=True))
-        print_lines(results_screen(sweep.status(rows, where=where), shutil.get_terminal_size()[0]))
+        width = shutil.get_terminal_size().columns if on_terminal() else sys.maxsize
+        print_lines(results_screen(sweep.status(rows, where=where), width))
         return conclude(warnings)
     records = _records(sweep, rows, where, by, curves)
     if output:
@@ -71,6 +74,15 @@ def command(
     else:
         print_lines(records_screen(records))
     return conclude(warnings)
+
+
+def _check_target(output: Path, sweep: Sweep) -> None:
+    if output == sweep.sheet:
+        raise InputError(f"{output.name} is the sheet itself, which `sweep results` alone updates.")
+    if output.exists() and (home_of(output).exists() or output.with_suffix(".toml").exists()):
+        raise InputError(f"{output.name} is the sheet of a sweep. Export to another name.")
+    if output.suffix.lower() not in (".csv", ".tsv", ".xlsx", ".json"):
+        raise InputError(f"{output.name}: export to a .csv, .tsv, .xlsx or .json file.")
 
 
 def _update(sweep: Sweep, reparse: bool) -> list[str]:

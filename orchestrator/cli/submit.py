@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import asdict
 
 from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import SHEET, json_option, rows_option, where_option
 from orchestrator.cli.output import conclude, print_json, print_lines, say
+from orchestrator.cli.watch import exit_code, follow
 
 if TYPE_CHECKING:
     from orchestrator.api.submit import Submission
@@ -44,15 +46,17 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
             say(*_screen(preview))
             click.confirm("Submit?", default=True, abort=True, err=True)
     report = sweep.submit(dry_run=dry_run, **how)
-    if as_json:
-        print_json(report)
-    else:
+    waits = wait and not dry_run and not report.errors
+    if not as_json:
         print_lines(_screen(report))
+    elif not waits:
+        print_json(report)
     conclude(report.warnings, report.errors)
-    if wait and not dry_run:
-        from orchestrator.cli.watch import follow
-
-        follow(sweep, report.selected, quiet=as_json)
+    if waits:
+        overview = follow(sweep, report.selected, quiet=as_json)
+        if as_json:
+            print_json(asdict(report) | {"rows": overview.rows})
+        sys.exit(exit_code(overview))
 
 
 def _screen(report: "Submission") -> list[str]:

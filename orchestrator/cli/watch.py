@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +10,9 @@ from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import open_sweep, sheet_option
 from orchestrator.cli.output import say
 from orchestrator.records.state import Status
+
+if TYPE_CHECKING:
+    from orchestrator.api.overview import Overview
 
 
 @click.command()
@@ -23,10 +27,10 @@ def command(sheet: Path | None) -> None:
       sweep watch
       sweep watch --sheet other.csv
     """
-    follow(open_sweep(sheet), None)
+    sys.exit(exit_code(follow(open_sweep(sheet), None)))
 
 
-def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> None:
+def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> "Overview":
     from orchestrator.cli.live import Live
 
     live = Live(quiet)
@@ -36,6 +40,9 @@ def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> None:
         say("", "The jobs go on. `sweep cancel all` stops them.")
         sys.exit(130)
     live.finish()
+    return overview
+
+
+def exit_code(overview: "Overview") -> int:
     submitted = (row for row in overview.rows if row.status is not Status.NEW and not row.removed)
-    if any(row.status is not Status.DONE or row.stale for row in submitted):
-        sys.exit(1)
+    return int(any(row.status is not Status.DONE or row.stale for row in submitted))

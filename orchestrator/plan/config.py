@@ -1,8 +1,9 @@
 """The config: `NAME.toml` beside the sheet, laid over the folder's `sweep.toml`."""
 
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
@@ -161,10 +162,18 @@ def _read(path: Path) -> dict[str, Any]:
         faults += _bad_values(msgspec.convert(tables, Config))
     except msgspec.ValidationError as error:
         what, _, where = str(error).replace(" | null", "").partition(" - at ")
-        faults.append(f"{where.replace('$.', '').replace('`', '')}: {what}.")
+        key = where.replace("$.", "").replace("`", "")
+        faults.append(f"{key}: {what}. {_cure(key, what)}".strip())
     if faults:
         raise InputError("\n".join(f"{path.name}: {fault}" for fault in faults))
     return tables
+
+
+def _cure(key: str, complaint: str) -> str:
+    if "enum" in complaint:
+        kind = get_type_hints(_TABLES.get(key.partition(".")[0], Config))[key.rpartition(".")[2]]
+        return "The choices are " + ", ".join(re.findall(r"'(.+?)'", str(kind))) + "."
+    return "Put it in quotes." if re.search(r"got `(time|date)", complaint) else ""
 
 
 def _unknown_keys(tables: dict[str, Any]) -> list[str]:
@@ -190,6 +199,11 @@ def _bad_values(config: Config) -> list[str]:
         for table, keys in _DURATIONS.items()
         for key in keys
         if (value := getattr(getattr(config, table), key)) is not None and not _seconds(value)
+    ]
+    faults += [
+        f"{key!r} is under [values]. It belongs at the top, above every [table]."
+        for key in config.values.keys() & {"command", "template"}
+        if not (config.command or config.template)
     ]
     if config.command and config.template:
         faults.append("both `command` and `template` are set. Keep one.")

@@ -1,5 +1,6 @@
 """The sheet, the config and the state, laid side by side as rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,7 +89,17 @@ class Plan:
             if column_name(name.removeprefix("args.")) not in known:
                 cure = nearest(name, known, "name")
                 raise InputError(f"{self.config_name}: tuning has an unknown {name!r}. {cure}")
+        self._check_braces()
         self._check_indexes(first_submit)
+
+    def _check_braces(self) -> None:
+        """With Python's single braces, every row would run the same command."""
+        command = self.config.command or ""
+        for name in re.findall(r"(?<!\$)\{(\w+)\}", "" if "{{" in command else command):
+            if name in self.columns:
+                raise InputError(
+                    f"{self.config_name}: in `command`, write {{{{ {name} }}}} for {{{name}}}."
+                )
 
     def _check_indexes(self, first_submit: bool) -> None:
         lines = [row.line for row in self.rows if "idx" in row.line.cells]

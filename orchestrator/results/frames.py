@@ -22,7 +22,7 @@ def results_frame(records: Sequence[Record]) -> pd.DataFrame:
 
 def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """The mean, standard deviation and count of each loss, over the rows that are done."""
-    by = [column_name(name) for name in by]
+    by = list(dict.fromkeys(column_name(name) for name in by if name.strip())) or ["idx"]
     for name in by:
         if name not in frame:
             cure = nearest(name, list(map(str, frame)), "column")

@@ -15,6 +15,8 @@ from orchestrator.records.state import ENDED, Run, State, Status
 from orchestrator.results.throughput import with_throughput
 from orchestrator.store.paths import Paths, attempt_log, job_log
 
+STALE = "stale"  # What stands in place of a stale row's status, in the sheet and on screen.
+
 
 class RowStatus(Struct, frozen=True):
     """A row of `sweep status --json`. What is not known is None."""
@@ -57,10 +59,12 @@ class Entry(Struct, frozen=True):
         return self.report.idx
 
     def names(self) -> dict[str, Any]:
-        """What `--where` sees. The sheet's columns outrank results of the same name."""
+        """What `--where` sees. Beside a column of the same name, a result is `sweep_NAME`."""
         report = self.report
         results = {name: getattr(report, name) for name in report.__struct_fields__}
-        return report.metrics | results | (defined(self.row.scope) if self.row else {})
+        results = report.metrics | results
+        theirs = defined(self.row.scope) if self.row else {}
+        return results | {f"sweep_{name}": value for name, value in results.items()} | theirs
 
 
 def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 from orchestrator.plan.config import RESOURCE_NAMES, load_config
 from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.records.state import State, Status
-from orchestrator.results.rows import Entry, RowStatus, entries
+from orchestrator.results.rows import STALE, Entry, RowStatus, entries
 from orchestrator.sheet import Edits, Sheet, Value, column_name, write_back
 from orchestrator.store.paths import Paths
 
 RESULTS = ("status", "reason", "attempts", "step", "train_loss", "val_loss", "gpu_hours")
-STALE = "stale"
 
 
 def write_results(

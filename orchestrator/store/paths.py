@@ -22,7 +22,6 @@ class Paths:
         self.snapshots = home / "snapshots"
         self.tickets = home / "tickets"
         self.attempts = home / "attempts"
-        self.submissions = home / "slurm"
         self.local = home / "local"
         self.keeper = home / "keeper.json"
         self.keeper_woken = home / "keeper.woken"

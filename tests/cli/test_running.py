@@ -180,3 +180,37 @@ def test_a_moved_folder_keeps_its_results(local, tmp_path_factory):
     moved = shutil.move(local.folder, tmp_path_factory.mktemp("elsewhere"))
     assert "sweep: done" in local.sweep("tail", "0", cwd=moved).stdout
     assert "nothing to start" in local.sweep("submit", "s.csv", cwd=moved).stdout
+
+
+def test_an_export_never_replaces_a_sheet_and_a_config_is_not_taken_for_one(local):
+    local.trains(1)
+    assert json.loads(local.submit("--wait", "--json").stdout)["rows"][0]["status"] == "done"
+    for name in ("two.csv", "two.toml"):
+        (local.folder / name).write_text("mine")
+    assert "sheet of a sweep" in local.sweep("results", "-o", "two.csv", code=2).stderr
+    assert "is a config" in local.sweep("submit", "s.toml", code=2).stderr
+    local.sheet.unlink()
+    assert "2.0000" in local.sweep("results").stdout
+
+
+def test_where_reaches_our_status_beside_the_users_own(local):
+    local.write("command,status\ntrue,todo\nfalse,todo\n")
+    local.submit("--wait", code=1)
+    assert "retrying row 1" in local.sweep("retry", "--where", "sweep_status == 'failed'").stdout
+
+
+def test_a_submit_that_starts_nothing_leaves_a_sweep_on_its_backend(slurm):
+    slurm.write("command\ntrue\n")
+    slurm.submit("--backend", "local", "--wait")
+    until(lambda: not slurm.processes())
+    slurm.submit()
+    assert "(local)" in slurm.sweep("status").stdout
+
+
+def test_a_sheet_and_a_folder_may_have_any_name(slurm):
+    folder = slurm.folder / "my 10%a études"
+    folder.mkdir()
+    (folder / "top 10%accuracy.v2.csv").write_text("command\ntouch {{ run_dir }}/ran\n")
+    slurm.sweep("submit", "top 10%accuracy.v2.csv", "--wait", cwd=folder)
+    assert (folder / "runs/top 10%accuracy.v2/idx_0-run1/ran").exists()
+    assert "sweep: done" in slurm.sweep("tail", "0", cwd=folder).stdout

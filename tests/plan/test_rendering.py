@@ -95,6 +95,12 @@ def test_every_fault_is_listed_at_once_and_each_kind_once(sweep, tmp_path):
         ("command = '{{ python.__class__.__mro__ }}'", "unsafe"),
         ("template = 'nowhere.j2'", "there is no template 'nowhere.j2'"),
         ("", "does not say what to run"),
+        ("[values]\ncommand = 'x'", "It belongs at the top"),
+        ("command = 'x {learning_rate}'", "write {{ learning_rate }}"),
+        ("command = 'x'\nbackend = 'LOCAL'", "The choices are auto, slurm, local"),
+        ("command = 'x'\n[resources]\ntime = 20:00:00", "Put it in quotes"),
+        ("command = 'x'\n[resources]\nmem = 64", "Write 64G or 64M"),
+        ("command = 'x'\nrun_root = '$UNSET_HERE/x'", "$UNSET_HERE, which is not set"),
     ],
 )
 def test_a_faulty_config_gets_the_place_and_the_cure(sweep, config, message):

@@ -4,7 +4,6 @@ import os
 import shlex
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -150,13 +149,12 @@ class SlurmTrial:
 
         output = str(self._output).replace("%", "%%")
         options = [*options, "--time=5", f"--job-name={self.name}", f"--output={output}"]
-        with tempfile.TemporaryDirectory() as copies:
-            try:
-                return sbatch(script, options, Path(copies), self._folder)
-            except Refused as refusal:
-                with suppress(Refused):  # Some partitions take no job without a GPU.
-                    return sbatch(script, [*options, "--gres=gpu:1"], Path(copies), self._folder)
-                raise refusal
+        try:
+            return sbatch(script, options, self._folder)
+        except Refused as refusal:
+            with suppress(Refused):  # Some partitions take no job without a GPU.
+                return sbatch(script, [*options, "--gres=gpu:1"], self._folder)
+            raise refusal
 
     def _await(self, job_id: str, phase: Phase, seconds: float) -> tuple[str, str]:
         """The job's state and Slurm's reason, once it has left the phase or the time is up."""

@@ -113,7 +113,7 @@ class SlurmBackend:
 
         options = [*options, f"--job-name={self._prefix}{token}", "--open-mode=append", "--requeue"]
         workdir = self._paths.located(self._state.workdir)
-        return sbatch(script, options, self._paths.submissions, workdir)
+        return sbatch(script, options, workdir)
 
     def _queue(self) -> Snapshot:
         state = self._state

@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -62,13 +63,15 @@ class ScriptExecutor(SlurmExecutor):
         return str(found[0])
 
 
-def sbatch(script: str, options: Sequence[str], folder: Path, workdir: Path) -> str:
-    """Submit from `workdir`, and return the job's id. `folder` keeps a copy of the script."""
-    folder.mkdir(exist_ok=True)
+def sbatch(script: str, options: Sequence[str], workdir: Path) -> str:
+    """Submit from `workdir`, and return the job's id."""
     try:
-        # submitit prints what sbatch said besides raising it.
-        with contextlib.chdir(workdir), contextlib.redirect_stderr(io.StringIO()):
-            return ScriptExecutor(folder, options).submit_script(script)
+        with (
+            tempfile.TemporaryDirectory() as folder,  # Slurm keeps its own copy of the script.
+            contextlib.chdir(workdir),
+            contextlib.redirect_stderr(io.StringIO()),  # submitit prints what it also raises.
+        ):
+            return ScriptExecutor(Path(folder), options).submit_script(script)
     except FailedSubmissionError as error:
         raise Unanswered(f"sbatch: {error}") from None
     except FailedJobError as error:

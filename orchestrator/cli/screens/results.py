@@ -6,22 +6,21 @@ from orchestrator.api.overview import Overview
 from orchestrator.cli.screens.telling import telling_columns
 from orchestrator.cli.screens.text import Column, clip, hours, loss, number, table, width_of
 from orchestrator.results.table import Record
-from orchestrator.results.write_back import result_cells
+from orchestrator.results.write_back import RESULTS, result_cells
 
 TELLING_ROOM = 20
 
 
 def results_screen(overview: Overview, width: int) -> list[str]:
     """The results, the columns that tell rows apart, and the trainer's metrics if they fit."""
-    entries = [entry for entry in overview.entries if entry.row]
+    entries = [entry for entry in overview.entries if not entry.report.removed]
     results = [result_cells(entry.report) for entry in entries]
     names = dict.fromkeys(name for cells in results for name in cells)
     columns = {name: _column(name, [cells.get(name) for cells in results]) for name in names}
     if all(cell in ("", "1") for cell in columns.get("attempts", Column("", [])).cells):
         columns.pop("attempts", None)
     filled = [c for c in columns.values() if any(cell not in ("", "0") for cell in c.cells)]
-    metrics = {name for entry in entries for name in entry.report.metrics}
-    ours = [column for column in filled if column.header not in metrics]
+    ours = [column for column in filled if column.header in (*RESULTS, "val_step")]
     first = Column("idx", [str(entry.idx) for entry in entries], right=True)
     spare = ["attempts", "step", "gpu_hours", *["train_loss"] * (columns.get("val_loss") in ours)]
     while spare and width_of([first, *ours]) + TELLING_ROOM > width + 2:

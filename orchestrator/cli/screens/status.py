@@ -51,7 +51,7 @@ def _heading(overview: Overview, width: int) -> list[str]:
     if spend.spent or spend.left:
         lost = f" ({hours(spend.lost)} lost to restarts)" if spend.lost else ""
         left = f", about {hours(spend.left)} left" if spend.left else ""
-        lines.append(f"GPU-hours: {hours(spend.spent)} spent{lost}{left}")
+        lines.append(clip(f"GPU-hours: {hours(spend.spent)} spent{lost}{left}", width))
     if overview.excluded_nodes:
         lines.append(clip(f"Nodes that keep failing: {', '.join(overview.excluded_nodes)}", width))
     return lines
@@ -77,6 +77,8 @@ def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) 
         Column("", [clip(_note(row), _WIDEST_NOTE) for row in rows]),
     ]
     figures = [column for column in figures if any(column.cells)]
+    while len(figures) > 1 and width_of([first, *figures]) > width + 2:
+        figures.pop()
     telling = telling_columns(overview.plan, entries, width + 2 - width_of([first, *figures]))
     return table([first, *telling, *figures])
 

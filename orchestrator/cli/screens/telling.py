@@ -1,13 +1,14 @@
 """The columns that tell a sweep's rows apart."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from orchestrator.cli.screens.text import GAP, Column, clip, number
 from orchestrator.plan.rows import Plan
 from orchestrator.results.rows import Entry
+from orchestrator.sheet import Cell
 
-WIDEST = 28
+SHORT, WIDEST = 16, 28
 
 
 def telling_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> list[Column]:
@@ -16,8 +17,7 @@ def telling_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> lis
         return []
     columns: list[Column] = []
     groups, distinct = [0] * len(plan.rows), 1
-    for name in plan.columns:
-        texts = [cell.text if (cell := row.cells.get(name)) else "" for row in plan.rows]
+    for name, texts in _short_ones_first(plan):
         finer: dict[tuple[int, str], int] = {}
         split = [finer.setdefault(pair, len(finer)) for pair in zip(groups, texts, strict=True)]
         if len(finer) == distinct:
@@ -31,11 +31,22 @@ def telling_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> lis
     return columns
 
 
+def _short_ones_first(plan: Plan) -> Iterator[tuple[str, list[str]]]:
+    long = []
+    for name in plan.columns:
+        texts = [cell.text if (cell := row.cells.get(name)) else "" for row in plan.rows]
+        if max(map(len, texts), default=0) > SHORT:
+            long.append((name, texts))
+        else:
+            yield name, texts
+    yield from long
+
+
 def _column(name: str, texts: list[str], shown: Sequence[Entry], room: int) -> Column | None:
     cells = [entry.row.cells.get(name) if entry.row else None for entry in shown]
     numeric = all(cell is None or not isinstance(cell.value, str) for cell in cells)
     if numeric:
-        shorts = [min(c.text, number(c.value), key=len) if c else "" for c in cells]
+        shorts = [_shortest(c) if c else "" for c in cells]
     else:
         # What every row starts with, as commands and paths do, tells none apart.
         shared = os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
@@ -45,3 +56,9 @@ def _column(name: str, texts: list[str], shown: Sequence[Entry], room: int) -> C
     if max(width, min(len(name), 6)) > room:
         return None
     return Column(clip(name, min(room, max(width, 12))), shorts, right=numeric)
+
+
+def _shortest(cell: Cell) -> str:
+    """As typed, like `1.3B`, if that is no longer and has no comma, which could mean two things."""
+    spelt = number(cell.value)
+    return cell.text if len(cell.text) <= len(spelt) and "," not in cell.text else spelt

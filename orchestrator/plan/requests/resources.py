@@ -148,4 +148,6 @@ def _megabytes(text: str) -> int:
 
 
 def _sbatch_memory(text: str) -> str:
+    if re.fullmatch(r"[1-9]\d?", text):
+        raise RowError(f"mem {text} would be megabytes to Slurm. Write {text}G or {text}M.")
     return text if re.fullmatch(r"\d+[KMGT]?", text) else f"{_megabytes(text)}M"
