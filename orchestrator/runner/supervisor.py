@@ -27,6 +27,10 @@ ABSENT = 5.0
 KILLED = 143
 LAST_WORDS = 5.0  # When one node has failed, the others may still say why.
 
+_IN_BACKGROUND = (
+    r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed) (?:.|(?<=\\)\n)* &\s*(?:\n|wait)"
+)
+
 
 def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> Attempt:
     journal = Journal(claim)
@@ -130,7 +134,7 @@ class Supervisor:
 
     def _failed_step(self) -> Fault | None:
         """A bare `wait` swallows the exit code of what ran in the background. The log is left."""
-        waits = re.search(r"\bwait\s*(;|$)", self._claim.script.text, re.MULTILINE)
+        waits = re.search(_IN_BACKGROUND, self._claim.script.text)
         return self._watcher.failed_step or (self._logged() if waits else None)
 
     def _logged(self) -> Fault | None:

@@ -94,3 +94,10 @@ def test_a_stopped_script_resumes(slurm, cluster, reason):
     assert outcomes(slurm) == [(reason, 1), (None, 3)]
     # A preemption notice reaches the step alone, so the script cannot know of it.
     assert (slurm.folder / "finished").read_text() == ("2\n" if reason == "timeout" else "1\n2\n")
+
+
+def test_a_trainer_that_fails_in_the_background_fails_the_row(local):
+    (local.folder / "own.sh").write_text("#!/bin/bash\npython -c \\\n  'assert {{ n }}' &\nwait\n")
+    local.write("n\n0\n1\n", 'template = "own.sh"')
+    local.submit("--wait", code=1)
+    assert [row["status"] for row in local.rows()] == ["failed", "done"]

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("slurm-testbed")
@@ -37,6 +38,9 @@ class Testbed:
 
     def __enter__(self) -> "Testbed":
         try:
+            with suppress(RuntimeError):  # On a busy machine a daemon may not be ready in time.
+                self.up()
+                return self
             self.up()
         except BaseException:
             self.__exit__()
