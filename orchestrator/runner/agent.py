@@ -11,7 +11,7 @@ import select
 import signal
 import sys
 import time
-from types import FrameType
+from contextlib import suppress
 
 from orchestrator.runner.orders import FENCE_EVERY, STOPPED, Order
 from orchestrator.runner.processes import signal_all, warn_trainers
@@ -37,7 +37,8 @@ class Agent:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, self._notice)
+        # Slurm's notice reaches every process of the step, so there is nothing to pass on.
+        signal.signal(signal.SIGTERM, lambda *_: self._notice())
         if sys.platform == "linux":  # Orphans, also in sessions of their own, become our children.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._script = os.posix_spawnp(
@@ -97,18 +98,18 @@ class Agent:
 
     def _obey(self, order: str) -> None:
         if order == Order.WARN:
-            self._stopping = True
             warn_trainers()
+            self._notice()
         elif order == Order.END:
             self._term_at = 0
         elif order == Order.KILL:
             self._kill_at = 0
 
-    def _notice(self, number: int, frame: FrameType | None) -> None:
-        """Slurm's notice reaches every process of the step, so there is nothing to pass on."""
+    def _notice(self) -> None:
         if not self._stopping:
             self._stopping = True
-            os.write(1, f"\n{STOPPED}\n".encode())
+            with suppress(OSError):  # A full disk.
+                os.write(1, f"\n{STOPPED}\n".encode())
 
 
 def main(command: list[str]) -> int:

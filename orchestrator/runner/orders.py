@@ -6,7 +6,7 @@ FENCE_EVERY = 2.0
 """Seconds between looks for a later attempt's claim."""
 
 STOPPED = "sweep: told to stop"
-"""What an agent writes to the log when it gets SIGTERM."""
+"""What an agent writes to the log once its script has been told to stop."""
 
 
 class Order(StrEnum):

@@ -14,6 +14,7 @@ from orchestrator.runner.journal import Journal
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.orders import FENCE_EVERY, Order
 
+TELLING = 10.0  # The longest wait for an agent to say that it has told the script.
 UNKILLABLE = 60.0  # After this long, processes that survive SIGKILL are left to the backend.
 
 # Not a preemption, which costs nothing: whatever sent it may do so every time.
@@ -52,7 +53,9 @@ class Stopper:
     def after(self, seconds: float, action: Callable[[], None]) -> None:
         self._alarms.setdefault(action, time.monotonic() + seconds)
 
-    def poll(self) -> None:
+    def poll(self, script_was_told: bool) -> None:
+        if script_was_told and self._allocation.stop_steps in self._alarms:
+            self._alarms[self._allocation.stop_steps] = 0
         while self._signals.pending:
             if self._signals.pending.pop(0) == signal.SIGUSR2:
                 self._plan_for_time_limit()
@@ -117,8 +120,9 @@ class Stopper:
     def _warn(self, why: Fault) -> None:
         self.why = self.why or why
         first = self._order(Order.WARN, "telling the trainer to save and stop")
-        if first and self._claim.script.makes_its_steps:  # The trainer is below no agent.
-            self._allocation.stop_steps()
+        # Such a trainer is below no agent. Its script is told first, or it would run its next line.
+        if first and self._claim.script.makes_its_steps:
+            self.after(TELLING, self._allocation.stop_steps)
 
     def _order(self, order: Order, saying: str) -> bool:
         """Each order is given once. False if it was given before."""

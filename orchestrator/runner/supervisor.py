@@ -67,7 +67,7 @@ class Supervisor:
         watcher = self._watcher
         while (exit_code := self._launch.wait(0 if watcher.read() else TICK)) is None:
             self._note_absence()
-            self._stopper.poll()
+            self._stopper.poll(watcher.told_to_stop)
             if not (self._stopper.why or watcher.told_to_stop):
                 self._check_log()
             if self._journal.is_due(watcher.progress):
