@@ -98,7 +98,7 @@ class RowLogs:
         run = self._run
         if self._state is None or run is None:
             return True
-        if not run.active or run.job is None:
+        if run.job is None:
             return not run.active
         # The runner's own outcome is there before any pass has recorded it.
         attempts = AttemptFiles(self._paths, run.key).read()[run.forgiven :]

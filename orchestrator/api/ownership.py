@@ -55,23 +55,22 @@ def ours_to_change(paths: Paths, state: State, sheet: Path, site: Site | None = 
             f"{paths.name} belongs to {state.owner}, who alone can see all its jobs and change it. "
             "To run the same rows, copy the sheet and submit the copy with --new."
         )
-    active = any(run.active for run in state.runs.values())
-    if site and (site.backend, site.name) != (state.site.backend, state.site.name) and active:
+    if site and (site.backend, site.name) != (state.site.backend, state.site.name) and state.active:
         raise InputError(
             f"{paths.name} has unfinished rows on {state.site.name} ({state.site.backend}), which "
             f"cannot be seen from {site.name} ({site.backend}). Let them end, or cancel them there."
         )
     if state.home != str(paths.home) and not _is_same(Path(state.home), paths.home):
-        state = _rehomed(paths, state, active)
+        state = _rehomed(paths, state)
     return replace(state, sheet=paths.stored(sheet), site=site or state.site)
 
 
-def _rehomed(paths: Paths, state: State, active: bool) -> State:
+def _rehomed(paths: Paths, state: State) -> State:
     """A moved sweep goes on. A copy is another sweep, unless it shares jobs or folders."""
     if not Path(state.home).exists():
         return replace(state, home=str(paths.home))
     folders = [state.logs, *(run.folder for run in state.runs.values())]
-    if active or any(Path(folder).is_absolute() for folder in folders):
+    if state.active or any(Path(folder).is_absolute() for folder in folders):
         raise InputError(
             f"This is a copy of {state.home}, whose jobs and folders are not its own. Work in the "
             f"original, or delete {paths.home} and submit with --new."

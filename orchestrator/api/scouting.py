@@ -18,7 +18,7 @@ class Scout:
     def __init__(self, paths: Paths, sheet: Path, backend: str | None) -> None:
         self.config, self.stored = load_config(sheet), load_state(paths)
         backend = backend or self.config.backend
-        if backend == "auto" and self.stored and any(r.active for r in self.stored.runs.values()):
+        if backend == "auto" and self.stored and self.stored.active:
             backend = self.stored.site.backend
         pool = ThreadPoolExecutor()
         self._site = pool.submit(find_site, backend)

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 
 
 def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
-    colour = False if os.environ.get("NO_COLOR") else None
     if text := "\n".join(lines):
-        click.echo(text, err=err, color=colour)
+        print_text(f"{text}\n", err=err)
+
+
+def print_text(text: str, *, err: bool = False) -> None:
+    click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def print_json(data: object) -> None:

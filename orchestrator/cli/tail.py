@@ -1,13 +1,12 @@
 """`sweep tail`."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from orchestrator.cli.options import index_argument, open_sweep, sheet_option
-from orchestrator.cli.output import say
+from orchestrator.cli.output import print_text, say
 from orchestrator.records.errors import SweepError
 
 
@@ -41,8 +40,7 @@ def command(
     if path_only:
         return click.echo(path)
     say(click.style(heading, dim=True))
-    colour = False if os.environ.get("NO_COLOR") else None
     with suppress(KeyboardInterrupt):
         for text in logs.follow(lines, attempt) if follow else [logs.last(lines, attempt)]:
-            click.echo(text, nl=False, color=colour)
+            print_text(text)
     return None

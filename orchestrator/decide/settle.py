@@ -18,6 +18,8 @@ STALE_ACCOUNTING = 30 * 60  # Accounting calls a job live that the queue does no
 
 MAX_RELEASES = 3
 
+UNCONFIRMED = "the backend has not confirmed the job"
+
 _NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started")
 _VANISHED = Fault(Reason.CANCELLED, "the job left the queue before it started")
 
@@ -165,7 +167,7 @@ class _Aftermath:
             return self._let_go(self.run.dismiss(Status.FAILED, _NO_RUNNER), _NO_RUNNER)
         if self.job.array is None and self.last is None:
             if not self._surely_over():
-                return self._in_doubt("the backend has not confirmed the job")
+                return self._in_doubt(UNCONFIRMED)
             return replace(_as(self.run, Status.WAITING), job=None)
         # scancel of a pending task leaves no trace in the queue, and accounting still says PENDING.
         started = self.listing is not None and self.listing.phase is not Phase.PENDING

@@ -10,7 +10,7 @@ from orchestrator.decide.pace import next_delay, usual_delay, work_remains
 from orchestrator.records.snapshot import Phase, Snapshot
 from orchestrator.records.state import Keeper, State
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import load_keeper, save_keeper
+from orchestrator.store.state_file import load_keeper, save_keeper, was_woken
 
 
 class Keeping:
@@ -70,14 +70,11 @@ class Keeping:
             self._save(job_id=None, problem=None)
             return
         delay, job_id = next_delay(state, idle), self.keeper.job_id
-        if job_id and self.in_place and now + delay + 1 < self.keeper.due and not self._woken():
+        too_late = self.in_place and now + delay + 1 < self.keeper.due
+        if job_id and too_late and not was_woken(self._paths, job_id):
             with suppress(BackendError):  # It has just started.
                 self._backend.hasten_keeper(job_id, delay)
                 self._save(due=now + delay)
-
-    def _woken(self) -> bool:
-        woken = self._paths.keeper_woken
-        return woken.exists() and woken.read_text() == self.keeper.job_id
 
     def _stop(self, job_ids: set[str]) -> None:
         if job_ids:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.choice import backend_of
+from orchestrator.backends.protocol import Backend
 from orchestrator.decide.decision import Outcomes, assess
 from orchestrator.records.attempt import Attempt
 from orchestrator.records.progress import Reason
@@ -25,15 +26,14 @@ class Look(Struct, frozen=True):
 
 
 def look(paths: Paths, state: State) -> Look:
-    idle = not any(run.active for run in state.runs.values())
-    snapshot = Snapshot() if idle else take_snapshot(paths, state)
+    snapshot = take_snapshot(backend_of(paths, state), state) if state.active else Snapshot()
     return Look(
         assess(state, snapshot, read_outcomes(paths, state, snapshot), time.time()), snapshot
     )
 
 
-def take_snapshot(paths: Paths, state: State) -> Snapshot:
-    return backend_of(paths, state).snapshot([run.job for run in state.runs.values() if run.job])
+def take_snapshot(backend: Backend, state: State) -> Snapshot:
+    return backend.snapshot([run.job for run in state.runs.values() if run.job])
 
 
 def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:

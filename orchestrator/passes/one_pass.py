@@ -14,7 +14,7 @@ from orchestrator.backends.protocol import BackendError
 from orchestrator.decide.actions import Action, Cancel, Exclude, Notify, Release, Revoke, Submit
 from orchestrator.decide.decision import assess, respond
 from orchestrator.passes.keeping import Keeping, no_keeper
-from orchestrator.passes.observe import Look, read_outcomes
+from orchestrator.passes.observe import Look, read_outcomes, take_snapshot
 from orchestrator.passes.sending import Sender
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError, SweepError
@@ -59,8 +59,8 @@ class Pass:
         self.problems: list[BackendError] = []
         self.notices: list[Notify] = []
         self._backend = backend_of(paths, state)
-        self.snapshot = self._backend.snapshot([run.job for run in state.runs.values() if run.job])
-        if self.snapshot.elsewhere and any(run.active for run in state.runs.values()):
+        self.snapshot = take_snapshot(self._backend, state)
+        if self.snapshot.elsewhere and state.active:
             raise InputError(f"{paths.name} cannot be changed from here: {self.snapshot.error}.")
         self.keeping = Keeping(paths, self._backend, self.snapshot)
         if by_keeper:  # The successor comes first, so that no crash below ends the chain.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from orchestrator.backends.protocol import Backend, BackendError, Full, Refused, Unanswered
 from orchestrator.decide.actions import Submit
 from orchestrator.decide.admit import CAPPED
+from orchestrator.decide.settle import UNCONFIRMED
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.state import Job, Run, State, Status
 from orchestrator.records.ticket import Task, Ticket
@@ -61,9 +62,10 @@ class Sender:
             task = run.idx % state.site.max_array
             tasks[task] = Task(run.idx, run.number, run.folder, run.script, run.forgiven)
             job = Job(token, task, now, excluded=submit.excluded)
-            note = "the backend has not confirmed the job"
             sent = run.jobs_sent + 1
-            intended.append(replace(run, status=Status.UNKNOWN, note=note, job=job, jobs_sent=sent))
+            intended.append(
+                replace(run, status=Status.UNKNOWN, note=UNCONFIRMED, job=job, jobs_sent=sent)
+            )
             if run.jobs_sent:
                 AttemptFiles(self._paths, run.key).permit(token)
         resources = submit.runs[0].resources

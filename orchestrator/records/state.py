@@ -126,6 +126,10 @@ class State(Struct, frozen=True):
     unwritten_since: float | None = None  # Since when the sheet has been behind.
     sheet_note: str | None = None
 
+    @property
+    def active(self) -> bool:
+        return any(run.active for run in self.runs.values())
+
     def with_runs(self, runs: Iterable[Run]) -> "State":
         return replace(self, runs=self.runs | {run.key: run for run in runs})
 

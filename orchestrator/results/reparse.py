@@ -38,9 +38,8 @@ def _reparsed(run: Run, logs: Path, run_dir: Path, patterns: Sequence[str]) -> R
             ).progress
             if attempt is run.attempts[-1]:
                 progress = with_trainer_state(progress, run_dir)
-            if (
-                attempt.done and attempt.progress.total_steps
-            ):  # Its runner may have had more to go by.
+            if attempt.done and attempt.progress.total_steps:
+                # Its runner may have had more to go by.
                 known = attempt.progress
                 progress = replace(
                     progress, step=known.step, total_steps=known.total_steps, finished=True

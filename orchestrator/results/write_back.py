@@ -27,9 +27,8 @@ def write_results(
         rows = [entry for entry in entries(paths, state, plan) if entry.row]
         cells = [result_cells(entry.report) for entry in rows]
         columns = claim_columns(state.columns, (name for each in cells for name in each), plan)
-        if (
-            columns != state.columns
-        ):  # Before the sheet has them, or they would pass for the user's.
+        if columns != state.columns:
+            # Before the sheet has them, or they would pass for the user's.
             save(state := replace(state, columns=columns))
         return _edits(rows, cells, state)
 

@@ -10,9 +10,8 @@ from orchestrator.records.attempt import REQUEUED, TIME_IS_UP
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.runner.allocation import Standing
-from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import load_keeper
+from orchestrator.store.state_file import load_keeper, mark_woken, was_woken
 
 _FIELDS = "State:0|,Reason:0|,PreemptTime:0|,RestartCnt:0|,TimeLeft:0|,TimeLimit:0"
 _ALIVE = ("RUNNING", "SIGNALING")
@@ -78,13 +77,13 @@ class SlurmAllocation:
 
     def wake_keeper(self) -> None:
         """Bring the next pass forward. Only the first runner to end since the last pass does."""
-        keeper, woken = load_keeper(self._paths), self._paths.keeper_woken
+        keeper = load_keeper(self._paths)
         if keeper.job_id is None or keeper.due < time.time() + 2:
             return
         with suppress(BackendError, OSError):
-            if not woken.exists() or woken.read_text() != keeper.job_id:
+            if not was_woken(self._paths, keeper.job_id):
                 hasten(keeper.job_id, 2)
-                replace_file(woken, keeper.job_id.encode())
+                mark_woken(self._paths, keeper.job_id)
 
 
 def _cause(state: str, why: str, preempted: bool, requeued: bool) -> Fault | None:

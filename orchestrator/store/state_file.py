@@ -61,3 +61,12 @@ def load_keeper(paths: Paths) -> Keeper:
 
 def save_keeper(paths: Paths, keeper: Keeper) -> None:
     replace_file(paths.keeper, msgspec.json.encode(keeper))
+
+
+def was_woken(paths: Paths, keeper_id: str) -> bool:
+    """Whether a runner has already brought this keeper forward."""
+    return paths.keeper_woken.exists() and paths.keeper_woken.read_text() == keeper_id
+
+
+def mark_woken(paths: Paths, keeper_id: str) -> None:
+    replace_file(paths.keeper_woken, keeper_id.encode())
