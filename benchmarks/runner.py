@@ -11,14 +11,19 @@ import psutil
 from benchmarks.measure import STAND_IN, SWEEP, bound, compare, cost, scratch
 from tests.testbed import Testbed
 
-# Writes 20 MB a second for ten seconds: chatter, with a progress line for each 100 kB.
+FLOODS = {
+    "chatter": "[rank3]: INFO loading shard 12 of the data set from the parallel file system",
+    "progress": '{"step": STEP, "total_steps": 2000, "train_loss": 2.71828, "lr": 0.0003}',
+}
+# Writes a line over and over, 20 MB a second for ten seconds, with a new step for each 100 kB.
 FLOOD = """
 import json, os, sys, time
-chatter = b"[rank3]: INFO loading shard 12 of the data set from the parallel file system\\n" * 1300
 writing, began = 0.0, time.time()
 for step in range(1, 2001):
+    line = LINE.replace("STEP", str(step)) + "\\n"
+    text = line * (100_000 // len(line)) + json.dumps({"step": step, "total_steps": 2000}) + "\\n"
     before = time.time()
-    os.write(1, chatter + json.dumps({"step": step, "total_steps": 2000}).encode() + b"\\n")
+    os.write(1, text.encode())
     writing += time.time() - before
     time.sleep(max(0, began + step / 200 - time.time()))
 open("flooded", "w").write(f"{writing} {time.time()}")
@@ -65,14 +70,20 @@ def overhead(cluster: Testbed) -> None:
     bound("added to an attempt", ours - plain, "s", 0.5)
 
 
-def flood(cluster: Testbed) -> None:
+def floods(cluster: Testbed) -> None:
+    for name, line in FLOODS.items():
+        print(f"A flood of {name}:")
+        flood(cluster, FLOOD.replace("LINE", repr(line)))
+
+
+def flood(cluster: Testbed, program: str) -> None:
     with scratch() as folder:
-        (folder / "flood.py").write_text(FLOOD)
+        (folder / "flood.py").write_text(program)
         plain_job(folder, cluster, f"{sys.executable} flood.py")
         job_times(folder)
         plain_writing = float((folder / "flooded").read_text().split()[0])
     with scratch() as folder:
-        (folder / "flood.py").write_text(FLOOD)
+        (folder / "flood.py").write_text(program)
         submit(folder, cluster, f"{sys.executable} flood.py")
         time.sleep(4)
         early = resident(folder)
@@ -132,7 +143,7 @@ def main() -> None:
         stamp.chmod(0o755)
         hooks = f"PrologSlurmctld={stamp}\nEpilogSlurmctld={stamp}"
         with Testbed(accounting=0, extra_conf=hooks) as cluster:
-            for part in (overhead, flood, requeue):
+            for part in (overhead, floods, requeue):
                 part(cluster)
 
 

@@ -1,14 +1,17 @@
 """Following an attempt's log while it is written."""
 
+import os
 import re
 import time
 from pathlib import Path
 
 from orchestrator.logs.reader import LogReader
+from orchestrator.logs.skimming import skimmed
 from orchestrator.records.progress import Fault, Progress, Reason
 from orchestrator.runner.orders import STOPPED
 
 _CHUNK = 1 << 18
+_FAR_BEHIND = 1 << 20
 _LONGEST_MARK = 4096
 
 # What agents, srun and the preamble of a user's own script say of the script's processes.
@@ -51,6 +54,8 @@ class Watcher:
     def read(self) -> bool:
         """Take in one chunk. False if there was none."""
         chunk = self._file.read(_CHUNK)
+        if len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND:
+            chunk = skimmed(chunk)
         text, fed = self._unscanned + chunk, len(self._unscanned)
         whole = text.rfind(b"\n") + 1
         if b"sweep: " in text or b"srun: error" in text:
@@ -67,6 +72,9 @@ class Watcher:
             pass
         self.reader.close()
         self._file.close()
+
+    def _backlog(self) -> int:
+        return os.fstat(self._file.fileno()).st_size - self._file.tell()
 
     def _feed(self, data: bytes) -> None:
         self.reader.feed(data)
