@@ -14,7 +14,7 @@ from orchestrator.passes.keeping import no_keeper
 from orchestrator.passes.observe import Look, look
 from orchestrator.plan.rows import Plan
 from orchestrator.records.durations import brief_time
-from orchestrator.records.errors import InputError
+from orchestrator.records.errors import InputError, spell_command
 from orchestrator.records.state import ENDED, Pause, State
 from orchestrator.results.rows import Entry, RowStatus, entries
 from orchestrator.store.paths import Paths
@@ -102,7 +102,7 @@ def _describe_keeper(paths: Paths, seen: Look, found: Overview) -> None:
     if found.keeper.alive is False and seen.state.settings.keeper:
         gone = (
             "The keeper is gone: nothing refills the queue or updates the sheet. "
-            f"`sweep submit {found.sheet.name}` revives it."
+            f"`{spell_command('submit', found.sheet.name)}` revives it."
         )
         found.warnings.append(no_keeper(keeper.problem) if keeper.problem else gone)
     elif found.backend == "slurm" and late > OVERDUE and keeper.job_id in snapshot.keepers:

@@ -14,7 +14,7 @@ from orchestrator.cli.fit import parse_budgets
 from orchestrator.cli.options import SHEET, json_option
 from orchestrator.cli.output import print_json, say
 from orchestrator.gpt import DEFAULT_SEQ, GPT2_VOCAB
-from orchestrator.records.errors import InputError
+from orchestrator.records.errors import InputError, spell_command
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -117,8 +117,8 @@ def command(
     if budgets:
         _show_cost(sheet, settings["gpu"], settings["mfu"], settings["max_hours"])
     if output:
-        template = " --template megatron" if budgets else ""
-        say(f"Wrote {plural(len(sheet), 'row')}. Next: sweep init {output}{template}")
+        init = spell_command("init", output, *(["--template", "megatron"] if budgets else []))
+        say(f"Wrote {plural(len(sheet), 'row')}. Next: {init}")
 
 
 def _require_a_plain_grid(axes: dict[str, list[str]], isoflop_options: list[str]) -> None:

@@ -1,6 +1,5 @@
 """`sweep init`."""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -8,6 +7,7 @@ import click
 from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import SHEET
 from orchestrator.cli.output import say
+from orchestrator.records.errors import spell_command
 
 
 @click.command()
@@ -28,5 +28,5 @@ def command(sheet: Path, template: str | None) -> None:
     blanks = [line.lstrip("# ").partition(" ")[0] for line in lines if "# FILL IN" in line]
     say(
         f"Wrote {config.name}." + (f" Fill in {', '.join(blanks)}." if blanks else ""),
-        f"Then check every row with `sweep submit {shlex.quote(str(sheet))} --dry-run`.",
+        f"Then check every row with `{spell_command('submit', sheet, '--dry-run')}`.",
     )

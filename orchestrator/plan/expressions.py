@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2 import StrictUndefined, Undefined, meta, nodes
+from jinja2.exceptions import TemplateError, TemplateSyntaxError, UndefinedError
 from jinja2.sandbox import SandboxedEnvironment
 
 from orchestrator.gpt import gpt_flops, gpt_params
@@ -152,9 +153,11 @@ def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, obj
     def passes(row: Mapping[str, object]) -> bool:
         try:
             return bool(test(blanks | {k: row[k] for k in read if row.get(k) is not None}))
-        except TypeError as error:
-            raise InputError(f"--where {expression!r}: {error}.") from None
-        except EVALUATION_ERRORS:
+        except UndefinedError:
             return False
+        except EVALUATION_ERRORS as error:
+            given = ", ".join(f"{name} is {row[name]!r}" for name in sorted(read & row.keys()))
+            place = f", where {given}" if given else ""
+            raise InputError(f"--where {expression!r}: {error}{place}.") from None
 
     return passes

@@ -15,9 +15,11 @@ from orchestrator.plan.fingerprint import Fingerprint, Fingerprints
 from orchestrator.plan.identity import Candidate, Marks, identify
 from orchestrator.plan.scripts.templates import Library, Recipe
 from orchestrator.plan.values import Values
-from orchestrator.records.errors import InputError
+from orchestrator.records.errors import InputError, spell_command
 from orchestrator.records.state import Inputs, Run, State
 from orchestrator.sheet import Cell, Line, Sheet, column_name, read_sheet
+
+_RESERVED = {"run_dir", "sweep", "self", "none", "true", "false"}
 
 
 class Row(Struct, frozen=True):
@@ -90,6 +92,7 @@ class Plan:
                 cure = nearest(name, known, "name")
                 raise InputError(f"{self.config_name}: tuning has an unknown {name!r}. {cure}")
         self._check_braces()
+        self._check_shadowed_columns()
         self._check_indexes(first_submit)
 
     def _check_braces(self) -> None:
@@ -99,6 +102,21 @@ class Plan:
             if name in self.columns:
                 raise InputError(
                     f"{self.config_name}: in `command`, write {{{{ {name} }}}} for {{{name}}}."
+                )
+
+    def _check_shadowed_columns(self) -> None:
+        """A template that seems to read such a column would get something else."""
+        shadowed = _RESERVED & {name for row in self.rows for name in row.cells}
+        if not shadowed:
+            return
+        recipes = {row.recipe for row in self.rows if isinstance(row.recipe, Recipe)}
+        texts = [source for recipe in recipes for source in recipe.sources.values()]
+        texts += [str(formula.definition) for formula in self.values.formulas.values()]
+        for name in sorted(shadowed):
+            if re.search(rf"\{{\{{-?\s*{name}(?![\w.])", "\n".join(texts)):
+                raise InputError(
+                    f"{self.sheet.path.name}, column {name}: in a template, {name} has a meaning "
+                    "of its own. Rename the column."
                 )
 
     def _check_indexes(self, first_submit: bool) -> None:
@@ -126,8 +144,8 @@ class Plan:
             return None
         raise InputError(
             f"{self.sheet.path.name} does not say what to run. Give it a `command` column, or set "
-            f"`command` or `template` in {self.config_name}: `sweep init {self.sheet.path.name}` "
-            "writes one."
+            f"`command` or `template` in {self.config_name}: "
+            f"`{spell_command('init', self.sheet.path.name)}` writes one."
         )
 
     def _recipe_for(self, cells: dict[str, Cell]) -> Recipe | RowError:

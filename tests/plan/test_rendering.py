@@ -130,3 +130,22 @@ def test_where_picks_rows_by_their_values(sweep):
     assert picked("wd > 0") == [1, 2]
     with pytest.raises(InputError, match="Did you mean 'size'"):
         picked("sise > 1")
+
+
+@pytest.mark.parametrize("name", ["run_dir", "sweep", "self", "none", "true"])
+def test_a_column_that_a_template_cannot_reach_is_refused_only_where_it_seems_read(sweep, name):
+    sheet = f"n,{name}\n1,mine\n"
+    assert f"column {name}: " in refusal(sweep(sheet, f"command = 'x {{{{ {name} }}}}'"))
+    assert sweep(sheet, "command = 'x {{ n }}'").submit(dry_run=True).started == [0]
+
+
+def test_where_passes_over_an_empty_cell_and_names_a_sum_that_cannot_be_done(sweep):
+    made = sweep("n,m\n2,1\n,1\n1,0\n", "command = 'x'")
+    assert [row.idx for row in made.status(where="n > 1").rows] == [0]
+    with pytest.raises(InputError, match="division by zero, where m is 0"):
+        made.status(where="1 / m > 0")
+
+
+def test_a_command_in_a_message_can_be_pasted(sweep, tmp_path):
+    (tmp_path / "my runs.csv").write_text("n\n1\n")
+    assert "`sweep init 'my runs.csv'`" in refusal(Sweep(tmp_path / "my runs.csv"))
