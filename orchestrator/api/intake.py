@@ -44,6 +44,14 @@ class Intake:
         assert entry.row
         return self._freezer.freeze(entry.row, self._folder(entry, run))
 
+    def would_change(self, entry: Entry, run: Run) -> bool:
+        """Whether the run would get other values, another script or another request today."""
+        assert entry.row
+        if run.inputs != entry.row.inputs or run.recipe != recipe_digest(entry.row):
+            return True
+        frozen = self.preview(entry, run)  # [slurm] and #SBATCH lines show in the request alone.
+        return not frozen.faults and frozen.resources != run.resources
+
     def start(self, entry: Entry) -> None:
         """A new run, in a new folder. It waits for a job that the row still has."""
         self._accept(entry, None)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from orchestrator.api.inside import ShellCommand
     from orchestrator.api.overview import Overview
     from orchestrator.api.selection import Rows
-    from orchestrator.api.submit import Submission
+    from orchestrator.api.submission import Submission
     from orchestrator.passes.one_pass import Pass
     from orchestrator.records.state import State
     from orchestrator.results.rows import Entry

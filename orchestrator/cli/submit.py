@@ -13,7 +13,7 @@ from orchestrator.cli.output import conclude, print_json, print_lines, say
 from orchestrator.cli.watch import exit_code, follow
 
 if TYPE_CHECKING:
-    from orchestrator.api.submit import Submission
+    from orchestrator.api.submission import Submission
 
 
 @click.command()

@@ -26,7 +26,8 @@ def notices(state: State) -> dict[str, Notify]:
             news.setdefault(f"failed: {run.fault.cause()}", (text, []))[1].append(run.idx)
         elif run.blocked:
             text = f"cannot start: {run.note}"
-            news.setdefault(text, (text, []))[1].append(run.idx)
+            # The backend's own word, in brackets, can change while the cause stays.
+            news.setdefault(text.partition(" (")[0], (text, []))[1].append(run.idx)
     return {
         key: Notify("attention", f"{name_rows(rows)} {text}") for key, (text, rows) in news.items()
     }

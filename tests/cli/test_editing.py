@@ -172,6 +172,14 @@ def test_a_row_that_has_not_started_gets_the_mended_command_and_a_live_one_is_na
     assert [line["val_loss"] for line in slurm.wait_for_sheet()] == ["1.0", "5.0"]
 
 
+def test_a_waiting_row_takes_new_sbatch_options(slurm):
+    slurm.trains(2, "--hold-at 1", "[slurm]\nmax_queued = 1")
+    slurm.submit()
+    slurm.trains(2, "--hold-at 1", "[slurm]\nmax_queued = 1\noptions = ['--nice=5']")
+    assert json.loads(slurm.submit("--json").stdout)["renewed"] == [1]
+    assert json.loads(slurm.sweep("show", 1, "--json").stdout)["options"] == ["--nice=5"]
+
+
 def test_earlier_failures_do_not_pause_rows_that_are_submitted_after_the_mend(local):
     local.write("n\n" + "1\n" * 9, "command = 'trian'\n[local]\njobs = 1")
     local.submit("--rows", "0-4", "--wait", code=1)

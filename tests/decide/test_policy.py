@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from orchestrator.backends.slurm.states import listing
 from orchestrator.decide.actions import Exclude, Notify, Submit
 from orchestrator.decide.decision import decide
 from orchestrator.decide.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
@@ -145,6 +146,16 @@ def test_each_piece_of_news_is_told_once():
     first = decide(state, Snapshot(error="down"), {}, 0)
     assert first.actions == [Notify("attention", "row 0 failed (error): boom")]
     assert decide(first.state, Snapshot(error="down"), {}, 1).actions == []
+
+
+def test_a_job_that_can_never_start_is_news_once_whichever_word_slurm_has_for_it():
+    queued = a_run(0, status=Status.QUEUED, job=Job("token", 0, 0, "1"))
+    state, told = a_state([queued], notify="true"), []
+    for word in ("PartitionTimeLimit", "PartitionConfig", "PartitionTimeLimit"):
+        snapshot = Snapshot({("token", 0): listing("1", "PENDING", word, 0)})
+        decision = decide(state, snapshot, {}, 0)
+        state, told = decision.state, told + decision.actions
+    assert [notice.event for notice in told] == ["attention"]
 
 
 def test_hours_are_spent_lost_and_left():

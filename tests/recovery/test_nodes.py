@@ -58,12 +58,16 @@ def test_a_job_held_after_a_failed_launch_is_released(own_cluster, tmp_path):
     assert project.wait_for_sheet()[0]["status"] == "done"
 
 
-def test_a_job_that_can_never_start_is_reported(slurm):
+def test_a_job_that_can_never_start_is_reported_and_takes_a_mended_request(slurm):
     # With a QOS the time limit cannot be judged beforehand, and Slurm accepts the job.
     slurm.trains(1, config='[resources]\ntime = "30d"\nqos = "normal"')
     slurm.submit()
-    slurm.wait_for(status="queued", blocked=True)
-    assert "row 0 cannot start: PartitionTimeLimit" in slurm.sweep("status").stdout
+    said = "row 0 cannot start: it asks for more than its partition allows"
+    until(lambda: said in slurm.sweep("status").stdout)
+    assert "renewed" not in slurm.submit().stdout
+    slurm.trains(1, config='[resources]\ntime = "1d"\nqos = "normal"')
+    assert "renewed  row 0" in slurm.submit().stdout
+    slurm.wait_for(status="done", attempts=1)
 
 
 def test_a_row_killed_for_its_memory_fails_and_is_not_retried(slurm):

@@ -32,12 +32,16 @@ STATES: dict[str, tuple[Phase, Reason | None]] = {
     "OUT_OF_MEMORY": (Phase.ENDED, Reason.OUT_OF_MEMORY),
 }
 
-OBSTACLES = {
-    Obstacle.LAUNCH_HOLD: re.compile(r"launch.failed.requeued.held|JobHoldMaxRequeue"),
-    Obstacle.IMPOSSIBLE: re.compile(
-        r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
-        r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
-    ),
+HELD_AFTER_LAUNCH = r"launch.failed.requeued.held|JobHoldMaxRequeue"
+
+# Slurm's two schedulers take turns to give their own word for one cause.
+NEVER_STARTS = {
+    r"Partition(Config|NodeLimit|TimeLimit)": "it asks for more than its partition allows",
+    r"(QOS|Assoc)Max\w*Per(Job|Node)": "it asks for more than its QOS or account allows",
+    r"QOSMin": "it asks for less than its QOS requires",
+    r"Invalid(Account|QOS)|(Account|QOS)NotAllowed": "its account or QOS is not allowed there",
+    r"BadConstraints": "no node meets its constraints",
+    r"DependencyNeverSatisfied": "a job that it depends on has failed",
 }
 
 
@@ -52,7 +56,10 @@ def listing(array: str, state: str, why_pending: str, owner_uid: int) -> Listing
         return Listing(
             array, phase, state, Fault(reason, f"Slurm says {state}") if reason else None
         )
-    obstacle = next((kind for kind, words in OBSTACLES.items() if words.match(why_pending)), None)
+    for words, meaning in NEVER_STARTS.items():
+        if re.match(words, why_pending):
+            return Listing(array, phase, f"{meaning} ({why_pending})", None, Obstacle.IMPOSSIBLE)
+    obstacle = Obstacle.LAUNCH_HOLD if re.match(HELD_AFTER_LAUNCH, why_pending) else None
     return Listing(array, phase, "" if why_pending == "None" else why_pending, None, obstacle)
 
 

@@ -6,6 +6,7 @@ import click
 
 from orchestrator.api.overview import Overview
 from orchestrator.cli.screens.text import clip, wrap
+from orchestrator.records.errors import spell_command
 from orchestrator.records.progress import Fault
 from orchestrator.records.ranges import name_rows
 from orchestrator.records.state import ENDED, Status
@@ -32,16 +33,24 @@ def attention(overview: Overview, width: int, everything: bool) -> list[str]:
     if overview.pause:
         lines += ["  Paused, since rows keep failing alike. Mend the cause, then: sweep retry"]
     lines += _failures([row for row in rows if row.status is Status.FAILED], width, everything)
-    blocked: dict[str, list[int]] = {}
-    for row in rows:
-        if row.blocked and not (overview.pause and row.status is Status.WAITING):
-            blocked.setdefault(row.note or "", []).append(row.idx)
-    notes = [f"{name_rows(idxs, 4)} cannot start: {why}" for why, idxs in blocked.items()]
+    lines += _blocked(overview, width)
     for applies, meaning in _FLAGS:
         if idxs := [row.idx for row in rows if applies(row)]:
-            notes.append(f"{name_rows(idxs, 3)}: {meaning}")
-    lines += [clip(f"  {note}", width) for note in notes]
+            lines.append(clip(f"  {name_rows(idxs, 3)}: {meaning}", width))
     return [click.style("Needs you", bold=True), *lines] if lines else []
+
+
+def _blocked(overview: Overview, width: int) -> Iterator[str]:
+    by_cause: dict[str, list[int]] = {}
+    for row in overview.rows:
+        if row.blocked and not (overview.pause and row.status is Status.WAITING):
+            by_cause.setdefault(row.note or "", []).append(row.idx)
+    for why, idxs in by_cause.items():
+        yield from wrap(f"{name_rows(idxs, 4)} cannot start: {why}", width, "  ")
+    if by_cause:
+        yield clip(
+            f"    Mend the cause, then: {spell_command('submit', overview.sheet.name)}", width
+        )
 
 
 def _failures(failed: Sequence[RowStatus], width: int, everything: bool) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What a submit did or would do, and what the edits to the sheet mean."""
 
 from orchestrator.api.changes import Changed
-from orchestrator.api.submit import Effect, Submission
+from orchestrator.api.submission import Effect, Submission
 from orchestrator.cli.screens.text import clip, hours
 from orchestrator.plan.fingerprint import spell_differences
 from orchestrator.records.ranges import count, name_rows
@@ -31,7 +31,7 @@ def submission_screen(report: Submission) -> list[str]:
 def _summary(report: Submission) -> str:
     rest = ", ".join(f"{number:,} {status}" for status, number in report.untouched.items())
     if not report.started:
-        return f"{report.sweep}: nothing to start ({rest})."
+        return f"{report.sweep}: nothing to start{f' ({rest})' if rest else ''}."
     verb = "would submit" if report.dry_run else "submitted"
     place = f"Slurm ({report.site})" if report.backend == "slurm" else "this machine"
     arrays = f" in {count(report.arrays, 'array')}" * (
@@ -47,6 +47,8 @@ def _edits(report: Submission) -> list[str]:
         lines.append(f"added    {name_rows(report.added)}")
     if report.removed:
         lines.append(f"removed  {name_rows(report.removed)}: nothing is cancelled or deleted")
+    if report.renewed:
+        lines.append(f"renewed  {name_rows(report.renewed)}: scripts and requests are as of now")
     if report.outdated:
         lines.append(f"changed  the command, template, setup or env; {name_rows(report.outdated)}")
         lines.append("         keep their scripts until `sweep cancel` and `sweep retry`")

@@ -1,0 +1,96 @@
+"""What a sheet asks for that its sweep has not done, and what each edit to it means."""
+
+import time
+from collections import Counter
+
+from msgspec.structs import replace
+
+from orchestrator.api.intake import Intake, recipe_digest
+from orchestrator.api.selection import Selection
+from orchestrator.api.submission import Change, Effect, Submission
+from orchestrator.plan.fingerprint import differences
+from orchestrator.plan.rows import Plan
+from orchestrator.records.errors import InputError
+from orchestrator.records.state import ENDED, Run, State, Status
+from orchestrator.results.rows import Entry, entries
+from orchestrator.store.paths import Paths
+
+
+class Review:
+    """Changes nothing on disk, so a dry run and a submit go through the same one."""
+
+    def __init__(self, paths: Paths, state: State, plan: Plan, dry_run: bool) -> None:
+        plan.check(first_submit=not state.next_idx)
+        self.plan, self.intake = plan, Intake(paths, state, plan)
+        self.report = Submission(paths.name, state.site.backend, state.site.name, dry_run)
+        self._state, self._entries = state, entries(paths, state, plan)
+        self._in_sheet = [entry for entry in self._entries if entry.row]
+
+    def accept(self, selection: Selection, stale: bool) -> State:
+        """The state with the chosen rows taken in. Raises InputError if any has a fault."""
+        chosen = selection.apply(self._in_sheet)
+        if not chosen:
+            raise InputError(f"No row of {self.plan.sheet.path.name} matches the selection.")
+        for entry in chosen:
+            self._consider(entry, stale)
+        state = self._numbered(self.intake.result())
+        self._sum_up(chosen)
+        if self.report.started and state.pause is None:
+            return replace(state, unpaused_at=time.time())  # Old failures say nothing of these.
+        return state
+
+    def _consider(self, entry: Entry, stale: bool) -> None:
+        run, row = entry.run, entry.row
+        assert row
+        if run is None or (entry.report.stale and stale):
+            self.intake.start(entry)
+            self.report.started.append(entry.idx)
+            effect = Effect.NEW_RUN
+        else:
+            effect = Effect.STALE if entry.report.stale else self._carry_on(entry, run)
+        if run and run.inputs != row.inputs:
+            cells = differences(run.inputs, row.inputs)
+            self.report.changed.append(Change(entry.idx, cells, effect))
+
+    def _carry_on(self, entry: Entry, run: Run) -> Effect:
+        """A run takes an edit at once if it has no place in the queue to lose by it."""
+        assert entry.row
+        if run.status is Status.FAILED and not run.job_id:  # The backend refused its request.
+            self.intake.renew(entry, run, forgive=True)
+            self.report.started.append(entry.idx)
+            return Effect.APPLIED
+        same_recipe = run.recipe == recipe_digest(entry.row)
+        if (run.status is Status.WAITING or run.blocked) and (same_recipe or not run.progressed):
+            held = run.blocked and run.job and run.job.releases
+            if held or self.intake.would_change(entry, run):
+                self.intake.renew(entry, run, forgive=False)
+                self.report.renewed.append(entry.idx)
+            return Effect.APPLIED
+        if not same_recipe and run.status not in ENDED:
+            self.report.outdated.append(entry.idx)
+        return Effect.NONE if run.status is Status.DONE else Effect.ON_RETRY
+
+    def _numbered(self, state: State) -> State:
+        """Every row keeps the index that it has now, also one that was not chosen."""
+        runless = {e.idx: e.row.inputs for e in self._in_sheet if e.row and not e.runs}
+        unstarted = state.unstarted | runless
+        for idx in self.report.started:
+            unstarted.pop(idx, None)
+        next_idx = max(state.next_idx, self._entries[-1].idx + 1)
+        return replace(state, unstarted=unstarted, next_idx=next_idx)
+
+    def _sum_up(self, chosen: list[Entry]) -> None:
+        report, before = self.report, self._state
+        started, touched = set(report.started), {*report.started, *report.renewed}
+        report.selected = [entry.idx for entry in chosen]
+        report.untouched = dict(
+            Counter(str(entry.report.status) for entry in chosen if entry.idx not in touched)
+        )
+        report.removed = [entry.idx for entry in self._entries if entry.row is None]
+        if before.next_idx:
+            runless = (entry.idx for entry in self._in_sheet if not entry.runs)
+            report.added = [idx for idx in runless if idx not in before.unstarted]
+        asked = [run.resources for run in self.intake.accepted if run.idx in started]
+        report.gpus = sum(resources.gpus for resources in asked)
+        hours = [resources.gpu_hours for resources in asked if resources.gpus]
+        report.gpu_hours = None if None in hours else sum(each or 0.0 for each in hours)
