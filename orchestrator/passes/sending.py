@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -17,6 +18,8 @@ from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.frozen import save_ticket
 from orchestrator.store.paths import Paths
 
+AT_ONCE = 4  # Most of an sbatch is waiting, but the controller is shared.
+
 
 class Sender:
     def __init__(
@@ -25,35 +28,57 @@ class Sender:
         self.state = state
         self.problems: list[BackendError] = []
         self._paths, self._backend, self._save = paths, backend, save
+        self._trouble: BackendError | None = None
 
     def send(self, submits: Sequence[Submit]) -> None:
         tickets = [self._intend(submit) for submit in submits]
         self._save(self.state)
-        for position, (submit, ticket) in enumerate(zip(submits, tickets, strict=True)):
-            try:
-                self._confirm(submit, self._backend.submit(ticket))
-            except Refused as error:
-                if submit.excluded:  # They may be the only nodes that meet its constraints.
-                    self._update(list(submit.runs))
-                    self.send([replace(submit, excluded=())])
-                    continue
-                self.problems.append(error)
-                fault = Fault(Reason.ERROR, str(error))
-                self._update([run.dismiss(Status.FAILED, fault) for run in submit.runs])
-            except BackendError as error:
-                self._stop(error, submits[position:])
-                return
+        self._trouble = None
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            replies = list(zip(submits, pool.map(self._hand_over, tickets), strict=True))
+        again: list[Submit] = []
+        for submit, reply in replies:
+            if isinstance(reply, str):
+                self._confirm(submit, reply)
+            elif isinstance(reply, Refused):
+                again += self._refused(submit, reply)
+            else:
+                self._not_sent(submit, reply)
+        # A cap that could not be read. An array is refused whole, so half of one may fit.
+        full = next((submit for submit, reply in replies if isinstance(reply, Full)), None)
+        if full and len(full.runs) > 1:
+            again.append(replace(full, runs=full.runs[: len(full.runs) // 2]))
+        if again:
+            self.send(again)
 
-    def _stop(self, error: BackendError, unsent: Sequence[Submit]) -> None:
-        first = unsent[0]
-        if isinstance(error, Unanswered):  # Its intent stands until a pass has looked for it.
-            unsent = unsent[1:]
-        note = CAPPED if isinstance(error, Full) else str(error)
-        self._update([replace(run, note=note) for submit in unsent for run in submit.runs])
+    def _hand_over(self, ticket: Ticket) -> str | BackendError:
+        """The array's id, or why it has none. A backend in trouble is not asked again."""
+        if trouble := self._trouble:
+            return trouble if isinstance(trouble, Full) else BackendError(str(trouble))
+        try:
+            return self._backend.submit(ticket)
+        except Refused as error:
+            return error
+        except BackendError as error:
+            self._trouble = error
+            return error
+
+    def _refused(self, submit: Submit, error: Refused) -> list[Submit]:
+        """What is worth sending again."""
+        if submit.excluded:  # They may be the only nodes that meet its constraints.
+            self._update(list(submit.runs))
+            return [replace(submit, excluded=())]
+        self.problems.append(error)
+        fault = Fault(Reason.ERROR, str(error))
+        self._update([run.dismiss(Status.FAILED, fault) for run in submit.runs])
+        return []
+
+    def _not_sent(self, submit: Submit, error: BackendError) -> None:
         if not isinstance(error, Full):
             self.problems.append(error)
-        elif len(first.runs) > 1:  # A cap that could not be read. An array is refused whole.
-            self.send([replace(first, runs=first.runs[: len(first.runs) // 2])])
+        if not isinstance(error, Unanswered):  # Or its intent stands until a pass has looked.
+            note = CAPPED if isinstance(error, Full) else str(error)
+            self._update([replace(run, note=note) for run in submit.runs])
 
     def _intend(self, submit: Submit) -> Ticket:
         state, token, now = self.state, os.urandom(4).hex(), time.time()

@@ -47,10 +47,8 @@ def test_only_what_was_asked_for_reaches_sbatch_and_arrays_are_split(own_cluster
     )
     project.submit("--wait")
     calls = [line.split()[:-1] for line in (project.folder / "calls").read_text().splitlines()]
-    assert [word for call in calls for word in call if "array" in word] == [
-        "--array=0-3",
-        "--array=0-1",
-    ]
+    arrays = [word for call in calls for word in call if "array" in word]
+    assert sorted(arrays) == ["--array=0-1", "--array=0-3"]
     ours = ["--array", "--output", "--signal", "--job-name", "--open-mode", "--requeue"]
     assert [word.partition("=")[0] for word in calls[0]] == ["--parsable", "--nice", *ours]
     assert [len(project.starts(idx)) for idx in range(6)] == [1] * 6

@@ -35,6 +35,17 @@ def test_a_sbatch_that_hangs_is_given_up_and_the_rows_go_out_later(slurm):
     assert [len(slurm.starts(idx)) for idx in range(2)] == [1, 1]
 
 
+def test_lost_replies_for_several_arrays_double_no_row(slurm):
+    lose = "sleep 1; echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
+    record = 'echo "$@" >>calls; /usr/bin/sbatch "$@" >/dev/null'
+    slurm.shim("sbatch", f'[[ $* = *--array* ]] || exec /usr/bin/sbatch "$@"\n{record}; {lose}')
+    slurm.trains(6, config='[resources]\ncpus = "{{ 1 + n }}"')
+    slurm.submit(code=None)
+    assert {line["status"] for line in slurm.wait_for_sheet()} == {"done"}
+    assert len((slurm.folder / "calls").read_text().splitlines()) == 6
+    assert [len(slurm.starts(idx)) for idx in range(6)] == [1] * 6
+
+
 def test_banners_and_a_cluster_name_in_replies_are_passed_over(slurm):
     banner = "echo 'Welcome! Maintenance on 12 | 13 May; job 999 is not yours'"
     slurm.shim("sbatch", f'{banner}\n/usr/bin/sbatch "$@" | sed "s/$/;testbed/"; {banner}')

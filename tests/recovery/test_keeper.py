@@ -21,7 +21,7 @@ def test_sixty_rows_finish_under_a_cap_of_ten_after_one_submit(own_cluster):
 def test_a_cap_that_cannot_be_read_costs_no_retry(own_cluster):
     project, _ = own_cluster(max_submit_jobs=6)
     project.shim("sacctmgr", "exit 1")
-    project.trains(12, config="[retry]\nmax_stalls = 1")
+    project.trains(12, config='[resources]\ncpus = "{{ 1 + n % 2 }}"\n[retry]\nmax_stalls = 1')
     project.submit()
     lines = project.wait_for_sheet(timeout=200)
     assert {(line["status"], line["attempts"]) for line in lines} == {("done", "1")}

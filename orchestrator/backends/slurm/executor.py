@@ -1,7 +1,5 @@
 """Every sbatch goes through submitit, here. A contract test pins the private methods used."""
 
-import contextlib
-import io
 import re
 import subprocess
 import tempfile
@@ -24,32 +22,33 @@ _COMPLAINTS: dict[type[BackendError], str] = {
     r"|configuration is not available|specification|violates|exceeds|More processors requested",
 }
 
+# submitit would run sbatch in our own folder, and print its complaints as well as raise them.
+_ELSEWHERE = 'exec 2>"$0" && cd "$1" && shift && exec "$@"'
+
 
 class ScriptExecutor(SlurmExecutor):
     """Submits a script as it is: none of submitit's flags, pickles or srun line."""
 
-    def __init__(self, folder: Path, options: Sequence[str]) -> None:
+    def __init__(self, folder: Path, options: Sequence[str], workdir: Path) -> None:
         super().__init__(folder)
-        self._options = options
+        self._options, self._workdir, self._said = options, workdir, folder / "stderr"
 
     def submit_script(self, script: str) -> str:
-        return self._submit_command(script).job_id
+        try:
+            return self._submit_command(script).job_id
+        except FailedJobError as error:
+            raise _complaint(error, self._said.read_text(errors="replace").strip()) from None
 
     def _make_submission_file_text(self, command: str, uid: str) -> str:
         return command
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         # Options go on the command line, where they outrank the user's SBATCH_* variables.
-        unset = [f"--unset={name}" for name in unwanted_variables()]
-        limit = ["timeout", "--kill-after=5", str(TIMEOUT)]
         return [
-            "env",
-            *unset,
-            *limit,
-            "sbatch",
-            "--parsable",
-            *self._options,
-            str(submission_file_path),
+            *("sh", "-c", _ELSEWHERE, str(self._said), str(self._workdir)),
+            *("env", *(f"--unset={name}" for name in unwanted_variables())),
+            *("timeout", "--kill-after=5", str(TIMEOUT)),
+            *("sbatch", "--parsable", *self._options, str(submission_file_path)),
         ]
 
     @staticmethod
@@ -66,26 +65,17 @@ class ScriptExecutor(SlurmExecutor):
 def sbatch(script: str, options: Sequence[str], workdir: Path) -> str:
     """Submit from `workdir`, and return the job's id."""
     try:
-        with (
-            tempfile.TemporaryDirectory() as folder,  # Slurm keeps its own copy of the script.
-            contextlib.chdir(workdir),
-            contextlib.redirect_stderr(io.StringIO()),  # submitit prints what it also raises.
-        ):
-            return ScriptExecutor(Path(folder), options).submit_script(script)
-    except FailedSubmissionError as error:
-        raise Unanswered(f"sbatch: {error}") from None
-    except FailedJobError as error:
-        raise _complaint(error) from None
-    except (OSError, RuntimeError) as error:  # A full disk, which may strike after sbatch too.
+        with tempfile.TemporaryDirectory() as folder:  # Slurm keeps its own copy of the script.
+            return ScriptExecutor(Path(folder), options, workdir).submit_script(script)
+    # A full disk may strike after sbatch too.
+    except (FailedSubmissionError, OSError, RuntimeError) as error:
         raise Unanswered(f"sbatch: {error}") from None
 
 
-def _complaint(error: FailedJobError) -> BackendError:
+def _complaint(error: FailedJobError, said: str) -> BackendError:
     cause = error.__cause__
     if not isinstance(cause, subprocess.CalledProcessError) or cause.returncode not in (1, 255):
-        return Unanswered(f"sbatch gave no answer. {error}".strip())
-    kind = next((k for k, words in _COMPLAINTS.items() if re.search(words, str(error))), Unanswered)
-    said = [
-        line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines()
-    ]
-    return kind("sbatch: " + "; ".join(filter(None, said[-3:])))
+        return Unanswered(f"sbatch gave no answer. {said or error}".strip())
+    kind = next((k for k, words in _COMPLAINTS.items() if re.search(words, said)), Unanswered)
+    lines = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in said.splitlines()]
+    return kind("sbatch: " + "; ".join(filter(None, lines[-3:])))
