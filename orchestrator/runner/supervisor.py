@@ -1,6 +1,5 @@
 """Seeing one attempt through: from its launch to its outcome and, maybe, its requeue."""
 
-import re
 import time
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from orchestrator.runner.hang import hang
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.orders import Order
+from orchestrator.runner.steps import failed_in_background, likely_failure
 from orchestrator.runner.stopping import Signals, Stopper
 from orchestrator.runner.verdict import Evidence, verdict
 from orchestrator.runner.watcher import Watcher
@@ -26,10 +26,6 @@ TICK = 0.2
 ABSENT = 5.0
 KILLED = 143
 LAST_WORDS = 5.0  # When one node has failed, the others may still say why.
-
-_IN_BACKGROUND = (
-    r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed) (?:.|(?<=\\)\n)* &\s*(?:\n|wait)"
-)
 
 
 def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> Attempt:
@@ -122,20 +118,21 @@ class Supervisor:
         tracked = _read_step(Path(target.tracker)) if target and target.tracker else None
         if target and tracked == target.steps:  # The last step is often in no line of the log.
             progress = replace(progress, step=tracked, total_steps=tracked)
+        logged = self._logged()
+        failed = watcher.failed_step or failed_in_background(script.text, logged)
+        starts = [each.progress.first_step for each in self._claim.earlier] + [progress.first_step]
         return progress, Evidence(
             exit_code=exit_code,
             progress=carried_on(self._earlier, progress),
-            logged=self._logged(),
+            logged=logged,
             stop=stop,
-            failed_step=self._failed_step() if script.own else None,
+            failed_step=failed if script.own else None,
+            suspicion=likely_failure(script.text, watcher.failures, logged),
+            stepped=progress.step is not None or progress.finished,
+            counts_from_zero=0 in starts,
             target=target,
             tracked_step=tracked,
         )
-
-    def _failed_step(self) -> Fault | None:
-        """A bare `wait` swallows the exit code of what ran in the background. The log is left."""
-        waits = re.search(_IN_BACKGROUND, self._claim.script.text)
-        return self._watcher.failed_step or (self._logged() if waits else None)
 
     def _logged(self) -> Fault | None:
         """Bash starts its complaints with the script's path, which would crowd out the rest."""

@@ -3,12 +3,14 @@
 import os
 import re
 import time
+from collections import deque
 from pathlib import Path
 
 from orchestrator.logs.reader import LogReader
 from orchestrator.logs.skimming import skimmed
 from orchestrator.records.progress import Fault, Progress, Reason
 from orchestrator.runner.orders import STOPPED
+from orchestrator.runner.steps import Failure
 
 _CHUNK = 1 << 18
 _FAR_BEHIND = 1 << 20
@@ -20,13 +22,6 @@ _MARKS = re.compile(
     r"|srun: error: (?P<task>[^\n]*: tasks? [\d,-]+: [^\n]*)"
     r"|sweep: line (?P<line>\d+) failed with (?P<code>\d+): (?P<command>[^\n]*)".encode()
 )
-# What may be a script's training step, as against `mkdir` or `module`, which may fail.
-_TRAINS = re.compile(
-    r"""(?:^|[|;&]|\b(?:time|env|exec|nohup) )\s*(?:\w+=\S* +)*["']?(?:\$|\./|(?:\S*/)?"""
-    r"(?:srun|mpirun|mpiexec|torchrun|accelerate|deepspeed|apptainer|singularity|eval|bash|sh|uv"
-    r"|python[\d.]*(?! +-c| +-m +pip| +-V| +--version))\b)"
-)
-_PIPELINE = re.compile(r"""(?:"[^"]*"|'[^']*'|(?!&&|\|\|)[^;])+""")
 
 
 class Watcher:
@@ -34,6 +29,7 @@ class Watcher:
         self.reader = reader
         self.told_to_stop = False
         self.failed_step: Fault | None = None  # The first since training last advanced.
+        self.failures: deque[Failure] = deque(maxlen=100)  # Of any command, since then.
         self.stepped_at: float | None = None
         self._first: tuple[int, float] | None = None
         self._step: int | None = None
@@ -81,6 +77,7 @@ class Watcher:
         step = self.progress.step if data else self._step
         if step is not None and step != self._step:
             self._step, self.stepped_at, self.failed_step = step, time.monotonic(), None
+            self.failures.clear()
             self._first = self._first or (step, self.stepped_at)
 
     def _note(self, mark: re.Match[bytes]) -> None:
@@ -89,22 +86,8 @@ class Watcher:
             self.told_to_stop = True
         elif "task" in said:
             self.failed_step = self.failed_step or Fault(Reason.ERROR, f"srun: {said['task']}")
-        elif _is_training(said["command"], _statement(self._script, int(said["line"]))):
-            message = f"line {said['line']} of the script exited with {said['code']}"
-            self.failed_step = self.failed_step or Fault(Reason.ERROR, message)
-
-
-def _is_training(command: str, statement: str) -> bool:
-    """Of a pipeline that failed, bash names only the end. The statement holds the rest."""
-    piped_into = re.compile(rf"\|&?\s*{re.escape(command.partition(' ')[0])}")
-    pipelines = filter(piped_into.search, _PIPELINE.findall(statement))
-    return any(map(_TRAINS.search, [command, *pipelines]))
-
-
-def _statement(script: str, line: int) -> str:
-    """A line of the script, with those that it continues or is continued by."""
-    for statement in re.findall(r"(?:.*(?:\\|\|&?[ \t]*)\n)*.*\n", script + "\n"):
-        line -= statement.count("\n")
-        if line <= 0:
-            return str(statement).replace("\\\n", " ")
-    return ""
+        else:
+            failure = Failure(said["command"], int(said["line"]), int(said["code"]))
+            self.failures.append(failure)
+            if failure.is_of_training(self._script):
+                self.failed_step = self.failed_step or failure.fault

@@ -101,3 +101,33 @@ def test_a_trainer_that_fails_in_the_background_fails_the_row(local):
     local.write("n\n0\n1\n", 'template = "own.sh"')
     local.submit("--wait", code=1)
     assert [row["status"] for row in local.rows()] == ["failed", "done"]
+
+
+def test_a_crash_before_any_step_is_seen_however_the_trainer_is_called(local):
+    local.shim("some-trainer", "exec python crash.py")
+    local.shim("quiet-trainer", "exit 2")
+    (local.folder / "crash.py").write_text("raise ValueError('no data')")
+    steps = [
+        ("some-trainer", "failed"),
+        ("quiet-trainer train --lr 1", "failed"),
+        ("timeout -k 5 2h python crash.py", "failed"),
+        ("stdbuf -oL python missing.py", "failed"),
+        ("python crash.py && touch ok", "failed"),
+        ("cd nowhere && python crash.py", "failed"),
+        ("nvidia-smi --query; some-banner; false; python -V", "done"),
+        (f"some-trainer --warm-up; {STAND_IN}; quiet-trainer --upload", "done"),
+    ]
+    cases = "".join(
+        f"{{% if n == {n} %}}{step}\n{{% endif %}}" for n, (step, _) in enumerate(steps)
+    )
+    sheet = "n\n" + "".join(f"{n}\n" for n in range(len(steps)))
+    own(local, f"{cases}echo finished", sheet, "retry.pause_after = 0")
+    local.submit("--wait", code=1)
+    seen = [(step, row["status"]) for (step, _), row in zip(steps, local.rows(), strict=True)]
+    assert seen == steps
+
+
+def test_a_crash_is_seen_past_the_scripts_own_trap(local):
+    own(local, "trap 'echo oops' ERR\npython -c 'assert {{ n }}'\necho finished", "n\n0\n1\n")
+    local.submit("--wait", code=1)
+    assert [row["status"] for row in local.rows()] == ["failed", "done"]

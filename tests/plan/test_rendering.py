@@ -149,3 +149,19 @@ def test_where_passes_over_an_empty_cell_and_names_a_sum_that_cannot_be_done(swe
 def test_a_command_in_a_message_can_be_pasted(sweep, tmp_path):
     (tmp_path / "my runs.csv").write_text("n\n1\n")
     assert "`sweep init 'my runs.csv'`" in refusal(Sweep(tmp_path / "my runs.csv"))
+
+
+@pytest.mark.parametrize(
+    ("command", "refused"),
+    [
+        ("nohup python train.py >log 2>&1 &", True),
+        ("python train.py & echo started; disown", True),
+        ("python train.py & wait", False),
+        ("nvidia-smi dmon & python train.py 2>&1", False),
+        ("python train.py && echo trained", False),
+        ("python train.py  # was: train.py &", False),
+    ],
+)
+def test_a_command_that_leaves_its_work_in_the_background_is_refused(sweep, command, refused):
+    faults = sweep("n\n1\n", f"command = '{command}'").script(0).faults
+    assert ["ends in &" in fault for fault in faults] == [True] * refused

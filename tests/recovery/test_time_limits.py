@@ -69,3 +69,23 @@ def test_a_command_after_the_one_that_was_stopped_does_not_run(local):
     local.submit("--wait")
     until((local.folder / "after-2").exists)
     assert not (local.folder / "after-1").exists()
+
+
+def test_an_attempt_stopped_while_it_resumes_is_not_done_by_an_earlier_ones_last_step(local):
+    last_step = 'echo \'{"step": 9, "total_steps": 9}\''
+    (local.folder / "train.sh").write_text(
+        f"case $SWEEP_ATTEMPT in\n1) {last_step}; sleep 600;;\n"
+        f"2) trap 'exit 0' TERM; sleep 600 & wait;;\n*) {last_step};;\nesac\n"
+    )
+    local.write("command,time\nexec bash train.sh,4s\n")
+    local.submit("--wait")
+    assert [attempt["reason"] for attempt in local.history()] == ["timeout", "timeout", None]
+
+
+def test_a_trainer_that_counts_from_zero_is_done_and_one_that_stops_near_its_end_is_told_why(local):
+    line = """'{"step": %d, "total_steps": 105}\\n'"""
+    (local.folder / "train.sh").write_text(f"printf {line} $(seq $1 $2 104)\n")
+    local.write("command\nbash train.sh 0 1\nbash train.sh 10 10\n", "retry.max_stalls = 1")
+    local.submit("--wait", code=1)
+    assert (local.row(0)["status"], local.row(0)["attempts"]) == ("done", 1)
+    assert "100 of 105. If that is its end, have it report step 105" in local.row(1)["error"]

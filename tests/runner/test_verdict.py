@@ -9,6 +9,7 @@ NOTHING, HALF, WHOLE = (
     Progress(step=4, total_steps=10),
     Progress(step=10, total_steps=10),
 )
+ONE_SHORT = Progress(step=9, total_steps=10)
 NOTICE = Fault(Reason.PREEMPTED)
 MEGATRON = Target(10, "tracker", evaluated=True)
 EVALUATED = Progress(step=8, total_steps=10, evaluated_last=True)
@@ -23,6 +24,16 @@ EVALUATED = Progress(step=8, total_steps=10, evaluated_last=True)
         (Evidence(0, Progress(total_steps=10)), "unfinished"),
         (Evidence(0, Progress(step=8, total_steps=10, finished=True)), None),
         (Evidence(0, WHOLE, stop=NOTICE), None),
+        (Evidence(0, WHOLE, stop=NOTICE, stepped=False), "preempted"),
+        (Evidence(0, WHOLE, stepped=False), None),
+        (Evidence(0, Progress(step=10, total_steps=10, val_step=5), stop=NOTICE), "preempted"),
+        (Evidence(0, Progress(step=10, total_steps=10, val_step=10), stop=NOTICE), None),
+        (Evidence(0, ONE_SHORT), "unfinished"),
+        (Evidence(0, ONE_SHORT, counts_from_zero=True), None),
+        (Evidence(0, ONE_SHORT, counts_from_zero=True, stop=NOTICE), "preempted"),
+        (Evidence(0, NOTHING, suspicion=Fault(Reason.ERROR)), "error"),
+        (Evidence(0, HALF, suspicion=Fault(Reason.ERROR)), "error"),
+        (Evidence(0, WHOLE, suspicion=Fault(Reason.ERROR)), None),
         (Evidence(143, WHOLE, stop=NOTICE), "preempted"),
         (Evidence(1, WHOLE), "error"),
         (Evidence(0, WHOLE, logged=Fault(Reason.DIVERGED)), "diverged"),

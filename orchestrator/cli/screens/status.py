@@ -96,7 +96,7 @@ def _progress(row: RowStatus, bars: bool) -> str:
         return ""
     if not row.total_steps:
         return f"step {row.step}"
-    fraction = min(1, row.step / row.total_steps)
+    fraction = 1 if row.status is Status.DONE else min(1, row.step / row.total_steps)
     return f"{bar(fraction, 8)} " * bars + f"{int(100 * fraction):3}%"
 
 

@@ -133,7 +133,7 @@ class Freezer:
             header, body = split_header(text)
             text, refused = header + preamble + body, refused + also_refused + _not_bash(text)
             refused += [_OWN_IN_CONTAINER] * bool(hooks.container)
-        faults += refused + hooks.faults
+        faults += refused + hooks.faults + _ends_in_background(text)
         enter = str(hooks.container.words) if hooks.container else ""
         return Script(text, recipe.own, hooks.declared_target, enter, self.surroundings.commit)
 
@@ -193,4 +193,11 @@ def _not_bash(script: str) -> list[str]:
         return [
             f"the script starts with {shebang}, but only bash can be run. Call it from `command`."
         ]
+    return []
+
+
+def _ends_in_background(script: str) -> list[str]:
+    afterthoughts = r"(?:[\s;]+(?:(?:echo|disown|#)[^;\n]*+|fi\b))*+\s*\Z"
+    if "&" in script and re.search(rf"^[^#\n]*(?<![&\\])&{afterthoughts}", script, re.MULTILINE):
+        return ["its last command ends in &, so the job would end at once. Remove the &."]
     return []
