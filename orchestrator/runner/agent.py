@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 
 from orchestrator.runner.orders import FENCE_EVERY, STOPPED, Order
-from orchestrator.runner.processes import signal_all, warn_trainers
+from orchestrator.runner.processes import kill_all, terminate_all, warn_trainers
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -54,10 +54,10 @@ class Agent:
         while self._reap():
             now = time.monotonic()
             if now >= self._kill_at or self._is_superseded():
-                signal_all(signal.SIGKILL)
+                kill_all()
                 self._kill_at = now + 0.2
             elif now >= self._term_at:
-                signal_all(signal.SIGTERM)
+                terminate_all()
                 self._term_at, self._kill_at = float("inf"), now + KILL_AFTER
             self._wait(min(self._term_at, self._kill_at, now + FENCE_EVERY) - now)
         assert self._exit_code is not None

@@ -20,12 +20,20 @@ _LAUNCHER = (
 )
 # Whatever starts the script a second time, in its container: a runtime, or a site's wrapper.
 _WRAPPER = r"(?s).+ bash .+\.sh inside$"
+_DRIVER = r"(?:\S*/)?(?:squashfuse(?:_ll)?|fuse-overlayfs|fuse2fs) "
+_RUNTIME = r"(?:Apptainer|Singularity) runtime parent"
 _SHELLS = ("bash", "sh", "dash", "zsh")
 
 
-def signal_all(number: signal.Signals) -> None:
+def kill_all() -> None:
     for process in _descendants():
-        _send(process, number)
+        _send(process, signal.SIGKILL)
+
+
+def terminate_all() -> None:
+    """SIGTERM to all but a container's FUSE drivers, which its runtime stops when it is empty."""
+    for process in [each for each in _descendants() if not _serves_an_image(each)]:
+        _send(process, signal.SIGTERM)
 
 
 def warn_trainers() -> None:
@@ -47,6 +55,15 @@ def _is_helper(process: psutil.Process) -> bool:
     parent = process.parent()
     forked = parent is not None and parent.cmdline() == process.cmdline()
     return forked and process.name() not in _SHELLS
+
+
+def _serves_an_image(process: psutil.Process) -> bool:
+    import psutil
+
+    with suppress(psutil.Error):
+        if re.match(_DRIVER, " ".join(process.cmdline())) and (parent := process.parent()):
+            return bool(re.match(_RUNTIME, " ".join(parent.cmdline())))
+    return False
 
 
 def _descendants() -> list[psutil.Process]:
