@@ -50,6 +50,15 @@ def test_the_jobs_variables_and_folders_get_into_the_container(local):
     ]
 
 
+def test_a_run_folder_behind_a_link_is_mounted_where_the_link_points(local, tmp_path_factory):
+    container_runtime(local)
+    scratch = tmp_path_factory.mktemp("scratch")
+    (local.folder / "runs").symlink_to(scratch)
+    local.write("n\n0\n", 'command = "true"\n' + IMAGE)
+    local.submit("--wait")
+    assert last_call(local, "apptainer")[4].endswith(f",{scratch}/s/idx_0-run1")
+
+
 def test_a_failure_inside_the_container_fails_the_row(local):
     container_runtime(local, "singularity")
     local.write("n\n0\n", 'command = "(exit 3) | cat; true"\n' + IMAGE + 'runtime = "singularity"')

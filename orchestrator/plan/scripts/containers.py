@@ -71,9 +71,10 @@ class Container:
         if table.wrapper:
             return [table.wrapper, *rest]
         nvidia = " --nv" if gpus and not _GPU_SWITCHES & set(table.options) else ""
+        mounts = ",".join(self._mounts()) + "${SWEEP_LINKED:+,$SWEEP_LINKED}"
         return [
             f'{table.runtime or "apptainer"} exec{nvidia} --pwd "$PWD"',
-            f"--bind {_expanding(','.join(self._mounts()))}",
+            f"--bind {_expanding(mounts)}",
             *rest,
         ]
 
