@@ -10,8 +10,6 @@ from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import SHEET, json_option, open_sweep, sheet_option, where_option
 from orchestrator.cli.output import print_json
 
-_UNITS = {"1": 1.0, "M": 1e6, "B": 1e9}
-
 
 def parse_budgets(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Any:
     try:
@@ -29,8 +27,7 @@ _FIT_OPTIONS = [
     click.option("--loss", metavar="COL", help="The column of losses, L."),
     click.option(
         "--params-unit",
-        type=click.Choice(list(_UNITS)),
-        callback=lambda _context, _option, unit: _UNITS.get(unit),
+        type=click.Choice(["1", "M", "B"]),
         help="The unit of N, if it was guessed wrong.",
     ),
     where_option,

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from itertools import product
 from statistics import median
 
 from orchestrator.records.errors import InputError
@@ -21,11 +22,13 @@ _TOKENS = (
     *("tokens_seen", "token_count", "d"),
 )
 _FLOPS = ("compute", "flops", "flop", "training_flops", "training_flop", "total_flops", "c")
-_LOSS = ("val_loss", "valid_loss", "validation_loss", "eval_loss", "test_loss", "loss")
+_LOSS = ("val_loss", "valid_loss", "validation_loss", "eval_loss")
+_VALIDATION = {"val", "valid", "validation", "eval"}
 
 _UNIT_SUFFIX = re.compile(r"(?:_in)?_(?:(?P<M>m|millions?)|(?P<B>b|bn|billions?))$")
-_SURELY_A_COUNT = 1e5  # No one writes a size or a token count this large in millions.
-_TOO_FEW_TOKENS = 1e4  # No one trains on fewer, so such a column is in billions.
+_SURELY_PARAMS, _SURELY_TOKENS = 1e5, 1e6
+_USUAL_SIZE = 5e8
+_MOST = 1e40  # Beyond this, products of sizes and tokens overflow.
 
 
 class CannotFit(InputError):
@@ -62,7 +65,7 @@ def find_columns(
     tokens: str | None = None,
     flops: str | None = None,
     loss: str | None = None,
-    params_unit: float | None = None,
+    params_unit: float | str | None = None,
 ) -> Columns:
     """Whatever is not named is found under its usual names."""
     if tokens and flops:
@@ -70,15 +73,16 @@ def find_columns(
     params, tokens, flops, loss = (c and table.numeric(c) for c in (params, tokens, flops, loss))
     loss = loss or _find_loss(table)
     params = params or _usual(table, _PARAMS)
-    tokens = None if flops else tokens or _usual(table, _TOKENS)
+    tokens = None if flops else tokens or _find_tokens(table)
     flops = flops or _usual(table, _FLOPS)
     if not params:
         raise _missing(table, "the model's parameters", "--params")
     if not tokens and not flops:
         raise _missing(table, "the tokens or the FLOPs", "--tokens or --flops")
-    tokens_unit = _tokens_unit(table, tokens) if tokens else 1.0
-    params_unit = params_unit or _params_unit(table, params, tokens, tokens_unit, flops)
-    return Columns(params, tokens, flops, loss, params_unit, tokens_unit)
+    if isinstance(params_unit, str) and params_unit not in _UNITS:
+        raise InputError(f"params_unit {params_unit!r} is none of {', '.join(_UNITS)}.")
+    given = _UNITS[params_unit] if isinstance(params_unit, str) else params_unit
+    return Columns(params, tokens, flops, loss, *_units(table, params, tokens, flops, given))
 
 
 def is_training_loss(column: str) -> bool:
@@ -90,7 +94,13 @@ def _find_loss(table: Table) -> str:
     if loss := next(filter(table.filled, ["sweep_val_loss", *_LOSS]), None):
         return loss
     losses = [name for name in table.columns if "loss" in name.split("_") and table.filled(name)]
-    losses = [name for name in losses if not is_training_loss(name)] or losses
+    preferred = (
+        [name for name in losses if _VALIDATION.intersection(name.split("_"))],
+        [name for name in losses if name == "test_loss"],
+        [name for name in losses if name == "loss"],
+        [name for name in losses if not is_training_loss(name)],
+    )
+    losses = next(filter(None, preferred), losses)
     if len(losses) > 1:
         raise CannotFit(
             f"{table.name}: it has several losses: {', '.join(losses)}. Choose one with --loss."
@@ -101,6 +111,12 @@ def _find_loss(table: Table) -> str:
             " or name the loss column with --loss."
         )
     return losses[0]
+
+
+def _find_tokens(table: Table) -> str | None:
+    tokens = _usual(table, _TOKENS)
+    is_a_width = tokens == "d" and max(_amounts(table, "d")) < _SURELY_PARAMS
+    return None if is_a_width and _usual(table, _FLOPS) else tokens
 
 
 def _usual(table: Table, names: tuple[str, ...]) -> str | None:
@@ -115,24 +131,32 @@ def _missing(table: Table, what: str, option: str) -> CannotFit:
     )
 
 
-def _tokens_unit(table: Table, tokens: str) -> float:
-    return _named_unit(tokens) or (1e9 if max(_amounts(table, tokens)) < _TOO_FEW_TOKENS else 1.0)
+def _units(
+    table: Table, params: str, tokens: str | None, flops: str | None, given: float | None
+) -> tuple[float, float]:
+    """The units of size and tokens that come nearest to the usual tokens a parameter."""
+    sizes, amounts = _amounts(table, params), _amounts(table, tokens or flops)
+    if not tokens and max(amounts) < _SURELY_TOKENS:
+        raise CannotFit(f"{table.name}: `{flops}` is too small for FLOPs. A PF-day is 8.64e19.")
+
+    def oddness(units: tuple[float, float]) -> float:
+        size, amount = median(sizes) * units[0], median(amounts) * units[1]
+        ratio = amount / size if tokens else amount / FLOPS_PER_PARAM_TOKEN / size / size
+        # Millions for both have the same ratio as billions for both, so the size must settle it.
+        unusual_size = abs(math.log(size / _USUAL_SIZE)) * (units[0] != 1)
+        return abs(math.log(ratio / USUAL_TOKENS_PER_PARAM)) + unusual_size / 10
+
+    for_params = [given] if given else _possible_units(params, sizes, 500, _SURELY_PARAMS)
+    for_tokens = _possible_units(tokens, amounts, 1e4, _SURELY_TOKENS) if tokens else [1.0]
+    return min(product(for_params, for_tokens), key=oddness)
 
 
-def _params_unit(
-    table: Table, params: str, tokens: str | None, tokens_unit: float, flops: str | None
-) -> float:
-    """The unit that brings the sizes nearest to what the tokens and FLOPs imply."""
-    sizes = _amounts(table, params)
-    if max(sizes) >= _SURELY_A_COUNT:
-        return 1.0
-    if tokens:
-        implied = median(_amounts(table, tokens)) * tokens_unit / USUAL_TOKENS_PER_PARAM
-    else:
-        product = median(_amounts(table, flops)) / FLOPS_PER_PARAM_TOKEN
-        implied = math.sqrt(product / USUAL_TOKENS_PER_PARAM)
-    nearest = min(_UNITS.values(), key=lambda unit: abs(math.log(median(sizes) * unit / implied)))
-    return _named_unit(params) or nearest
+def _possible_units(column: str, amounts: list[float], fewest: float, surely: float) -> list[float]:
+    """No count is below `fewest`, and no one writes as much as `surely` in millions."""
+    named = _named_unit(column)
+    if max(amounts) >= surely * (100 if named else 1):
+        return [1.0]
+    return [named] if named else [unit for unit in _UNITS.values() if unit * max(amounts) >= fewest]
 
 
 def _named_unit(column: str) -> float | None:
@@ -143,10 +167,12 @@ def _named_unit(column: str) -> float | None:
 def _amounts(table: Table, column: str | None) -> list[float]:
     amounts = [amount for row in table.rows if (amount := _positive(row, column))]
     if not amounts:
-        raise CannotFit(f"{table.name}: `{column}` holds no number above 0. {table.choices()}")
+        raise CannotFit(
+            f"{table.name}: `{column}` holds no usable number above 0. {table.choices()}"
+        )
     return amounts
 
 
 def _positive(row: Row, column: str | None) -> float | None:
     number = row.number(column)
-    return number if number and number > 0 else None
+    return number if number and 0 < number < _MOST else None

@@ -25,7 +25,7 @@ _SMALLEST_BATCH = 8
 
 
 def design(
-    budgets: Iterable[float],
+    budgets: float | Iterable[float],
     *,
     sizes: int = 7,
     spread: float = 4.0,
@@ -47,7 +47,7 @@ def design(
     models = [Model(shape, vocab, seq) for shape in dict.fromkeys(shapes) or ladder()]
     rows = [
         _row(model, budget, cluster)
-        for budget in sorted(set(budgets))
+        for budget in sorted(set(budgets) if isinstance(budgets, Iterable) else [budgets])
         for model in _around_the_optimum(models, budget, sizes, spread, tokens_per_param)
     ]
     if not rows:

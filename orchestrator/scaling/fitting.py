@@ -69,6 +69,10 @@ class Fit:
     doubts: list[str]  # Why the runs do not pin the law down.
     cautions: list[str]
 
+    def __repr__(self) -> str:
+        law = ", ".join(f"{name}={float(getattr(self.law, name)):.4g}" for name in PARAMETERS)
+        return f"<Fit of {self.name} on {len(self.runs)} runs: {law}>"
+
     @property
     def pinned(self) -> bool:
         return not self.doubts
@@ -136,7 +140,7 @@ def fit(
     tokens: str | None = None,
     flops: str | None = None,
     loss: str | None = None,
-    params_unit: float | None = None,
+    params_unit: float | str | None = None,
     where: str | None = None,
     drop_worst: int = 0,
     resamples: int = RESAMPLES,

@@ -16,13 +16,17 @@ from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats
 from orchestrator.scaling.table import Row, Table
 
 # Ours, and those of the usual experiment trackers. Any other word is the user's own business.
-_NOT_DONE = {"new", "waiting", "queued", "running", "failed", "cancelled", "unknown"}
-_NOT_DONE |= {"pending", "crashed", "killed", "preempted"}
+_NOT_DONE = re.compile(
+    r"\b(?:new|waiting|queued|pending|running|progress|unknown|fail|cancel|crash|kill|preempt"
+    r"|oom|out.of.memory|time.?out|error|abort|unfinished|incomplete)"
+)
 _NOT_FINITE = {"nan", "inf", "-inf"}
 
 _SEED = re.compile(r"(^|_)seed$")
 _HYPERPARAMETER = re.compile(r"(^|_)(lr|learning_rate|batch|decay|warmup|dropout|optimizer)(_|$)")
-_OUTCOME = re.compile(r"loss|attempts|hours|second|memory|tflops|mfu|reason|^(log|job_id|run_dir)$")
+_OUTCOME = re.compile(
+    r"loss|attempts|hours|second|time|memory|tflops|mfu|reason|^(log|job_id|run_dir)$"
+)
 
 
 class Why(StrEnum):
@@ -107,12 +111,12 @@ def _validated_early(row: Row) -> bool:
 
 
 def _fault(row: Row, columns: Columns) -> tuple[Why, str] | None:
-    status, reason = str(row.ours("status")).lower(), row.ours("reason")
+    status, reason = str(row.ours("status") or row.ours("state")).lower(), row.ours("reason")
     if status == "stale" or row.flag("stale"):
         return Why.STALE, "edited since it ran"
     if reason == "diverged" or status == "diverged":
         return Why.DIVERGED, "its loss blew up"
-    if status in _NOT_DONE:
+    if _NOT_DONE.search(status):
         return Why.UNFINISHED, f"{status} ({reason})" if reason else status
     if str(row.values.get(columns.loss)).lower() in _NOT_FINITE:
         return Why.DIVERGED, "its loss is not finite"
@@ -143,9 +147,10 @@ def _by_setting(rivals: list[Row], columns: list[str]) -> list[list[Row]]:
         # tells apart the runs of one seed, and its values come again under another.
         varies = any(len(_grouped(rows, _values_in([column]))) > 1 for rows in by_seed)
         recurs = len(_grouped(rivals, _values_in([column]))) < len(rivals)
-        return varies and recurs and not _OUTCOME.search(column)
+        return varies and recurs
 
-    settings = [name for name in columns if _HYPERPARAMETER.search(name) or is_setting(name)]
+    chosen = [name for name in columns if not _OUTCOME.search(name)]
+    settings = [name for name in chosen if _HYPERPARAMETER.search(name) or is_setting(name)]
     return _grouped(rivals, _values_in(settings))
 
 

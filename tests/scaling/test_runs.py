@@ -95,6 +95,9 @@ def test_tokens_follow_from_flops(select):
         ({"params": [125], "compute": [6 * 125e6 * 3e9]}, 125e6, 3e9),
         ({"params": [1760], "tokens": [589824]}, 1760, 589824),
         ({"Params (M)": [0.5], "Tokens (M)": [8000]}, 5e5, 8e9),
+        ({"params": [125], "tokens": [2500]}, 125e6, 2.5e9),
+        ({"params": [125e6], "tokens": [2500]}, 125e6, 2.5e9),
+        ({"params": [125e6], "d": [768], "flops": [6 * 125e6 * 3e9]}, 125e6, 3e9),
         ({"params": ["1.3B"], "tokens": ["26B"]}, 1.3e9, 26e9),
     ],
 )
@@ -110,6 +113,34 @@ def test_a_column_of_section_headings_loses_to_one_filled_in_every_row():
     assert (columns.params, columns.tokens) == ("n", "d")
 
 
+@pytest.mark.parametrize("column", ["status", "State"])
+def test_other_peoples_words_for_an_unfinished_run_are_understood(select, column):
+    words = ["finished", "baseline", "OOM", "timeout", "in progress", "Failed (OOM)", "crashed"]
+    lines = (f"{n + 1}e6,1e9,3,{word}\n" for n, word in enumerate(words))
+    runs, _ = select(f"params,tokens,loss,{column}\n" + "".join(lines))
+    assert runs.indexes == [0, 1]
+
+
+def test_a_measured_time_does_not_keep_seeds_from_being_averaged(select):
+    runs, _ = select("params,tokens,seed,batch_time,loss\n1e6,1e9,0,0.3,2\n1e6,1e9,1,0.4,4\n")
+    assert list(runs.loss) == [3]
+
+
+@pytest.mark.parametrize("other", ["test_loss", "loss"])
+def test_a_validation_loss_under_any_name_comes_first(other):
+    cells = {"params": [1e6], "tokens": [1e9], other: [2.0], "c4_val_loss": [3.0]}
+    assert columns_of(**cells).loss == "c4_val_loss"
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [({"params": [1e8], "compute": [1.2]}, "PF-day"), ({"n": [1e297], "d": [1e9]}, "no usable")],
+)
+def test_amounts_that_cannot_be_meant_are_refused(cells, message):
+    with pytest.raises(InputError, match=message):
+        columns_of(**cells, loss=[3.0])
+
+
 def test_a_training_loss_is_used_only_where_there_is_no_other():
     cells = {"params": [1e6], "tokens": [1e9], "train_loss": [2.0]}
     assert columns_of(**cells).loss == "train_loss"
@@ -123,7 +154,7 @@ def test_a_training_loss_is_used_only_where_there_is_no_other():
         ({"size": [1e6], "tokens": [1e9], "loss": [2]}, "--params. .* are: size, tokens, loss"),
         ({"params": [1e6], "loss": [2]}, "--tokens or --flops"),
         ({"params": [1e6], "tokens": [1e9], "loss": [None]}, "no row has a loss yet"),
-        ({"params": [0], "tokens": [1e9], "loss": [2]}, "`params` holds no number above 0"),
+        ({"params": [0], "tokens": [1e9], "loss": [2]}, "`params` holds no usable number above 0"),
     ],
 )
 def test_a_column_that_cannot_be_found_gets_its_cure(cells, message):

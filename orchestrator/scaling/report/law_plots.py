@@ -107,7 +107,13 @@ def _optimal_size(fit: Fit, flops: Floats) -> Plot:
     _band(axes, fit, flops, fit.law.optimal_params(flops), fit.resampled.optimal_params(flops))
     if frontier := fit.frontier:
         minima = [curve.minimum for curve in fit.curves if curve.minimum]
-        axes.plot(flops, list(map(frontier.optimal_params, flops)), color=ACCENT, lw=0.8)
+        axes.plot(
+            flops,
+            list(map(frontier.optimal_params, flops)),
+            color=ACCENT,
+            lw=0.8,
+            label="through the minima",
+        )
         _diamonds(axes, [m.flops for m in minima], [m.params for m in minima], "IsoFLOP minima")
     axes.legend(loc="lower right")
     label_log_axis(axes.xaxis, scientific)

@@ -88,7 +88,7 @@ def timeline(attempts: pd.DataFrame, now: pd.Timestamp) -> Plot | None:
     legend = figure.legend(loc="outside upper center", ncols=3, handlelength=1)
     for key in legend.get_lines():
         key.set(linewidth=6, solid_capstyle="butt")
-    caption = "A bar an attempt. Interrupted is a timeout, a hang or a cluster fault."
+    caption = "Each bar is an attempt. Interrupted means a timeout, a hang or a cluster fault."
     return Plot("timeline", "Attempts and preemptions", caption, figure)
 
 
