@@ -3,8 +3,9 @@
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.logs.lines import Line, regex, shortest
+from orchestrator.logs.lines import Line, clean, regex, shortest
 from orchestrator.logs.signatures import (
     EXCEPTION,
     KILLED_FOR_MEMORY,
@@ -52,6 +53,7 @@ class FaultFinder:
         self._notice: _Finding | None = None
         self._steps_since_error = 0
         self._tracebacks: dict[str, _Traceback] = {}
+        self._hosts: set[str] = set()
         self._patience = 0
 
     @property
@@ -71,6 +73,7 @@ class FaultFinder:
             self._notice = None
 
     def read(self, line: Line) -> None:
+        line = self._without_host(line)
         text = line.text
         if text.startswith("sweep: "):
             return
@@ -81,6 +84,16 @@ class FaultFinder:
             self._notice = _heavier(self._notice, notice)
         elif weight := Weight.CAUSE if ended else _weight(text):
             self._add(_explain(line, weight))
+
+    def _without_host(self, line: Line) -> Line:
+        """pdsh puts `host: ` before each line. A traceback after it shows that it is a host."""
+        host, _, rest = line.text.partition(": ")
+        if host not in self._hosts:
+            if not rest.endswith(TRACEBACK) or clean(rest).text != TRACEBACK or " " in host:
+                return line
+            self._hosts.add(host)
+        inner = clean(rest, line.offset)
+        return replace(inner, rank=f"{line.rank}{host}:{inner.rank}")
 
     def _add(self, error: _Finding) -> None:
         if self._notice and not regex(KILLED_FOR_MEMORY).search(error.fault.message):

@@ -35,6 +35,10 @@ def _end(match: re.Match[str]) -> Report:
     return Report(finished=True)
 
 
+def _cut_short(match: re.Match[str]) -> Report:
+    return Report(cut_short=True)
+
+
 def _training_line(match: re.Match[str]) -> Report:
     fields = {}
     for field in match["fields"].split("|"):
@@ -138,6 +142,7 @@ FORMATS = (
     ),
     Format("torchtitan", " steps ", r"total steps (?P<total_steps>\d+) \(warmup"),
     Format("torchtitan", " parameters", r"size: (?P<params>[\d,]+) total parameters"),
+    Format("torchtitan", "Ran out of data", r"Ran out of data; last step", _cut_short),
     Format("torchtitan", "Training completed", r"Training completed$", _end, ambiguous=True),
     # The Trainer's own log lines and its progress bar are read together, in huggingface.py.
     Format("transformers", " steps ", r"Total optimization steps = (?P<total_steps>[\d,]+)"),

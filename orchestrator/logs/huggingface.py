@@ -20,6 +20,8 @@ _FIELD = rf"'([^']+)': '?({NUMBER})'?(?=[,}}])"
 _NAMES = {
     "loss": "train_loss",
     "eval_loss": "val_loss",
+    # With a dict of evaluation sets, each has its name in its keys.
+    **{f"eval_{name}_loss": "val_loss" for name in ("validation", "valid", "val", "dev")},
     "train_tokens_per_second": "tokens_per_second",
 }
 
@@ -90,7 +92,7 @@ class Trainer:
             yield Report(figures_of(fields))
         elif "loss" in fields and "epoch" in fields:
             yield from self._log_training(_figures(fields))
-        elif "eval_runtime" in fields or "eval_loss" in fields:
+        elif any(key.startswith("eval_") and key.endswith(("_runtime", "_loss")) for key in fields):
             yield from self._log_evaluation(_figures(fields))
         elif "loss" in fields:
             yield Report(_figures(fields))

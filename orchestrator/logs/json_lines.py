@@ -46,7 +46,7 @@ def figures_of(fields: dict[str, Any]) -> Figures:
             figures[_NAMES[alias]] = figures.pop(alias)
     if "loss" in given and "train_loss" not in given:
         split = fields.get("split") or fields.get("phase") or fields.get("mode")
-        if split := _SPLITS.get(str(split)):
+        if split := _SPLITS.get(str(split).lower()):
             figures[f"{split}_loss"] = figures.pop("train_loss")
     if "step" in figures or "train_loss" in figures or "val_loss" in figures:
         return figures

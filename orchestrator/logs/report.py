@@ -14,6 +14,7 @@ _SUFFIXES = {"K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12, "P": 1
 class Report(Struct, frozen=True, gc=False):
     figures: Figures = {}
     finished: bool = False
+    cut_short: bool = False  # The end marker that follows does not mean the target.
     evaluated_last: bool = False
     shards: Figures = {}  # Parameter counts by model-parallel rank.
 

@@ -80,6 +80,7 @@ SHAPES = (
     Shape("Got completion", r"NCCL WARN NET/\w+ ?: Got completion", Weight.LOST_PEER),
     Shape("Cuda failure", r"^Cuda failure ", Weight.CAUSE),
     Shape("Invalid metadata file", r"ERROR: Invalid metadata file", Weight.CAUSE),
+    Shape("FATAL:   ", r"^FATAL:   ", Weight.SUSPECT),  # Apptainer.
     Shape("exitcode", r"failed \(exitcode: -(?:4|7|8|9|11)\)", Weight.SUSPECT),
     Shape("exitcode", r"failed \(exitcode: -?\d+\)", Weight.ECHO),
     Shape("exits with return code", r"exits with return code = ", Weight.ECHO),

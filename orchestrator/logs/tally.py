@@ -28,7 +28,7 @@ class Tally:
         self._train_loss: float | None = None
         self._val_loss: float | None = None
         self._val_step: int | None = None
-        self._finished = False
+        self._finished = self._cut_short = False
         self._evaluated_last = False
         self._metrics: Figures = {}
         self._shards: Figures = {}
@@ -59,7 +59,8 @@ class Tally:
         stepped = self.step != before or (step is None and "train_loss" in figures)
         if "train_loss" in figures:
             self._add_train_loss(figures["train_loss"], offset)
-        if report.finished:
+        self._cut_short = report.cut_short or (self._cut_short and not stepped)
+        if report.finished and not self._cut_short:
             self._finish()
         if "val_loss" in figures:
             self._add_val_loss(figures["val_loss"], _count(figures.get("val_step")), report)

@@ -40,10 +40,12 @@ class _State(msgspec.Struct, frozen=True):
 def with_trainer_state(progress: Progress, run_dir: Path) -> Progress:
     """The progress, improved by the newest whole state unless the log went further."""
     state = _newest(run_dir)
-    if state is None or state.global_step < (progress.step or 0):
+    inferred = progress.finished and progress.first_step is None
+    logged = None if inferred else progress.step
+    if state is None or state.global_step < (logged or 0):
         return progress
     # With no step in the log, this may be a checkpoint from long before its last line.
-    if progress.step is None and progress.finished and not state.ended:
+    if logged is None and progress.finished and not state.ended:
         return replace(progress, total_steps=state.max_steps or None)
     progress = replace(
         progress,

@@ -128,7 +128,7 @@ class Supervisor:
             stop=stop,
             failed_step=failed if script.own else None,
             suspicion=likely_failure(script.text, watcher.failures, logged),
-            stepped=progress.step is not None or progress.finished,
+            stepped=progress.first_step is not None,
             counts_from_zero=0 in starts,
             target=target,
             tracked_step=tracked,

@@ -130,3 +130,10 @@ def test_rows_that_fail_alike_have_one_cause():
     assert cause("ValueError: 256 on node-3, lr 1e-3") == cause("ValueError: 8 on node-17, lr 0.5")
     assert cause(OOM) == "torch.OutOfMemoryError: CUDA out of memory"
     assert cause("KeyError: 'text'") != cause("KeyError: 'label'")
+
+
+@pytest.mark.parametrize("prefix", ["worker-0: ", "10.0.0.2: ", "gpu07: [rank9]: "])
+def test_a_traceback_is_read_through_the_host_that_pdsh_puts_before_it(prefix):
+    error = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    fault = read(*traceback(error, prefix)).fault
+    assert (fault.reason, fault.message) == ("gpu_fault", error)

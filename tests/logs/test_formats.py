@@ -110,6 +110,16 @@ def test_torchtitan_ends_when_it_says_so():
     assert (progress.finished, progress.step, progress.train_loss) == (True, 25, 7.1)
 
 
+def test_torchtitan_that_ran_out_of_data_has_not_ended_though_it_says_so():
+    progress = read(
+        "root - INFO - Training starts at step 1, with total steps 100 (warmup 2)",
+        "root - INFO - step:  1  loss:  7.1000  memory:  1.39GiB(1.46%)  tps: 9,001  mfu: 1%",
+        "root - WARNING - Ran out of data; last step was canceled.",
+        "root - INFO - Training completed",
+    ).progress
+    assert (progress.finished, progress.step) == (False, 1)
+
+
 def test_nanotrons_last_checkpoint_names_a_last_step_that_it_did_not_log():
     saved = "[WARNING|DP=0]: Saving checkpoint at checkpoints/100"
     progress = read(

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from orchestrator.logs.reader import LogReader
+from orchestrator.logs.trainer_state import with_trainer_state
 from orchestrator.records.progress import Progress
 from tests.logs.reading import read, traceback
 
@@ -34,6 +37,21 @@ def test_the_summary_ends_a_run_and_its_mean_loss_is_ignored():
 def test_the_summary_after_an_early_stop_is_not_the_end_even_if_an_evaluation_follows():
     lines = bar(0, 50), LOSS, bar(50, 60), SUMMARY, bar(60, 60), bar(0, 70, 100)
     assert position(*lines) == (60, 100, False)
+
+
+def test_a_trainer_state_outranks_a_step_that_was_inferred_from_the_summary(tmp_path):
+    control = {"TrainerControl": {"args": {"should_training_stop": True}}}
+    state = {"global_step": 7, "max_steps": 20, "stateful_callbacks": control}
+    (tmp_path / "trainer_state.json").write_text(json.dumps(state))
+    logged = read("Total optimization steps = 20", LOSS, SUMMARY).progress
+    progress = with_trainer_state(logged, tmp_path)
+    assert (progress.step, progress.finished) == (7, False)
+
+
+def test_of_several_evaluation_sets_the_validation_set_gives_the_loss():
+    sets = (EVAL.replace("eval_", f"eval_{name}_") for name in ("validation", "test"))
+    progress = read(bar(0, 50), LOSS, bar(50), next(sets), next(sets).replace("2.75", "9")).progress
+    assert (progress.val_loss, progress.metrics["eval_test_loss"]) == (2.75, 9)
 
 
 def test_the_summary_after_a_signal_is_not_the_end():
