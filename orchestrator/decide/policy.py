@@ -53,7 +53,8 @@ def stalls(attempts: Sequence[Attempt]) -> int:
 
 def _broke_through(attempts: Sequence[Attempt]) -> bool:
     """Whether the last went ten times as far as any other. Only the next can show if that lasts."""
-    *earlier, last = ((a.progress.step or 0) - (a.progress.first_step or 0) for a in attempts)
+    lengths = ((a.progress.step or 0) - (a.progress.first_step or 0) for a in attempts)
+    *earlier, last = (max(0, length) for length in lengths)  # A second stage counts anew.
     return last > 10 * (1 + max(earlier, default=last))
 
 

@@ -141,6 +141,11 @@ def test_failures_pause_a_sweep_only_if_they_are_alike_and_nothing_works():
     assert pause_for(a_state(failures(*["no file"] * 4, "bad flag"))) is None
 
 
+def test_attempts_whose_steps_go_backwards_stall_like_any_others():
+    attempts = [an_attempt(Reason.NETWORK, first=100, last=10)] * 4
+    assert after(attempts, POLICY)[0] is Status.FAILED
+
+
 def test_each_piece_of_news_is_told_once():
     state = a_state([*failures("boom"), a_run(1)], notify="true")
     first = decide(state, Snapshot(error="down"), {}, 0)
