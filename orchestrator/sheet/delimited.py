@@ -38,6 +38,9 @@ class Delimited:
         self._split_at = declared or find_separator(self._text) or _LONE
         self.separator = usual_separator if self._split_at == _LONE else self._split_at
         self.grid = gather(_rows(self._text, self._split_at))
+        last = self._text[self._text.rfind("\n") + 1 :].rpartition("\r")[2]
+        widest = max(map(len, self.grid.values()), default=0)
+        self.breaks_off = bool(last) and last.count(self._split_at) + 1 < widest
 
     def width(self, header: int) -> int:
         fields, _ = next(islice(_records(self._text, self._split_at), header - 1, None))

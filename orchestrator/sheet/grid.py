@@ -41,6 +41,7 @@ class Document(Protocol):
 
     grid: Grid
     separator: str  # Empty for a workbook.
+    breaks_off: bool  # It ends in the middle of a line.
 
     def width(self, header: int) -> int:
         """How many cells the file gives its header, empty ones included."""

@@ -11,13 +11,14 @@ from orchestrator.sheet.records import Line
 from orchestrator.sheet.values import read_column
 
 _TOTALS = {"Total", "Totals", "TOTAL", "Grand Total", "Grand total", "Subtotal"}
+_TOTALS |= {"Average", "Averages", "AVERAGE"}
 _DECORATION = re.compile(r"[-–—=_*`]*|```\w+|[(\[][^\d,]*[)\]]")  # A rule, a fence or a unit.
 
 
 def is_row(texts: list[str], headers: list[str]) -> bool:
     """Whether a line is a run, rather than a comment, a total, units or the header again."""
     filled = list(filter(None, texts))
-    if len(texts) == 1 and texts[0].startswith("# "):
+    if re.match(r"# |#\d+[.e]", texts[0]):
         return False
     if filled[0].removesuffix(":") in _TOTALS:
         return not all(is_numeral(text) or text.startswith("=") for text in filled[1:])

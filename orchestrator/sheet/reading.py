@@ -60,7 +60,8 @@ def interpret(path: Path, data: bytes) -> Reading:
     width = document.width(header)
     doubt_overflows(lines, body, width, columns[-1].name)
     width = max(width, *map(len, document.grid.values()))
-    return Reading(Sheet(path, columns, lines), document, header, width, positions, notation)
+    sheet = Sheet(path, columns, lines, document.breaks_off)
+    return Reading(sheet, document, header, width, positions, notation)
 
 
 def _require_header(grid: Grid) -> int:

@@ -34,6 +34,7 @@ class Sheet(Struct, frozen=True):
     path: Path
     columns: list[Column]
     lines: list[Line]
+    breaks_off: bool = False  # Its last line is short and unended: typed so, or still arriving.
 
 
 class Delayed(SweepError):

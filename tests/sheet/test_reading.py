@@ -186,3 +186,8 @@ def test_a_research_groups_working_sheet_loads():
     broken = [cell for line in sheet.lines for cell in line.cells.values() if cell.text == "#REF!"]
     assert broken
     assert all(cell.problem for cell in broken)
+
+
+def test_a_row_that_is_commented_out_and_an_average_are_not_runs(saved):
+    sheet = read_sheet(saved("lr,seed\n0.1,1\n# 0.2,2\n#0.3,3\n#4,4\nAverage,2.5\n"))
+    assert [line.number for line in sheet.lines] == [2, 5]

@@ -194,3 +194,18 @@ def test_a_workbook_of_too_many_rows_is_refused(path):
     rewrite(path, rb"(?=</sheetData>)", b"<row><c><v>1</v></c></row>" * 101_000)
     with pytest.raises(InputError, match="more than 100,000 rows"):
         read_sheet(path)
+
+
+@pytest.mark.parametrize("footer", [["mean", "=AVERAGE(B2:B3)"], ["=SUM($A$2:$A$3)"]])
+def test_a_line_that_sums_up_its_columns_is_not_a_run(path, footer):
+    workbook([*RUNS, footer, ["=MAX(A2:A3)+1", "=SUM(A2:A3)"]]).save(path)
+    assert [line.number for line in read_sheet(path).lines] == [2, 3, 5]
+
+
+def test_a_first_tab_of_notes_in_two_columns_is_passed_over(path):
+    book = workbook([["Column", "Meaning"], ["lr", "The peak learning rate"]])
+    tab = book.create_sheet("Data")
+    for row in RUNS:
+        tab.append(row)
+    book.save(path)
+    assert [column.name for column in read_sheet(path).columns] == ["lr", "seed"]

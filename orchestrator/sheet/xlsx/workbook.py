@@ -1,5 +1,6 @@
 """The tab of a workbook that holds the runs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -15,12 +16,17 @@ from orchestrator.sheet.grid import (
     gather,
 )
 from orchestrator.sheet.header import find_header
+from orchestrator.sheet.numerals import is_numeral
 from orchestrator.sheet.xlsx import patching
 from orchestrator.sheet.xlsx.addresses import cells_of, merged_areas, rows_of
 from orchestrator.sheet.xlsx.cells import CellReader
 from orchestrator.sheet.xlsx.package import DAMAGE, Element, Package, parse
 
 _TAB_NAMES = {"runs", "sweep"}
+_SUMMARY = re.compile(
+    r"(?:_xlfn\.)?(?:SUM|SUBTOTAL|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|STDEV[.SP]*)"
+    r"\((?:\d+,)?\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)"
+)
 _RELATION_ID = "}id"
 _NEVER_CALCULATED = "124519"  # The calculation engine that Python's workbook writers claim.
 
@@ -29,6 +35,7 @@ class Workbook:
     """An .xlsx or .xlsm file."""
 
     separator = ""
+    breaks_off = False
 
     def __init__(self, data: bytes) -> None:
         with _reporting_damage():
@@ -57,7 +64,7 @@ class Workbook:
             return self._package.with_parts(parts)
 
     def _find_tab(self) -> tuple[str, Element, Grid]:
-        """The tab named for us, else the first with a table, else the first with anything.
+        """The tab named for us, else the first with runs, with a table, or with anything.
 
         Never the active tab: that changes whenever somebody looks at another and saves.
         """
@@ -66,10 +73,10 @@ class Workbook:
         others = []
         for name in named[:1] or tabs.values():
             tab, grid = self._read_tab(name)
-            if _is_table(grid):
+            if _is_table(grid) and _has_runs(grid):
                 return name, tab, grid
             others.append((name, tab, grid))
-        return max(others, key=lambda other: bool(other[2]))
+        return max(others, key=lambda other: (_is_table(other[2]), bool(other[2])))
 
     def _visible_tabs(self) -> dict[str, str]:
         parts = self._package.related(self._book_name, "worksheet")
@@ -88,7 +95,8 @@ class Workbook:
         check_size(xml.count(b"</v></c></row>") + xml.count(b"</is></c></row>") - HEADER_WITHIN, 1)
         tab = parse(xml)
         self._drop_placeholders(tab)
-        grid = gather((number, self._texts(row)) for number, row in rows_of(tab))
+        footers = _footers(tab)
+        grid = gather((n, self._texts(row)) for n, row in rows_of(tab) if row not in footers)
         _fill_merged_down(tab, grid)
         return tab, grid
 
@@ -115,6 +123,25 @@ def _reporting_damage() -> Iterator[None]:
         yield
     except (*DAMAGE, ValueError):
         raise Unreadable("it is not a complete Excel workbook. Save it again as .xlsx.") from None
+
+
+def _footers(tab: Element) -> set[Element | None]:
+    """The rows in which a cell sums up its own column."""
+    cells = (
+        (formula.getparent(), _SUMMARY.fullmatch(formula.text or ""))
+        for formula in tab.iter("{*}f")
+    )
+    return {
+        cell.getparent()
+        for cell, summary in cells
+        if cell is not None and summary and cell.get("r", "").rstrip("0123456789") == summary[1]
+    }
+
+
+def _has_runs(grid: Grid) -> bool:
+    """Whether a table has numbers or commands, which one of notes has not."""
+    texts = (text for line in grid.values() for text in line)
+    return any(is_numeral(text) or text.lower() == "command" for text in texts)
 
 
 def _is_table(grid: Grid) -> bool:
