@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from orchestrator.api.overview import overview
 from orchestrator.api.selection import Selection
-from orchestrator.backends.slurm.commands import slurm_again, table, unwanted_variables
+from orchestrator.backends.slurm.commands import env_command, slurm_again, table
 from orchestrator.records.attempt import Attempt
 from orchestrator.records.errors import InputError, SweepError
 from orchestrator.records.state import Run, State, Status
@@ -64,8 +64,7 @@ def shell_command(
         *(job.attempt.job_id, str(rank), enter, *(command or ["bash"])),
     ]
     if job.slurm_id:
-        unset = [f"--unset={name}" for name in unwanted_variables()]
-        words = ["env", *unset, *job.srun([nodes[rank]]), *["--pty"] * terminal, *words]
+        words = [*env_command(os.environ), *job.srun([nodes[rank]]), *["--pty"] * terminal, *words]
     return ShellCommand(words, job.attempt.job_id, nodes[node])
 
 

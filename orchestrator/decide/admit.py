@@ -23,13 +23,15 @@ BEHIND = "the row's earlier job has not ended"
 def admit(state: State, snapshot: Snapshot, bad_nodes: list[str]) -> tuple[list[Run], list[Submit]]:
     """The waiting runs with their notes, and the arrays to submit."""
     waiting = list(_hold_back(state, snapshot))
-    arrays: dict[tuple[Resources, int], list[Run]] = {}
+    arrays: dict[tuple[Resources, int, str], list[Run]] = {}
     for run in waiting:
         if run.note is None:
-            arrays.setdefault((run.resources, run.idx // state.site.max_array), []).append(run)
+            # An array has one environment: that of the command which froze its scripts.
+            key = run.resources, run.idx // state.site.max_array, run.script.file
+            arrays.setdefault(key, []).append(run)
     return waiting, [
         Submit(tuple(runs), excluded_for(resources, bad_nodes, state.site))
-        for (resources, _), runs in arrays.items()
+        for (resources, _, _), runs in arrays.items()
     ]
 
 

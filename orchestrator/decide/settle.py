@@ -133,6 +133,8 @@ class _Aftermath:
                 return concluded
             return self._let_go(concluded, STOPPED_BY_US)
         if self.cause and self.cause.reason is Reason.CANCELLED:
+            if self.listing and self.listing.unattributed and self.gone_for < LATE_FILES:
+                return replace(_as(self.run, Status.CANCELLED), fault=self.cause)
             return self._let_go(self.run.dismiss(Status.CANCELLED, self.cause), self.cause)
         if heard_lately and not self.ended:
             return self._in_doubt("its runner is alive, but the backend does not list the job")

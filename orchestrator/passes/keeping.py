@@ -38,7 +38,8 @@ class Keeping:
         ):
             return
         self._tried = True
-        serves = self.in_place and self.keeper.options == settings.keeper_options
+        wanted = settings.keeper_options, state.home
+        serves = self.in_place and (self.keeper.options, self.keeper.home) == wanted
         self._stop(
             {job_id for job_id in self._pending if not serves or job_id != self.keeper.job_id}
         )
@@ -55,7 +56,11 @@ class Keeping:
             return
         self._sound.append(job_id)
         self._save(
-            job_id=job_id, due=time.time() + delay, options=settings.keeper_options, problem=None
+            job_id=job_id,
+            due=time.time() + delay,
+            options=settings.keeper_options,
+            home=state.home,
+            problem=None,
         )
 
     def pace(self, state: State, *, changed: bool, by_keeper: bool) -> None:

@@ -31,6 +31,7 @@ class Listing(Struct, frozen=True):
     detail: str = ""  # The backend's own words: why it is pending, or its state.
     cause: Fault | None = None  # What ended it, unless it exited by itself.
     obstacle: Obstacle | None = None
+    unattributed: bool = False  # It was cancelled, and accounting has yet to say by whom.
 
     @property
     def live(self) -> bool:

@@ -148,4 +148,5 @@ class Keeper(Struct, frozen=True):
     last_ran: float | None = None
     idle_passes: int = 0
     options: tuple[str, ...] = ()
+    home: str = ""  # That it was given, which a moved sweep has left.
     problem: str | None = None  # Why the backend would not take it.

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    with _draft(path, content) as draft:
+def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with _draft(path, content, mode) as draft:
         draft.replace(path)
 
 
@@ -18,11 +19,11 @@ def create_file(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def _draft(path: Path, content: bytes) -> Iterator[Path]:
+def _draft(path: Path, content: bytes, mode: int = 0o666) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

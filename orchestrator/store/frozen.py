@@ -6,6 +6,7 @@ import msgspec
 
 from orchestrator.records.script import Script, ScriptRef
 from orchestrator.records.ticket import Ticket
+from orchestrator.store.environment import freeze_environment
 from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths
 
@@ -24,6 +25,7 @@ class ScriptFile:
 
     def save(self, paths: Paths) -> None:
         if self._content:
+            freeze_environment(paths, self._name)
             replace_file(paths.scripts / self._name, bytes(self._content))
 
 

@@ -21,6 +21,7 @@ def remember(folder: Path, sheet: Path, *, submitted: bool = True) -> None:
 
 def sheets_near(start: Path) -> list[Path]:
     """The sheets of the nearest folder that has any, the last submitted first."""
+    names_in(start / STATE_FOLDER)  # If it cannot be read, say that, and not that there is none.
     for folder in (start, *start.parents):
         by_home: dict[Path, Path] = {}
         for sheet in _remembered(folder):

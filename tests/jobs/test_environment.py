@@ -5,6 +5,8 @@ import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
+
 from orchestrator.runner.launch import PORTS
 from tests.project import STAND_IN, until
 from tests.testbed import NODES
@@ -103,3 +105,30 @@ def test_a_scripts_directives_are_refused_only_if_slurm_could_not_spread_them(sl
     assert "4 rows cannot run (0-3)" in slurm.submit(code=2).stderr
     slurm.submit("--rows", "4-6", "--wait")
     assert said(slurm.log(6), "nodes") == [["4"]]
+
+
+@pytest.mark.parametrize("backend", ["local", "slurm"])
+def test_a_row_runs_with_the_variables_of_its_own_submit_and_no_secret_is_stored(request, backend):
+    project = request.getfixturevalue(backend)
+    command = f"echo has $DATA ${{LATER-unset}} $(module) $HF_TOKEN; {STAND_IN} --hold-at 1"
+    project.write("n\n0\n1\n2\n", f"command = '{command}'\nslurm.max_queued = 1\nlocal.jobs = 1")
+    project.env |= {
+        "DATA": "first",
+        "BASH_FUNC_module%%": "() { echo loaded\n}",
+        "HF_TOKEN": "hush",
+    }
+    project.submit("--rows", "0-1")
+    project.env |= {"DATA": "second", "LATER": "set"}
+    project.submit("--rows", "2")
+    (project.folder / "go").touch()
+    project.env |= {"DATA": "third"}
+    project.sweep("watch")
+    assert [said(project.log(idx), "has") for idx in range(3)] == [
+        [["first", "unset", "loaded", "hush"]],
+        [["first", "unset", "loaded", "hush"]],
+        [["second", "set", "loaded", "hush"]],
+    ]
+    stored = list(project.folder.glob(".sweep/s/scripts/*.env"))
+    assert [(b"hush" in f.read_bytes(), f.stat().st_mode & 0o077) for f in stored] == [
+        (False, 0)
+    ] * 2

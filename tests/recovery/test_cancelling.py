@@ -34,12 +34,15 @@ def test_a_row_cancelled_while_it_waits_to_be_continued_stays_cancelled(slurm, c
     assert len(slurm.starts()) == 1
 
 
-def test_a_row_cancelled_by_somebody_else_continues(slurm, cluster):
+def test_a_row_cancelled_by_somebody_else_continues_also_if_accounting_is_late(slurm, cluster):
     # The testbed has one user, so accounting is made to name another.
-    slurm.shim("sacct", '/usr/bin/sacct "$@" | sed "s/CANCELLED by 0/CANCELLED by 64030/"')
+    names_another = '/usr/bin/sacct "$@" | sed "s/CANCELLED by 0/CANCELLED by 64030/"'
+    slurm.shim("sacct", f"[[ -e {slurm.folder}/answers ]] || exit 1\n{names_another}")
     slurm.trains(1, "--steps 6 --hold-at 3", FULL)
     slurm.submit()
     cluster.run("scancel", slurm.wait_for(step=3)["job_id"])
+    until(lambda: slurm.cells()[0]["status"] == "cancelled")
+    (slurm.folder / "answers").touch()
     slurm.wait_for(status="done", attempts=2)
 
 

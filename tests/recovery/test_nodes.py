@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import psutil
@@ -76,3 +77,14 @@ def test_a_row_killed_for_its_memory_fails_and_is_not_retried(slurm):
     slurm.submit()
     row = slurm.wait_for(status="failed")
     assert (row["reason"], row["attempts"]) == ("out_of_memory", 1)
+
+
+def test_a_job_whose_log_folder_was_deleted_is_sent_again(slurm, cluster):
+    slurm.trains(1, config='[slurm]\nkeeper_every = "3s"')
+    cluster.run("scontrol", "update", "PartitionName=main", "State=DOWN")
+    try:
+        slurm.submit()
+        shutil.rmtree(slurm.folder / "logs")
+    finally:
+        cluster.run("scontrol", "update", "PartitionName=main", "State=UP")
+    assert slurm.wait_for_sheet()[0]["status"] == "done"

@@ -7,9 +7,11 @@ from orchestrator.backends.local.ledger import Ledger, kill_orphans
 from orchestrator.backends.local.machine import cpu_count, gpu_ids, reserve_gpus
 from orchestrator.records.script import Resources
 from orchestrator.records.state import Run, State, Status
+from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
 
-# The shell takes the job under its own process id, and then becomes the runner.
+# The shell takes the job under its own process id, and then becomes the runner. It is
+# bash, since dash drops exported functions such as `module`.
 _TAKE_AND_RUN = 'ln -s "$$" "$0" && exec "$@"'
 
 
@@ -61,7 +63,8 @@ class Queue:
     def _start(self, state: State, run: Run, job_id: str, gpus: dict[str, int]) -> None:
         assert run.job
         token, logs = run.job.token, self._paths.located(state.logs)
-        env = {k: v for k, v in os.environ.items() if not k.startswith("SWEEP_JOB")}
+        frozen = environment_of(self._paths, run.script)
+        env = {k: v for k, v in frozen.items() if not k.startswith("SWEEP_JOB")}
         if self._gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         runner = [state.python, "-P", "-m", "orchestrator.runner", state.home, token, job_id]
@@ -69,7 +72,7 @@ class Queue:
             logs.mkdir(parents=True, exist_ok=True)
             with job_log(logs, token, run.job.task).open("ab") as log:
                 self._children[job_id] = subprocess.Popen(
-                    ["sh", "-c", _TAKE_AND_RUN, self._ledger.folder / job_id, *runner],
+                    ["bash", "-c", _TAKE_AND_RUN, self._ledger.folder / job_id, *runner],
                     cwd=self._paths.located(state.workdir),
                     env=env,
                     stdin=subprocess.DEVNULL,

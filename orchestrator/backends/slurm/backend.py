@@ -4,8 +4,10 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from orchestrator.backends.protocol import BackendError
 from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
@@ -16,6 +18,7 @@ from orchestrator.records.ranges import spans
 from orchestrator.records.snapshot import JobKey, Listing, Phase, Snapshot
 from orchestrator.records.state import Job, State
 from orchestrator.records.ticket import Ticket
+from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
 
 KEEPER = "keeper"
@@ -49,13 +52,12 @@ class SlurmBackend:
             accounted = self._accounting(unclear)
         except BackendError:
             accounted = {}
-        by_system = {
-            key: entry
-            for key, entry in accounted.items()
-            if key in queue.listed and _is_cancelled(queue.listed[key])
-            if entry.detail.startswith("CANCELLED")
-        }
-        return Snapshot(queue.listed | by_system, accounted, queue.keepers, queue.other_jobs)
+        listed = queue.listed
+        for key in ((job.token, job.task) for job in unclear):
+            if key in listed and self._state.site.accounting:
+                told = key in accounted and accounted[key].detail.startswith("CANCELLED")
+                listed[key] = accounted[key] if told else replace(listed[key], unattributed=True)
+        return Snapshot(listed, accounted, queue.keepers, queue.other_jobs)
 
     def submit(self, ticket: Ticket) -> str:
         logs = self._paths.located(ticket.logs)
@@ -73,7 +75,8 @@ class SlurmBackend:
             nodes = filter(None, [resources.option("exclude"), *ticket.excluded])
             options.append(f"--exclude={','.join(nodes)}")
         runner = self._command("orchestrator.runner", ticket.token)
-        return self._sbatch(_JOB_SCRIPT.format(runner=runner), ticket.token, options)
+        env = environment_of(self._paths, next(iter(ticket.tasks.values())).script)
+        return self._sbatch(_JOB_SCRIPT.format(runner=runner), ticket.token, options, env)
 
     def cancel(self, job_ids: Sequence[str]) -> None:
         arrays: dict[str, list[int]] = {}
@@ -97,7 +100,7 @@ class SlurmBackend:
             f"--output={_pattern(self._paths.keeper_log)}",
         ]
         script = _KEEPER_SCRIPT.format(keeper=self._command("orchestrator.keeper"))
-        return self._sbatch(script, KEEPER, options)
+        return self._sbatch(script, KEEPER, options, os.environ)
 
     def hasten_keeper(self, keeper_id: str, delay: float) -> None:
         hasten(keeper_id, delay)
@@ -108,12 +111,12 @@ class SlurmBackend:
     def _command(self, module: str, *arguments: str) -> str:
         return shlex.join([self._state.python, "-P", "-m", module, self._state.home, *arguments])
 
-    def _sbatch(self, script: str, token: str, options: list[str]) -> str:
+    def _sbatch(self, script: str, token: str, options: list[str], env: Mapping[str, str]) -> str:
         from orchestrator.backends.slurm.executor import sbatch  # submitit is slow to import.
 
         options = [*options, f"--job-name={self._prefix}{token}", "--open-mode=append", "--requeue"]
         workdir = self._paths.located(self._state.workdir)
-        return sbatch(script, options, workdir)
+        return sbatch(script, options, workdir, env)
 
     def _queue(self) -> Snapshot:
         state = self._state

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 
 from orchestrator.backends.protocol import BackendError, Unanswered
 
@@ -15,15 +16,24 @@ _OF_THE_JOB = ("SLURM_", "SLURMD_", "SRUN_", "TMPDIR", *_GPU_LISTS)
 _PREFERENCES = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SLURM_TIME_FORMAT")
 
 
-def unwanted_variables() -> list[str]:
-    prefixes = _PREFERENCES + (_OF_THE_JOB if "SLURM_JOB_ID" in os.environ else ())
-    return [k for k in os.environ if k.startswith(prefixes) and not k.startswith(_OF_THE_SITE)]
+def cleaned(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a Slurm command may see."""
+    unwanted = _PREFERENCES + (_OF_THE_JOB if "SLURM_JOB_ID" in env else ())
+    return {
+        k: v for k, v in env.items() if k.startswith(_OF_THE_SITE) or not k.startswith(unwanted)
+    }
+
+
+def env_command(env: Mapping[str, str]) -> list[str]:
+    """Words that give a Slurm command these variables. Only what differs from ours is spelt out."""
+    wanted = cleaned(env)
+    unset = (f"--unset={name}" for name in os.environ if name not in wanted)
+    return ["env", *unset, *(f"{k}={v}" for k, v in wanted.items() if os.environ.get(k) != v)]
 
 
 def slurm(*command: str, timeout: float = TIMEOUT) -> str:
     """The command's output. Raises BackendError."""
-    unwanted = set(unwanted_variables())
-    env = {key: value for key, value in os.environ.items() if key not in unwanted}
+    env = cleaned(os.environ)
     env["SLURM_BITSTR_LEN"] = "0"  # Or long lists of array tasks are cut.
     try:
         done = subprocess.run(

@@ -1,16 +1,18 @@
 """Every sbatch goes through submitit, here. A contract test pins the private methods used."""
 
+import os
 import re
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from orchestrator.backends.protocol import BackendError, Full, Refused, Unanswered
-from orchestrator.backends.slurm.commands import TIMEOUT, unwanted_variables
+from orchestrator.backends.slurm.commands import TIMEOUT, env_command
 
 # What sbatch's complaint means, by the first match. One that is not here, such as a drained
 # partition or a site plugin's own words, is tried again, and may or may not have queued the job.
@@ -23,14 +25,18 @@ _COMPLAINTS: dict[type[BackendError], str] = {
 }
 
 # submitit would run sbatch in our own folder, and print its complaints as well as raise them.
+# This is for bash, since dash drops exported functions such as `module`.
 _ELSEWHERE = 'exec 2>"$0" && cd "$1" && shift && exec "$@"'
 
 
 class ScriptExecutor(SlurmExecutor):
     """Submits a script as it is: none of submitit's flags, pickles or srun line."""
 
-    def __init__(self, folder: Path, options: Sequence[str], workdir: Path) -> None:
+    def __init__(
+        self, folder: Path, options: Sequence[str], workdir: Path, env: Mapping[str, str]
+    ) -> None:
         super().__init__(folder)
+        self._env = env
         self._options, self._workdir, self._said = options, workdir, folder / "stderr"
 
     def submit_script(self, script: str) -> str:
@@ -44,11 +50,12 @@ class ScriptExecutor(SlurmExecutor):
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         # Options go on the command line, where they outrank the user's SBATCH_* variables.
+        timeout, program = (shutil.which(name) or name for name in ("timeout", "sbatch"))
         return [
-            *("sh", "-c", _ELSEWHERE, str(self._said), str(self._workdir)),
-            *("env", *(f"--unset={name}" for name in unwanted_variables())),
-            *("timeout", "--kill-after=5", str(TIMEOUT)),
-            *("sbatch", "--parsable", *self._options, str(submission_file_path)),
+            *("bash", "-c", _ELSEWHERE, str(self._said), str(self._workdir)),
+            *env_command(self._env),
+            *(timeout, "--kill-after=5", str(TIMEOUT)),
+            *(program, "--parsable", *self._options, str(submission_file_path)),
         ]
 
     @staticmethod
@@ -62,11 +69,13 @@ class ScriptExecutor(SlurmExecutor):
         return str(found[0])
 
 
-def sbatch(script: str, options: Sequence[str], workdir: Path) -> str:
+def sbatch(
+    script: str, options: Sequence[str], workdir: Path, env: Mapping[str, str] = os.environ
+) -> str:
     """Submit from `workdir`, and return the job's id."""
     try:
         with tempfile.TemporaryDirectory() as folder:  # Slurm keeps its own copy of the script.
-            return ScriptExecutor(Path(folder), options, workdir).submit_script(script)
+            return ScriptExecutor(Path(folder), options, workdir, env).submit_script(script)
     # A full disk may strike after sbatch too.
     except (FailedSubmissionError, OSError, RuntimeError) as error:
         raise Unanswered(f"sbatch: {error}") from None

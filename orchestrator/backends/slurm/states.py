@@ -32,6 +32,7 @@ STATES: dict[str, tuple[Phase, Reason | None]] = {
     "OUT_OF_MEMORY": (Phase.ENDED, Reason.OUT_OF_MEMORY),
 }
 
+NOT_LAUNCHED = r"JobLaunchFailure|RaisedSignal:53"
 HELD_AFTER_LAUNCH = r"launch.failed.requeued.held|JobHoldMaxRequeue"
 
 # Slurm's two schedulers take turns to give their own word for one cause.
@@ -46,21 +47,24 @@ NEVER_STARTS = {
 
 
 @lru_cache  # The tasks of an array mostly have the same to say.
-def listing(array: str, state: str, why_pending: str, owner_uid: int) -> Listing:
+def listing(array: str, state: str, why: str, owner_uid: int) -> Listing:
     """`state` is squeue's or sacct's, which adds who cancelled: `CANCELLED by 1000`."""
     name, _, by = state.partition(" by ")
     phase, reason = STATES.get(name, (Phase.UNFAMILIAR, None))
     if reason is Reason.CANCELLED and by.isdigit() and int(by) != owner_uid:
         reason = Reason.UNFINISHED  # It continues, but not for ever against a reaper.
+    if name == "FAILED" and re.match(NOT_LAUNCHED, why):
+        message = "Slurm could not launch the job, as when its log folder is missing"
+        return Listing(array, phase, state, Fault(Reason.NODE_FAILURE, message))
     if phase is not Phase.PENDING:
         return Listing(
             array, phase, state, Fault(reason, f"Slurm says {state}") if reason else None
         )
     for words, meaning in NEVER_STARTS.items():
-        if re.match(words, why_pending):
-            return Listing(array, phase, f"{meaning} ({why_pending})", None, Obstacle.IMPOSSIBLE)
-    obstacle = Obstacle.LAUNCH_HOLD if re.match(HELD_AFTER_LAUNCH, why_pending) else None
-    return Listing(array, phase, "" if why_pending == "None" else why_pending, None, obstacle)
+        if re.match(words, why):
+            return Listing(array, phase, f"{meaning} ({why})", None, Obstacle.IMPOSSIBLE)
+    obstacle = Obstacle.LAUNCH_HOLD if re.match(HELD_AFTER_LAUNCH, why) else None
+    return Listing(array, phase, "" if why == "None" else why, None, obstacle)
 
 
 def tasks_in(folded: str) -> list[int]:
