@@ -55,12 +55,12 @@ class RowLogs:
     def why_none(self) -> str:
         run = self._run
         if run is None:
-            return "it has not been submitted"
+            return "no log yet, since it has not been submitted"
         if run.attempts:
             return "its log file has been removed"
         if run.status in ENDED:
-            return f"it never started ({run.status})"
-        return "it has not started"
+            return f"no log, since it never started ({run.status})"
+        return "no log yet, since it has not started"
 
     def follow(self, lines: int, attempt: int | None = None) -> Iterator[str]:
         """The end of the log, then all that comes, attempt after attempt, until the row ends."""

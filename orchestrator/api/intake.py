@@ -68,7 +68,7 @@ class Intake:
     def result(self) -> State:
         """The state with all that was accepted. Raises InputError if any row has a fault."""
         if self._faults:
-            raise refusal(self._plan.sheet.path.name, self._faults)
+            raise refusal(self._plan.sheet.path.name, self._faults, "Nothing was submitted.")
         state = self._state.with_runs([*self._superseded, *self.accepted])
         some = next(iter(self.accepted or state.runs.values()), None)
         settings = settings_of(
@@ -80,11 +80,17 @@ class Intake:
 
     def save(self) -> None:
         self._scripts.save(self._paths)
-        claim_folder(self._paths.located(self._state.logs), self._state.id)
-        if self.accepted:
-            claim_folder(self._root, self._state.id)
-            if snapshot := self._surroundings.snapshot:
-                snapshot.save()
+        try:
+            claim_folder(self._paths.located(self._state.logs), self._state.id)
+            if self.accepted:
+                claim_folder(self._root, self._state.id)
+        except PermissionError as error:
+            raise InputError(
+                f"{error.filename} cannot be written. Logs and runs go below the folder of the "
+                "first submit, and run_root moves the runs."
+            ) from None
+        if self.accepted and (snapshot := self._surroundings.snapshot):
+            snapshot.save()
 
     def _folder(self, entry: Entry, run: Run | None) -> Path:
         if run:

@@ -1,6 +1,7 @@
 """`status`: where every row stands, found without changing anything."""
 
 import time
+from collections import Counter
 from pathlib import Path
 
 from msgspec import Struct
@@ -40,6 +41,10 @@ class Overview(Struct):
     pause: Pause | None = None
     excluded_nodes: list[str] = []
     warnings: list[str] = []
+
+    def __repr__(self) -> str:
+        tally = Counter(str(row.status) for row in self.rows)
+        return f"<Overview of {self.sweep}: {', '.join(f'{n} {s}' for s, n in tally.items())}>"
 
     @property
     def rows(self) -> list[RowStatus]:

@@ -10,12 +10,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrator.records.errors import InputError
+from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.settings import Settings
 from orchestrator.records.site import Site
-from orchestrator.records.state import FORMAT, State
+from orchestrator.records.state import FORMAT, State, Status
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths, home_of, own_folder
 from orchestrator.store.state_file import load_state, save_state
+
+MOVED = Fault(Reason.ERROR, "its folder was moved; `sweep retry` gives it a script for the new one")
 
 
 def new_state(paths: Paths, sheet: Path, site: Site) -> State:
@@ -47,7 +50,9 @@ def check_sheet(paths: Paths, state: State, sheet: Path) -> None:
     raise InputError(f"The sweep {paths.name} belongs to {known}. {cure}")
 
 
-def ours_to_change(paths: Paths, state: State, sheet: Path, site: Site | None = None) -> State:
+def ours_to_change(
+    paths: Paths, state: State, sheet: Path, site: Site | None = None, *, cancelling: bool = False
+) -> State:
     """The state, at home here. It is refused if jobs of its could be out of sight."""
     check_sheet(paths, state, sheet)
     if state.uid != os.getuid():
@@ -61,14 +66,27 @@ def ours_to_change(paths: Paths, state: State, sheet: Path, site: Site | None = 
             f"cannot be seen from {site.name} ({site.backend}). Let them end, or cancel them there."
         )
     if state.home != str(paths.home) and not _is_same(Path(state.home), paths.home):
-        state = _rehomed(paths, state)
+        is_copy = Paths(Path(state.home)).state.exists()
+        state = _copied(paths, state) if is_copy else _moved(paths, state, cancelling)
     return replace(state, sheet=paths.stored(sheet), site=site or state.site)
 
 
-def _rehomed(paths: Paths, state: State) -> State:
-    """A moved sweep goes on. A copy is another sweep, unless it shares jobs or folders."""
-    if not Path(state.home).exists():
-        return replace(state, home=str(paths.home))
+def _moved(paths: Paths, state: State, cancelling: bool) -> State:
+    """A moved sweep goes on, but not with the scripts that name its old place."""
+    if any(run.job and not run.job.dismissed for run in state.runs.values()):
+        if cancelling:
+            return state
+        raise InputError(
+            f"{paths.name} was moved here from {Paths(Path(state.home)).base} while it had jobs. "
+            "Move it back, or run `sweep cancel all` and then `sweep retry all`."
+        )
+    waiting = [run for run in state.runs.values() if run.status is Status.WAITING]
+    state = state.with_runs(run.dismiss(Status.FAILED, MOVED) for run in waiting)
+    return replace(state, home=str(paths.home))
+
+
+def _copied(paths: Paths, state: State) -> State:
+    """A copy is another sweep, unless it shares jobs or folders."""
     folders = [state.logs, *(run.folder for run in state.runs.values())]
     if state.active or any(Path(folder).is_absolute() for folder in folders):
         raise InputError(

@@ -12,7 +12,7 @@ from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError
 from orchestrator.records.state import ENDED, Run, State, Status
-from orchestrator.results.rows import Entry, entries
+from orchestrator.results.rows import STALE, Entry, entries
 from orchestrator.store.paths import Paths
 
 
@@ -25,29 +25,33 @@ class Review:
         self.report = Submission(paths.name, state.site.backend, state.site.name, dry_run)
         self._state, self._entries = state, entries(paths, state, plan)
         self._in_sheet = [entry for entry in self._entries if entry.row]
+        self._kept: list[Run] = []
 
-    def accept(self, selection: Selection, stale: bool) -> State:
+    def accept(self, selection: Selection, for_stale: Effect) -> State:
         """The state with the chosen rows taken in. Raises InputError if any has a fault."""
         chosen = selection.apply(self._in_sheet)
         if not chosen:
             raise InputError(f"No row of {self.plan.sheet.path.name} matches the selection.")
         for entry in chosen:
-            self._consider(entry, stale)
-        state = self._numbered(self.intake.result())
+            self._consider(entry, for_stale)
+        state = self._numbered(self.intake.result().with_runs(self._kept))
         self._sum_up(chosen)
         if self.report.started and state.pause is None:
             return replace(state, unpaused_at=time.time())  # Old failures say nothing of these.
         return state
 
-    def _consider(self, entry: Entry, stale: bool) -> None:
+    def _consider(self, entry: Entry, for_stale: Effect) -> None:
         run, row = entry.run, entry.row
         assert row
-        if run is None or (entry.report.stale and stale):
-            self.intake.start(entry)
-            self.report.started.append(entry.idx)
+        if run is None:
             effect = Effect.NEW_RUN
         else:
-            effect = Effect.STALE if entry.report.stale else self._carry_on(entry, run)
+            effect = for_stale if entry.report.stale else self._carry_on(entry, run)
+        if effect is Effect.NEW_RUN:
+            self.intake.start(entry)
+            self.report.started.append(entry.idx)
+        elif run and effect is Effect.KEPT:
+            self._kept.append(replace(run, inputs=row.inputs))
         if run and run.inputs != row.inputs:
             cells = differences(run.inputs, row.inputs)
             self.report.changed.append(Change(entry.idx, cells, effect))
@@ -83,8 +87,10 @@ class Review:
         report, before = self.report, self._state
         started, touched = set(report.started), {*report.started, *report.renewed}
         report.selected = [entry.idx for entry in chosen]
+        stale = {change.idx for change in report.changed if change.effect is Effect.STALE}
+        left = (entry for entry in chosen if entry.idx not in touched)
         report.untouched = dict(
-            Counter(str(entry.report.status) for entry in chosen if entry.idx not in touched)
+            Counter(STALE if e.idx in stale else str(e.report.status) for e in left)
         )
         report.removed = [entry.idx for entry in self._entries if entry.row is None]
         if before.next_idx:

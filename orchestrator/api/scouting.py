@@ -9,15 +9,23 @@ from pathlib import Path
 
 from orchestrator.backends.choice import find_site, with_cap
 from orchestrator.plan.config import load_config
+from orchestrator.plan.faults import nearest
+from orchestrator.records.errors import InputError
 from orchestrator.records.site import Site
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
+
+_BACKENDS = ("auto", "slurm", "local")
 
 
 class Scout:
     def __init__(self, paths: Paths, sheet: Path, backend: str | None) -> None:
         self.config, self.stored = load_config(sheet), load_state(paths)
         backend = backend or self.config.backend
+        if backend not in _BACKENDS:
+            raise InputError(
+                f"There is no backend {backend!r}. {nearest(backend, _BACKENDS, 'backend')}"
+            )
         if backend == "auto" and self.stored and self.stored.active:
             backend = self.stored.site.backend
         pool = ThreadPoolExecutor()

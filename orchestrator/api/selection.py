@@ -28,9 +28,7 @@ class Selection(Struct, frozen=True):
     def apply(self, entries: Sequence[Entry]) -> list[Entry]:
         chosen = list(entries)
         if self.rows is not None:
-            rows = self.rows
-            text = str(rows) if isinstance(rows, int | str) else ",".join(map(str, rows))
-            picked = pick(text, {entry.idx for entry in entries}) if text or rows == "" else set()
+            picked = _pick(self.rows, {entry.idx for entry in entries})
             chosen = [entry for entry in chosen if entry.idx in picked]
         if self.where is not None:
             names = {entry.idx: entry.names() for entry in entries}
@@ -42,6 +40,13 @@ class Selection(Struct, frozen=True):
             wanted = _statuses(self.status)
             chosen = [entry for entry in chosen if not wanted.isdisjoint(_called(entry))]
         return chosen
+
+
+def _pick(rows: int | str | Iterable[int], known: set[int]) -> set[int]:
+    if isinstance(rows, str) or not isinstance(rows, Iterable):
+        return pick(str(rows), known)
+    listed = ",".join(map(str, rows))
+    return pick(listed, known) if listed else set()
 
 
 def _called(entry: Entry) -> list[str]:

@@ -10,6 +10,7 @@ class Effect(StrEnum):
 
     STALE = "stale"  # It needs a new run, which was not asked for.
     NEW_RUN = "new_run"
+    KEPT = "kept"  # The user said that the edit changes nothing that matters.
     APPLIED = "applied"  # The run goes on from its checkpoint, with the new values.
     ON_RETRY = "on_retry"  # As APPLIED, but only once the row is retried.
     NONE = "none"  # It is done, and its results stand.

@@ -9,7 +9,7 @@ from orchestrator.api.ownership import new_state, ours_to_change
 from orchestrator.api.review import Review
 from orchestrator.api.scouting import Scout
 from orchestrator.api.selection import Selection
-from orchestrator.api.submission import Submission
+from orchestrator.api.submission import Effect, Submission
 from orchestrator.backends.protocol import Refused, Unanswered
 from orchestrator.decide.actions import Submit
 from orchestrator.decide.decision import respond
@@ -18,7 +18,7 @@ from orchestrator.passes.one_pass import Pass, open_pass
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError, spell_command
 from orchestrator.records.state import State, Status
-from orchestrator.results.write_back import columns_of_another_sweep
+from orchestrator.results.columns import columns_of_another_sweep
 from orchestrator.sheet import read_sheet
 from orchestrator.store.paths import Paths
 from orchestrator.store.recent import remember
@@ -31,14 +31,14 @@ class Submitter:
         sheet: Path,
         selection: Selection,
         scout: Scout,
-        stale: bool,
+        for_stale: Effect,
         new: bool,
     ) -> None:
         self._paths, self._sheet, self._scout = paths, read_sheet(sheet), scout
         if scout.stored:  # Say whose it is, not that its lock cannot be taken.
             ours_to_change(paths, scout.stored, sheet)
         self._site = scout.site()
-        self._selection, self._stale, self._new = selection, stale, new
+        self._selection, self._for_stale, self._new = selection, for_stale, new
 
     def preview(self) -> Submission:
         seen = look(self._paths, self._prepare(self._scout.stored))
@@ -67,7 +67,7 @@ class Submitter:
 
     def _review(self, state: State, dry_run: bool) -> tuple[State, Review]:
         review = Review(self._paths, state, Plan(self._sheet, self._scout.config, state), dry_run)
-        state = review.accept(self._selection, self._stale)
+        state = review.accept(self._selection, self._for_stale)
         site, stored = self._scout.capped_site(), self._scout.stored
         if stored and stored.site.backend != site.backend and not review.intake.accepted:
             site = stored.site  # Only starting rows there moves a sweep to another backend.

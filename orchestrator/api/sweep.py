@@ -80,6 +80,7 @@ class Sweep:
         *,
         where: str | None = None,
         stale: bool = False,
+        keep: bool = False,
         dry_run: bool = False,
         backend: Literal["auto", "slurm", "local"] | None = None,
         new: bool = False,
@@ -89,6 +90,8 @@ class Sweep:
         from orchestrator.api.ownership import continue_sweep
         from orchestrator.api.scouting import Scout
 
+        if stale and keep:
+            raise InputError("--stale and --keep contradict each other. Give one.")
         if continues is not None:
             if new or dry_run:
                 raise InputError("--continues goes with neither --new nor --dry-run.")
@@ -96,9 +99,11 @@ class Sweep:
             self.paths = Paths.of_sheet(self.sheet)
         scout = Scout(self.paths, self.sheet, backend)
         from orchestrator.api.selection import Selection
+        from orchestrator.api.submission import Effect
         from orchestrator.api.submit import Submitter
 
-        submitter = Submitter(self.paths, self.sheet, Selection(rows, where), scout, stale, new)
+        for_stale = Effect.NEW_RUN if stale else Effect.KEPT if keep else Effect.STALE
+        submitter = Submitter(self.paths, self.sheet, Selection(rows, where), scout, for_stale, new)
         return submitter.preview() if dry_run else submitter.submit()
 
     def status(
@@ -153,7 +158,7 @@ class Sweep:
         selection, report = Selection(rows, where, status), Changed(self.name)
         if selection.is_empty:
             raise InputError("Say which rows: `sweep cancel 39`, `sweep cancel all`.")
-        with self._pass() as current:
+        with self._pass(cancelling=True) as current:
             plan, complaint = tolerant_plan(self.sheet, current.state)
             if complaint and where:
                 raise InputError(complaint)
@@ -290,14 +295,14 @@ class Sweep:
         return self.status(idx).entries[0]
 
     @contextmanager
-    def _pass(self) -> Iterator[Pass]:
+    def _pass(self, *, cancelling: bool = False) -> Iterator[Pass]:
         from orchestrator.api.ownership import ours_to_change
         from orchestrator.passes.one_pass import open_pass
 
         def prepare(stored: State | None) -> State:
             if stored is None:
                 raise InputError(f"{self.name} has not been submitted yet.")
-            return ours_to_change(self.paths, stored, self.sheet)
+            return ours_to_change(self.paths, stored, self.sheet, cancelling=cancelling)
 
         if not os.access(self.paths.home, os.W_OK):  # Say whose it is, not that a lock failed.
             prepare(load_state(self.paths))

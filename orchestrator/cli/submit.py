@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @rows_option
 @where_option
 @click.option("--stale", is_flag=True, help="Also start edited rows, each in a new run folder.")
+@click.option("--keep", is_flag=True, help="Edited rows keep their runs, as after a rename.")
 @click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing.")
 @click.option("--wait", is_flag=True, help="Stay until the rows have ended.")
 @click.option("--backend", type=click.Choice(["auto", "slurm", "local"]), help="Where to run.")

@@ -33,7 +33,7 @@ def command(
     sweep = open_sweep(sheet)
     logs = sweep.logs(idx)
     path = logs.path(attempt)
-    news = path.name if path else f"no log yet, since {logs.why_none()}."
+    news = path.name if path else f"{logs.why_none()}."
     heading = f"{sweep.name}, row {idx}: {news}"
     if path_only and path is None:
         raise SweepError(heading)

@@ -22,7 +22,7 @@ def nearest(name: str, known: Collection[str], noun: str) -> str:
     return f"The {noun}s are {', '.join(sorted(known)[:40])}." if known else ""
 
 
-def refusal(sheet_name: str, faults: Mapping[int, Sequence[str]]) -> InputError:
+def refusal(sheet_name: str, faults: Mapping[int, Sequence[str]], *ending: str) -> InputError:
     """Faults that differ only in their numbers are said once, with the rows that share them."""
     kinds: dict[str, tuple[str, list[int]]] = {}
     for idx, messages in sorted(faults.items()):
@@ -35,4 +35,4 @@ def refusal(sheet_name: str, faults: Mapping[int, Sequence[str]]) -> InputError:
             lines.append(f"    Likewise {name_rows(others, 40)}.")
     if len(kinds) > MOST_KINDS:
         lines.append(f"  and {count(len(kinds) - MOST_KINDS, 'other fault')}.")
-    return InputError("\n".join([*lines, "Nothing was submitted."]))
+    return InputError("\n".join([*lines, *ending]))

@@ -2,11 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
 from orchestrator.plan.fingerprint import Fingerprint
 from orchestrator.records.state import Inputs
+
+LINES_COMPARED = 30
 
 
 class Marks(Struct, frozen=True):
@@ -33,9 +36,9 @@ def identify(
     matching.by_values(lambda marks: frozenset(marks.inputs.items()))
     matching.by_values(lambda marks: marks.fingerprint)
     matching.by_idx()
-    # A changed constant in a sheet without idx must not make every row new, and start it unasked.
-    if not matching.found:
-        matching.by_values(lambda _: "any")
+    # Without an idx, an edit looks like a row removed and one added, which would start unasked.
+    if all(line.idx is None for line in lines):
+        matching.by_likeness()
     matching.as_new(next_idx)
     return [matching.found[position] for position in range(len(lines))]
 
@@ -50,7 +53,7 @@ class _Matching:
 
     def where_both_agree(self) -> None:
         for position, line in list(self._left.items()):
-            if any(marks.fingerprint == line.marks.fingerprint for marks in self._named_by(line)):
+            if any(marks.fingerprint == line.marks.fingerprint for marks in self._of(line.idx)):
                 self._bind(position, line.idx)
 
     def by_values(self, key: Callable[[Marks], Hashable]) -> None:
@@ -65,8 +68,16 @@ class _Matching:
 
     def by_idx(self) -> None:
         """An edited row, or an idx that the user gave. Of a doubled idx, the least edited wins."""
-        for position, line in sorted(self._left.items(), key=lambda pair: self._edits(pair[1])):
-            self._bind(position, line.idx)
+        edits = {place: self._edits(line, line.idx) for place, line in self._left.items()}
+        for position in sorted(edits, key=edits.__getitem__):
+            self._bind(position, self._left[position].idx)
+
+    def by_likeness(self) -> None:
+        """Each row that has lost its line takes the least edited of the next few that are left."""
+        for idx in sorted(self._known.keys() - self._taken):
+            next_few = islice(self._left.items(), LINES_COMPARED)
+            if edits := {place: self._edits(line, idx) for place, line in next_few}:
+                self._bind(min(edits, key=edits.__getitem__), idx)
 
     def as_new(self, next_idx: int) -> None:
         first = max(next_idx, max(self._taken, default=-1) + 1)
@@ -79,9 +90,9 @@ class _Matching:
             self._taken.add(idx)
             del self._left[position]
 
-    def _named_by(self, line: Candidate) -> Sequence[Marks]:
-        return () if line.idx is None else self._known.get(line.idx, ())
+    def _of(self, idx: int | None) -> Sequence[Marks]:
+        return () if idx is None else self._known.get(idx, ())
 
-    def _edits(self, line: Candidate) -> int:
+    def _edits(self, line: Candidate, idx: int | None) -> int:
         ours = line.marks.fingerprint
-        return min((len(ours ^ marks.fingerprint) for marks in self._named_by(line)), default=0)
+        return min((len(ours ^ marks.fingerprint) for marks in self._of(idx)), default=0)

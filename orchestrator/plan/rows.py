@@ -36,23 +36,24 @@ class Plan:
     def __init__(self, sheet: Sheet, config: Config, state: State | None) -> None:
         self.sheet, self.config = sheet, config
         self.config_name = config_path(sheet.path).name
-        self._ours = set(state.columns.values()) if state else set()
-        self._ours.add("idx")
-        self.columns = [c.name for c in sheet.columns if c.name and c.name not in self._ours]
-        self.values = Values(config, dict.fromkeys(self.columns), self.config_name)
+        names = [column.name for column in sheet.columns if column.name not in ("", "idx")]
+        self.values = Values(config, dict.fromkeys(names), self.config_name)
         self.library = Library(config, sheet.path.parent)
         self._recipe = self._configured_recipe()
-        cells = [
-            {k: v for k, v in line.cells.items() if k not in self._ours} for line in sheet.lines
-        ]
-        # A line that holds nothing but our results is what is left of a row that was cleared.
-        lines = [
-            pair for pair in zip(sheet.lines, cells, strict=True) if pair[1] or not self.columns
-        ]
-        recipes = [self._recipe_for(cells) for _, cells in lines]
+        recipes = [self._recipe_for(line.cells) for line in sheet.lines]
         self.reads = frozenset().union(*map(self.reads_of, {self._recipe, *recipes}))
+        # A result's column is the user's from the day that a script reads it.
+        self.inputs = self.values.reach([*self.reads, *RESOURCE_NAMES])
+        ours = {"idx", *(set(state.columns.values()) - self.inputs if state else ())}
+        self.columns = [name for name in names if name not in ours]
+        lines = [
+            (line, cells, recipe)
+            for line, recipe in zip(sheet.lines, recipes, strict=True)
+            # A line that holds nothing but our results is what is left of a row that was cleared.
+            if (cells := {k: v for k, v in line.cells.items() if k not in ours}) or not self.columns
+        ]
         self.fingerprints = Fingerprints(self.values, self.reads, config.tuning)
-        self.rows = self._identified(lines, recipes, state)
+        self.rows = self._identified(lines, state)
 
     @classmethod
     def load(cls, sheet: Path, state: State | None) -> "Plan":
@@ -140,7 +141,7 @@ class Plan:
                 return self.library.for_command(self.config.command)
         except RowError as error:
             raise InputError(f"{self.config_name}: {error}") from None
-        if "command" in self.columns:
+        if "command" in self.values.columns:
             return None
         raise InputError(
             f"{self.sheet.path.name} does not say what to run. Give it a `command` column, or set "
@@ -161,13 +162,12 @@ class Plan:
 
     def _identified(
         self,
-        lines: list[tuple[Line, dict[str, Cell]]],
-        recipes: list[Recipe | RowError],
+        lines: list[tuple[Line, dict[str, Cell], Recipe | RowError]],
         state: State | None,
     ) -> list[Row]:
-        reads = {recipe: self.reads_of(recipe) for recipe in set(recipes)}
+        reads = {recipe: self.reads_of(recipe) for recipe in {recipe for _, _, recipe in lines}}
         described = []
-        for (line, cells), recipe in zip(lines, recipes, strict=True):
+        for line, cells, recipe in lines:
             scope = self.values.scope(cells)
             inputs = self.fingerprints.inputs(reads[recipe], scope, cells)
             if recipe is not self._recipe and "command" in cells:

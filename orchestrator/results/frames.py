@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from orchestrator.logs.files import read_curve
 from orchestrator.plan.faults import nearest
@@ -13,11 +14,17 @@ from orchestrator.results.table import Record
 from orchestrator.sheet import column_name
 from orchestrator.store.paths import attempt_log
 
+_NUMBERS = ("integer", "mixed-integer-float")
+
 
 def results_frame(records: Sequence[Record]) -> pd.DataFrame:
     frame = pd.DataFrame(records)
     losses = [name for name in ("train_loss", "val_loss", "gpu_hours") if name in frame]
-    return frame.astype({name: float for name in losses if frame[name].isna().all()})
+    floats = [name for name in losses if frame[name].isna().all()]
+    # A budget such as 3e19 is a whole number too large for any integer column.
+    untyped = (str(name) for name, kind in frame.dtypes.items() if kind == "O")
+    floats += [name for name in untyped if infer_dtype(frame[name]) in _NUMBERS]
+    return frame.astype(dict.fromkeys(floats, float))
 
 
 def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:

@@ -12,6 +12,8 @@ from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.state import ENDED, Run, State, Status
 from orchestrator.store.paths import Paths, attempt_log
 
+_BY_REPARSE = ", by --reparse"  # Marks a verdict that other patterns may take back.
+
 
 def reparse_all(paths: Paths, state: State) -> State:
     """With the patterns that the config has now."""
@@ -28,7 +30,6 @@ def reparse_all(paths: Paths, state: State) -> State:
 
 
 def _reparsed(run: Run, logs: Path, run_dir: Path, patterns: Sequence[str]) -> Run:
-    """A run that was called done for want of a target fails if it turns out to have missed one."""
     attempts: list[Attempt] = []
     for attempt in run.attempts:
         log = attempt_log(logs, run.key, attempt.number)
@@ -46,13 +47,19 @@ def _reparsed(run: Run, logs: Path, run_dir: Path, patterns: Sequence[str]) -> R
                 )
             attempt = replace(attempt, progress=progress)
         attempts.append(attempt)
-    last = latest_progress(attempts)
-    if (
-        run.status is Status.DONE
-        and not last.finished
-        and (last.step or 0) < (last.total_steps or 0)
+    return _judged_anew(replace(run, attempts=tuple(attempts)))
+
+
+def _judged_anew(run: Run) -> Run:
+    """A run that was done for want of a target fails if it turns out to have missed one."""
+    *earlier, last = run.attempts
+    if run.status is not Status.DONE and not (
+        run.fault and run.fault.message.endswith(_BY_REPARSE)
     ):
-        fault = Fault(Reason.UNFINISHED, f"exited 0 at step {last.step or 0} of {last.total_steps}")
-        attempts[-1] = replace(attempts[-1], fault=fault)
-        run = run.dismiss(Status.FAILED, fault)
-    return replace(run, attempts=tuple(attempts))
+        return run
+    progress, fault = latest_progress(run.attempts), None
+    if not progress.finished and (progress.step or 0) < (progress.total_steps or 0):
+        said = f"exited 0 at step {progress.step or 0} of {progress.total_steps}{_BY_REPARSE}"
+        fault = Fault(Reason.UNFINISHED, said)
+    run = replace(run, attempts=(*earlier, replace(last, fault=fault)))
+    return run.dismiss(Status.FAILED if fault else Status.DONE, fault)

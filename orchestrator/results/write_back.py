@@ -1,17 +1,19 @@
-"""Which columns of the sheet are ours, and what goes in them."""
+"""What goes into our columns of the sheet."""
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from orchestrator.plan.config import RESOURCE_NAMES, load_config
+from orchestrator.plan.config import load_config
 from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.records.state import State, Status
+from orchestrator.results.columns import RESULTS, STATUSES, claim_columns
 from orchestrator.results.rows import STALE, Entry, RowStatus, entries
-from orchestrator.sheet import Edits, Sheet, Value, column_name, write_back
+from orchestrator.sheet import Delayed, Edits, Line, Sheet, Value, column_name, write_back
 from orchestrator.store.paths import Paths
 
-RESULTS = ("status", "reason", "attempts", "step", "train_loss", "val_loss", "gpu_hours")
+UPLOAD_PATIENCE = 10 * 60
 
 
 def write_results(
@@ -24,9 +26,14 @@ def write_results(
     def merge(sheet: Sheet) -> Edits:
         nonlocal state
         plan = known if known and known.sheet == sheet else Plan(sheet, config, state)
-        rows = [entry for entry in entries(paths, state, plan) if entry.row]
+        everything = entries(paths, state, plan)
+        rows = [entry for entry in everything if entry.row]
+        if len(rows) < len(everything) and _may_be_arriving(sheet):
+            raise Delayed(f"{sheet.path} may be half-saved: it ends in the middle of a line.")
         cells = [result_cells(entry.report) for entry in rows]
-        columns = claim_columns(state.columns, (name for each in cells for name in each), plan)
+        columns = claim_columns(
+            state.columns, (name for each in cells for name in each), rows, plan
+        )
         if columns != state.columns:
             # Before the sheet has them, or they would pass for the user's.
             save(state := replace(state, columns=columns))
@@ -35,7 +42,14 @@ def write_results(
     written = write_back(sheet_path, merge, paths.backup(sheet_path))
     if written == sheet_path:
         return None
-    return f"{sheet_path.name} cannot be changed without harm, so results go to {written.name}."
+    return (
+        f"{sheet_path.name} is protected or signed, or has a formula or merged cell where a result "
+        f"belongs. So results go to {written.name}."
+    )
+
+
+def _may_be_arriving(sheet: Sheet) -> bool:
+    return sheet.breaks_off and time.time() - sheet.path.stat().st_mtime < UPLOAD_PATIENCE
 
 
 def result_cells(report: RowStatus) -> dict[str, Value | None]:
@@ -53,33 +67,6 @@ def result_cells(report: RowStatus) -> dict[str, Value | None]:
     return cells
 
 
-def claim_columns(ours: dict[str, str], names: Iterable[str], plan: Plan) -> dict[str, str]:
-    """A column for each result: its own name if that is free or empty, else `sweep_NAME`."""
-    unclaimed = [name for name in dict.fromkeys(names) if name not in ours]
-    if not unclaimed:
-        return ours
-    taken = {name for line in plan.sheet.lines for name in line.cells}
-    taken |= {*plan.values.reach(plan.reads), *RESOURCE_NAMES, "command", *ours.values()}
-    columns = dict(ours)
-    for name in unclaimed:
-        column = name
-        while column in taken:
-            column = f"sweep_{column}"
-        columns[name] = column
-        taken.add(column)
-    return columns
-
-
-def columns_of_another_sweep(sheet: Sheet) -> dict[str, str]:
-    """Our columns in a sheet that has been written to before; empty if it has not."""
-    present = {column.name for column in sheet.columns}
-    found = {n: c for n in RESULTS for c in (n, f"sweep_{n}") if c in present}
-    if "status" not in found or len(found) + ("idx" in present) < 5:  # Some may have been deleted.
-        return {}
-    statuses = {cell.text for line in sheet.lines if (cell := line.cells.get(found["status"]))}
-    return found if statuses & {*Status, STALE} else {}
-
-
 def _edits(rows: Sequence[Entry], cells: Sequence[dict[str, Value | None]], state: State) -> Edits:
     edits: Edits = {}
     for entry, results in zip(rows, cells, strict=True):
@@ -90,5 +77,14 @@ def _edits(rows: Sequence[Entry], cells: Sequence[dict[str, Value | None]], stat
             index["idx"] = entry.idx
         elif typed_index(line) not in (None, entry.idx):  # A copied row. Only `submit` numbers it.
             index["idx"] = None
-        edits[line.number] = index | {col: results.get(name) for name, col in state.columns.items()}
+        ours = {column: results.get(name) for name, column in state.columns.items()}
+        if not entry.runs and not _is_a_copy(line, state):  # What stands there was typed.
+            ours = {column: value for column, value in ours.items() if column not in line.cells}
+        edits[line.number] = index | ours
     return edits
+
+
+def _is_a_copy(line: Line, state: State) -> bool:
+    """Whether the line of a row that never ran came with another row's results."""
+    status = line.cells.get(state.columns["status"])
+    return status is not None and status.text != Status.NEW and status.text in STATUSES

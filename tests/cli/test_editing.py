@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import openpyxl
 
@@ -204,3 +205,56 @@ def test_a_copied_folder_is_another_sweep_or_is_refused(local, tmp_path_factory)
     )
     local.sweep("retry", "0", "--fresh")
     assert "This is a copy" in local.sweep("submit", "s.csv", cwd=copy(), code=2).stderr
+
+
+def test_a_row_edited_in_a_copy_without_idx_is_stale_and_does_not_start_beside_its_job(local):
+    local.write(SHEET, CONFIG)
+    local.submit()
+    local.write(SHEET.replace("0.5,", "0.7,"))
+    report = json.loads(local.submit("--json").stdout)
+    assert (report["started"], report["removed"], report["changed"][0]["idx"]) == ([], [], 1)
+
+
+def test_rows_that_waited_through_a_move_run_in_the_new_folder(local, tmp_path_factory):
+    local.env["CUDA_VISIBLE_DEVICES"] = "GPU-moved"
+    command = "command = 'touch {{ run_dir }}/trained'\n"
+    local.write("gpus,time\n1,1h\n", f"{command}budget_gpu_hours = 0")
+    local.submit()
+    until(lambda: not local.processes())
+    moved = Path(shutil.move(local.folder, tmp_path_factory.mktemp("elsewhere")))
+    (moved / "s.toml").write_text(command)
+    local.sweep("submit", "s.csv", "--wait", cwd=moved)
+    assert (moved / "runs/s/idx_0-run1/trained").exists()
+    assert not local.folder.exists()
+
+
+def test_a_sweep_that_was_moved_with_jobs_can_be_cancelled_and_retried(slurm, tmp_path_factory):
+    slurm.trains(1, config="[slurm]\noptions = ['--hold']")
+    slurm.submit()
+    slurm.folder = Path(shutil.move(slurm.folder, tmp_path_factory.mktemp("elsewhere")))
+    assert "Move it back, or run `sweep cancel all`" in slurm.submit(code=2).stderr
+    slurm.sweep("cancel", "all")
+    (slurm.folder / "s.toml").write_text(f"command = '{STAND_IN} --n {{{{ n }}}}'")
+    slurm.sweep("retry", "all")
+    slurm.wait_for(status="done")
+
+
+def test_keep_carries_finished_rows_over_a_renamed_column(local):
+    finished(local)
+    edit(local, "lr,", "rate,")
+    (local.folder / "s.toml").write_text(CONFIG.replace("{{ lr }}", "{{ rate }}"))
+    assert "nothing to start (3 stale)" in local.submit().stdout
+    assert "nothing to start (3 done)" in local.submit("--keep").stdout
+    assert [line["val_loss"] for line in local.cells()] == ["0.0003", "0.5", "2.0"]
+    assert not any(row["stale"] for row in local.rows())
+
+
+def test_an_upload_that_stalls_in_mid_line_is_left_to_finish(local):
+    finished(local)
+    with local.sheet.open("w") as upload:
+        upload.write(SHEET[:46])
+        upload.flush()
+        assert "may be half-saved" in local.sweep("results").stderr
+        upload.write(SHEET[46:])
+    local.sweep("results")
+    assert [line["val_loss"] for line in local.cells()] == ["0.0003", "0.5", "2.0"]

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from orchestrator import Sweep
+from orchestrator import InputError, Sweep
 from tests.project import STAND_IN, until
 from tests.public_data import public
 
@@ -214,3 +214,26 @@ def test_a_sheet_and_a_folder_may_have_any_name(slurm):
     slurm.sweep("submit", "top 10%accuracy.v2.csv", "--wait", cwd=folder)
     assert (folder / "runs/top 10%accuracy.v2/idx_0-run1/ran").exists()
     assert "sweep: done" in slurm.sweep("tail", "0", cwd=folder).stdout
+
+
+def test_a_verdict_from_a_wrong_pattern_is_taken_back_with_the_pattern(local):
+    command = "command = 'echo batch 5 of 10'\n"
+    local.write("n\n1\n", command)
+    local.submit("--wait")
+    pattern = r"logs.patterns = ['batch (?P<step>\d+) of (?P<total_steps>\d+)']"
+    for config, status in [(command + pattern, "failed"), (command, "done")]:
+        (local.folder / "s.toml").write_text(config)
+        local.sweep("results", "--reparse")
+        assert local.cells()[0]["status"] == status
+
+
+def test_the_api_takes_pandas_numbers_gives_numeric_columns_and_refuses_a_typo(local, monkeypatch):
+    monkeypatch.chdir(local.folder)
+    local.write("compute\n3e19\n", "command = 'true'")
+    sweep = Sweep("s.csv")
+    with pytest.raises(InputError, match="Did you mean 'slurm'"):
+        sweep.submit(backend="Slurm")
+    frame = sweep.results()
+    assert frame["compute"].dtype == float
+    assert sweep.show(frame["idx"][0]).row.idx == 0
+    assert repr(sweep.status()) == "<Overview of s: 1 new>"

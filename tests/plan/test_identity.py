@@ -29,7 +29,12 @@ def test_rows_that_differ_only_in_tuning_are_told_apart_without_an_idx():
 
 def test_in_a_sheet_without_idx_a_change_to_every_row_does_not_make_them_new():
     assert indexes([(None, "az"), (None, "bz"), (None, "cz"), (None, "dz")]) == [0, 1, 2, 3]
-    assert indexes([(None, "a"), (None, "c"), (None, "d")]) == [0, 2, 3]
+
+
+def test_in_a_sheet_without_idx_an_edited_row_is_not_new_and_an_inserted_one_is():
+    assert indexes([(None, "a"), (None, "z"), (None, "c")]) == [0, 1, 2]
+    lines = [(None, "xyz"), (None, "abc"), (None, "dez")]
+    assert indexes(lines, known=["abc", "def"], next_idx=2) == [2, 0, 1]
 
 
 def test_an_index_is_never_reused():

@@ -30,6 +30,7 @@ def detail_screen(sweep: str, detail: Detail, width: int) -> list[str]:
     said = ", ".join(filter(None, [reason, row.note, *flags]))
     heading = click.style(f"{sweep}, row {row.idx}: ", bold=True) + coloured(row.status)
     facts = {
+        "last stop": row.status is not Status.FAILED and row.error,
         "changed": spell_differences(detail.changed),
         "step": row.step is not None
         and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),

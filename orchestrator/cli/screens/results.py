@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from orchestrator.api.overview import Overview
 from orchestrator.cli.screens.telling import telling_columns
 from orchestrator.cli.screens.text import Column, clip, hours, loss, number, table, width_of
+from orchestrator.results.columns import RESULTS
 from orchestrator.results.table import Record
-from orchestrator.results.write_back import RESULTS, result_cells
+from orchestrator.results.write_back import result_cells
 
 TELLING_ROOM = 20
 

@@ -18,7 +18,7 @@ from orchestrator.results.rows import Entry, RowStatus
 
 _TALLY = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
 _BY_INTEREST = ("running", "unknown", "queued", "waiting", "failed", "done", "cancelled", "new")
-_WIDEST_NOTE = 26
+_NOTE_BEFORE_VALUES = 26  # Beyond this width a note gets only the room that is left over.
 
 
 def status_screen(overview: Overview, width: int, height: int | None, bars: bool) -> list[str]:
@@ -70,17 +70,22 @@ def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) 
     if not rows:
         return []
     first = Column("idx", [str(row.idx) for row in rows], right=True)
+    notes = list(map(_note, rows))
     figures = [
         Column("status", [_status(row) for row in rows]),
         Column("progress", [_progress(row, bars) for row in rows], right=True),
         Column("loss", [_loss(row) for row in rows], right=True),
-        Column("", [clip(_note(row), _WIDEST_NOTE) for row in rows]),
+        Column("", [clip(note, _NOTE_BEFORE_VALUES) for note in notes]),
     ]
     figures = [column for column in figures if any(column.cells)]
     while len(figures) > 1 and width_of([first, *figures]) > width + 2:
         figures.pop()
     telling = telling_columns(overview.plan, entries, width + 2 - width_of([first, *figures]))
-    return table([first, *telling, *figures])
+    columns = [first, *telling, *figures]
+    if not columns[-1].header:
+        room = width - width_of(columns[:-1])
+        columns[-1] = Column("", [clip(note, room) for note in notes])
+    return table(columns)
 
 
 def _status(row: RowStatus) -> str:
@@ -92,11 +97,12 @@ def _status(row: RowStatus) -> str:
 
 
 def _progress(row: RowStatus, bars: bool) -> str:
-    if row.step is None:
+    if row.step is None or (row.stale and row.status in ENDED):
         return ""
     if not row.total_steps:
         return f"step {row.step}"
-    fraction = 1 if row.status is Status.DONE else min(1, row.step / row.total_steps)
+    # A trainer that counts from 0 ends one short.
+    fraction = min(1, (row.step + (row.status is Status.DONE)) / row.total_steps)
     return f"{bar(fraction, 8)} " * bars + f"{int(100 * fraction):3}%"
 
 

@@ -9,7 +9,8 @@ from orchestrator.records.ranges import count, name_rows
 MOST_CHANGES = 20
 
 _MEANINGS = {
-    Effect.STALE: "stale: its checkpoint cannot carry on. `--stale` starts a new run",
+    Effect.STALE: "stale: `--stale` starts a new run; `--keep` says it trains the same",
+    Effect.KEPT: "keeps its run and results, under the new values",
     Effect.NEW_RUN: "starts again in a new run folder; the old run is kept",
     Effect.APPLIED: "the checkpoint carries on, with the new values",
     Effect.ON_RETRY: "the checkpoint carries on; the new values apply from the next `sweep retry`",
@@ -23,7 +24,7 @@ def submission_screen(report: Submission) -> list[str]:
         cost = "There is no time limit to reckon GPU-hours by."
         if report.gpu_hours:
             cost = f"Up to {hours(report.gpu_hours)} GPU-hours within their time limits."
-        lines.append(f"  They ask for {count(report.gpus, 'GPU')} in all. {cost}")
+        lines.append(f"  {count(report.gpus, 'GPU')} in all. {cost}")
     lines += [f"  {name_rows(rows)} will wait: {why}." for why, rows in report.held.items()]
     return lines
 

@@ -55,7 +55,7 @@ def _column(name: str, texts: list[str], shown: Sequence[Entry], room: int) -> C
     width = max(map(len, shorts), default=0)
     if max(width, min(len(name), 6)) > room:
         return None
-    return Column(clip(name, min(room, max(width, 12))), shorts, right=numeric)
+    return Column(clip(name, min(room, max(width, SHORT))), shorts, right=numeric)
 
 
 def _shortest(cell: Cell) -> str:
