@@ -32,6 +32,7 @@ class Intake:
         workdir = paths.located(state.workdir)
         root = workdir / _run_root(plan)
         self._root = own_folder(root, paths.name, state.id)
+        self._stored_root = paths.stored(self._root)
         outputs = {root, paths.located(state.logs)}
         self._surroundings = Surroundings(plan, paths, workdir, outputs)
         self._freezer = Freezer(plan, state.site, self._surroundings)
@@ -42,7 +43,7 @@ class Intake:
     def preview(self, entry: Entry, run: Run | None = None) -> Frozen:
         """The row as it would be frozen now, for `run` or else for its next run."""
         assert entry.row
-        return self._freezer.freeze(entry.row, self._folder(entry, run))
+        return self._freezer.freeze(entry.row, self._paths.located_text(self._folder(entry, run)))
 
     def would_change(self, entry: Entry, run: Run) -> bool:
         """Whether the run would get other values, another script or another request today."""
@@ -92,15 +93,15 @@ class Intake:
         if self.accepted and (snapshot := self._surroundings.snapshot):
             snapshot.save()
 
-    def _folder(self, entry: Entry, run: Run | None) -> Path:
-        if run:
-            return self._paths.located(run.folder)
-        return self._root / run_key(entry.idx, _next_number(entry))
+    def _folder(self, entry: Entry, run: Run | None) -> str:
+        """As the state keeps it."""
+        return (
+            run.folder if run else f"{self._stored_root}/{run_key(entry.idx, _next_number(entry))}"
+        )
 
     def _accept(self, entry: Entry, run: Run | None) -> None:
-        row, folder = entry.row, self._folder(entry, run)
+        row, frozen = entry.row, self.preview(entry, run)
         assert row
-        frozen = self._freezer.freeze(row, folder)
         if frozen.faults or frozen.script is None:
             self._faults[row.idx] = frozen.faults
             return
@@ -110,9 +111,9 @@ class Intake:
                 run, inputs=inputs, script=script, recipe=digest, resources=frozen.resources
             )
         else:
-            stored = self._paths.stored(folder)
+            folder = self._folder(entry, None)
             run = Run(
-                row.idx, _next_number(entry), stored, inputs, script, digest, frozen.resources
+                row.idx, _next_number(entry), folder, inputs, script, digest, frozen.resources
             )
         self.accepted.append(run)
 

@@ -127,8 +127,7 @@ class Pass:
     def save(self, state: State | None = None) -> None:
         state = state or self.state
         # Marked in the same write as the news, so that a crash cannot leave the sheet behind.
-        news = self._saved is None or _landmarks(state) != _landmarks(self._saved)
-        if news and state.unwritten_since is None:
+        if state.unwritten_since is None and _has_news(state, self._saved):
             state = replace(state, unwritten_since=time.time())
         if state != self._saved:
             self._lease.confirm()
@@ -154,6 +153,12 @@ class Pass:
 def _landmarks(state: State) -> list[object]:
     """What counts as news. A step or a heartbeat does not."""
     return [(run.status, run.jobs_sent, len(run.attempts)) for run in state.runs.values()]
+
+
+def _has_news(state: State, saved: State | None) -> bool:
+    if saved is None:
+        return True
+    return state.runs is not saved.runs and _landmarks(state) != _landmarks(saved)
 
 
 def _notify(paths: Paths, state: State, notice: Notify) -> None:

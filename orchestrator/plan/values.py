@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 
 from jinja2 import StrictUndefined, Undefined
 from msgspec.structs import asdict
@@ -48,7 +47,7 @@ class Values:
         scope = self._base | {name: cell_value(cell) for name, cell in cells.items()}
         return self._evaluate(self._order, scope, cells)
 
-    def placed(self, scope: Scope, cells: Mapping[str, Cell], idx: int, run_dir: Path) -> Scope:
+    def placed(self, scope: Scope, cells: Mapping[str, Cell], idx: int, run_dir: str) -> Scope:
         """The scope once the row's index and run folder are known."""
         scope = scope | {"idx": idx, "run_dir": OurPath(run_dir)}
         for name in self._by_place:  # Its formula may read the column of its own name.

@@ -78,6 +78,8 @@ def canonical(value: Value) -> str:
         return str(int(value))
     if not math.isfinite(value):
         return str(value)
+    if 1e-4 <= abs(value) < 1e14 and "." in (digits := f"{value:.15g}"):
+        return digits  # The commonest, for which Decimal would only take time.
     # A spreadsheet keeps 15 digits of a fraction when it saves.
     amount = Decimal(repr(float(value)) if value.is_integer() else f"{value:.15g}")
     return str(int(amount)) if amount == int(amount) else f"{amount:f}"

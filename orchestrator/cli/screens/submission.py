@@ -1,10 +1,14 @@
 """What a submit did or would do, and what the edits to the sheet mean."""
 
-from orchestrator.api.changes import Changed
+from typing import TYPE_CHECKING
+
 from orchestrator.api.submission import Effect, Submission
 from orchestrator.cli.screens.text import clip, hours
 from orchestrator.plan.fingerprint import spell_differences
 from orchestrator.records.ranges import count, name_rows
+
+if TYPE_CHECKING:
+    from orchestrator.api.changes import Changed
 
 MOST_CHANGES = 20
 
@@ -67,7 +71,7 @@ def _edits(report: Submission) -> list[str]:
     return lines
 
 
-def change_screen(report: Changed, done: str) -> list[str]:
+def change_screen(report: "Changed", done: str) -> list[str]:
     lines = [f"{report.sweep}: {done} {name_rows(report.rows) if report.rows else 'nothing'}."]
     lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
     return lines + ["  The pause is lifted."] * report.unpaused

@@ -75,7 +75,7 @@ class Freezer:
         self._requests = Requests(plan.config.slurm, site)
         self._cells_read = cache(self._find_cells_read)
 
-    def freeze(self, row: Row, run_dir: Path) -> Frozen:
+    def freeze(self, row: Row, run_dir: str) -> Frozen:
         if isinstance(row.recipe, RowError):
             return Frozen(None, Resources(), [str(row.recipe)])
         scope = self._plan.values.placed(row.scope, row.cells, row.idx, run_dir)

@@ -1,14 +1,19 @@
 """What all the rows that one command accepts run in: a folder, its code, and maybe a container."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.plan.config import SHARED_CONFIG, config_path
 from orchestrator.plan.rows import Plan
 from orchestrator.plan.scripts import git
-from orchestrator.plan.scripts.containers import Container
-from orchestrator.plan.scripts.snapshot import CodeSnapshot
 from orchestrator.store.paths import Paths
+
+if TYPE_CHECKING:  # Most sweeps have neither, and should not wait for the imports.
+    from orchestrator.plan.scripts.containers import Container
+    from orchestrator.plan.scripts.snapshot import CodeSnapshot
 
 
 class Surroundings:
@@ -27,6 +32,8 @@ class Surroundings:
     def snapshot(self) -> CodeSnapshot | None:
         if not self._config.snapshot:
             return None
+        from orchestrator.plan.scripts.snapshot import CodeSnapshot
+
         # The configs are frozen into the script, and an edit to one is no new code.
         left_out = self._outputs | {config_path(self._sheet), self._sheet.with_name(SHARED_CONFIG)}
         store, globs = self._paths.snapshots, self._config.snapshot_exclude
@@ -36,5 +43,7 @@ class Surroundings:
     def container(self) -> Container | None:
         if not self._config.container.is_used:
             return None
+        from orchestrator.plan.scripts.containers import Container
+
         shared = [self.snapshot.root if self.snapshot else self.workdir, self._paths.home]
         return Container(self._config.container, self.workdir, self._config.env, shared)
