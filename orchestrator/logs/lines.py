@@ -55,6 +55,10 @@ class LineScanner:
         self._pending, self._offset = data[end:], offset + end
         return self._scan(data[:end], offset) if end else iter(())
 
+    def skip(self, length: int) -> None:
+        """Account for whole lines that will not be fed."""
+        self._offset += length
+
     def _scan(self, block: bytes, offset: int) -> Iterator[Line]:
         start = 0
         for mark in [*self._marks(block), len(block)]:

@@ -12,6 +12,7 @@ from orchestrator.logs.json_lines import read_json
 from orchestrator.logs.lines import Line, LineScanner
 from orchestrator.logs.patterns import check_pattern, read_patterns, trigger_of
 from orchestrator.logs.report import Figures, Report
+from orchestrator.logs.skimming import skimmed
 from orchestrator.logs.tally import OnLoss, Tally
 from orchestrator.records.progress import Fault, Progress
 
@@ -67,6 +68,12 @@ class LogReader:
     def feed(self, chunk: bytes) -> None:
         for line in self._scanner.feed(chunk):
             self._read(line)
+
+    def skim(self, chunk: bytes) -> None:
+        """As `feed`, but of a flood of progress lines only some are read."""
+        for skipped, lines in skimmed(chunk):
+            self._scanner.skip(skipped)
+            self.feed(lines)
 
     def close(self) -> None:
         """Reads a last line that has no line end."""

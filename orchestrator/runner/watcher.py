@@ -7,7 +7,6 @@ from collections import deque
 from pathlib import Path
 
 from orchestrator.logs.reader import LogReader
-from orchestrator.logs.skimming import skimmed
 from orchestrator.records.progress import Fault, Progress, Reason
 from orchestrator.runner.orders import STOPPED
 from orchestrator.runner.steps import Failure
@@ -36,6 +35,7 @@ class Watcher:
         self._script = script
         self._file = log.open("rb", buffering=0)
         self._unscanned = b""
+        self._flooded = False
 
     @property
     def progress(self) -> Progress:
@@ -50,8 +50,8 @@ class Watcher:
     def read(self) -> bool:
         """Take in one chunk. False if there was none."""
         chunk = self._file.read(_CHUNK)
-        if len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND:
-            chunk = skimmed(chunk)
+        far_behind = len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND
+        self._flooded = far_behind or (self._flooded and bool(chunk))  # Until it has caught up.
         text, fed = self._unscanned + chunk, len(self._unscanned)
         whole = text.rfind(b"\n") + 1
         if b"sweep: " in text or b"srun: error" in text:
@@ -73,7 +73,7 @@ class Watcher:
         return os.fstat(self._file.fileno()).st_size - self._file.tell()
 
     def _feed(self, data: bytes) -> None:
-        self.reader.feed(data)
+        (self.reader.skim if self._flooded else self.reader.feed)(data)
         step = self.progress.step if data else self._step
         if step is not None and step != self._step:
             self._step, self.stepped_at, self.failed_step = step, time.monotonic(), None

@@ -23,7 +23,9 @@ def watched(log):
 def test_a_flood_that_is_skimmed_gives_the_figures_of_one_read_in_full(tmp_path):
     log = tmp_path / "log"
     log.write_text(steps(7, 999) + '{"step": 999, "val_loss": 2.75}\n' + steps(1000, STEPS))
-    assert skimmed(log.read_bytes()).count(b"step") < STEPS / 10
+    pieces = list(skimmed(log.read_bytes()))
+    assert sum(lines.count(b"\n") for _, lines in pieces) < STEPS / 10
+    assert sum(skipped + len(lines) for skipped, lines in pieces) == log.stat().st_size
     progress = watched(log).progress
     assert progress == read_log(log).progress
     assert (progress.first_step, progress.step, progress.val_step) == (7, STEPS, 999)
