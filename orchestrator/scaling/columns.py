@@ -156,7 +156,11 @@ def _possible_units(column: str, amounts: list[float], fewest: float, surely: fl
     named = _named_unit(column)
     if max(amounts) >= surely * (100 if named else 1):
         return [1.0]
-    return [named] if named else [unit for unit in _UNITS.values() if unit * max(amounts) >= fewest]
+    return (
+        [named]
+        if named
+        else [unit for unit in _UNITS.values() if unit * min(amounts) >= fewest] or [1.0]
+    )
 
 
 def _named_unit(column: str) -> float | None:

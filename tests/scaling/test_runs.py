@@ -107,6 +107,11 @@ def test_units_are_noticed(cells, params, tokens):
     assert (runs.params[0], runs.tokens[0]) == pytest.approx((params, tokens))
 
 
+def test_sizes_and_tokens_in_millions_are_noticed_though_the_largest_could_be_counts():
+    columns = columns_of(params=[23, 210, 1900], tokens=[700, 4200, 38000], loss=[3.6, 3.1, 2.7])
+    assert (columns.params_unit, columns.tokens_unit) == (1e6, 1e6)
+
+
 def test_a_column_of_section_headings_loses_to_one_filled_in_every_row():
     table = load(public("tables/misfitting_spreadsheet.csv"))
     columns = find_columns(table, loss="C4 Eval Loss")
