@@ -7,8 +7,8 @@ from msgspec.structs import asdict, replace
 
 from orchestrator.api.intake import Intake
 from orchestrator.api.ownership import new_state
-from orchestrator.backends.choice import find_site
 from orchestrator.backends.protocol import BackendError
+from orchestrator.backends.survey import Survey
 from orchestrator.logs.files import error_excerpt
 from orchestrator.logs.tail import last_lines
 from orchestrator.plan.faults import refusal
@@ -112,6 +112,6 @@ def script_of(paths: Paths, sheet: Path, entry: Entry) -> RowScript:
 def _likely_site(plan: Plan) -> Site:
     """A script can be looked at where its cluster cannot be reached."""
     try:
-        return find_site(plan.config.backend)
+        return Survey(plan.config.backend, with_cap=False).site
     except BackendError:
         return Site("slurm", "", {})

@@ -4,10 +4,10 @@ Slurm's accounting takes as long to answer as importing Jinja and rendering a th
 this module is light and starts first.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
-from orchestrator.backends.choice import find_site, with_cap
+from orchestrator.backends.survey import Survey
 from orchestrator.plan.config import load_config
 from orchestrator.plan.faults import nearest
 from orchestrator.records.errors import InputError
@@ -28,14 +28,13 @@ class Scout:
             )
         if backend == "auto" and self.stored and self.stored.active:
             backend = self.stored.site.backend
-        pool = ThreadPoolExecutor()
-        self._site = pool.submit(find_site, backend)
-        self._capped = pool.submit(lambda: with_cap(self.site(), self.config.resources.qos))
-        pool.shutdown(wait=False)
+        self._survey = Survey(backend)
 
     def site(self) -> Site:
         """All but its cap on jobs. Raises BackendError."""
-        return self._site.result()
+        return self._survey.site
 
     def capped_site(self) -> Site:
-        return self._capped.result()
+        if self.site().accounting:  # submitit is slow to import, and there is time to kill.
+            import_module("orchestrator.backends.slurm.executor")
+        return self._survey.capped_site(self.config.resources.qos)

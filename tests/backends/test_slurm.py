@@ -4,7 +4,7 @@ import inspect
 import pytest
 import submitit
 
-from orchestrator.backends.slurm.cap import read_cap
+from orchestrator.backends.slurm.cap import CapInquiry
 from orchestrator.backends.slurm.executor import ScriptExecutor
 from orchestrator.backends.slurm.site import _gpus
 from orchestrator.backends.slurm.states import listing, tasks_in
@@ -122,9 +122,13 @@ def test_gpus_are_counted_in_any_gres():
 def test_the_cap_is_that_of_the_rows_qos_or_else_the_users(own_cluster, monkeypatch):
     _, cluster = own_cluster()
     monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
-    assert read_cap("testbed", None) is None
+
+    def cap(qos=None):
+        return CapInquiry().cap("testbed", qos)
+
+    assert cap() is None
     cluster.run("sacctmgr", "-i", "add", "qos", "long", "set", "MaxSubmitJobsPerUser=5")
     cluster.run("sacctmgr", "-i", "modify", "user", "root", "set", "MaxSubmitJobs=50", "qos+=long")
-    assert (read_cap("testbed", "long"), read_cap("testbed", None)) == (5, 50)
+    assert (cap("long"), cap()) == (5, 50)
     cluster.run("sacctmgr", "-i", "modify", "user", "root", "set", "DefaultQOS=long")
-    assert read_cap("testbed", None) == 5
+    assert cap() == 5

@@ -14,9 +14,9 @@ from orchestrator.api.detail import script_of
 from orchestrator.api.doctor import trial
 from orchestrator.api.doctor.findings import Finding, Verdict
 from orchestrator.api.overview import overview
-from orchestrator.backends.choice import find_site, with_cap
 from orchestrator.backends.protocol import BackendError
 from orchestrator.backends.slurm.commands import slurm
+from orchestrator.backends.survey import Survey
 from orchestrator.plan.config import SHARED_CONFIG, Config, load_config, settings_of
 from orchestrator.plan.requests.resources import Requests
 from orchestrator.records.durations import brief_time
@@ -52,7 +52,7 @@ def examine(
     name = sheet.stem if sheet else None
     config = load_config(sheet or Path.cwd() / SHARED_CONFIG)
     try:
-        site = with_cap(find_site(config.backend), config.resources.qos)
+        site = Survey(config.backend).capped_site(config.resources.qos)
     except BackendError as error:
         said = str(error).splitlines()[0].removesuffix(" Nothing was submitted.")
         cure = 'Try again later, or set backend = "local" to run on this machine.'

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import weakref
 from collections.abc import Mapping
 
 from orchestrator.backends.protocol import BackendError, Unanswered
@@ -31,30 +32,52 @@ def env_command(env: Mapping[str, str]) -> list[str]:
     return ["env", *unset, *(f"{k}={v}" for k, v in wanted.items() if os.environ.get(k) != v)]
 
 
+class Question:
+    """A Slurm command that runs while we do something else. One that is dropped is ended."""
+
+    def __init__(self, *command: str) -> None:
+        self._name = command[0]
+        self._obstacle: OSError | None = None
+        try:
+            self._process = subprocess.Popen(
+                command,
+                env=cleaned(os.environ) | {"SLURM_BITSTR_LEN": "0"},  # Or lists of tasks are cut.
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            self._obstacle = error
+        else:
+            self._withdraw = weakref.finalize(self, _end, self._process)
+
+    def answer(self, timeout: float = TIMEOUT) -> str:
+        """The command's output. Raises BackendError."""
+        if self._obstacle:
+            raise BackendError(f"{self._name} cannot be run here: {self._obstacle.strerror}")
+        try:
+            output, complaint = self._process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise Unanswered(f"{self._name} gave no answer in {timeout:.0f} s") from None
+        finally:
+            self._withdraw()
+        if code := self._process.returncode:
+            said = last_line(complaint) or last_line(output) or f"exit code {code}"
+            kind = Unanswered if "timed out" in said else BackendError
+            raise kind(said if said.startswith(self._name) else f"{self._name}: {said}")
+        return output
+
+
+def _end(process: "subprocess.Popen[str]") -> None:
+    with process:
+        process.kill()
+
+
 def slurm(*command: str, timeout: float = TIMEOUT) -> str:
     """The command's output. Raises BackendError."""
-    env = cleaned(os.environ)
-    env["SLURM_BITSTR_LEN"] = "0"  # Or long lists of array tasks are cut.
-    try:
-        done = subprocess.run(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise Unanswered(f"{command[0]} gave no answer in {timeout:.0f} s") from None
-    except OSError as error:
-        raise BackendError(f"{command[0]} cannot be run here: {error.strerror}") from None
-    if done.returncode:
-        said = last_line(done.stderr) or last_line(done.stdout) or f"exit code {done.returncode}"
-        kind = Unanswered if "timed out" in said else BackendError
-        raise kind(said if said.startswith(command[0]) else f"{command[0]}: {said}")
-    return done.stdout
+    return Question(*command).answer(timeout)
 
 
 def slurm_again(*command: str) -> str:

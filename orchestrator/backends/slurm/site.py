@@ -4,7 +4,7 @@ import os
 import re
 
 from orchestrator.backends.protocol import BackendError
-from orchestrator.backends.slurm.commands import slurm, table
+from orchestrator.backends.slurm.commands import Question, slurm, table
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.site import Partition, Site
 
@@ -13,19 +13,29 @@ _NAMES: dict[str | None, str] = {}  # By slurm.conf, so that not every pass has 
 
 def cluster_name() -> str:
     known = os.environ.get("SLURM_CLUSTER_NAME") or _NAMES.get(os.environ.get("SLURM_CONF"))
-    return known or _config().get("ClusterName", "")
+    return known or _config(slurm("scontrol", "show", "config")).get("ClusterName", "")
 
 
-def slurm_site() -> Site:
-    """All but the cap on jobs, which is slow to read."""
-    try:
-        config = _config()
-        nodes = slurm("sinfo", "--all", "-hN", "-o", "%N|%P|%c|%m|%l|%G")
-    except BackendError as error:
-        raise BackendError(
-            f"Slurm does not answer ({error}). Nothing was submitted.\n"
-            "Try again later, or pass `--backend local` to run on this machine."
-        ) from None
+class SiteInquiry:
+    """The controller is asked as soon as this is made."""
+
+    def __init__(self) -> None:
+        self._config = Question("scontrol", "show", "config")
+        self._nodes = Question("sinfo", "--all", "-hN", "-o", "%N|%P|%c|%m|%l|%G")
+
+    def site(self) -> Site:
+        """All but the cap on jobs."""
+        try:
+            config, nodes = self._config.answer(), self._nodes.answer()
+        except BackendError as error:
+            raise BackendError(
+                f"Slurm does not answer ({error}). Nothing was submitted.\n"
+                "Try again later, or pass `--backend local` to run on this machine."
+            ) from None
+        return _site(_config(config), nodes)
+
+
+def _site(config: dict[str, str], nodes: str) -> Site:
     partitions, default = _partitions(nodes)
     max_array = int(config.get("MaxArraySize", "1001"))
     if max_array < 1:
@@ -42,8 +52,8 @@ def slurm_site() -> Site:
     )
 
 
-def _config() -> dict[str, str]:
-    config = dict(re.findall(r"^(\w+) += (.*)$", slurm("scontrol", "show", "config"), re.MULTILINE))
+def _config(shown: str) -> dict[str, str]:
+    config = dict(re.findall(r"^(\w+) += (.*)$", shown, re.MULTILINE))
     _NAMES[os.environ.get("SLURM_CONF")] = config.get("ClusterName", "")
     return config
 
