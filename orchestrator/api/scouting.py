@@ -1,17 +1,15 @@
-"""Asking the site about itself in the background, while a submit gets ready.
+"""What a submit finds out first: its config, the stored sweep and the site.
 
 Slurm's accounting takes as long to answer as importing Jinja and rendering a thousand rows, so
 this module is light and starts first.
 """
 
-from importlib import import_module
 from pathlib import Path
 
 from orchestrator.backends.survey import Survey
 from orchestrator.plan.config import load_config
 from orchestrator.plan.faults import nearest
 from orchestrator.records.errors import InputError
-from orchestrator.records.site import Site
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
@@ -28,13 +26,4 @@ class Scout:
             )
         if backend == "auto" and self.stored and self.stored.active:
             backend = self.stored.site.backend
-        self._survey = Survey(backend)
-
-    def site(self) -> Site:
-        """All but its cap on jobs. Raises BackendError."""
-        return self._survey.site
-
-    def capped_site(self) -> Site:
-        if self.site().accounting:  # submitit is slow to import, and there is time to kill.
-            import_module("orchestrator.backends.slurm.executor")
-        return self._survey.capped_site(self.config.resources.qos)
+        self.survey = Survey(backend)

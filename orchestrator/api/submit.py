@@ -37,13 +37,14 @@ class Submitter:
         self._paths, self._sheet, self._scout = paths, read_sheet(sheet), scout
         if scout.stored:  # Say whose it is, not that its lock cannot be taken.
             ours_to_change(paths, scout.stored, sheet)
-        self._site = scout.site()
+        self._site = scout.survey.site
         self._selection, self._for_stale, self._new = selection, for_stale, new
 
     def preview(self) -> Submission:
         seen = look(self._paths, self._prepare(self._scout.stored))
         state, review = self._review(seen.state, dry_run=True)
-        decision, report = respond(state, seen.snapshot, time.time()), review.report
+        decision = respond(self._with_site(state, review), seen.snapshot, time.time())
+        report = review.report
         report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
         report.held = _held(decision.state)
         return report
@@ -53,6 +54,9 @@ class Submitter:
             current.state, review = self._review(current.state, dry_run=False)
             review.intake.save()
             remember(Path.cwd(), self._sheet.path)
+            if review.intake.accepted:  # While the site's cap, which only the rows need, is read.
+                current.keep()
+            current.state = self._with_site(current.state, review)
             current.act()
             current.write_back(review.plan)
             current.finish()
@@ -67,11 +71,14 @@ class Submitter:
 
     def _review(self, state: State, dry_run: bool) -> tuple[State, Review]:
         review = Review(self._paths, state, Plan(self._sheet, self._scout.config, state), dry_run)
-        state = review.accept(self._selection, self._for_stale)
-        site, stored = self._scout.capped_site(), self._scout.stored
+        return review.accept(self._selection, self._for_stale), review
+
+    def _with_site(self, state: State, review: Review) -> State:
+        scout = self._scout
+        site, stored = scout.survey.capped_site(scout.config.resources.qos), scout.stored
         if stored and stored.site.backend != site.backend and not review.intake.accepted:
             site = stored.site  # Only starting rows there moves a sweep to another backend.
-        return replace(state, site=site), review
+        return replace(state, site=site)
 
     def _look_again(self, first: Pass) -> Pass:
         """A job that sbatch did not confirm is most often there after all."""

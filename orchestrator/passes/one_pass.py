@@ -90,6 +90,11 @@ class Pass:
         )
         return Look(self.state, replace(self.snapshot, keepers=queued | self.snapshot.keepers))
 
+    def keep(self) -> None:
+        """Store the state, and see that a keeper will carry it on."""
+        self.save()
+        self.keeping.ensure(self.state)
+
     def act(self, *, starting: bool = True) -> None:
         """Without `starting` no job is submitted, not even a keeper."""
         decision = respond(self.state, self.snapshot, time.time())

@@ -1,0 +1,42 @@
+import time
+
+import psutil
+import pytest
+
+from orchestrator.backends.protocol import BackendError, Unanswered
+from orchestrator.backends.slurm.commands import Question
+
+
+def children():
+    return set(psutil.Process().children())
+
+
+def test_a_question_is_under_way_before_its_answer_is_asked_for(tmp_path):
+    question = Question("sh", "-c", f"touch {tmp_path}/asked; echo yes")
+    deadline = time.monotonic() + 30
+    while not (tmp_path / "asked").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    assert question.answer() == "yes\n"
+
+
+def test_a_question_that_is_dropped_leaves_no_process():
+    before = children()
+    question = Question("sleep", "600")
+    assert children() - before
+    del question
+    assert children() <= before
+
+
+def test_a_question_that_times_out_leaves_no_process():
+    before = children()
+    question = Question("sleep", "600")
+    with pytest.raises(Unanswered, match="sleep gave no answer"):
+        question.answer(timeout=0.05)
+    assert children() <= before
+
+
+def test_a_missing_command_matters_only_if_its_answer_is_needed():
+    question = Question("no-such-sacctmgr")
+    with pytest.raises(BackendError, match="cannot be run here"):
+        question.answer()
