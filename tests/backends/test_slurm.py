@@ -1,5 +1,7 @@
 import csv
 import inspect
+import subprocess
+import sys
 
 import pytest
 import submitit
@@ -61,6 +63,20 @@ def test_every_task_of_an_evenly_spaced_array_is_seen_and_can_be_cancelled(slurm
     assert {row["status"] for row in slurm.rows()} == {"queued"}
     slurm.sweep("cancel", "all")
     assert "_" not in cluster.run("squeue", "-h", "-o", "%i")
+
+
+def test_submitting_from_python_leaves_the_callers_logging_and_variables_alone(slurm):
+    slurm.trains(1)
+    program = """
+import logging, os
+from orchestrator import Sweep
+logging.basicConfig(filename="mine.log", filemode="w", format="%(message)s")
+before = dict(os.environ)
+Sweep("s.csv").submit()
+logging.warning(os.environ == before)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=slurm.folder, env=slurm.env, check=True)
+    assert (slurm.folder / "mine.log").read_text() == "True\n"
 
 
 def test_a_refused_request_fails_its_rows_alone_and_submit_tries_the_mended_ones(slurm):

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from orchestrator.backends.slurm.site import cluster_name
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.records.progress import Reason
 from orchestrator.records.ranges import spans
+from orchestrator.records.script import ScriptRef
 from orchestrator.records.snapshot import JobKey, Listing, Phase, Snapshot
 from orchestrator.records.state import Job, State
 from orchestrator.records.ticket import Ticket
@@ -75,8 +76,8 @@ class SlurmBackend:
             nodes = filter(None, [resources.option("exclude"), *ticket.excluded])
             options.append(f"--exclude={','.join(nodes)}")
         runner = self._command("orchestrator.runner", ticket.token)
-        env = environment_of(self._paths, next(iter(ticket.tasks.values())).script)
-        return self._sbatch(_JOB_SCRIPT.format(runner=runner), ticket.token, options, env)
+        frozen = next(iter(ticket.tasks.values())).script
+        return self._sbatch(_JOB_SCRIPT.format(runner=runner), ticket.token, options, frozen)
 
     def cancel(self, job_ids: Sequence[str]) -> None:
         arrays: dict[str, list[int]] = {}
@@ -100,7 +101,7 @@ class SlurmBackend:
             f"--output={_pattern(self._paths.keeper_log)}",
         ]
         script = _KEEPER_SCRIPT.format(keeper=self._command("orchestrator.keeper"))
-        return self._sbatch(script, KEEPER, options, os.environ)
+        return self._sbatch(script, KEEPER, options, None)
 
     def hasten_keeper(self, keeper_id: str, delay: float) -> None:
         hasten(keeper_id, delay)
@@ -111,11 +112,12 @@ class SlurmBackend:
     def _command(self, module: str, *arguments: str) -> str:
         return shlex.join([self._state.python, "-P", "-m", module, self._state.home, *arguments])
 
-    def _sbatch(self, script: str, token: str, options: list[str], env: Mapping[str, str]) -> str:
+    def _sbatch(self, script: str, token: str, options: list[str], frozen: ScriptRef | None) -> str:
         from orchestrator.backends.slurm.executor import sbatch  # submitit is slow to import.
 
         options = [*options, f"--job-name={self._prefix}{token}", "--open-mode=append", "--requeue"]
         workdir = self._paths.located(self._state.workdir)
+        env = environment_of(self._paths, frozen) if frozen else os.environ
         return sbatch(script, options, workdir, env)
 
     def _queue(self) -> Snapshot:

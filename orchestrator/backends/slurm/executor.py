@@ -8,11 +8,18 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from submitit import SlurmExecutor
-from submitit.core.utils import FailedJobError, FailedSubmissionError
-
 from orchestrator.backends.protocol import BackendError, Full, Refused, Unanswered
 from orchestrator.backends.slurm.commands import TIMEOUT, env_command
+
+# Unless told not to, submitit configures logging on import, which closes the caller's log files.
+_THEIR_LEVEL = os.environ.get("SUBMITIT_LOG_LEVEL")
+os.environ["SUBMITIT_LOG_LEVEL"] = _THEIR_LEVEL or "NOCONFIG"
+try:
+    from submitit import SlurmExecutor
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
+finally:
+    if _THEIR_LEVEL is None:
+        del os.environ["SUBMITIT_LOG_LEVEL"]
 
 # What sbatch's complaint means, by the first match. One that is not here, such as a drained
 # partition or a site plugin's own words, is tried again, and may or may not have queued the job.
