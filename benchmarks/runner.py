@@ -85,9 +85,9 @@ def flood(cluster: Testbed, program: str) -> None:
     with scratch() as folder:
         (folder / "flood.py").write_text(program)
         submit(folder, cluster, f"{sys.executable} flood.py")
-        time.sleep(4)
+        time.sleep(3)
         early = resident(folder)
-        time.sleep(5)
+        time.sleep(4)
         late = resident(folder)
         ended = job_times(folder)[1]
         writing, flooded = map(float, (folder / "flooded").read_text().split())
@@ -98,6 +98,7 @@ def flood(cluster: Testbed, program: str) -> None:
 
 
 def resident(folder: Path) -> float:
+    """Over one second, since what is held at any instant includes a piece of the log."""
     ours = [
         process
         for process in psutil.process_iter(["cmdline"])
@@ -105,7 +106,11 @@ def resident(folder: Path) -> float:
         if "orchestrator.runner" in " ".join(words) and str(folder) in " ".join(words)
     ]
     assert len(ours) == 2
-    return sum(process.memory_info().rss for process in ours) / 1e6
+    samples = []
+    for _ in range(20):
+        samples.append(sum(process.memory_info().rss for process in ours) / 1e6)
+        time.sleep(0.05)
+    return statistics.mean(samples)
 
 
 def requeue(cluster: Testbed) -> None:
