@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from dataclasses import replace
+from typing import NoReturn
 
 import click
 import torch
@@ -28,7 +29,7 @@ class Loop:
         self._corpus = Corpus(flags.recipe)
         self._checkpoints = Checkpoints(flags.out, engine, self._ranks)
 
-    def run(self) -> None:
+    def run(self) -> NoReturn:
         progress = self._checkpoints.resume(self._recipe)
         self._report(progress)
         # A rank that stopped on its own signal would leave the others waiting in a collective.
@@ -42,7 +43,7 @@ class Loop:
                 self._report(progress)
         if not progress.results:
             self._stop(progress)
-        self._ranks.disband()
+        self._ranks.exit()
 
     def _step(self, before: Progress) -> Progress:
         started = time.perf_counter()

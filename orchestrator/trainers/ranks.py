@@ -1,6 +1,9 @@
 """The processes of a run, be they one or many. Every rank must make the same calls."""
 
-from typing import TypeVar
+import atexit
+import os
+import sys
+from typing import NoReturn, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -38,7 +41,16 @@ class Ranks:
     def wait_for_all(self) -> None:
         self.sum(0)
 
-    def disband(self) -> None:
+    def exit(self) -> NoReturn:
+        """End the process with code 0, without tearing the interpreter down.
+
+        Gloo's threads outlive their group while a model refers to it. One that lets go of its last
+        tensor during the teardown aborts the process, which would fail a finished run.
+        """
         if not self._alone:
             self.wait_for_all()
             dist.destroy_process_group()
+        atexit._run_exitfuncs()  # These end Megatron's checkpoint writers.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)

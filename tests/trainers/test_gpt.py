@@ -94,6 +94,16 @@ def test_two_ranks_give_the_losses_of_one(undisturbed, tmp_path):
     assert losses(lines) == pytest.approx(losses(undisturbed), abs=1e-3)
 
 
+def test_an_abort_in_the_interpreters_teardown_cannot_fail_a_finished_run(
+    undisturbed, finished_folder, tmp_path
+):
+    # Gloo does this to about one rank in a hundred on a busy machine.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nclass Fuse:\n    __del__ = os.abort\nfuse = Fuse()\n"
+    )
+    assert train("gpt", finished_folder, env={"PYTHONPATH": str(tmp_path)}) == undisturbed[-1:]
+
+
 @pytest.mark.slow
 def test_accelerate_launch_forms_one_group(undisturbed, tmp_path):
     on_cpu = {"ACCELERATE_USE_CPU": "true"}
