@@ -51,7 +51,7 @@ class Review:
             self.intake.start(entry)
             self.report.started.append(entry.idx)
         elif run and effect is Effect.KEPT:
-            self._kept.append(replace(run, inputs=row.inputs))
+            self._kept.append(run.kept_as(row.inputs))
         if run and run.inputs != row.inputs:
             cells = differences(run.inputs, row.inputs)
             self.report.changed.append(Change(entry.idx, cells, effect))

@@ -12,7 +12,7 @@ from orchestrator.plan.faults import nearest
 from orchestrator.plan.requests.sbatch import parse_options, spell_options
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.errors import InputError
-from orchestrator.records.settings import RetryPolicy, Settings
+from orchestrator.records.settings import DivergenceRule, RetryPolicy, Settings
 
 SHARED_CONFIG = "sweep.toml"
 
@@ -64,6 +64,7 @@ class RetryTable(Struct, frozen=True):
 
 class LogsTable(Struct, frozen=True):
     patterns: tuple[str, ...] = ()
+    divergence: DivergenceRule = "rise"
 
 
 class ContainerTable(Struct, frozen=True):
@@ -133,6 +134,7 @@ def settings_of(config: Config, account: str | None) -> Settings:
     return Settings(
         retry=RetryPolicy(**retry),
         patterns=config.logs.patterns,
+        divergence=config.logs.divergence,
         max_queued=slurm.max_queued,
         local_jobs=config.local.jobs,
         budget_gpu_hours=config.budget_gpu_hours,

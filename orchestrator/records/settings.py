@@ -1,6 +1,11 @@
 """The parts of the config that `submit` freezes for the keeper and the runners."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+DivergenceRule = Literal["rise", "nan"]
+"""Whether a loss that rises and stays up has diverged, or only one that is not finite."""
 
 
 class RetryPolicy(Struct, frozen=True):
@@ -21,6 +26,7 @@ class RetryPolicy(Struct, frozen=True):
 class Settings(Struct, frozen=True, omit_defaults=True):
     retry: RetryPolicy = RetryPolicy()
     patterns: tuple[str, ...] = ()
+    divergence: DivergenceRule = "rise"
     max_queued: int | None = None
     local_jobs: int | None = None
     budget_gpu_hours: float | None = None

@@ -69,6 +69,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     false_starts: int = 0  # Jobs in a row that were lost before a runner started.
     attempts: tuple[Attempt, ...] = ()
     forgiven: int = 0  # Attempts before the last `retry`, which the policy no longer counts.
+    trained_on: Inputs | None = None  # What its script read, if `submit --keep` changed `inputs`.
 
     @property
     def key(self) -> str:
@@ -86,6 +87,11 @@ class Run(Struct, frozen=True, omit_defaults=True):
     @property
     def progressed(self) -> bool:
         return any(attempt.progressed for attempt in self.attempts)
+
+    def kept_as(self, inputs: Inputs) -> "Run":
+        """The same run under other values, which the user says train the same."""
+        trained_on = self.inputs if self.trained_on is None else self.trained_on
+        return replace(self, inputs=inputs, trained_on=None if trained_on == inputs else trained_on)
 
     def dismiss(self, status: Status, fault: Fault | None = None) -> "Run":
         """Give up the job, if there is one, and go on as `status`."""
