@@ -64,6 +64,10 @@ class Retry:
         self._fresh, self._resume = fresh, resume
         self._intake = Intake(paths, state, plan)
 
+    @property
+    def accepted(self) -> list[Run]:
+        return self._intake.accepted
+
     def apply(
         self, everything: Sequence[Entry], selection: Selection, report: Changed, now: float
     ) -> State:

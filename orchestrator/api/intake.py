@@ -35,7 +35,9 @@ class Intake:
         self._stored_root = paths.stored(self._root)
         outputs = {root, paths.located(state.logs)}
         self._surroundings = Surroundings(plan, paths, workdir, outputs)
-        self._freezer = Freezer(plan, state.site, self._surroundings)
+        # A dry run that cannot reach Slurm knows no partitions, and so checks no limits.
+        site = state.site if state.site.partitions else None
+        self._freezer = Freezer(plan, site, self._surroundings)
         self._scripts = ScriptFile()
         self._superseded: list[Run] = []
         self._faults: dict[int, list[str]] = {}

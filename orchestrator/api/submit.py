@@ -1,27 +1,35 @@
 """`submit`: review the sheet, accept what is not started, and make a pass."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrator.api.confirmation import Confirmed
 from orchestrator.api.ownership import new_state, ours_to_change
 from orchestrator.api.review import Review
 from orchestrator.api.scouting import Scout
+from orchestrator.api.secrets import SecretWarnings, hand_over_secrets
 from orchestrator.api.selection import Selection
 from orchestrator.api.submission import Effect, Submission
-from orchestrator.backends.protocol import Refused, Unanswered
+from orchestrator.backends.protocol import Refused, Unanswered, Unreachable
 from orchestrator.decide.actions import Submit
 from orchestrator.decide.decision import respond
 from orchestrator.passes.observe import look
 from orchestrator.passes.one_pass import Pass, open_pass
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError, spell_command
+from orchestrator.records.ranges import name_rows
+from orchestrator.records.site import Site
+from orchestrator.records.snapshot import Snapshot
 from orchestrator.records.state import State, Status
 from orchestrator.results.columns import columns_of_another_sweep
 from orchestrator.sheet import read_sheet
 from orchestrator.store.paths import Paths
 from orchestrator.store.recent import remember
+
+_UNKNOWN_SITE = Site("slurm", "unknown", {})
 
 
 class Submitter:
@@ -37,28 +45,42 @@ class Submitter:
         self._paths, self._sheet, self._scout = paths, read_sheet(sheet), scout
         if scout.stored:  # Say whose it is, not that its lock cannot be taken.
             ours_to_change(paths, scout.stored, sheet)
-        self._site = scout.survey.site
+        self._unreachable: Unreachable | None = None
+        try:
+            self._site = scout.survey.site
+        except Unreachable as error:  # A dry run goes on, with what is known of the site.
+            known = scout.stored and scout.stored.site
+            self._site = known if known and known.backend == "slurm" else _UNKNOWN_SITE
+            self._unreachable = error
         self._selection, self._for_stale, self._new = selection, for_stale, new
 
     def preview(self) -> Submission:
-        seen = look(self._paths, self._prepare(self._scout.stored))
-        state, review = self._review(seen.state, dry_run=True)
-        decision = respond(self._with_site(state, review), seen.snapshot, time.time())
-        report = review.report
-        report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
-        report.held = _held(decision.state)
-        return report
+        return self._preview().preview
 
-    def submit(self) -> Submission:
+    def submit(self, confirm: Callable[[Submission], object] | None = None) -> Submission:
+        if self._unreachable:
+            raise self._unreachable
+        confirmed = None
+        if confirm:  # Without the lock, which a keeper needs while the user thinks.
+            confirmed = self._preview()
+            confirm(confirmed.preview)
         with open_pass(self._paths, self._prepare) as current:
-            current.state, review = self._review(current.state, dry_run=False)
+            found = current.seen()
+            if confirmed:
+                current.state, review = self._review_confirmed(found.state, confirmed)
+            else:
+                plan = Plan(self._sheet, self._scout.config, found.state)
+                current.state, review = self._review(found.state, plan, self._selection)
+            edited = confirmed.edited(found.state) if confirmed else []
+            secrets = SecretWarnings(self._paths, review.plan, found)
             review.intake.save()
             remember(Path.cwd(), self._sheet.path)
+            hand_over_secrets(self._paths, current, review.intake.accepted)
             if review.intake.accepted:  # While the site's cap, which only the rows need, is read.
                 current.keep()
             current.state = self._with_site(current.state, review)
             current.act()
-            current.write_back(review.plan)
+            current.write_back(None if edited else review.plan)
             current.finish()
         if current.keeping.keeper.problem or Unanswered in map(type, current.problems):
             current = self._look_again(current)
@@ -66,14 +88,55 @@ class Submitter:
         runs = [state.runs[run.key] for run in review.intake.accepted]
         report.arrays = len({run.job.token for run in runs if run.job and not run.job.dismissed})
         report.held = _held(state)
-        report.errors, report.warnings = current.errors, current.warnings
+        if edited:
+            report.warnings.append(
+                f"Edited while the question was open: {', '.join(edited)}. What you confirmed was "
+                "submitted, without that edit. The edit is kept: submit again to see what it means."
+            )
+        report.warnings += secrets.after(state, runs) + current.warnings
+        report.errors = current.errors
         return report
 
-    def _review(self, state: State, dry_run: bool) -> tuple[State, Review]:
-        review = Review(self._paths, state, Plan(self._sheet, self._scout.config, state), dry_run)
-        return review.accept(self._selection, self._for_stale), review
+    def _preview(self) -> Confirmed:
+        seen = look(self._paths, self._prepare(self._scout.stored))
+        plan = Plan(self._sheet, self._scout.config, seen.state)
+        state, review = self._review(seen.state, plan, self._selection, dry_run=True)
+        snapshot = Snapshot() if self._unreachable else seen.snapshot
+        decision = respond(self._with_site(state, review), snapshot, time.time())
+        report = review.report
+        report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
+        report.held = _held(decision.state)
+        if self._unreachable:
+            report.warnings.append(_unchecked(self._unreachable, self._site, seen.state))
+        else:
+            secrets = SecretWarnings(self._paths, plan, seen)
+            report.warnings += secrets.after(decision.state, review.intake.accepted)
+        return Confirmed(plan, seen.state, report)
+
+    def _review(
+        self, state: State, plan: Plan, selection: Selection, dry_run: bool = False
+    ) -> tuple[State, Review]:
+        review = Review(self._paths, state, plan, dry_run)
+        return review.accept(selection, self._for_stale), review
+
+    def _review_confirmed(self, state: State, confirmed: Confirmed) -> tuple[State, Review]:
+        """The previewed rows against the state as it is now, less any that the preview left."""
+        confirmed.check_indexes(state)
+        rows = confirmed.preview.selected
+        after, review = self._review(state, confirmed.plan, Selection(rows))
+        if left := confirmed.unconfirmed(review.report):
+            if not (rows := [idx for idx in rows if idx not in left]):
+                raise confirmed.overtaken()
+            after, review = self._review(state, confirmed.plan, Selection(rows))
+            review.report.warnings.append(
+                f"The status of {name_rows(sorted(left))} changed while the question was open. "
+                "Only what you confirmed was submitted: submit again for the rest."
+            )
+        return after, review
 
     def _with_site(self, state: State, review: Review) -> State:
+        if self._unreachable:
+            return state
         scout = self._scout
         site, stored = scout.survey.capped_site(scout.config.resources.qos), scout.stored
         if stored and stored.site.backend != site.backend and not review.intake.accepted:
@@ -104,6 +167,24 @@ class Submitter:
                 f"  To run every row again:       {submit} --new"
             )
         return replace(new_state(self._paths, path, site), columns=inherited)
+
+
+def _unchecked(error: Unreachable, site: Site, state: State) -> str:
+    """What a dry run could not check without Slurm."""
+    if site.partitions:
+        unchecked = "Partitions, their limits and your cap on jobs are as at the last submit."
+    else:
+        unchecked = (
+            "Not checked: that the partitions exist, their limits on GPUs, nodes, CPUs, memory and "
+            "time, and your cap on jobs. A row's GPUs are taken to fit one node, unless `nodes` or "
+            "slurm.gpus_per_node is set."
+        )
+    if state.active:
+        unchecked += " Not checked: what has become of the jobs that were queued or running."
+    return (
+        f"Slurm does not answer ({error.cause}), so this dry run checked only the sheet, the "
+        f"config and the scripts. {unchecked}"
+    )
 
 
 def _held(state: State) -> dict[str, list[int]]:

@@ -85,8 +85,12 @@ class Sweep:
         backend: Literal["auto", "slurm", "local"] | None = None,
         new: bool = False,
         continues: str | PathLike[str] | None = None,
+        confirm: Callable[[Submission], object] | None = None,
     ) -> Submission:
-        """Check the rows and start those that are not started. It returns at once."""
+        """Check the rows and start those that are not started. It returns at once.
+
+        `confirm` is shown a preview first, and raises to stop. What it saw is what is submitted.
+        """
         from orchestrator.api.ownership import continue_sweep
         from orchestrator.api.scouting import Scout
 
@@ -104,7 +108,7 @@ class Sweep:
 
         for_stale = Effect.NEW_RUN if stale else Effect.KEPT if keep else Effect.STALE
         submitter = Submitter(self.paths, self.sheet, Selection(rows, where), scout, for_stale, new)
-        return submitter.preview() if dry_run else submitter.submit()
+        return submitter.preview() if dry_run else submitter.submit(confirm)
 
     def status(
         self, rows: Rows = None, *, where: str | None = None, status: str | None = None
@@ -181,6 +185,7 @@ class Sweep:
     ) -> Changed:
         """Resume failed and cancelled rows with today's sheet and config, and lift a pause."""
         from orchestrator.api.changes import Changed, Retry
+        from orchestrator.api.secrets import SecretWarnings, hand_over_secrets
         from orchestrator.api.selection import Selection
         from orchestrator.plan.rows import Plan
         from orchestrator.results.rows import entries
@@ -190,14 +195,17 @@ class Sweep:
             plan = Plan.load(self.sheet, current.state)
             plan.check(first_submit=False)
             everything = entries(self.paths, current.state, plan)
+            secrets = SecretWarnings(self.paths, plan, current.seen())
             retry = Retry(self.paths, current.state, plan, fresh, resume)
             current.state = retry.apply(
                 everything, Selection(rows, where, status), report, time.time()
             )
+            hand_over_secrets(self.paths, current, retry.accepted)
             current.act()
             current.write_back(plan)
             current.finish()
-        report.errors, report.warnings = current.errors, current.warnings
+        report.errors = current.errors
+        report.warnings += secrets.after(current.state, retry.accepted) + current.warnings
         return report
 
     def show(self, idx: int) -> Detail:

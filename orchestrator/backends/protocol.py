@@ -17,6 +17,17 @@ class Unanswered(BackendError):
     """It may or may not have been done."""
 
 
+class Unreachable(BackendError):
+    """The site could not be surveyed, because Slurm is absent or down."""
+
+    def __init__(self, cause: BackendError) -> None:
+        super().__init__(
+            f"Slurm does not answer ({cause}). Nothing was submitted.\n"
+            "Try again later, or pass `--backend local` to run on this machine."
+        )
+        self.cause = str(cause)
+
+
 class Full(BackendError):
     """The site's cap on jobs left no room."""
 

@@ -41,18 +41,23 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
       sweep submit scaling.csv --where "num_gpu <= 8 and compute < 1e20"
     """
     sweep = Sweep(sheet)
-    if not (dry_run or yes or how["continues"]) and sys.stdin.isatty() and sys.stderr.isatty():
-        preview = sweep.submit(dry_run=True, **how)
+    asks = not (yes or how["continues"]) and sys.stdin.isatty() and sys.stderr.isatty()
+    shown: list[str] = []
+
+    def ask(preview: "Submission") -> None:
         if preview.backend == "slurm" and preview.started:
             say(*_screen(preview))
+            conclude(preview.warnings)
+            shown.extend(preview.warnings)
             click.confirm("Submit?", default=True, abort=True, err=True)
-    report = sweep.submit(dry_run=dry_run, **how)
+
+    report = sweep.submit(dry_run=dry_run, confirm=ask if asks else None, **how)
     waits = wait and not dry_run and not report.errors
     if not as_json:
         print_lines(_screen(report))
     elif not waits:
         print_json(report)
-    conclude(report.warnings, report.errors)
+    conclude([each for each in report.warnings if each not in shown], report.errors)
     if waits:
         overview = follow(sweep, report.selected, quiet=as_json)
         if as_json:

@@ -3,17 +3,22 @@
 import os
 import subprocess
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import psutil
 
 from orchestrator.backends.local.ledger import CANCELLED, Ledger, process_named
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.snapshot import Listing, Phase, Snapshot
 from orchestrator.records.state import Job, State
 from orchestrator.records.ticket import Ticket
+from orchestrator.store.environment import keeper_environment
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
 
 # A runner that ends by itself leaves an outcome, which outranks this.
 _KILLED = Fault(Reason.NODE_FAILURE, "the runner was killed, or the machine restarted")
+_OF_PYTHON = ("PYTHON", "LD_LIBRARY_PATH")
 
 
 class LocalBackend:
@@ -55,8 +60,9 @@ class LocalBackend:
         # The shell leaves at once, so the keeper is nobody's child and has no terminal.
         command = [self._state.python, "-P", "-m", "orchestrator.keeper", self._state.home]
         detach = ["sh", "-c", '"$@" >>"$0" 2>&1 & echo $!', str(self._paths.keeper_log), *command]
+        env = self._keeper_environment()
         return subprocess.check_output(
-            detach, cwd="/", stdin=subprocess.DEVNULL, start_new_session=True, text=True
+            detach, cwd="/", env=env, stdin=subprocess.DEVNULL, start_new_session=True, text=True
         ).strip()
 
     def hasten_keeper(self, keeper_id: str, delay: float) -> None:
@@ -64,6 +70,14 @@ class LocalBackend:
 
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
         """The keeper ends when its file no longer names it."""
+
+    def _keeper_environment(self) -> dict[str, str]:
+        """A keeper inherits the GPUs and secrets of one that it replaces, but runs our Python."""
+        theirs = running_keeper_environment(self._paths, self._state) or os.environ
+        base = {k: v for k, v in theirs.items() if not k.startswith(_OF_PYTHON)}
+        base |= {k: v for k, v in os.environ.items() if k.startswith(_OF_PYTHON)}
+        in_use = {run.script.file for run in self._state.runs.values() if run.active}
+        return keeper_environment(self._paths, base, in_use)
 
     def _listing(self, job: Job, entries: set[str]) -> Listing:
         job_id = f"{job.token}_{job.task}"
@@ -74,3 +88,10 @@ class LocalBackend:
         if self._ledger.runner(job_id):
             return Listing(job.token, Phase.RUNNING)
         return Listing(job.token, Phase.ENDED, cause=_KILLED)
+
+
+def running_keeper_environment(paths: Paths, state: State) -> dict[str, str] | None:
+    if keeper := process_named(load_keeper(paths).job_id, state.home):
+        with suppress(psutil.Error):
+            return keeper.environ()
+    return None

@@ -63,7 +63,7 @@ class Queue:
     def _start(self, state: State, run: Run, job_id: str, gpus: dict[str, int]) -> None:
         assert run.job
         token, logs = run.job.token, self._paths.located(state.logs)
-        frozen = environment_of(self._paths, run.script)
+        frozen = environment_of(self._paths, run.script.file)
         env = {k: v for k, v in frozen.items() if not k.startswith("SWEEP_JOB")}
         if self._gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)

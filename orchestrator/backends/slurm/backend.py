@@ -118,7 +118,7 @@ class SlurmBackend:
         options = [*options, f"--job-name={self._prefix}{token}", "--open-mode=append", "--requeue"]
         workdir = self._paths.located(self._state.workdir)
         # Only after that import, which sets a variable for a moment, maybe in another thread.
-        env = environment_of(self._paths, frozen) if frozen else os.environ
+        env = environment_of(self._paths, frozen.file) if frozen else os.environ
         return sbatch(script, options, workdir, env)
 
     def _queue(self) -> Snapshot:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from orchestrator.backends.protocol import BackendError
+from orchestrator.backends.protocol import BackendError, Unreachable
 from orchestrator.backends.slurm.commands import Question, slurm, table
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.site import Partition, Site
@@ -28,10 +28,7 @@ class SiteInquiry:
         try:
             config, nodes = self._config.answer(), self._nodes.answer()
         except BackendError as error:
-            raise BackendError(
-                f"Slurm does not answer ({error}). Nothing was submitted.\n"
-                "Try again later, or pass `--backend local` to run on this machine."
-            ) from None
+            raise Unreachable(error) from None
         return _site(_config(config), nodes)
 
 
