@@ -2,27 +2,47 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from orchestrator.api.intake import Intake, recipe_digest
 from orchestrator.api.selection import Selection
-from orchestrator.api.submission import Change, Effect, Submission
+from orchestrator.api.submission import Change, Effect, PassedOver, Submission
 from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError
 from orchestrator.records.state import ENDED, Run, State, Status
 from orchestrator.results.rows import STALE, Entry, entries
+from orchestrator.sheet import CHOOSE_HEADER, Skip, column_name
 from orchestrator.store.paths import Paths
+
+_WHY_SKIPPED = {
+    Skip.TITLE: "It stands above the header. To run it, move it below.",
+    Skip.COMMENT: "It starts with #. To run it, remove the #, or put another column first.",
+    Skip.HEADER: "It repeats the header. To run it, add a note at its right.",
+    Skip.RULE: "It is a ruled line. To run it, add a note at its right.",
+    Skip.UNITS: "It gives the columns' units. To run it, add a note at its right.",
+    Skip.SUMMARY: "It sums up the rows above. To run it, add a note at its right.",
+    Skip.FORMULA: "A formula in it sums up its column. To run it, type the value in its place.",
+}
 
 
 class Review:
     """Changes nothing on disk, so a dry run and a submit go through the same one."""
 
     def __init__(self, paths: Paths, state: State, plan: Plan, dry_run: bool) -> None:
-        plan.check(first_submit=not state.next_idx)
+        header_note = _header_note(plan)
+        with _adding_to_errors(header_note):
+            plan.check(first_submit=not state.next_idx)
         self.plan, self.intake = plan, Intake(paths, state, plan)
         self.report = Submission(paths.name, state.site.backend, state.site.name, dry_run)
+        self.report.header_line, self.report.header_note = plan.sheet.header_line, header_note
+        self.report.passed_over = [
+            PassedOver(each.line, each.text, str(each.reason), _WHY_SKIPPED[each.reason])
+            for each in plan.sheet.skipped
+        ]
         self._state, self._entries = state, entries(paths, state, plan)
         self._in_sheet = [entry for entry in self._entries if entry.row]
         self._kept: list[Run] = []
@@ -34,7 +54,8 @@ class Review:
             raise InputError(f"No row of {self.plan.sheet.path.name} matches the selection.")
         for entry in chosen:
             self._consider(entry, for_stale)
-        state = self._numbered(self.intake.result().with_runs(self._kept))
+        with _adding_to_errors(self.report.header_note):
+            state = self._numbered(self.intake.result().with_runs(self._kept))
         self._sum_up(chosen)
         if self.report.started and state.pause is None:
             return replace(state, unpaused_at=time.time())  # Old failures say nothing of these.
@@ -100,3 +121,37 @@ class Review:
         report.gpus = sum(resources.gpus for resources in asked)
         hours = [resources.gpu_hours for resources in asked if resources.gpus]
         report.gpu_hours = None if None in hours else sum(each or 0.0 for each in hours)
+
+
+def _header_note(plan: Plan) -> str | None:
+    """Which line was taken for the header and how to choose another, where another could be."""
+    sheet = plan.sheet
+    taken = f"Line {sheet.header_line} was taken for the header"
+    if rival := _line_naming_missing_columns(plan) or sheet.rival_header:
+        return (
+            f"{taken}, and line {rival} for a row. If line {rival} is the header, delete the lines"
+            " above it, or add an empty column named idx at its far right."
+        )
+    titled = any(each.reason is Skip.TITLE for each in sheet.skipped)
+    return f"{taken}. {CHOOSE_HEADER}" if titled else None
+
+
+def _line_naming_missing_columns(plan: Plan) -> int | None:
+    """An early row that holds names which the script reads, when the header has none of them."""
+    if not plan.reads.isdisjoint(column.name for column in plan.sheet.columns):
+        return None
+    for line in plan.sheet.lines[:5]:
+        if any(column_name(cell.text) in plan.reads for cell in line.cells.values()):
+            return line.number
+    return None
+
+
+@contextmanager
+def _adding_to_errors(note: str | None) -> Iterator[None]:
+    """A wrong header shows up as another fault, such as a missing column."""
+    try:
+        yield
+    except InputError as error:
+        if note is None:
+            raise
+        raise InputError(f"{error}\n{note}") from None

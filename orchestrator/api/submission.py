@@ -22,6 +22,15 @@ class Change(Struct, frozen=True):
     effect: Effect
 
 
+class PassedOver(Struct, frozen=True):
+    """A filled line of the sheet that was not taken for a row."""
+
+    line: int
+    text: str
+    reason: str  # A value of sheet.Skip.
+    why: str  # The reason as a sentence, and how to make the line a row.
+
+
 class Submission(Struct):
     """What a submit did, or would do."""
 
@@ -41,5 +50,8 @@ class Submission(Struct):
     gpu_hours: float | None = None  # The most that the first attempts can spend.
     arrays: int = 0
     held: dict[str, list[int]] = {}  # Rows that wait, by why.
+    header_line: int = 1
+    header_note: str | None = None  # Where another line could be the header: how to choose it.
+    passed_over: list[PassedOver] = []
     warnings: list[str] = []
     errors: list[str] = []  # What the backend failed to do.

@@ -1,19 +1,32 @@
 """Sheets as people keep them: read into values, and written back with everything else intact."""
 
 from orchestrator.sheet.export import write_table
-from orchestrator.sheet.header import column_name
+from orchestrator.sheet.header import CHOOSE_HEADER, column_name
 from orchestrator.sheet.reading import read_sheet
-from orchestrator.sheet.records import Cell, Column, Delayed, Edits, Line, Sheet, Value
+from orchestrator.sheet.records import (
+    Cell,
+    Column,
+    Delayed,
+    Edits,
+    Line,
+    Sheet,
+    Skip,
+    SkippedLine,
+    Value,
+)
 from orchestrator.sheet.values import canonical, parse_value
 from orchestrator.sheet.writing import write_back
 
 __all__ = [
+    "CHOOSE_HEADER",
     "Cell",
     "Column",
     "Delayed",
     "Edits",
     "Line",
     "Sheet",
+    "Skip",
+    "SkippedLine",
     "Value",
     "canonical",
     "column_name",

@@ -5,70 +5,79 @@ The csv module cannot serve: it forgets which fields were quoted, and where it r
 """
 
 import codecs
-import math
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 
-from orchestrator.sheet.grid import Changes, Unreadable, gather, letters
+from charset_normalizer import CharsetMatch, from_bytes
+
+from orchestrator.sheet.grid import (
+    MAX_FIELDS,
+    Changes,
+    Grid,
+    Unreadable,
+    check_size,
+    gather,
+    letters,
+)
 from orchestrator.sheet.numerals import is_numeral
 from orchestrator.sheet.records import Value
 from orchestrator.sheet.separators import find_separator
 
 _LONE = "\n"  # Separates nothing within a line: the sheet has one column.
 
-# The first that fits is taken, as the best guess can change with an edit. Latin-1 fits anything,
-# and gives the bytes of any other code page back unharmed.
+# Latin-1 fits anything, and gives the bytes of any other code page back unharmed.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+_BYTE_ORDERS = {codecs.BOM_UTF16_LE: "utf_16_le", codecs.BOM_UTF16_BE: "utf_16_be"}
 
 _PREAMBLE = re.compile(r'\ufeff*(?:"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n|\n|\r))?', re.IGNORECASE)
 _QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
 _NEEDS_QUOTES = re.compile(r'[\t;,|"\r\n]')
-
-Record = tuple[list[str], str]  # A line's fields as written, and its line end.
 
 
 class Delimited:
     """A text file of separated values."""
 
     def __init__(self, data: bytes, usual_separator: str) -> None:
-        text, self._encoding = _decode(data)
+        self._source = _decode(data)
+        text = str(self._source)
+        if "\0" in text:
+            raise Unreadable("it is not text, or was only partly saved. Save it as CSV UTF-8.")
         _, declared, self._text = _PREAMBLE.split(text, maxsplit=1)
         self._preamble = text[: len(text) - len(self._text)]
         self._split_at = declared or find_separator(self._text) or _LONE
         self.separator = usual_separator if self._split_at == _LONE else self._split_at
         self.grid = gather(_rows(self._text, self._split_at))
+        self.footers: Grid = {}
         last = self._text[self._text.rfind("\n") + 1 :].rpartition("\r")[2]
         widest = max(map(len, self.grid.values()), default=0)
         self.breaks_off = bool(last) and last.count(self._split_at) + 1 < widest
 
     def width(self, header: int) -> int:
-        fields, _ = next(islice(_records(self._text, self._split_at), header - 1, None))
-        return len(fields)
+        line, _ = next(islice(_records(self._text, self._split_at), header - 1, None))
+        return len(_fields(line, self._split_at))
 
     def edited(self, changes: Changes) -> bytes:
-        records = list(_records(self._text, self._split_at))
-        if changes.added:
-            self._widen(records, changes)
-        for number, cells in changes.cells.items():
-            fields, _ = records[number - 1]
-            _pad(fields, max(cells) + 1)
-            for column, value in cells.items():
-                fields[column] = field(spell(value, changes.decimal), self.separator)
-        text = "".join(self.separator.join(fields) + end for fields, end in records)
-        return (self._preamble + text).encode(self._encoding, errors="replace")
-
-    def _widen(self, records: list[Record], changes: Changes) -> None:
-        """Makes room for new columns, so that a rectangular file stays so."""
-        if self._split_at == _LONE:
-            for fields, _ in records[changes.header - 1 :]:
-                if self.separator in fields[0] and not _QUOTED.fullmatch(fields[0]):
-                    fields[0] = _quote(fields[0])
-        full = len(records[changes.header - 1][0])
-        for number in changes.lines:
-            fields, _ = records[number - 1]
-            if len(fields) >= full:
-                _pad(fields, max(changes.added) + 1)
+        full = self.width(changes.header)
+        widened = set(changes.lines) if changes.added else set()
+        becomes_a_table = bool(changes.added) and self._split_at == _LONE
+        written = [self._preamble]
+        for number, (line, end) in enumerate(_records(self._text, self._split_at), 1):
+            gains_separators = becomes_a_table and number >= changes.header
+            if gains_separators or number in widened or number in changes.cells:
+                fields = _fields(line, self._split_at)
+                if gains_separators and self.separator in line and not _QUOTED.fullmatch(line):
+                    fields = [_quote(line)]
+                if number in widened and len(fields) >= full:  # A rectangular file stays so.
+                    _pad(fields, max(changes.added) + 1)
+                for column, value in changes.cells.get(number, {}).items():
+                    _pad(fields, column + 1)
+                    fields[column] = field(spell(value, changes.decimal), self.separator)
+                written += [self.separator.join(fields), end]
+            else:
+                written += [line, end]
+        return _encode("".join(written), like=self._source)
 
 
 def spell(value: Value | None, decimal: str = ".") -> str:
@@ -86,44 +95,66 @@ def field(text: str, separator: str) -> str:
     return text if bare else _quote(text)
 
 
-def _decode(data: bytes) -> tuple[str, str]:
-    """The text, and the codec that gives the same bytes back."""
-    if data.isascii() and b"\0" not in data:
-        return data.decode(), "utf_8"  # Spares most sheets the import.
-    from charset_normalizer import from_bytes
+def _decode(data: bytes) -> CharsetMatch:
+    """The text in the first encoding that fits.
 
-    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding))
-    if "\0" in str(match):
-        raise Unreadable("it is not text, or was only partly saved. Save it as CSV UTF-8.")
-    # Python's utf_16 would write this machine's byte order, so the mark is kept as a character.
-    codec = "utf_16_be" if data.startswith(codecs.BOM_UTF16_BE) else match.encoding
-    return "\ufeff" * match.bom + str(match), "utf_16_le" if codec == "utf_16" else codec
+    The library gets no sample to judge and obeys no `charset=` in a cell, so that an edit to one
+    cell cannot change how the others are read.
+    """
+    return from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )[0]
+
+
+def _encode(text: str, like: CharsetMatch) -> bytes:
+    if not like.bom:
+        return text.encode(like.encoding, errors="replace")
+    # Python's utf_16 would write this machine's byte order, not the file's.
+    codec = _BYTE_ORDERS.get(bytes(like.raw[:2]), like.encoding)
+    return f"\ufeff{text}".encode(codec, errors="replace")
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    for number, (fields, _) in enumerate(_records(text, separator), 1):
-        texts = list(map(str.strip, fields))
-        if '"' in "".join(fields):
+    mark = re.escape(separator)
+    blank = re.compile(rf'(?:[\s{mark}]++|"\s*+"(?= *+(?:{mark}|\Z)))*+')
+    for number, (line, _) in enumerate(_records(text, separator), 1):
+        if len(line) >= MAX_FIELDS and len(_fields(line, separator)) > MAX_FIELDS:
+            check_size(1, MAX_FIELDS)
+        if blank.fullmatch(line):
+            yield number, []
+            continue
+        texts = list(map(str.strip, _fields(line.rstrip(f"{separator} "), separator)))
+        if '"' in line:
             for column, written in enumerate(texts):
                 if written.startswith('"'):
                     texts[column] = _unquote(written, number, column)
         yield number, texts
 
 
-def _records(text: str, separator: str) -> Iterator[Record]:
-    """Splits at separators and line ends, except inside a field that is quoted as a whole."""
-    mark = "" if separator == _LONE else re.escape(separator)
-    one = rf' *"(?:[^"]++|"")*+" *(?=[{mark}\r\n]|\Z)|[^{mark}\r\n]*+'
-    more = rf"(?:{mark}(?:{one}))*+" if mark else ""
+def _records(text: str, separator: str) -> Iterator[tuple[str, str]]:
+    """Each line as written, and its line end. A field that is quoted as a whole may span lines."""
+    one = _field_pattern(separator)
+    more = "" if separator == _LONE else rf"(?:{re.escape(separator)}(?:{one}))*+"
     record = re.compile(rf'(?!\Z)([^"\r\n]*+(?!")|(?:{one}){more})(\r\n|\n|\r|\Z)')
-    after_separator = re.compile(rf"{re.escape(separator)}({one})")
-    for found in record.finditer(text):
-        line, end = found.groups()
-        if '"' in line:
-            yield after_separator.findall(separator + line), end
-        else:
-            yield line.split(separator), end
+    return ((found[1], found[2]) for found in record.finditer(text))
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    """A line's fields as written. Splitting stops once there are more than MAX_FIELDS."""
+    if '"' not in line:
+        return line.split(separator, MAX_FIELDS)
+    found = _after_separator(separator).finditer(separator + line)
+    return [each[1] for each in islice(found, MAX_FIELDS + 1)]
+
+
+@cache
+def _after_separator(separator: str) -> re.Pattern[str]:
+    return re.compile(rf"{re.escape(separator)}({_field_pattern(separator)})")
+
+
+def _field_pattern(separator: str) -> str:
+    mark = "" if separator == _LONE else re.escape(separator)
+    return rf' *"(?:[^"]++|"")*+" *(?=[{mark}\r\n]|\Z)|[^{mark}\r\n]*+'
 
 
 def _unquote(text: str, number: int, column: int) -> str:

@@ -10,6 +10,10 @@ from orchestrator.sheet.records import Value
 MAX_ROWS = 100_000
 MAX_COLUMNS = 1_000
 MAX_CELLS = 5_000_000
+# Empty lines and cells cost time too. A spreadsheet can save 1,048,576 lines of 16,384 cells.
+MAX_LINES = 1_100_000
+MAX_FIELDS = 16_384
+MAX_EMPTY_ELEMENTS = 2_000_000  # A workbook's rows and cells that hold no value.
 MAX_FILE_MB = 64
 MAX_UNPACKED_MB = 200
 HEADER_WITHIN = 50  # Filled lines; whatever is above the header is a title.
@@ -40,6 +44,7 @@ class Document(Protocol):
     """A parsed file that remembers enough to be written again."""
 
     grid: Grid
+    footers: Grid  # Lines whose formulas sum up their columns. They are not in `grid`.
     separator: str  # Empty for a workbook.
     breaks_off: bool  # It ends in the middle of a line.
 
@@ -55,6 +60,10 @@ def gather(rows: Iterable[tuple[int, list[str]]]) -> Grid:
     grid: Grid = {}
     widest = 0
     for number, texts in rows:
+        if number > MAX_LINES:
+            raise Unreadable(
+                f"it has more than {MAX_LINES:,} lines, counting blank ones. Delete those."
+            )
         if not any(texts):
             continue
         while not texts[-1]:
@@ -72,6 +81,10 @@ def check_size(rows: int, columns: int) -> None:
         raise Unreadable(f"it has more than {MAX_ROWS:,} rows. Split it into several sheets.")
     if rows * columns > MAX_CELLS:
         raise Unreadable(f"it has more than {MAX_CELLS:,} cells. Split it into several sheets.")
+
+
+def cell_at(texts: list[str], column: int) -> str:
+    return texts[column] if column < len(texts) else ""
 
 
 def letters(column: int) -> str:

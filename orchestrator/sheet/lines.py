@@ -1,6 +1,5 @@
 """From the texts under a header to lines of cells."""
 
-import re
 from itertools import zip_longest
 
 from msgspec.structs import replace
@@ -9,20 +8,6 @@ from orchestrator.sheet.grid import Grid, letters
 from orchestrator.sheet.numerals import Notation, is_numeral
 from orchestrator.sheet.records import Line
 from orchestrator.sheet.values import read_column
-
-_TOTALS = {"Total", "Totals", "TOTAL", "Grand Total", "Grand total", "Subtotal"}
-_TOTALS |= {"Average", "Averages", "AVERAGE"}
-_DECORATION = re.compile(r"[-–—=_*`]*|```\w+|[(\[][^\d,]*[)\]]")  # A rule, a fence or a unit.
-
-
-def is_row(texts: list[str], headers: list[str]) -> bool:
-    """Whether a line is a run, rather than a comment, a total, units or the header again."""
-    filled = list(filter(None, texts))
-    if re.match(r"# |#\d+[.e]", texts[0]):
-        return False
-    if filled[0].removesuffix(":") in _TOTALS:
-        return not all(is_numeral(text) or text.startswith("=") for text in filled[1:])
-    return texts != headers and not all(map(_DECORATION.fullmatch, filled))
 
 
 def read_lines(

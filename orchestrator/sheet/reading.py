@@ -8,10 +8,11 @@ from msgspec import Struct
 from orchestrator.records.errors import InputError
 from orchestrator.sheet.delimited import Delimited
 from orchestrator.sheet.grid import MAX_FILE_MB, Document, Grid, Unreadable, check_size
-from orchestrator.sheet.header import column_name, find_header
-from orchestrator.sheet.lines import doubt_overflows, is_row, read_lines
+from orchestrator.sheet.header import column_name, find_header, find_rival
+from orchestrator.sheet.lines import doubt_overflows, read_lines
 from orchestrator.sheet.numerals import Notation, find_notation
-from orchestrator.sheet.records import Column, Sheet
+from orchestrator.sheet.records import Column, Sheet, Skip, SkippedLine
+from orchestrator.sheet.skipping import find_skips
 
 _ZIP = b"PK\x03\x04"
 _OLD_OR_ENCRYPTED_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -51,17 +52,32 @@ def interpret(path: Path, data: bytes) -> Reading:
     document = _open(path, data)
     header = _require_header(document.grid)
     headers = document.grid[header]
-    body = {n: texts for n, texts in document.grid.items() if n > header and is_row(texts, headers)}
+    below = {number: texts for number, texts in document.grid.items() if number > header}
+    notation = find_notation(set().union(*below.values()), document.separator)
+    skips = find_skips(below, headers, notation)
+    body = {number: texts for number, texts in below.items() if number not in skips}
     check_size(len(body), len(headers))
+    if skips:  # Only the runs settle the decimal mark.
+        notation = find_notation(set().union(*body.values()), document.separator)
     positions = _positions(headers)
-    notation = find_notation(set().union(*body.values()), document.separator)
     columns = [Column(name, headers[places[0]]) for name, places in positions.items()]
     lines = read_lines(body, headers, positions, notation)
     width = document.width(header)
     doubt_overflows(lines, body, width, columns[-1].name)
     width = max(width, *map(len, document.grid.values()))
-    sheet = Sheet(path, columns, lines, document.breaks_off)
+    rival, skipped = find_rival(document.grid, header), _skipped_lines(document, header, skips)
+    sheet = Sheet(path, columns, lines, document.breaks_off, header, rival, skipped)
     return Reading(sheet, document, header, width, positions, notation)
+
+
+def _skipped_lines(document: Document, header: int, skips: dict[int, Skip]) -> list[SkippedLine]:
+    reasons = skips | dict.fromkeys(document.footers, Skip.FORMULA)
+    lines = document.grid | document.footers
+    reasons |= {number: Skip.TITLE for number in lines if number < header}
+    return [
+        SkippedLine(number, ", ".join(filter(None, lines[number])), reason)
+        for number, reason in sorted(reasons.items())
+    ]
 
 
 def _require_header(grid: Grid) -> int:
@@ -71,6 +87,7 @@ def _require_header(grid: Grid) -> int:
     if header is None:
         raise Unreadable(
             f"line {min(grid)} holds values, not column names. Add a header above the first row."
+            " If that line is a title, delete it, or add an empty column named idx to the header."
         )
     return header
 

@@ -1,5 +1,6 @@
 """A sheet as the rest of the program sees it, whatever file it came from."""
 
+from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
@@ -30,11 +31,32 @@ class Line(Struct, frozen=True):
     cells: dict[str, Cell]  # The filled ones, by column name.
 
 
+class Skip(StrEnum):
+    """Why a filled line is not a run."""
+
+    TITLE = "title"  # It stands above the header.
+    COMMENT = "comment"
+    HEADER = "repeated_header"
+    RULE = "rule"
+    UNITS = "units"
+    SUMMARY = "summary"
+    FORMULA = "summary_formula"
+
+
+class SkippedLine(Struct, frozen=True):
+    line: int
+    text: str  # Its filled cells.
+    reason: Skip
+
+
 class Sheet(Struct, frozen=True):
     path: Path
     columns: list[Column]
     lines: list[Line]
     breaks_off: bool = False  # Its last line is short and unended: typed so, or still arriving.
+    header_line: int = 1
+    rival_header: int | None = None  # A row that may be the real header, under a wide title.
+    skipped: list[SkippedLine] = []
 
 
 class Delayed(SweepError):

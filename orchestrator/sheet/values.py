@@ -32,6 +32,10 @@ _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 _POINT = Notation()
 
 
+def is_stand_in(text: str) -> bool:
+    return text.lower() in _STAND_INS
+
+
 class Spelt:
     """Marks a number that counts in arithmetic but is shown as it was typed."""
 
@@ -137,7 +141,7 @@ def _problem(text: str) -> str | None:
 
 
 def _fits_among_numbers(cell: Cell) -> bool:
-    return not isinstance(cell.value, str) or bool(cell.problem) or cell.text.lower() in _STAND_INS
+    return not isinstance(cell.value, str) or bool(cell.problem) or is_stand_in(cell.text)
 
 
 def _spelt(number: int | float, text: str) -> SpeltInt | SpeltFloat:

@@ -1,16 +1,18 @@
 """What a submit did or would do, and what the edits to the sheet mean."""
 
+import textwrap
 from typing import TYPE_CHECKING
 
-from orchestrator.api.submission import Effect, Submission
+from orchestrator.api.submission import Effect, PassedOver, Submission
 from orchestrator.cli.screens.text import clip, hours
 from orchestrator.plan.fingerprint import spell_differences
-from orchestrator.records.ranges import count, name_rows
+from orchestrator.records.ranges import brief_ranges, count, name_rows
 
 if TYPE_CHECKING:
     from orchestrator.api.changes import Changed
 
 MOST_CHANGES = 20
+MOST_QUOTED = 5  # Of the lines passed over for one reason. The others are named by number.
 
 _MEANINGS = {
     Effect.STALE: "stale: `--stale` starts a new run; `--keep` says it trains the same",
@@ -23,7 +25,7 @@ _MEANINGS = {
 
 
 def submission_screen(report: Submission) -> list[str]:
-    lines = [*_edits(report), _summary(report)]
+    lines = [*_reading(report), *_edits(report), _summary(report)]
     if report.started and report.gpus:
         cost = "There is no time limit to reckon GPU-hours by."
         if report.gpu_hours:
@@ -44,6 +46,28 @@ def _summary(report: Submission) -> str:
     )
     others = f" Left as they are: {rest}." if rest else ""
     return f"{report.sweep}: {verb} {count(len(report.started), 'row')} to {place}{arrays}.{others}"
+
+
+def _reading(report: Submission) -> list[str]:
+    """What was assumed about the sheet's lines."""
+    alike: dict[str, list[PassedOver]] = {}
+    for passed in report.passed_over:
+        alike.setdefault(passed.why, []).append(passed)
+    lines = _labelled("header", report.header_note) if report.header_note else []
+    for why, group in alike.items():
+        lines += [
+            f"skipped  line {each.line}: {clip(each.text, 60)}" for each in group[:MOST_QUOTED]
+        ]
+        if others := [each.line for each in group[MOST_QUOTED:]]:
+            lines += _labelled("skipped", f"also {brief_ranges(others, most=len(others))}")
+        lines += _labelled("", why)
+    return lines
+
+
+def _labelled(label: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        clip(text, len(text)), 80, initial_indent=f"{label:9}", subsequent_indent=" " * 9
+    )
 
 
 def _edits(report: Submission) -> list[str]:

@@ -8,6 +8,7 @@ from copy import deepcopy
 from orchestrator.sheet.grid import (
     HEADER_WITHIN,
     MAX_COLUMNS,
+    MAX_EMPTY_ELEMENTS,
     Changes,
     Fragile,
     Grid,
@@ -17,6 +18,7 @@ from orchestrator.sheet.grid import (
 )
 from orchestrator.sheet.header import find_header
 from orchestrator.sheet.numerals import is_numeral
+from orchestrator.sheet.skipping import SUMMARY_LABELS
 from orchestrator.sheet.xlsx import patching
 from orchestrator.sheet.xlsx.addresses import cells_of, merged_areas, rows_of
 from orchestrator.sheet.xlsx.cells import CellReader
@@ -43,7 +45,8 @@ class Workbook:
             (self._book_name,) = self._package.related("", "officeDocument").values()
             self._book = self._package.parse(self._book_name)
             self._cells = CellReader(self._package, self._book_name, self._book)
-            self._tab_name, self._tab, self.grid = self._find_tab()
+            self._empty_elements = 0  # In the tabs read so far.
+            self._tab_name, self._tab, self.grid, self.footers = self._find_tab()
 
     def width(self, header: int) -> int:
         return max(map(len, self.grid.values()))
@@ -63,7 +66,7 @@ class Workbook:
                 patching.widen_table(parts[name], changes)
             return self._package.with_parts(parts)
 
-    def _find_tab(self) -> tuple[str, Element, Grid]:
+    def _find_tab(self) -> tuple[str, Element, Grid, Grid]:
         """The tab named for us, else the first with runs, with a table, or with anything.
 
         Never the active tab: that changes whenever somebody looks at another and saves.
@@ -72,10 +75,10 @@ class Workbook:
         named = [name for title, name in tabs.items() if title.strip().lower() in _TAB_NAMES]
         others = []
         for name in named[:1] or tabs.values():
-            tab, grid = self._read_tab(name)
+            tab, grid, footers = self._read_tab(name)
             if _is_table(grid) and _has_runs(grid):
-                return name, tab, grid
-            others.append((name, tab, grid))
+                return name, tab, grid, footers
+            others.append((name, tab, grid, footers))
         return max(others, key=lambda other: (_is_table(other[2]), bool(other[2])))
 
     def _visible_tabs(self) -> dict[str, str]:
@@ -89,16 +92,39 @@ class Workbook:
             and tab.get("state", "visible") == "visible"
         }
 
-    def _read_tab(self, name: str) -> tuple[Element, Grid]:
+    def _read_tab(self, name: str) -> tuple[Element, Grid, Grid]:
+        """A tab, its grid and its footers."""
         xml = self._package.read(name)
-        # Counting rows that end in a value refuses an outsize tab without parsing it.
-        check_size(xml.count(b"</v></c></row>") + xml.count(b"</is></c></row>") - HEADER_WITHIN, 1)
+        self._check_size(xml)
         tab = parse(xml)
         self._drop_placeholders(tab)
-        footers = _footers(tab)
-        grid = gather((n, self._texts(row)) for n, row in rows_of(tab) if row not in footers)
+        grid = gather((number, self._texts(row)) for number, row in rows_of(tab))
+        summing = _summing_rows(tab)
+        footers = {
+            number: grid.pop(number)
+            for number, row in (rows_of(tab) if summing else ())
+            if row in summing and number in grid and not self._holds_settings(row)
+        }
         _fill_merged_down(tab, grid)
-        return tab, grid
+        return tab, grid, footers
+
+    def _check_size(self, xml: bytes) -> None:
+        """Refuses an outsize tab by counting tags, as parsing it would take gigabytes."""
+        check_size(xml.count(b"</v></c></row>") + xml.count(b"</is></c></row>") - HEADER_WITHIN, 1)
+        elements = xml.count(b"<") - xml.count(b"</")
+        values = xml.count(b"v></") + xml.count(b"t></")
+        self._empty_elements += max(0, elements - 3 * values)  # A filled cell has up to three.
+        if self._empty_elements > MAX_EMPTY_ELEMENTS:
+            raise Unreadable(
+                f"it stores more than {MAX_EMPTY_ELEMENTS:,} empty rows and cells."
+                " Copy the table of runs to a workbook of its own."
+            )
+
+    def _holds_settings(self, row: Element) -> bool:
+        """Whether more than a label was typed beside a row's formulas, as on a run's row."""
+        cells = (cell for _, cell in cells_of(row) if cell.find("{*}f") is None)
+        typed = list(filter(None, map(self._cells.text, cells)))
+        return any(map(is_numeral, typed)) or (len(typed) > 1 and typed[0] not in SUMMARY_LABELS)
 
     def _texts(self, row: Element) -> list[str]:
         texts: list[str] = []
@@ -125,7 +151,7 @@ def _reporting_damage() -> Iterator[None]:
         raise Unreadable("it is not a complete Excel workbook. Save it again as .xlsx.") from None
 
 
-def _footers(tab: Element) -> set[Element | None]:
+def _summing_rows(tab: Element) -> set[Element | None]:
     """The rows in which a cell sums up its own column."""
     cells = (
         (formula.getparent(), _SUMMARY.fullmatch(formula.text or ""))
