@@ -1,6 +1,10 @@
 """Keeping away from nodes that fail one row after another."""
 
+import re
+
 from orchestrator.decide.policy import BLAMES_NODE
+from orchestrator.records.attempt import Attempt
+from orchestrator.records.progress import Reason
 from orchestrator.records.script import Resources
 from orchestrator.records.site import Site
 from orchestrator.records.state import State
@@ -8,18 +12,49 @@ from orchestrator.records.state import State
 ROWS_TO_CONDEMN = 2
 EXCLUDED_FOR = 6 * 3600
 
+# A faulty GPU gives these errors, but more often a bug in one of the row's kernels does.
+_KERNEL_ERROR = (
+    r"(?i)illegal (?:memory access|address|instruction)|misaligned address|invalid program counter"
+    r"|launch (?:failure|failed|timed out)|hardware stack error|unhandled ?cuda ?error"
+    r"|_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)"
+)
+
 
 def bad_nodes(state: State, now: float) -> list[str]:
     """The nodes that failed several rows lately, the worst first."""
-    failed: dict[str, set[int]] = {}
+    faults: dict[int, list[Attempt]] = {}
     for run in state.runs.values():
         for attempt in run.attempts:
-            blamed = attempt.fault and attempt.fault.reason in BLAMES_NODE
-            if blamed and now - attempt.updated < EXCLUDED_FOR:
-                for node in attempt.nodes:
-                    failed.setdefault(node, set()).add(run.idx)
+            if attempt.fault and attempt.fault.reason in BLAMES_NODE:
+                faults.setdefault(run.idx, []).append(attempt)
+    failed: dict[str, set[int]] = {}
+    for idx, attempts in faults.items():
+        for node in _suspects(attempts, now):
+            failed.setdefault(node, set()).add(idx)
     ranked = sorted(failed, key=lambda node: (-len(failed[node]), node))
     return [node for node in ranked if len(failed[node]) >= ROWS_TO_CONDEMN]
+
+
+def _suspects(attempts: list[Attempt], now: float) -> set[str]:
+    """The nodes that one row's faults count against.
+
+    A kernel error that the row also had without a node followed the row, and clears that node.
+    """
+    kernel_errors = [set(attempt.nodes) for attempt in attempts if _is_kernel_error(attempt)]
+    always_there = set.intersection(*kernel_errors) if kernel_errors else set()
+    return {
+        node
+        for attempt in attempts
+        if now - attempt.updated < EXCLUDED_FOR
+        for node in (always_there if _is_kernel_error(attempt) else attempt.nodes)
+    }
+
+
+def _is_kernel_error(attempt: Attempt) -> bool:
+    fault = attempt.fault
+    return bool(
+        fault and fault.reason is Reason.GPU_FAULT and re.search(_KERNEL_ERROR, fault.message)
+    )
 
 
 def excluded_for(resources: Resources, bad: list[str], site: Site) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 
 from orchestrator.records.progress import Fault, Progress, Reason
+from orchestrator.records.settings import DivergenceRule
 
 # A loss is high when it exceeds the best level by all three of these.
 _MARGIN = 1.0
@@ -16,11 +17,16 @@ _SHARE_OF_STEPS = 0.01
 
 _JITTER_MEMORY = 20  # In reports.
 
+_IF_INTENDED = (
+    '. If that is intended, set [logs] divergence = "nan" and run `sweep results --reparse`'
+)
+
 
 class Divergence:
     """Judges the training losses of one attempt. A loss that comes back clears the verdict."""
 
-    def __init__(self, earlier: Progress | None = None) -> None:
+    def __init__(self, rule: DivergenceRule, earlier: Progress | None = None) -> None:
+        self.rule = rule
         self.best: float | None = None  # The lowest median of a few reports in a row.
         self.fault: Fault | None = None
         self._earlier = earlier
@@ -37,9 +43,9 @@ class Divergence:
         if self._is_high(loss):
             self._high_reports += 1
             self._high_since = self._high_since or step
-            if self._has_lasted(step):
+            if self.rule == "rise" and self._has_lasted(step):
                 message = f"The loss rose from {self.best:.4g} to {loss:.4g} and stayed up"
-                self._diverge(message, step, offset)
+                self._diverge(message, step, offset, _IF_INTENDED)
             self._recent.append(loss)
         else:
             self._settle(loss)
@@ -73,6 +79,6 @@ class Divergence:
     def _lower_best(self, level: float) -> None:
         self.best = level if self.best is None else min(self.best, level)
 
-    def _diverge(self, what: str, step: int | None, offset: int) -> None:
+    def _diverge(self, what: str, step: int | None, offset: int, advice: str = "") -> None:
         where = "" if step is None else f" at step {step}"
-        self.fault = self.fault or Fault(Reason.DIVERGED, f"{what}{where}", offset)
+        self.fault = self.fault or Fault(Reason.DIVERGED, f"{what}{where}{advice}", offset)

@@ -12,6 +12,7 @@ from orchestrator.logs.reader import LogReader
 from orchestrator.logs.tail import as_drawn
 from orchestrator.logs.trainer_state import with_trainer_state
 from orchestrator.records.progress import Fault, Point, Progress
+from orchestrator.records.settings import DivergenceRule
 
 __all__ = ["Point", "error_excerpt", "read_curve", "read_log", "with_trainer_state"]
 
@@ -21,10 +22,13 @@ _EXCERPT_REACH = 1 << 21  # Hundreds of ranks' frames can lie between two of one
 
 
 def read_log(
-    path: Path, patterns: Sequence[str] = (), earlier: Progress | None = None
+    path: Path,
+    patterns: Sequence[str] = (),
+    earlier: Progress | None = None,
+    divergence: DivergenceRule = "rise",
 ) -> LogReader:
     """A reader that has read the whole file."""
-    return _feed(LogReader(patterns, earlier), path)
+    return _feed(LogReader(patterns, earlier, divergence=divergence), path)
 
 
 def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> list[Point]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.logs.lines import regex
 from orchestrator.logs.report import NUMBER, Figures, Report, number, numbers
@@ -54,6 +55,23 @@ def _training_line(match: re.Match[str]) -> Report:
     return Report(figures)
 
 
+def _nanotron_line(match: re.Match[str]) -> Report:
+    report = _training_line(match)
+    return replace(report, interval_from=int(match["step"]))
+
+
+def _nanotron_start(match: re.Match[str]) -> Report:
+    return Report({"total_steps": float(match["total"])}, interval_from=int(match["start"]))
+
+
+def _log_interval(match: re.Match[str]) -> Report:
+    return Report(log_interval=int(match[1]))
+
+
+def _model_is_split(match: re.Match[str]) -> Report:
+    return Report(model_is_split=True)
+
+
 def _absent_loss(fields: Figures) -> Figures:
     """Megatron leaves out a NaN loss, but also that of steps skipped while fp16 finds its scale."""
     settling = fields.get("number of skipped iterations") and fields.get("loss scale", 1) > 1
@@ -72,9 +90,11 @@ def _evaluation(match: re.Match[str]) -> Report:
     )
 
 
-def _shards(match: re.Match[str]) -> Report:
+def _rank_params(match: re.Match[str]) -> Report:
     # Ranks print at the same moment, so one line can hold several counts.
-    return Report(shards=numbers(dict(match.re.findall(match.string))))
+    if any(rank.strip("(0, )") for rank, _ in match.re.findall(match.string)):
+        return Report(model_is_split=True)
+    return Report(rank_params=number(match[2]))
 
 
 class Format(Struct, frozen=True):
@@ -110,17 +130,31 @@ FORMATS = (
         "megatron",
         " parameters",
         r"number of parameters on (?:\([\w, ]+\) )?model parallel rank ([(\d, )]+): (\d+)",
-        _shards,
+        _rank_params,
+    ),
+    Format(
+        "megatron",
+        "parallel_size ",
+        r"^ *(?:(?:tensor_|pipeline_|expert_)?model|pipe|moe_expert)_parallel_size"
+        r" \.+ (?![01]\b)\d",
+        _model_is_split,
     ),
     Format("deepspeed", "UNIQUE_PARAMS", r"UNIQUE_PARAMS=(?P<params>\d+)"),
     Format(
         "nanotron",
         "iteration",
-        r"iteration: (?P<step>\d+) / (?P<total_steps>\d+) \|(?P<fields>.*)",
-        _training_line,
+        r"iteration: (?P<step>\d{1,15}) / (?P<total_steps>\d+) \|(?P<fields>.*)",
+        _nanotron_line,
     ),
+    Format(
+        "nanotron",
+        "iteration",
+        r"train_steps: (?P<total>\d+) \| start_iteration_step: (?P<start>\d{1,15})",
+        _nanotron_start,
+    ),
+    Format("nanotron", "iteration", r"iteration_step_info_interval=(\d{1,15})", _log_interval),
+    Format("nanotron", "kill switch", r"Detected kill switch", _cut_short, ambiguous=True),
     Format("nanotron", " parameters", r"Total number of parameters: (?P<params>[\d.]+[KMGBT]?) \("),
-    # It logs steps 1, 1 + n, 1 + 2n and has no end marker: only the checkpoint names the last.
     Format(
         "nanotron",
         "Saving checkpoint at",

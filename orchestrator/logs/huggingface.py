@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from orchestrator.logs.bars import Drawing
-from orchestrator.logs.json_lines import figures_of
+from orchestrator.logs.json_lines import report_of
 from orchestrator.logs.lines import regex
 from orchestrator.logs.report import NUMBER, Figures, Report
 from orchestrator.records.progress import Progress
@@ -51,6 +51,7 @@ class Trainer:
         self._reported: _Bar | None = None
         self._held: list[Figures] = []  # Logged under a bar that is about to be redrawn.
         self._summarised = False
+        self._end_reported = False  # Once only, since another training may follow.
         self._interrupted = False
 
     def guess(self, unsettled: bool, earlier_target: int | None) -> Progress | None:
@@ -85,17 +86,19 @@ class Trainer:
         fields = {key: float(value.replace(",", "")) for key, value in regex(_FIELD).findall(text)}
         if "train_runtime" in fields and "train_samples_per_second" in fields:
             # Its train_loss is the mean of the whole run.
-            self._summarised = True
+            self._summarised, self._end_reported = True, False
             self._training = self._training or self._latest
             yield from self.flush()
         elif "step" in fields or "global_step" in fields:
-            yield Report(figures_of(fields))
+            yield report_of(fields)
         elif "loss" in fields and "epoch" in fields:
             yield from self._log_training(_figures(fields))
         elif any(key.startswith("eval_") and key.endswith(("_runtime", "_loss")) for key in fields):
             yield from self._log_evaluation(_figures(fields))
         elif "loss" in fields:
             yield Report(_figures(fields))
+        elif fields:
+            yield Report(scores=fields)
 
     def interrupt(self) -> None:
         """The Trainer will stop on a signal, and print the same summary as at its target."""
@@ -113,7 +116,9 @@ class Trainer:
         held, self._held = self._held, []
         for figures in held or [{}]:
             yield Report(position | figures)
-        if self._summarised and (bar.full if bar else not self._interrupted):
+        ended = self._summarised and (bar.full if bar else not self._interrupted)
+        if ended and not self._end_reported:
+            self._end_reported = True
             yield Report(finished=True)
 
     def _log_training(self, figures: Figures) -> Iterator[Report]:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from orchestrator.logs.report import Figures
+from orchestrator.logs.report import Figures, Report
 
 _ALIASES = {
     "step": ("global_step", "iteration", "iter"),
@@ -15,7 +15,8 @@ _ALIASES = {
 _NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
 _SPLITS = {"val": "val", "valid": "val", "validation": "val", "eval": "val", "test": "test"}
 
-# All that is believed of a line with neither step nor loss, which may be a dump of the config.
+# A line with neither step nor loss may be a dump of the config. Until training has ended, only
+# these are believed of it.
 _STANDING_ALONE = (
     "total_steps",
     "params",
@@ -28,17 +29,17 @@ _STANDING_ALONE = (
 _DECODER = json.JSONDecoder(parse_int=float)
 
 
-def read_json(text: str) -> Figures | None:
-    """The figures of the object that ends the line; None if there is no object."""
+def read_json(text: str) -> Report | None:
+    """What the object that ends the line says; None if there is no object."""
     try:
         fields, end = _DECODER.raw_decode(text, text.index("{"))
     except (ValueError, RecursionError):
         return None
-    return figures_of(fields) if end == len(text) else None
+    return report_of(fields) if end == len(text) else None
 
 
-def figures_of(fields: dict[str, Any]) -> Figures:
-    """The numeric fields under their standard names, if they report on training."""
+def report_of(fields: dict[str, Any]) -> Report:
+    """The numeric fields under their standard names."""
     given = {key: value for key, value in fields.items() if type(value) is float}
     figures = given.copy()
     for alias in given:
@@ -49,5 +50,6 @@ def figures_of(fields: dict[str, Any]) -> Figures:
         if split := _SPLITS.get(str(split).lower()):
             figures[f"{split}_loss"] = figures.pop("train_loss")
     if "step" in figures or "train_loss" in figures or "val_loss" in figures:
-        return figures
-    return {key: given[key] for key in _STANDING_ALONE if key in given}
+        return Report(figures)
+    believed: Figures = {key: given[key] for key in _STANDING_ALONE if key in given}
+    return Report(believed, scores=figures)

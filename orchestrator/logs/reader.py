@@ -15,6 +15,7 @@ from orchestrator.logs.report import Figures, Report
 from orchestrator.logs.skimming import skimmed
 from orchestrator.logs.tally import OnLoss, Tally
 from orchestrator.records.progress import Fault, Progress
+from orchestrator.records.settings import DivergenceRule
 
 __all__ = ["LogReader", "check_pattern"]
 
@@ -34,6 +35,7 @@ class LogReader:
         patterns: Sequence[str] = (),
         earlier: Progress | None = None,
         on_loss: OnLoss | None = None,
+        divergence: DivergenceRule = "rise",
     ) -> None:
         self._patterns = patterns
         self._earlier_target = earlier.total_steps if earlier else None
@@ -41,7 +43,7 @@ class LogReader:
         self._scanner = LineScanner(triggers, lambda: self._faults.in_traceback)
         self._formats = Formats()
         self._trainer = Trainer()
-        self._tally = Tally(earlier, on_loss)
+        self._tally = Tally(earlier, on_loss, divergence)
         self._faults = FaultFinder()
         self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
         self._by_lines: set[str] = set()  # Those that any line has: a bar gives way to them.
@@ -81,6 +83,11 @@ class LogReader:
         self._add_from_trainer(self._trainer.flush())
         self._closed = True
 
+    def exited_cleanly(self) -> None:
+        """The script exited 0 and nobody had told it to stop, which is all nanotron's end shows."""
+        if not self._faults.fault:
+            self._tally.exited_cleanly()
+
     def _read(self, line: Line) -> None:
         self._offset = line.offset
         own = read_patterns(self._patterns, line.text) if self._patterns else {}
@@ -101,8 +108,8 @@ class LogReader:
 
     def _recognise(self, text: str) -> Report | None:
         if text[-1] == "}":
-            if (figures := read_json(text)) is not None:
-                return Report(figures)
+            if report := read_json(text):
+                return report
             if "{'" in text:
                 self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
         if _JIT_CHECKPOINT in text:
@@ -120,9 +127,10 @@ class LogReader:
         if self._by_patterns:
             report = _without(report, self._by_patterns)
             report = replace(report, figures=report.figures | own)
-        if "step" in report.figures:
-            self._by_lines.update(("step", "total_steps"))
         self._count(report)
+        evaluation = self._tally.evaluation
+        if "step" in report.figures and (evaluation.shortfall or not evaluation.running):
+            self._by_lines.update(("step", "total_steps"))
 
     def _count(self, report: Report) -> None:
         if self._tally.add(report, self._offset):
@@ -130,6 +138,10 @@ class LogReader:
 
 
 def _without(report: Report, names: set[str]) -> Report:
-    if names.isdisjoint(report.figures):
+    if names.isdisjoint(report.figures) and not report.scores:
         return report
-    return replace(report, figures={k: v for k, v in report.figures.items() if k not in names})
+    return replace(
+        report,
+        figures={k: v for k, v in report.figures.items() if k not in names},
+        scores={k: v for k, v in report.scores.items() if k not in names},
+    )

@@ -16,7 +16,11 @@ class Report(Struct, frozen=True, gc=False):
     finished: bool = False
     cut_short: bool = False  # The end marker that follows does not mean the target.
     evaluated_last: bool = False
-    shards: Figures = {}  # Parameter counts by model-parallel rank.
+    rank_params: float | None = None  # The parameters that the first model-parallel rank holds.
+    model_is_split: bool = False  # Over several ranks, whose counts do not add up to the model's.
+    scores: Figures = {}  # Numbers with no step or loss beside them: results, or a config.
+    log_interval: int | None = None  # As the config of a trainer with no end marker states it.
+    interval_from: int | None = None  # The step after which that trainer's next line is due.
 
 
 def number(text: str) -> float | None:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 
 from orchestrator.logs.divergence import Divergence
+from orchestrator.logs.ending import Evaluation, LogInterval
 from orchestrator.logs.report import STANDARD, Figures, Report
 from orchestrator.records.progress import Progress
+from orchestrator.records.settings import DivergenceRule
 
 MOST_METRICS = 50  # Each becomes a column of the sheet.
 _LONGEST_NAME = 100
-_MOST_SHARDS = 1 << 14
 
 # Called with a step, "train_loss" or "val_loss", and the loss.
 OnLoss = Callable[[int, str, float | None], None]
@@ -18,12 +19,17 @@ OnLoss = Callable[[int, str, float | None], None]
 class Tally:
     """The latest of each figure, whichever format gave it."""
 
-    def __init__(self, earlier: Progress | None, on_loss: OnLoss | None) -> None:
-        self.divergence = Divergence(earlier)
+    def __init__(
+        self, earlier: Progress | None, on_loss: OnLoss | None, rule: DivergenceRule
+    ) -> None:
+        self.divergence = Divergence(rule, earlier)
+        self.evaluation = Evaluation()
         self.first_step: int | None = None
         self.step: int | None = None
         self.total_steps: int | None = None
+        self._earlier = earlier or Progress()
         self._on_loss = on_loss
+        self._interval = LogInterval()
         self._stride: int | None = None  # The most steps between two reports.
         self._train_loss: float | None = None
         self._val_loss: float | None = None
@@ -31,31 +37,59 @@ class Tally:
         self._finished = self._cut_short = False
         self._evaluated_last = False
         self._metrics: Figures = {}
-        self._shards: Figures = {}
+        self._scores: Figures = {}  # Printed with no step, since training's latest.
+        self._rank_params: int | None = None
+        self._model_is_split = False
 
     @property
     def progress(self) -> Progress:
-        shards = {"params": sum(self._shards.values())} if self._shards else {}
+        step, total, finished = self.step, self.total_steps, self._finished
+        metrics = self._metrics.copy()
+        if self._rank_params and not self._model_is_split:
+            metrics.setdefault("params", float(self._rank_params))
+        if self._scores and self._may_have_ended:
+            _add_metrics(metrics, self._scores)
+        if (short := self.evaluation.shortfall) and self._may_have_ended:
+            (step, total), finished = short, False
         return Progress(
             first_step=self.first_step,
-            step=self.step,
-            total_steps=self.total_steps,
+            step=step,
+            total_steps=total,
             train_loss=self._train_loss,
             best_loss=self.divergence.best,
             val_loss=self._val_loss,
             val_step=self._val_step,
-            finished=self._finished,
+            finished=finished,
             evaluated_last=self._evaluated_last,
-            metrics=shards | self._metrics,
+            metrics=metrics,
         )
+
+    @property
+    def _has_ended(self) -> bool:
+        """Whether training is at its last step, which is one short if it counts from 0."""
+        step, total = self.step, self.total_steps or self._earlier.total_steps
+        if self._finished or (step is None and self._earlier.finished):
+            return True
+        step = self._earlier.step if step is None else step
+        from_zero = 0 in (self.first_step, self._earlier.first_step)
+        return step is not None and total is not None and step + from_zero >= total
+
+    @property
+    def _may_have_ended(self) -> bool:
+        trained = self.step is not None or self._train_loss is not None
+        return self._has_ended or (trained and self.total_steps is None)
 
     def add(self, report: Report, offset: int) -> bool:
         """Takes in a report, and says whether it shows that training went on."""
         figures, before, was_finished = report.figures, self.step, self._finished
-        if (total := _count(figures.get("total_steps"))) and total != self.total_steps:
-            self._retarget(total)
-        if (step := _count(figures.get("step"))) is not None and step != before:
-            self._move(step)
+        step, total = _count(figures.get("step")), _count(figures.get("total_steps"))
+        if step is not None and self._is_evaluation(figures, step, total):
+            self.evaluation.count(step, total)
+        else:
+            if total and total != self.total_steps:
+                self._retarget(total)
+            if step is not None and step != before:
+                self._move(step)
         stepped = self.step != before or (step is None and "train_loss" in figures)
         if "train_loss" in figures:
             self._add_train_loss(figures["train_loss"], offset)
@@ -64,10 +98,25 @@ class Tally:
             self._finish()
         if "val_loss" in figures:
             self._add_val_loss(figures["val_loss"], _count(figures.get("val_step")), report)
-        self._add_metrics(figures)
-        if report.shards and len(self._shards) < _MOST_SHARDS:
-            self._shards.update(item for item in report.shards.items() if _count(item[1]))
+        self._add_others(report, stepped)
+        self._interval.add(report)
         return stepped or (self._finished and not was_finished)
+
+    def exited_cleanly(self) -> None:
+        if self.total_steps and self._interval.no_line_is_due(self.total_steps):
+            self.step, self._finished = self.total_steps, True
+
+    def _is_evaluation(self, figures: Figures, step: int, total: int | None) -> bool:
+        if "train_loss" in figures:  # Most lines have one, and need no more thought.
+            return self.evaluation.claims(figures, went_back=False, training_ended=False)
+        ended = self._has_ended
+        reached: float | None = self.step
+        if reached is None and ended:
+            reached = self._earlier.step or math.inf
+        # Another rank's line can arrive late, with training's own target.
+        late = total is not None and total == self.total_steps and step > (self.first_step or 0)
+        went_back = reached is not None and step < reached and not late
+        return self.evaluation.claims(figures, went_back, ended)
 
     def _retarget(self, total: int) -> None:
         if self._finished and self.total_steps is not None:
@@ -89,7 +138,7 @@ class Tally:
     def _begin_again(self) -> None:
         """The script went on to a second training, which the first's end says nothing about."""
         self._finished = self._evaluated_last = False
-        self.divergence = Divergence()
+        self.divergence = Divergence(self.divergence.rule)
 
     def _finish(self) -> None:
         self._finished = True
@@ -115,15 +164,26 @@ class Tally:
         if self._on_loss and self._val_step is not None:
             self._on_loss(self._val_step, "val_loss", self._val_loss)
 
-    def _add_metrics(self, figures: Figures) -> None:
-        metrics = self._metrics
-        for name, value in figures.items():
-            if name in STANDARD:
-                continue
-            if not math.isfinite(value):
-                metrics.pop(name, None)
-            elif name in metrics or (len(metrics) < MOST_METRICS and len(name) <= _LONGEST_NAME):
-                metrics[name] = value
+    def _add_others(self, report: Report, stepped: bool) -> None:
+        _add_metrics(self._metrics, report.figures)
+        if stepped:
+            self._scores.clear()
+        elif self._scores:
+            self._scores = {k: v for k, v in self._scores.items() if k not in report.figures}
+        if report.scores:
+            _add_metrics(self._scores, report.scores)
+        self._rank_params = _count(report.rank_params) or self._rank_params
+        self._model_is_split |= report.model_is_split
+
+
+def _add_metrics(metrics: Figures, figures: Figures) -> None:
+    for name, value in figures.items():
+        if name in STANDARD:
+            continue
+        if not math.isfinite(value):
+            metrics.pop(name, None)
+        elif name in metrics or (len(metrics) < MOST_METRICS and len(name) <= _LONGEST_NAME):
+            metrics[name] = value
 
 
 def _count(value: float | None) -> int | None:

@@ -9,7 +9,7 @@ from orchestrator.decide.pace import next_delay, work_remains
 from orchestrator.decide.pause import pause_for
 from orchestrator.decide.policy import after, restarted
 from orchestrator.decide.spend import spend
-from orchestrator.records.progress import Progress, Reason
+from orchestrator.records.progress import Fault, Progress, Reason
 from orchestrator.records.script import Resources
 from orchestrator.records.settings import RetryPolicy
 from orchestrator.records.snapshot import Listing, Phase, Snapshot
@@ -108,6 +108,38 @@ def test_a_node_is_excluded_for_several_rows_and_for_a_time():
     state = a_state([failed_on(0, "a", "b"), failed_on(1, "a")])
     assert bad_nodes(state, 300) == ["a"]
     assert bad_nodes(state, 300 + EXCLUDED_FOR) == []
+
+
+def rows_that_fail(message, *histories):
+    """A row for each history, such as "ab c": an attempt on the nodes a and b, then one on c."""
+    failed = replace(an_attempt(Reason.GPU_FAULT), fault=Fault(Reason.GPU_FAULT, message))
+    return a_state(
+        [
+            a_run(idx, attempts=tuple(replace(failed, nodes=tuple(on)) for on in history.split()))
+            for idx, history in enumerate(histories)
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "RuntimeError: CUDA error: an illegal memory access was encountered",
+        "CUDA error: misaligned address",
+        "CUDA error: an illegal instruction was encountered",
+        "CUDA error: unspecified launch failure",
+        "CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling cublasGemmEx",
+    ],
+)
+def test_a_kernel_error_counts_against_a_node_only_until_it_follows_the_row(message):
+    assert bad_nodes(rows_that_fail(message, "a b", "b a", "a c"), 300) == []
+    assert bad_nodes(rows_that_fail(message, "a", "a a", "a b"), 300) == ["a"]
+    assert bad_nodes(rows_that_fail(message, "ab ac", "ac ab"), 300) == ["a"]
+
+
+def test_a_hardware_error_counts_against_every_node_that_had_it():
+    state = rows_that_fail("CUDA error: uncorrectable ECC error encountered", "a b", "b a")
+    assert bad_nodes(state, 300) == ["a", "b"]
 
 
 def test_only_real_nodes_are_excluded_and_never_so_many_that_a_row_cannot_run():

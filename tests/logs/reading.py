@@ -5,8 +5,8 @@ import json
 from orchestrator.logs.reader import LogReader
 
 
-def read(*lines, patterns=(), earlier=None):
-    reader = LogReader(patterns, earlier)
+def read(*lines, patterns=(), earlier=None, divergence="rise"):
+    reader = LogReader(patterns, earlier, divergence=divergence)
     reader.feed("\n".join(lines).encode())
     reader.close()
     return reader

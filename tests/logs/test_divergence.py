@@ -46,3 +46,12 @@ def test_divergence_is_judged_across_a_resume():
 
 def test_an_attempt_that_starts_over_is_not_held_to_the_earlier_level():
     assert read(*steps([7.0] * 20), earlier=Progress(step=100, best_loss=2.0)).fault is None
+
+
+@pytest.mark.parametrize("second_stage", [[], steps(CALM)])
+def test_the_rule_nan_lets_a_loss_rise_but_not_become_nan(second_stage):
+    lines = [*second_stage, *steps(CALM + [7.0] * 9)]
+    assert '[logs] divergence = "nan"' in read(*lines).fault.message
+    assert read(*lines, divergence="nan").fault is None
+    fault = read(*lines, *steps([math.nan], first=20), divergence="nan").fault
+    assert fault.message == "The loss became NaN at step 20"

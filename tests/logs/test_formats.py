@@ -95,9 +95,29 @@ def test_steps_skipped_while_fp16_finds_its_scale_are_not_divergence():
     assert read(megatron(1, fields=f"loss scale: 1.0 | {skipped}")).fault.reason == "diverged"
 
 
-def test_each_shard_of_the_parameters_counts_once():
-    line = " > number of parameters on (tensor, pipeline) model parallel rank ({}, 0): 500"
-    assert read(line.format(0) + line.format(1), line.format(1)).progress.metrics["params"] == 1000
+def rank_count(rank):
+    return f" > number of parameters on (tensor, pipeline) model parallel rank {rank}: 500"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [rank_count("(0, 0)") + rank_count("(1, 0)")],
+        [rank_count("(0, 10)"), rank_count("(0, 0)")],
+        [" > number of parameters on model parallel rank 1: 500"],
+        ["  tensor_model_parallel_size ...... 2", rank_count("(0, 0)")],
+        ["  pipeline_model_parallel_size .... 16", rank_count("(0, 0)")],
+        ["  expert_model_parallel_size ...... 8", rank_count("(0, 0)")],
+        ["  pipe_parallel_size ...... 2.......updated", rank_count("(0, 0)")],
+    ],
+)
+def test_a_model_that_is_split_over_ranks_has_no_parameter_count(lines):
+    assert read(*lines).progress.metrics == {}
+
+
+def test_a_model_on_one_rank_is_counted_once():
+    sizes = "  tensor_model_parallel_size ... 1", "  data_parallel_size ... 8"
+    assert read(*sizes, *[rank_count("(0, 0)")] * 2).progress.metrics == {"params": 500}
 
 
 def test_torchtitan_ends_when_it_says_so():
