@@ -31,6 +31,7 @@ class Detail(Struct, frozen=True):
     row: RowStatus
     values: dict[str, str]
     changed: dict[str, tuple[str | None, str | None]]  # Since its run was frozen.
+    kept: dict[str, tuple[str | None, str | None]]  # What it trained on, and what `--keep` set.
     resources: Resources | None
     commit: str | None
     attempts: tuple[Attempt, ...]
@@ -47,6 +48,7 @@ class Detail(Struct, frozen=True):
         return asdict(self.row) | {
             "values": self.values,
             "changed": self.changed,
+            "kept": self.kept,
             "options": self.resources and self.resources.options,
             "commit": self.commit,
             "history": history,
@@ -76,6 +78,7 @@ def detail(paths: Paths, entry: Entry) -> Detail:
         row=entry.report,
         values=values,
         changed=differences(run.inputs, row.inputs) if run and row else {},
+        kept=entry.kept,
         resources=run.resources if run else None,
         commit=load_script(paths, run.script).commit if run else None,
         attempts=run.attempts if run else (),

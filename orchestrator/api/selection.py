@@ -1,5 +1,6 @@
 """Choosing rows by index, by `--where` and by status."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -9,7 +10,8 @@ from orchestrator.plan.faults import nearest
 from orchestrator.records.errors import InputError
 from orchestrator.records.ranges import pick
 from orchestrator.records.state import Status
-from orchestrator.results.rows import STALE, Entry
+from orchestrator.results.naming import STALE
+from orchestrator.results.rows import Entry
 
 Rows = int | str | Iterable[int] | None
 
@@ -31,15 +33,25 @@ class Selection(Struct, frozen=True):
             picked = _pick(self.rows, {entry.idx for entry in entries})
             chosen = [entry for entry in chosen if entry.idx in picked]
         if self.where is not None:
-            names = {entry.idx: entry.names() for entry in entries}
-            known = {name for each in names.values() for name in each}
-            known |= {name for entry in entries[:1] if entry.row for name in entry.row.scope}
-            passes = where(self.where, known)
-            chosen = [entry for entry in chosen if passes(names[entry.idx])]
+            chosen = _matching(self.where, chosen, entries)
         if self.status is not None:
             wanted = _statuses(self.status)
             chosen = [entry for entry in chosen if not wanted.isdisjoint(_called(entry))]
         return chosen
+
+
+def _matching(expression: str, chosen: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
+    names = {entry.idx: entry.names() for entry in entries}
+    known = {name for each in names.values() for name in each}
+    columns = next((entry.row.scope.keys() for entry in entries if entry.row), ())
+    passes = where(expression, {*known, *columns})
+    matching = [entry for entry in chosen if passes(names[entry.idx])]
+    if not matching:
+        words = re.findall(r"\w+", re.sub(r"'[^']*'|\"[^\"]*\"", "", expression))
+        for name in words:
+            if name in columns and name not in known:
+                raise InputError(f"--where: no row has a value for {name!r}, so none can match.")
+    return matching
 
 
 def _pick(rows: int | str | Iterable[int], known: set[int]) -> set[int]:

@@ -19,6 +19,8 @@ from orchestrator.cli.output import conclude, on_terminal, print_json, print_lin
 from orchestrator.records.errors import InputError
 from orchestrator.store.paths import home_of
 
+_NO_MATCH = "No row matches --where."
+
 
 @click.command()
 @click.option(
@@ -52,7 +54,7 @@ def command(
       sweep results --by width,tokens
       sweep results --curves -o curves.csv
     """
-    from orchestrator.cli.screens.results import records_screen, results_screen
+    from orchestrator.cli.screens.results import records_screen
 
     sweep = open_sweep(sheet)
     if by and curves:
@@ -61,11 +63,16 @@ def command(
         _check_target(output.resolve(), sweep)
     warnings = _update(sweep, reparse)
     if not (by or curves or output or as_json):
-        say(click.style(sweep.name, bold=True))
-        width = shutil.get_terminal_size().columns if on_terminal() else sys.maxsize
-        print_lines(results_screen(sweep.status(rows, where=where), width))
+        _print_table(sweep, rows, where)
         return conclude(warnings)
-    records = _records(sweep, rows, where, by, curves)
+    if by or curves:
+        records = _frame_records(sweep, rows, where, by)
+    elif output:
+        records = _exported_records(sweep, rows, where, output)
+    else:
+        records = sweep.records(rows, where=where)
+    if where and not records:
+        warnings.append(_NO_MATCH)
     if output:
         _export(output, records)
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
@@ -74,6 +81,22 @@ def command(
     else:
         print_lines(records_screen(records))
     return conclude(warnings)
+
+
+def _print_table(sweep: Sweep, rows: str | None, where: str | None) -> None:
+    from orchestrator.cli.screens.results import results_screen
+    from orchestrator.cli.screens.text import wrap
+
+    found, room = sweep.status(rows, where=where), shutil.get_terminal_size().columns
+    say(click.style(sweep.name, bold=True))
+    if where and not found.entries:
+        return say(_NO_MATCH)
+    lines, hidden = results_screen(found, room if on_terminal() else sys.maxsize)
+    print_lines(lines)
+    if hidden:
+        note = f"Columns not shown (-o FILE exports them all): {', '.join(hidden)}"
+        say(*(click.style(line, dim=True) for line in wrap(note, room)))
+    return None
 
 
 def _check_target(output: Path, sweep: Sweep) -> None:
@@ -95,11 +118,22 @@ def _update(sweep: Sweep, reparse: bool) -> list[str]:
         return [f"The sheet was not updated: {error}"]
 
 
-def _records(
-    sweep: Sweep, rows: str | None, where: str | None, by: str | None, curves: bool
+def _exported_records(
+    sweep: Sweep, rows: str | None, where: str | None, output: Path
 ) -> list[dict[str, Any]]:
-    if not (by or curves):
-        return sweep.records(rows, where=where)
+    from orchestrator.plan.rows import Plan
+    from orchestrator.results.table import records, table
+    from orchestrator.store.state_file import load_state
+
+    found = sweep.status(rows, where=where)
+    plan = found.plan or Plan.load(sweep.sheet, load_state(sweep.paths))
+    make = records if output.suffix.lower() == ".json" else table
+    return make(found.entries, plan, as_typed=True)
+
+
+def _frame_records(
+    sweep: Sweep, rows: str | None, where: str | None, by: str | None
+) -> list[dict[str, Any]]:
     frame = sweep.results(rows, where=where, by=by) if by else sweep.curves(rows, where=where)
     lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return [{str(name): value for name, value in line.items()} for line in lines]

@@ -4,12 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.plan.rows import Plan
 from orchestrator.records.progress import Reason
-from orchestrator.records.state import Status
-from orchestrator.results.rows import STALE, Entry
+from orchestrator.results.naming import RESULTS, STATUSES, free_name
+from orchestrator.results.rows import Entry
 from orchestrator.sheet import Line, Sheet
-
-RESULTS = ("status", "reason", "attempts", "step", "train_loss", "val_loss", "gpu_hours")
-STATUSES = {*Status, STALE}
 
 _OUR_WORDS: dict[str, set[str]] = {"status": STATUSES, "reason": set(Reason)}
 
@@ -25,11 +22,8 @@ def claim_columns(
     taken = {name for line in plan.sheet.lines for name in line.cells}
     taken |= {*plan.inputs, "command", *columns.values()}
     for name in unclaimed:
-        column = name
-        while column in taken:
-            column = f"sweep_{column}"
-        columns[name] = column
-        taken.add(column)
+        columns[name] = free_name(name, taken)
+        taken.add(columns[name])
     return columns
 
 

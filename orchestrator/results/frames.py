@@ -29,7 +29,11 @@ def results_frame(records: Sequence[Record]) -> pd.DataFrame:
 
 def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """The mean, standard deviation and count of each loss, over the rows that are done."""
-    by = list(dict.fromkeys(column_name(name) for name in by if name.strip())) or ["idx"]
+    names = (name.strip() for name in by if name.strip())
+    by = list(
+        dict.fromkeys(n if n.isidentifier() and n in frame else column_name(n) for n in names)
+    )
+    by = by or ["idx"]
     for name in by:
         if name not in frame:
             cure = nearest(name, list(map(str, frame)), "column")
@@ -38,11 +42,14 @@ def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     def ours(name: str) -> "pd.Series[float]":
         return frame[f"sweep_{name}" if f"sweep_{name}" in frame else name]
 
+    def loss(name: str) -> "pd.Series[float]":
+        return pd.to_numeric(ours(name), errors="coerce")  # A word may be typed for a loss.
+
     done = (ours("status") == "done") & ~ours("stale").astype(bool)
     losses = pd.DataFrame(
         {
-            "train_loss": ours("train_loss").where(done),
-            "val_loss": ours("val_loss").where(done & ~ours("val_is_old").astype(bool)),
+            "train_loss": loss("train_loss").where(done),
+            "val_loss": loss("val_loss").where(done & ~ours("val_is_old").astype(bool)),
         },
         dtype=float,
     )

@@ -1,21 +1,26 @@
-"""Each row as it is reported: the sheet's line beside what its run has come to."""
+"""The one view of a row: the sheet's line beside what its run has come to."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from orchestrator.decide.policy import restarted
+from orchestrator.decide.policy import CONTINUES, restarted
 from orchestrator.decide.spend import seconds_left
+from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.rows import Plan, Row
 from orchestrator.plan.values import defined
 from orchestrator.records.attempt import latest_progress
 from orchestrator.records.progress import Fault, Reason
 from orchestrator.records.state import ENDED, Run, State, Status
+from orchestrator.results.naming import FIGURES, RESULTS, metric_names, where_names
+from orchestrator.results.naming import STALE as STALE
 from orchestrator.results.throughput import with_throughput
+from orchestrator.results.typed import Cells, typed_results
+from orchestrator.sheet import Value
+from orchestrator.sheet.values import Spelt
 from orchestrator.store.paths import Paths, attempt_log, job_log
-
-STALE = "stale"  # What stands in place of a stale row's status, in the sheet and on screen.
 
 
 class RowStatus(Struct, frozen=True):
@@ -45,6 +50,12 @@ class RowStatus(Struct, frozen=True):
     seconds_left: float | None = None
     metrics: dict[str, float] = {}
 
+    @property
+    def current_reason(self) -> Reason | None:
+        """Why the row has ended or is back in the queue. A row that runs again has no reason."""
+        requeued = self.status is not Status.RUNNING and self.reason in CONTINUES
+        return self.reason if self.status in ENDED or requeued else None
+
 
 class Entry(Struct, frozen=True):
     """All that is known of one index."""
@@ -53,25 +64,74 @@ class Entry(Struct, frozen=True):
     row: Row | None  # None if it was removed from the sheet, or the sheet cannot be read.
     run: Run | None  # The one that is reported.
     runs: Sequence[Run]
+    typed: Cells  # What the user typed into our columns before the row ran.
+    metric_names: Mapping[str, str]  # For the whole sweep, so that all rows agree.
 
     @property
     def idx(self) -> int:
         return self.report.idx
 
-    def names(self) -> dict[str, Any]:
-        """What `--where` sees. Beside a column of the same name, a result is `sweep_NAME`."""
+    @property
+    def kept(self) -> dict[str, tuple[str | None, str | None]]:
+        """Each value that `submit --keep` changed: what the run trained on, and what it is now."""
+        run = self.run
+        return differences(run.trained_on, run.inputs) if run and run.trained_on is not None else {}
+
+    @property
+    def standing(self) -> Cells:
+        """The typed cells that may stay where they are, since no run has anything to put there."""
+        if not self.runs:
+            return self.typed
+        if self.report.attempts and not self.report.stale:
+            return {}
+        return {k: v for k, v in self.typed.items() if k not in ("status", "reason", "attempts")}
+
+    def results(self, *, as_typed: bool = False) -> dict[str, Any]:
+        """Every result by its name, with what the user typed for a row that has not run."""
+        typed = {} if self.report.stale else self.standing
+        return self._measured() | {
+            name: cell.text if as_typed and isinstance(cell.value, Spelt) else cell.value
+            for name, cell in typed.items()
+        }
+
+    def sheet_cells(self) -> dict[str, Value | None]:
+        """What write-back has for the row's line."""
         report = self.report
-        results = {name: getattr(report, name) for name in report.__struct_fields__}
-        results = report.metrics | results
+        if report.stale or report.status is Status.NEW:
+            return dict.fromkeys(RESULTS) | {"status": STALE if report.stale else str(Status.NEW)}
+        measured = self._measured()
+        cells = {name: measured[name] for name in RESULTS}
+        cells["gpu_hours"] = 0 if report.gpu_hours == 0 else report.gpu_hours
+        if report.val_is_old and report.status is not Status.RUNNING:
+            cells["val_step"] = report.val_step
+        return cells | {k: int(v) if v % 1 == 0 else v for k, v in self._metrics().items()}
+
+    def names(self) -> dict[str, Any]:
+        """What `--where` sees: the row's values, its results and the rest of its status."""
         theirs = defined(self.row.scope) if self.row else {}
-        return results | {f"sweep_{name}": value for name, value in results.items()} | theirs
+        return where_names(theirs, asdict(self.report) | self.results())
+
+    def _measured(self) -> dict[str, Any]:
+        """A stale row has no figures, since they belong to other values."""
+        report, reason = self.report, self.report.current_reason
+        return {
+            "status": str(report.status),
+            "reason": reason and str(reason),
+            "stale": report.stale,
+            **{name: None if report.stale else getattr(report, name) for name in FIGURES},
+            "val_is_old": report.val_is_old and not report.stale,
+            **({} if report.stale else self._metrics()),
+        }
+
+    def _metrics(self) -> dict[str, float]:
+        return {self.metric_names[metric]: v for metric, v in self.report.metrics.items()}
 
 
 def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:
     """By index. Without a plan, no row can be called stale or removed."""
     runs = state.runs_by_row() if state else {}
     reporter = _Reporter(paths, state)
-    found = {}
+    found: dict[int, tuple[RowStatus, Row | None, Run | None]] = {}
     for row in plan.rows if plan else ():
         assert plan
         history = runs.get(row.idx, ())
@@ -81,11 +141,15 @@ def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]
             if run
             else RowStatus(row.idx, Status.NEW)
         )
-        found[row.idx] = Entry(report, row, run, history)
+        found[row.idx] = report, row, run
     for idx in runs.keys() - found.keys():
         report = reporter.report(runs[idx][-1], runs[idx], {}, removed=plan is not None)
-        found[idx] = Entry(report, None, runs[idx][-1], runs[idx])
-    return [found[idx] for idx in sorted(found)]
+        found[idx] = report, None, runs[idx][-1]
+    typed = typed_results(plan, state.columns, runs) if plan and state else {}
+    names = metric_names(metric for report, _, _ in found.values() for metric in report.metrics)
+    return [
+        Entry(*found[idx], runs.get(idx, ()), typed.get(idx, {}), names) for idx in sorted(found)
+    ]
 
 
 def last_fault(run: Run) -> Fault | None:

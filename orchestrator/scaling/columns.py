@@ -43,6 +43,11 @@ class Columns:
     loss: str
     params_unit: float
     tokens_unit: float
+    other_loss: str | None = None  # Of `val_loss` and `sweep_val_loss`, the one that fills gaps.
+
+    def loss_column(self, row: Row) -> str:
+        other = self.other_loss
+        return other if other and self.loss not in row.values and other in row.values else self.loss
 
     def params_of(self, row: Row) -> float | None:
         params = _positive(row, self.params)
@@ -71,7 +76,10 @@ def find_columns(
     if tokens and flops:
         raise InputError("--tokens and --flops each give the tokens of a run. Use one of them.")
     params, tokens, flops, loss = (c and table.numeric(c) for c in (params, tokens, flops, loss))
+    only_ours = bool(loss and loss.startswith("sweep_"))
     loss = loss or _find_loss(table)
+    twin = loss.removeprefix("sweep_") if loss.startswith("sweep_") else f"sweep_{loss}"
+    other_loss = twin if table.filled(twin) and not only_ours else None
     params = params or _usual(table, _PARAMS)
     tokens = None if flops else tokens or _find_tokens(table)
     flops = flops or _usual(table, _FLOPS)
@@ -82,7 +90,8 @@ def find_columns(
     if isinstance(params_unit, str) and params_unit not in _UNITS:
         raise InputError(f"params_unit {params_unit!r} is none of {', '.join(_UNITS)}.")
     given = _UNITS[params_unit] if isinstance(params_unit, str) else params_unit
-    return Columns(params, tokens, flops, loss, *_units(table, params, tokens, flops, given))
+    units = _units(table, params, tokens, flops, given)
+    return Columns(params, tokens, flops, loss, *units, other_loss)
 
 
 def is_training_loss(column: str) -> bool:
@@ -94,6 +103,7 @@ def _find_loss(table: Table) -> str:
     if loss := next(filter(table.filled, ["sweep_val_loss", *_LOSS]), None):
         return loss
     losses = [name for name in table.columns if "loss" in name.split("_") and table.filled(name)]
+    losses = [name for name in losses if f"sweep_{name}" not in losses]
     preferred = (
         [name for name in losses if _VALIDATION.intersection(name.split("_"))],
         [name for name in losses if name == "test_loss"],

@@ -1,14 +1,17 @@
 """The ways in which a table fails to pin a law down, each said plainly, with the cure."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
+from orchestrator.records.ranges import name_rows
 from orchestrator.scaling.columns import CannotFit, Columns, is_training_loss
 from orchestrator.scaling.law import PARAMETERS, Law, interval
 from orchestrator.scaling.quantities import plural
 from orchestrator.scaling.runs import Excluded, Runs, Why
 from orchestrator.scaling.solver import MAX_EXPONENT, MIN_EXPONENT
+from orchestrator.scaling.table import Row
 
 _FEWEST_RUNS = len(PARAMETERS) + 1
 _FEWEST_VALUES = 3  # A power law and its floor need three points along each axis.
@@ -83,6 +86,41 @@ def cautions(
             " these predictions."
         )
     yield from _mixtures(runs, [e for e in excluded if e.reason is Why.BEATEN])
+    rows = [row for seeds in runs.rows for row in seeds]
+    yield from _kept_values(rows, columns)
+    yield from _commits(rows)
+
+
+def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
+    """After `submit --keep`, a row's size or tokens may not be those that gave its loss."""
+    used = {columns.params, columns.tokens or columns.flops}
+    edits = defaultdict(list)
+    for row in rows:
+        for name, (then, now) in row.provenance.kept.items():
+            if not used.isdisjoint(row.provenance.feeds.get(name, ())):
+                edits[name].append((row.idx, then, now))
+    for name, [(idx, then, now), *others] in edits.items():
+        likewise = f" Likewise {name_rows([each[0] for each in others], 40)}." if others else ""
+        yield (
+            f"Row {idx} trained with `{name}` {then or 'empty'}, but `submit --keep` made it"
+            f" {now or 'empty'}, which this fit uses.{likewise} Undo the edit,"
+            " or leave it out with --where."
+        )
+
+
+def _commits(rows: list[Row]) -> Iterator[str]:
+    by_commit = defaultdict(list)
+    for row in rows:
+        if commit := row.provenance.commit:
+            head, _, state = commit.partition("-")
+            by_commit[head[:8] + " with uncommitted changes" * (state == "dirty")].append(row.idx)
+    if len(by_commit) > 1:
+        groups = [f"{commit} ({name_rows(indexes, 20)})" for commit, indexes in by_commit.items()]
+        more = ", and more" * (len(groups) > _MOST_KINDS)
+        yield (
+            f"The runs come from different commits of the code: {', '.join(groups[:_MOST_KINDS])}"
+            f"{more}. If training changed between them, they follow different laws."
+        )
 
 
 def _mixtures(runs: Runs, beaten: list[Excluded]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from orchestrator.scaling import isoflop
 from orchestrator.scaling.columns import Columns, find_columns
 from orchestrator.scaling.doubts import cautions, doubts, require_enough, shortage
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats, Law, interval
-from orchestrator.scaling.runs import Excluded, Runs, select_runs
+from orchestrator.scaling.runs import Excluded, Runs, select_runs, typed_rows
 from orchestrator.scaling.solver import solve
 from orchestrator.scaling.table import Source, load
 
@@ -68,6 +68,7 @@ class Fit:
     curves: list[isoflop.Curve]
     doubts: list[str]  # Why the runs do not pin the law down.
     cautions: list[str]
+    typed: list[int]  # The rows in the fit whose loss the user typed.
 
     def __repr__(self) -> str:
         law = ", ".join(f"{name}={float(getattr(self.law, name)):.4g}" for name in PARAMETERS)
@@ -114,6 +115,7 @@ class Fit:
             **{name: estimate.value for name, estimate in estimates.items()},
             "objective": self.objective,
             "n": len(self.runs),
+            "typed": self.typed,
             "stderr": {name: self.stderr(name) for name in estimates},
             "interval": {name: [e.low, e.high] for name, e in estimates.items()},
             "holdout_error_pct": self.holdout and self.holdout.error_pct,
@@ -160,6 +162,7 @@ def fit(
     require_enough(table.name, runs, excluded)
     solution = solve(runs.params, runs.tokens, runs.loss, resamples=resamples)
     holdout = _hold_out_top_decade(runs)
+    typed = typed_rows(table, columns)
     return Fit(
         name=table.name,
         columns=columns,
@@ -172,6 +175,7 @@ def fit(
         curves=isoflop.find_curves(runs),
         doubts=list(doubts(runs, solution.law, solution.resampled)),
         cautions=list(cautions(runs, excluded, columns, holdout.error_pct if holdout else 0)),
+        typed=sorted(row.idx for seeds in runs.rows for row in seeds if row in typed),
     )
 
 

@@ -20,6 +20,7 @@ _NOT_DONE = re.compile(
     r"\b(?:new|waiting|queued|pending|running|progress|unknown|fail|cancel|crash|kill|preempt"
     r"|oom|out.of.memory|time.?out|error|abort|unfinished|incomplete)"
 )
+_BEFORE_A_RUN = {"new", "waiting", "queued"}
 _NOT_FINITE = {"nan", "inf", "-inf"}
 
 _SEED = re.compile(r"(^|_)seed$")
@@ -80,12 +81,13 @@ def select_runs(
     """Every row of the table ends up in the runs or among the excluded."""
 
     def loss(seeds: list[Row]) -> float:
-        return fmean(row.number(columns.loss) or 0 for row in seeds)
+        return fmean(row.number(columns.loss_column(row)) or 0 for row in seeds)
 
     wanted = set(table.where(where).rows)
     unwanted = [row for row in table.rows if row not in wanted]
     excluded = [Excluded(row, Why.FILTERED, "not matched by --where") for row in unwanted]
-    faults = {row: _fault(row, columns) for row in table.rows if row in wanted}
+    typed = typed_rows(table, columns)
+    faults = {row: _fault(row, columns, row in typed) for row in table.rows if row in wanted}
     excluded += [Excluded(row, *fault) for row, fault in faults.items() if fault]
 
     points = []
@@ -102,6 +104,30 @@ def select_runs(
     return _runs(points, columns, loss), sorted(excluded, key=lambda left_out: left_out.row.idx)
 
 
+def typed_rows(table: Table, columns: Columns) -> set[Row]:
+    """The rows of a sweep whose loss the user typed: beside ours, or on a row that never ran."""
+
+    def is_typed(row: Row) -> bool:
+        column = columns.loss_column(row)
+        is_theirs = f"sweep_{column}" in table.columns
+        return row.number(column) is not None and (is_theirs or _never_ran(row))
+
+    return set(filter(is_typed, table.rows)) if table.is_of_a_sweep else set()
+
+
+def _never_ran(row: Row) -> bool:
+    return not row.ours("attempts")
+
+
+def _status(row: Row, is_typed: bool) -> str:
+    """Our status of a row that never ran says nothing of a loss from earlier work."""
+    status = row.ours("status") or row.ours("state")
+    if is_typed and _never_ran(row) and status in _BEFORE_A_RUN:
+        theirs = row.values.get("status") if "sweep_status" in row.values else None
+        status = theirs or row.values.get("state")
+    return str(status).lower()
+
+
 def _validated_early(row: Row) -> bool:
     """A sweep says so itself. A sheet that it has filled has the steps."""
     step, val_step = row.ours("step"), row.ours("val_step")
@@ -110,20 +136,20 @@ def _validated_early(row: Row) -> bool:
     return row.flag("val_is_old")
 
 
-def _fault(row: Row, columns: Columns) -> tuple[Why, str] | None:
-    status, reason = str(row.ours("status") or row.ours("state")).lower(), row.ours("reason")
+def _fault(row: Row, columns: Columns, is_typed: bool) -> tuple[Why, str] | None:
+    status, reason, loss = _status(row, is_typed), row.ours("reason"), columns.loss_column(row)
     if status == "stale" or row.flag("stale"):
         return Why.STALE, "edited since it ran"
     if reason == "diverged" or status == "diverged":
         return Why.DIVERGED, "its loss blew up"
     if _NOT_DONE.search(status):
         return Why.UNFINISHED, f"{status} ({reason})" if reason else status
-    if str(row.values.get(columns.loss)).lower() in _NOT_FINITE:
+    if str(row.values.get(loss)).lower() in _NOT_FINITE:
         return Why.DIVERGED, "its loss is not finite"
-    if columns.loss.endswith("val_loss") and _validated_early(row):
+    if loss.endswith("val_loss") and not is_typed and _validated_early(row):
         return Why.INCOMPLETE, "last validated long before its end"
     needed = {
-        columns.loss: row.number(columns.loss),
+        loss: row.number(loss),
         columns.params: columns.params_of(row),
         columns.tokens or columns.flops: columns.tokens_of(row),
     }

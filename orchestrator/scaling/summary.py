@@ -40,10 +40,13 @@ def sources(fit: Fit) -> str:
     columns = fit.columns
     rows = sum(map(len, fit.runs.rows))
     seeds = f" ({rows:,} rows, seeds averaged)" if rows > len(fit.runs) else ""
+    other = f" or else `{columns.other_loss}`" if columns.other_loss else ""
+    were = "loss was" if len(fit.typed) == 1 else "losses were"
+    typed = f" {len(fit.typed):,} {were} typed, not measured by this sweep." if fit.typed else ""
     return (
-        f"{plural(len(fit.runs), 'run')}{seeds}. L is `{columns.loss}`,"
+        f"{plural(len(fit.runs), 'run')}{seeds}. L is `{columns.loss}`{other},"
         f" N is `{columns.params}`{_UNIT_WORDS.get(columns.params_unit, '')},"
-        f" D is {_tokens_source(columns)}."
+        f" D is {_tokens_source(columns)}.{typed}"
     )
 
 

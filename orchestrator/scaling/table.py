@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
+from orchestrator.api.sweep import Sweep
 from orchestrator.records.errors import InputError
+from orchestrator.results.naming import where_names
 from orchestrator.sheet import Value, column_name, parse_value, read_sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from orchestrator.api.overview import Overview
+
 
 @runtime_checkable
-class Sweep(Protocol):
+class SweepLike(Protocol):
     """As much of `orchestrator.Sweep` as a fit and a report read."""
 
     @property
@@ -28,7 +33,16 @@ class Sweep(Protocol):
     def status(self) -> Any: ...
 
 
-Source: TypeAlias = "Table | Sweep | DataFrame | PathLike[str] | str"
+Source: TypeAlias = "Table | SweepLike | DataFrame | PathLike[str] | str"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a sweep knows of a row's run that no column says."""
+
+    commit: str | None = None
+    kept: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    feeds: Mapping[str, set[str]] = field(default_factory=dict)  # The columns made of each value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +50,7 @@ class Row:
     idx: int  # From the table's own idx column, or else its position from 0.
     values: dict[str, Value]  # The filled cells.
     line: int | None = None  # In its file.
+    provenance: Provenance = field(default_factory=Provenance)
 
     def number(self, column: str | None) -> float | None:
         value = self.values.get(column or "")
@@ -60,8 +75,21 @@ class Table:
             return self
         from orchestrator.plan.expressions import where
 
-        matches = where(expression, {"idx", *self.columns})
-        return replace(self, rows=[r for r in self.rows if matches({"idx": r.idx, **r.values})])
+        # In order of length, so that `sweep_NAME` takes the place of the user's NAME.
+        ours = {name.removeprefix("sweep_"): name for name in sorted(self.columns, key=len)}
+        matches = where(expression, {"idx", *self.columns, *where_names({}, ours)})
+
+        def names(row: Row) -> dict[str, Any]:
+            results = {name: row.values.get(column) for name, column in ours.items()}
+            return where_names({"idx": row.idx, **row.values}, results)
+
+        return replace(self, rows=[row for row in self.rows if matches(names(row))])
+
+    @property
+    def is_of_a_sweep(self) -> bool:
+        """Whether it has the columns that `sweep` adds to a sheet or an export."""
+        names = {name.removeprefix("sweep_") for name in self.columns}
+        return names >= {"status", "attempts", "gpu_hours"}
 
     def filled(self, column: str) -> int:
         """How many rows have a number in this column."""
@@ -90,6 +118,8 @@ def load(source: Source) -> Table:
     if isinstance(source, str | PathLike):
         return _from_file(Path(source))
     if isinstance(source, Sweep):
+        return _from_sweep(source)
+    if isinstance(source, SweepLike):
         return _from_frame(source.results(write=False), source.name)
     return _from_frame(source, "the table")
 
@@ -100,17 +130,62 @@ def _from_file(path: Path) -> Table:
         _row(position, {name: cell.value for name, cell in line.cells.items()}, line.number)
         for position, line in enumerate(sheet.lines)
     ]
-    return Table(path.name, [column.name for column in sheet.columns], rows)
+    table = Table(path.name, [column.name for column in sheet.columns], rows)
+    if table.is_of_a_sweep:
+        with suppress(InputError):  # An export or a copy has no sweep of its own.
+            sweep = Sweep(path)
+            if sweep.paths.state.exists():
+                return _with_provenance(table, sweep, sweep.status())
+    return table
+
+
+def _from_sweep(sweep: Sweep) -> Table:
+    from orchestrator.results.table import table
+
+    found = sweep.status()
+    if found.plan is None:
+        raise InputError(found.warnings[0])
+    records = table(found.entries, found.plan)
+    headers = list(records[0]) if records else []
+    made = _from_cells(sweep.name, headers, [list(record.values()) for record in records])
+    return _with_provenance(made, sweep, found)
+
+
+def _with_provenance(table: Table, sweep: Sweep, found: Overview) -> Table:
+    from orchestrator.plan.fingerprint import CELL
+    from orchestrator.store.frozen import load_script
+
+    feeds: dict[str, set[str]] = {}
+    if plan := found.plan:
+        for column in (*plan.columns, *plan.config.values):
+            for name in plan.values.reach([column]):
+                feeds.setdefault(name, set()).add(column_name(column))
+    known = {}
+    for entry in found.entries:
+        if entry.run and entry.run.attempts:
+            commit = load_script(sweep.paths, entry.run.script).commit
+            # A value that left one name and came to another is a renamed column, and is unchanged.
+            renamed = {(None, then) for then, now in entry.kept.values() if now is None}
+            kept = {k.removesuffix(CELL): v for k, v in entry.kept.items() if v not in renamed}
+            known[entry.idx] = Provenance(commit, kept, feeds)
+    rows = [replace(row, provenance=known.get(row.idx, row.provenance)) for row in table.rows]
+    return replace(table, rows=rows)
 
 
 def _from_frame(frame: DataFrame, name: str) -> Table:
-    columns = [column_name(str(header)) for header in frame.columns]
-    records = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    lines = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    return _from_cells(name, list(map(str, frame.columns)), lines)
+
+
+def _from_cells(name: str, headers: list[str], lines: list[list[Any]]) -> Table:
+    """Of `eval/acc` and `eval_acc`, the header that is already a column's name is that column."""
+    places = {column_name(header): place for place, header in enumerate(headers)}
+    places |= {header: place for place, header in enumerate(headers) if header in places}
     rows = [
-        _row(position, {c: _value(v) for c, v in zip(columns, cells, strict=True) if v is not None})
-        for position, cells in enumerate(records)
+        _row(position, {c: _value(cells[p]) for c, p in places.items() if cells[p] is not None})
+        for position, cells in enumerate(lines)
     ]
-    return Table(name, list(dict.fromkeys(columns)), rows)
+    return Table(name, list(places), rows)
 
 
 def _value(cell: object) -> Value:

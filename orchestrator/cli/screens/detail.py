@@ -16,7 +16,7 @@ from orchestrator.cli.screens.text import (
     table,
     wrap,
 )
-from orchestrator.plan.fingerprint import spell_differences
+from orchestrator.plan.fingerprint import CELL, FORMULA, spell_differences
 from orchestrator.records.attempt import Attempt
 from orchestrator.records.durations import brief_time
 from orchestrator.records.state import Status
@@ -26,12 +26,13 @@ from orchestrator.results.rows import RowStatus
 def detail_screen(sweep: str, detail: Detail, width: int) -> list[str]:
     row = detail.row
     flags = [name for name in ("stale", "removed", "restarted", "diverging") if getattr(row, name)]
-    reason = row.reason if row.status is not Status.CANCELLED else None
+    reason = row.current_reason if row.status is not Status.CANCELLED else None
     said = ", ".join(filter(None, [reason, row.note, *flags]))
     heading = click.style(f"{sweep}, row {row.idx}: ", bold=True) + coloured(row.status)
     facts = {
         "last stop": row.status is not Status.FAILED and row.error,
         "changed": spell_differences(detail.changed),
+        "trained on": _trained_on(detail.kept),
         "step": row.step is not None
         and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),
         "loss": _losses(row),
@@ -59,6 +60,15 @@ def detail_screen(sweep: str, detail: Detail, width: int) -> list[str]:
 
 def _section(title: str, lines: list[str]) -> list[str]:
     return ["", click.style(title, bold=True), *(f"  {line}" for line in lines)] if lines else []
+
+
+def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:
+    return ", ".join(
+        f"another formula for {name.removesuffix(FORMULA)}"
+        if name.endswith(FORMULA)
+        else f"{name.removesuffix(CELL)} {then or '(empty)'} (kept as {now or '(empty)'})"
+        for name, (then, now) in kept.items()
+    )
 
 
 def _losses(row: RowStatus) -> str:

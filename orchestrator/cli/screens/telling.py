@@ -12,10 +12,14 @@ SHORT, WIDEST = 16, 28
 
 
 def telling_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> list[Column]:
+    return list(telling_by_name(plan, shown, room).values())
+
+
+def telling_by_name(plan: Plan | None, shown: Sequence[Entry], room: int) -> dict[str, Column]:
     """People put what they vary first, so take each column in turn if it separates more rows."""
     if plan is None:
-        return []
-    columns: list[Column] = []
+        return {}
+    columns: dict[str, Column] = {}
     groups, distinct = [0] * len(plan.rows), 1
     for name, texts in _short_ones_first(plan):
         finer: dict[tuple[int, str], int] = {}
@@ -24,7 +28,7 @@ def telling_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> lis
             continue
         column = _column(name, texts, shown, min(WIDEST, room - len(GAP)))
         if column:
-            columns.append(column)
+            columns[name] = column
             groups, distinct, room = split, len(finer), room - column.width - len(GAP)
         if distinct == len(plan.rows):
             break

@@ -38,7 +38,7 @@ def listing(table: Table, columns: Columns | None, excluded: list[Excluded] | No
     """What a reader looks for first comes first. `excluded` is None where there is no fit."""
     first: list[str | None] = ["status", "sweep_status", "reason", "sweep_reason"]
     if columns:
-        first += [columns.loss, columns.params, columns.tokens, columns.flops]
+        first += [columns.loss, columns.other_loss, columns.params, columns.tokens, columns.flops]
     filled = {name for row in table.rows for name in row.values} - _SAID_ELSEWHERE
     names = [name for name in dict.fromkeys([*first, *table.columns]) if name and name in filled]
     left_out = {e.row: Entry(e.reason, hint=e.detail) for e in excluded or []}

@@ -23,7 +23,7 @@ from orchestrator.scaling.report.listing import STATUSES, listing, tally
 from orchestrator.scaling.report.run_plots import loss_curves, timeline
 from orchestrator.scaling.report.style import MAKER, Plot, styled
 from orchestrator.scaling.runs import select_runs
-from orchestrator.scaling.table import Source, Sweep, Table, load
+from orchestrator.scaling.table import Source, SweepLike, Table, load
 
 _HERE = Path(__file__).parent
 
@@ -103,10 +103,10 @@ def report(
     now = pd.Timestamp.now("UTC")
     with styled():
         plots = list(law_plots(runs, result, predict)) if runs else []
-        if isinstance(source, Sweep):
+        if isinstance(source, SweepLike):
             curves = loss_curves(source.curves(), _sizes(table, columns))
             plots += filter(None, [curves, timeline(source.attempts(), now)])
-    hours = _spend(source) if isinstance(source, Sweep) else _hours_in(table)
+    hours = _spend(source) if isinstance(source, SweepLike) else _hours_in(table)
     return Report(table, now, hours, columns, result, why_no_fit, predict, plots)
 
 
@@ -136,7 +136,7 @@ def _sizes(table: Table, columns: Columns | None) -> dict[int, float]:
     return {idx: size for idx, size in sizes.items() if size and size > 0}
 
 
-def _spend(sweep: Sweep) -> dict[str, float]:
+def _spend(sweep: SweepLike) -> dict[str, float]:
     spend = sweep.status().spend
     hours = {"spent": spend.spent, "lost": spend.lost, "left": spend.left}
     return {name: amount for name, amount in hours.items() if amount}

@@ -1,0 +1,55 @@
+"""What each result is called: in the sheet, in `--where` and `--by`, in exports and in fits."""
+
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import Any
+
+from orchestrator.records.state import Status
+from orchestrator.sheet import column_name
+
+STALE = "stale"  # What stands in place of a stale row's status, in the sheet and on screen.
+STATUSES = {*Status, STALE}
+
+RESULTS = ("status", "reason", "attempts", "step", "train_loss", "val_loss", "gpu_hours")
+"""The columns that every sheet gets."""
+
+FIGURES = ("attempts", "step", "total_steps", "train_loss", "val_loss", "val_step", "gpu_hours")
+STANDARD = ("status", "reason", "stale", *FIGURES, "val_is_old")
+"""The results that every row has, whatever its trainer reports."""
+
+
+def free_name(name: str, taken: Container[str], prefix: str = "sweep_") -> str:
+    """The name itself if it is free, and otherwise with the prefix."""
+    while name in taken:
+        name = prefix + name
+    return name
+
+
+def metric_names(metrics: Iterable[str]) -> dict[str, str]:
+    """A name for each of a sweep's metrics, by the rule for headers: `eval/acc` is `eval_acc`.
+
+    A metric whose name is taken becomes `trainer_NAME`. Of two that differ only in punctuation,
+    the one that is already spelt like a column keeps its name.
+    """
+    names: dict[str, str] = {}
+    taken = {"idx", *STANDARD}
+    for metric in sorted(set(metrics), key=lambda each: (column_name(each) != each, each)):
+        names[metric] = free_name(column_name(metric), taken, "trainer_")
+        taken.add(names[metric])
+    return names
+
+
+def beside(theirs: Collection[str], results: Collection[str]) -> dict[str, str]:
+    """A column for each result in a table that also has the user's columns."""
+    taken = {"idx", *theirs}
+    columns = {name: name for name in results if name not in taken}
+    taken |= columns.keys()
+    for name in results:
+        if name not in columns:
+            columns[name] = free_name(name, taken)
+            taken.add(columns[name])
+    return columns
+
+
+def where_names(theirs: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """What `--where` sees. NAME is the user's cell if that is filled; `sweep_NAME` is ours."""
+    return {**{f"sweep_{name}": value for name, value in results.items()}, **results, **theirs}

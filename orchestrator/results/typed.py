@@ -1,0 +1,81 @@
+"""Tells the cells that a user typed into our columns from those that write-back put there.
+
+Write-back never writes a figure without a count above 0 under `attempts`. So the figures on a line
+that lacks this count were typed, whatever has become of its row since.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+from orchestrator.plan.rows import Plan
+from orchestrator.records.progress import Reason
+from orchestrator.records.state import Run, Status
+from orchestrator.results.naming import STALE, STATUSES
+from orchestrator.sheet import Cell
+
+Cells = dict[str, Cell]  # A line's cells in our columns, by the name of the result.
+
+# What write-back puts on a line whose row is new, is stale, or has had no attempt yet.
+_NEW = {("status", str(Status.NEW))}
+_NEW_OR_STALE = _NEW | {("status", STALE)}
+_BEFORE_AN_ATTEMPT = {
+    ("attempts", "0"),
+    *(("status", word) for word in STATUSES - {Status.DONE}),
+    *(("reason", word) for word in Reason),
+}
+
+
+def typed_results(
+    plan: Plan, columns: Mapping[str, str], runs: Mapping[int, Sequence[Run]]
+) -> dict[int, Cells]:
+    """By index, the typed cells of the rows that had not run when they were typed."""
+    ours = {name: column for name, column in columns.items() if column not in plan.inputs}
+    started = {idx for idx, history in runs.items() if any(run.attempts for run in history)}
+    lines = {
+        row.idx: {name: cell for name, c in ours.items() if (cell := row.line.cells.get(c))}
+        for row in plan.rows
+    }
+    counts_are_gone = not any("attempts" in cells for cells in lines.values())
+    any_is_stale = any(_status(lines[idx]) == STALE for idx in runs.keys() & lines.keys())
+    originals = defaultdict(list)
+    for idx in runs.keys() & lines.keys():
+        if idx in started or not _counts_attempts(lines[idx]):
+            originals[_bookkeeping(lines[idx])].append(lines[idx])
+
+    def typed(idx: int, cells: Cells) -> Cells:
+        if "attempts" not in cells:
+            if idx in started and counts_are_gone:
+                return {}
+            return _without(cells, _NEW_OR_STALE if any_is_stale else _NEW)
+        if idx in runs and not _counts_attempts(cells):
+            return _without(cells, _BEFORE_AN_ATTEMPT)
+        if idx in started or (idx in runs and not started):  # The latter is `submit --new`.
+            return {}
+        return _less_what_was_copied(cells, originals[_bookkeeping(cells)])
+
+    return {idx: found for idx, cells in lines.items() if (found := typed(idx, cells))}
+
+
+def _without(cells: Cells, written: set[tuple[str, str]]) -> Cells:
+    return {name: cell for name, cell in cells.items() if (name, cell.text) not in written}
+
+
+def _status(cells: Cells) -> str | None:
+    return cells["status"].text if "status" in cells else None
+
+
+def _counts_attempts(cells: Cells) -> bool:
+    return "attempts" in cells and cells["attempts"].value != 0
+
+
+def _bookkeeping(cells: Cells) -> Hashable:
+    return cells.get("attempts"), cells.get("gpu_hours")
+
+
+def _less_what_was_copied(cells: Cells, originals: Sequence[Cells]) -> Cells:
+    """A line is a copy only if every figure on it is also on the line of one row that ran."""
+    for original in originals:
+        own = {name: cell for name, cell in cells.items() if original.get(name) != cell}
+        if own.keys() <= {"status", "reason"}:
+            return _without(own, _NEW)
+    return cells
