@@ -35,7 +35,7 @@ def find_skips(body: Grid, headers: list[str], notation: Notation) -> dict[int, 
             skips[number] = Skip.HEADER
         elif _RULE.fullmatch(label) and all(map(_RULE.fullmatch, filter(None, texts))):
             skips[number] = Skip.RULE
-        elif not rows and _is_units(texts, numeric):
+        elif not rows and _is_units(texts, headers, numeric):
             skips[number] = Skip.UNITS
         elif label in SUMMARY_LABELS and _has_only_figures(texts, label):
             if label not in summarises:
@@ -66,13 +66,17 @@ def _repeats(texts: list[str], headers: list[str]) -> bool:
     return len(texts) > 1 or next(filter(None, headers[1:]), "idx") == "idx"
 
 
-def _is_units(texts: list[str], numeric: set[int]) -> bool:
-    """Whether a line is all brackets and dashes, with a word such as `(ms)` above numbers."""
+def _is_units(texts: list[str], headers: list[str], numeric: set[int]) -> bool:
+    """Whether a line is all brackets and dashes, in a way that a baseline's `-,(none)` is not."""
     units = {column: _UNIT.fullmatch(text) for column, text in enumerate(texts) if text}
-    words = {
-        column for column, unit in units.items() if unit and unit[1] and not is_stand_in(unit[1])
-    }
-    return all(units.values()) and bool(words & numeric)
+    if not all(units.values()):
+        return False
+    words = [unit[1] for column, unit in units.items() if unit and unit[1] and column in numeric]
+    if words:
+        return not all(map(is_stand_in, words))
+    # Bare dashes are units where they stand above every column of numbers, and above no other.
+    theirs = set(range(headers.index("idx") if "idx" in headers else len(headers)))
+    return len(units) > 1 and units.keys() == numeric & theirs != theirs
 
 
 def _has_only_figures(texts: list[str], label: str) -> bool:

@@ -21,6 +21,8 @@ ALL_ROWS = [
     "aug\n(none)\nflip\n-\n*\n[]\n",
     "aug,norm\n(none),-\nflip,layer\n-,-\n[crop],(rms)\n",
     "warmup,decay\n(default),(none)\n100,0.1\n-,-\n",
+    "dropout,aug\n-,-\n0.1,flip\n",
+    "warmup,decay\n-,-\n100,0.1\n",
     "colour,n\n#1e90ff,1\n#1e3,2\n#fff,3\nred,4\n",
     "model,lr\nmodel,\nbig,0.1\n",
     "sort_by,lr\nidx,0.1\nname,0.2\n",
@@ -41,6 +43,7 @@ SKIPS = [
     ("lr,seed\n0.1,1\nlr,seed\n0.2,2\n", {3: "repeated_header"}),
     ("lr\n0.1\nlr\n0.2\n", {3: "repeated_header"}),
     ("lr,wait\n---,:---:\n-,(ms)\n0.1,1\n", {2: "rule", 3: "units"}),
+    ("name,lr,batch\n,-,-\na,0.1,64\n", {2: "units"}),
     ("Scaling study,March,draft\nn,lr,seed\n1,0.1,1\n", {1: "title"}),
     ("Scaling study,March\nn,lr,seed\n1,0.1,1\n", {1: "title"}),
     ("Scaling study,March,draft,v2\nn,lr,seed\n1,0.1,1\n", {1: "title"}),
@@ -103,7 +106,10 @@ def test_a_cell_that_names_an_encoding_is_only_a_cell(saved, edit, flag, encodin
 @pytest.mark.parametrize(
     ("filler", "limit"),
     [
-        *((blank, "1,100,000 lines") for blank in ["\n", "\r", "\r\n", " \t\n", ",,\n", '"",""\n']),
+        *(
+            (blank, "1,100,000 lines")
+            for blank in ["\n", "\r", "\r\n", " \t\n", ",,\n", '""," "\n']
+        ),
         *((cell, "1,000 columns") for cell in [",", '"",']),
     ],
 )
