@@ -4,13 +4,16 @@ DEMO := build/demo
 # pip does this for an ordinary install. It matters where PYTHONDONTWRITEBYTECODE is set.
 COMPILE := $(BIN)/python -m compileall -q orchestrator
 
-.PHONY: demo test test-slow lint bench chaos
+.PHONY: packages demo test test-slow lint bench chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,dev]'
 	$(COMPILE)
 	touch $@
+
+packages:
+	@tests/testbed/install-packages
 
 # On a copy, so that the checkout stays clean.
 demo: .venv/installed
@@ -21,10 +24,10 @@ demo: .venv/installed
 	@echo "The filled sheet and the report are in $(DEMO)."
 
 # Most tests wait for Slurm, so there are more workers than cores.
-test: .venv/installed
+test: .venv/installed packages
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
-test-slow: .venv/installed
+test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed
 	$(BIN)/pytest -m slow
 
@@ -34,11 +37,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+bench: .venv/installed packages
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.fit
 
-chaos: .venv/installed
+chaos: .venv/installed packages
 	$(BIN)/python -m benchmarks.chaos

@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +12,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"cluster", "own_cluster"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slurm)
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(1800))
+
+
+def pytest_configure():
+    """`nohup` and `&` have signals ignored, which every process under test would inherit."""
+    for number, default in [
+        (signal.SIGHUP, lambda *_: None),  # Unlike SIG_IGN, a handler is not inherited.
+        (signal.SIGQUIT, lambda *_: None),
+        (signal.SIGINT, signal.default_int_handler),
+    ]:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, default)
 
 
 @pytest.fixture(autouse=True)

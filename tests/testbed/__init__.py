@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("slurm-testbed")
+PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd", "ss", "pgrep")
 NODES = [f"127.0.0.{n}" for n in range(11, 15)]
 
 
@@ -18,8 +19,9 @@ def obstacle() -> str | None:
     """Why the testbed cannot run here, if it cannot."""
     if os.geteuid() != 0:
         return "the Slurm testbed needs root"
-    if not shutil.which("apt-get"):
-        return "the Slurm testbed needs Debian's packages"
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    if missing := [name for name in PROGRAMS if not shutil.which(name, path=path)]:
+        return f"the Slurm testbed needs {', '.join(missing)}, which `make test` installs on Debian"
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         return "the Slurm testbed needs a host name that resolves to loopback"
     return None
