@@ -13,7 +13,7 @@ REQUEUED = Fault(Reason.PREEMPTED, "the job was requeued")
 TIME_IS_UP = Fault(Reason.TIMEOUT, "the job reached its time limit")
 
 
-class Attempt(Struct, frozen=True, omit_defaults=True):
+class Attempt(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A runner's claim when it starts, its progress while it runs and its outcome at the end."""
 
     number: int

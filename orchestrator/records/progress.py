@@ -29,7 +29,7 @@ class Reason(StrEnum):
     CANCELLED = "cancelled"
 
 
-class Fault(Struct, frozen=True, omit_defaults=True):
+class Fault(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The first real error of an attempt."""
 
     reason: Reason
@@ -44,7 +44,7 @@ class Fault(Struct, frozen=True, omit_defaults=True):
         return text or self.reason.value
 
 
-class Progress(Struct, frozen=True, omit_defaults=True):
+class Progress(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The latest figures of one attempt. Every float is finite; what is unknown is None."""
 
     first_step: int | None = None  # The first training step reported: where it resumed.

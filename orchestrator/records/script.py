@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Resources(Struct, frozen=True, omit_defaults=True):
+class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Rows with equal resources go out in one array."""
 
     nodes: int = 1

@@ -8,7 +8,7 @@ DivergenceRule = Literal["rise", "nan"]
 """Whether a loss that rises and stays up has diverged, or only one that is not finite."""
 
 
-class RetryPolicy(Struct, frozen=True):
+class RetryPolicy(Struct, frozen=True, forbid_unknown_fields=True):
     """When an attempt is stopped, and when its run is given up. Times are in seconds."""
 
     max_stalls: int = 3
@@ -23,7 +23,7 @@ class RetryPolicy(Struct, frozen=True):
         return min(self.warn_before, time_limit / 5)
 
 
-class Settings(Struct, frozen=True, omit_defaults=True):
+class Settings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     retry: RetryPolicy = RetryPolicy()
     patterns: tuple[str, ...] = ()
     divergence: DivergenceRule = "rise"

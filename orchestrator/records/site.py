@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Partition(Struct, frozen=True):
+class Partition(Struct, frozen=True, forbid_unknown_fields=True):
     nodes: tuple[str, ...]
     # Of its largest node.
     cpus: int
@@ -12,7 +12,7 @@ class Partition(Struct, frozen=True):
     max_seconds: float | None = None
 
 
-class Site(Struct, frozen=True):
+class Site(Struct, frozen=True, forbid_unknown_fields=True):
     backend: str
     name: str  # The cluster, or the host.
     partitions: dict[str, Partition]

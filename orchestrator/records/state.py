@@ -12,7 +12,7 @@ from orchestrator.records.script import Resources, ScriptRef
 from orchestrator.records.settings import Settings
 from orchestrator.records.site import Site
 
-FORMAT = 1
+FORMAT = 1  # Of a new state. `store/formats.py` raises it when the state comes to need more.
 
 Inputs = dict[str, str]
 """All that a row's script reads, by name, in canonical form. The fingerprint is part of it."""
@@ -32,7 +32,7 @@ class Status(StrEnum):
 ENDED = frozenset({Status.DONE, Status.FAILED, Status.CANCELLED})
 
 
-class Job(Struct, frozen=True, omit_defaults=True):
+class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A run's place with the backend. It is recorded before the backend hears of it."""
 
     token: str
@@ -49,7 +49,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
         return self.array and f"{self.array}_{self.task}"
 
 
-class Run(Struct, frozen=True, omit_defaults=True):
+class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A row's training, from step 0 to its target, in one run folder."""
 
     idx: int
@@ -103,12 +103,12 @@ def run_key(idx: int, number: int) -> str:
     return f"idx_{idx}-run{number}"
 
 
-class Pause(Struct, frozen=True):
+class Pause(Struct, frozen=True, forbid_unknown_fields=True):
     fault: Fault
     rows: tuple[int, ...]
 
 
-class State(Struct, frozen=True):
+class State(Struct, frozen=True, forbid_unknown_fields=True):
     """Paths are relative to the sheet's first folder if they lie inside it."""
 
     format: int

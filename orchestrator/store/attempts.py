@@ -1,12 +1,12 @@
 """A run's attempt files, through which its runners and the passes speak to each other."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from orchestrator.records.attempt import Attempt
 from orchestrator.store.files import create_file, names_in, replace_file
+from orchestrator.store.formats import refuse_if_newer
 from orchestrator.store.paths import Paths
 
 NOBODY = "cancelled"
@@ -25,9 +25,11 @@ class AttemptFiles:
     def read(self, start: int = 1) -> list[Attempt]:
         attempts = []
         for number in sorted(n for n in self._numbers() if n >= start):
-            # On NFS a file can be stale for a moment after it is replaced. The next pass reads it.
-            with suppress(OSError, msgspec.DecodeError):
+            try:
                 attempts.append(_DECODER.decode(self.file(number).read_bytes()))
+            except (OSError, msgspec.DecodeError) as error:
+                # On NFS a file that was just replaced can be stale. The next pass reads it.
+                refuse_if_newer(self.file(number), error)
         return attempts
 
     def claim(self, attempt: Attempt) -> None:

@@ -4,10 +4,12 @@ import os
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from orchestrator.records.errors import InputError, SweepError
-from orchestrator.records.state import FORMAT, Keeper, State
+from orchestrator.records.state import Keeper, State
 from orchestrator.store.files import names_in, replace_file
+from orchestrator.store.formats import NEWEST, format_of, refuse_if_newer
 from orchestrator.store.paths import Paths
 
 
@@ -25,19 +27,20 @@ def load_state(paths: Paths) -> State | None:
         return None
     try:
         version = msgspec.json.decode(content, type=_Header).format
-        if version > FORMAT:
+        if version > NEWEST:
             raise InputError(
                 f"{paths.state} has format {version}, and this version of sweep reads up to "
-                f"format {FORMAT}. Upgrade to a newer sweep."
+                f"format {NEWEST}. Upgrade to a newer sweep."
             )
         return msgspec.json.decode(content, type=State)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        refuse_if_newer(paths.state, error)
         raise _damaged(paths, str(error)) from None
 
 
 def save_state(paths: Paths, state: State) -> None:
     """Replace the state. The caller holds the lock."""
-    content = msgspec.json.encode(state)
+    content = msgspec.json.encode(replace(state, format=format_of(state)))
     previous = paths.state.with_suffix(".previous")
     with suppress(OSError):  # The spare copy must never keep the state from being saved.
         previous.unlink(missing_ok=True)

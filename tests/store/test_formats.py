@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.records.state import FORMAT
 from orchestrator.store.attempts import AttemptFiles
+from orchestrator.store.formats import NEWEST
 from orchestrator.store.frozen import load_ticket
 from orchestrator.store.paths import Paths
+from tests.project import until
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=range(1, NEWEST + 1))
 def stored(request, local):
     shutil.copytree(
         Path(__file__).with_name(f"format-{request.param}"), local.folder, dirs_exist_ok=True
@@ -45,3 +46,60 @@ def test_a_stored_sweep_goes_on(stored):
     assert (report["started"], report["changed"]) == ([2], [])
     assert "retrying row 1" in stored.sweep("retry", "1").stdout
     assert stored.wait_for(1, attempts=2, status="failed")["step"] == 2
+
+
+def state_of(project):
+    return json.loads((project.folder / ".sweep/s/state.json").read_text())
+
+
+def keys(stored, within=""):
+    """Every field of a stored state, as a path. Tables that the user names are left out."""
+    if isinstance(stored, list):
+        return {key for item in stored for key in keys(item, within)}
+    if not isinstance(stored, dict) or within.endswith(("inputs", "metrics", "columns")):
+        return set()
+    if within.endswith(("runs", "partitions", "unstarted")):
+        return keys(list(stored.values()), f"{within}.*") if "unstarted" not in within else set()
+    fields = {f"{within}.{name}": value for name, value in stored.items()}
+    return fields.keys() | {key for path, value in fields.items() for key in keys(value, path)}
+
+
+def test_a_sweep_that_uses_nothing_new_is_written_in_format_1_with_its_fields(local):
+    sample = Path(__file__).with_name("format-1")
+    for name in ("s.toml", "train.sh"):
+        shutil.copy(sample / name, local.folder)
+    local.write("lr,batch,fails\n3.00E-04,8,no\n0.001,8,yes\n")
+    local.submit("--wait", code=1)
+    until(lambda: not local.processes())
+    assert state_of(local)["format"] == 1
+    assert keys(state_of(local)) <= keys(json.loads((sample / "state/state.json").read_text()))
+
+
+def test_the_format_rises_with_a_new_key_and_falls_again_without_it(local):
+    local.trains(1, config='[logs]\ndivergence = "nan"')
+    local.submit("--wait")
+    assert state_of(local)["format"] == 2
+    local.trains(1)
+    local.submit()
+    assert state_of(local)["format"] == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"owner"', '"priority":3,"owner"'),
+        ('"recipe"', '"parent":3,"recipe"'),
+        ('"token"', '"stage":"eval","token"'),
+        ('"reason": "error"', '"reason": "outvoted"'),
+        ('"status": "failed"', '"status": "adopted"'),
+    ],
+)
+def test_what_a_newer_sweep_stored_is_refused_as_such_and_kept(stored, old, new):
+    path = stored.folder / ".sweep/s/state.json"
+    assert old in path.read_text()
+    path.write_text(text := path.read_text().replace(old, new, 1))
+    for command in (["submit", "s.csv"], ["cancel", "all"], ["results", "--reparse"]):
+        said = stored.sweep(*command, code=2).stderr
+        assert "newer sweep" in said
+        assert "damaged" not in said
+    assert path.read_text() == text
