@@ -11,9 +11,9 @@ import select
 import signal
 import sys
 import time
-from contextlib import suppress
 
-from orchestrator.runner.orders import FENCE_EVERY, STOPPED, Order
+from orchestrator.runner import marks
+from orchestrator.runner.orders import FENCE_EVERY, Order
 from orchestrator.runner.processes import kill_all, terminate_all, warn_trainers
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -81,6 +81,8 @@ class Agent:
             if pid == self._script:
                 code = os.waitstatus_to_exitcode(status)
                 self._exit_code = code if code >= 0 else 128 - code
+                if code:
+                    marks.leave(marks.EXITED)
                 linger = SAVING if self._stopping else FLUSHING
                 self._term_at = min(self._term_at, time.monotonic() + linger)
 
@@ -108,8 +110,7 @@ class Agent:
     def _notice(self) -> None:
         if not self._stopping:
             self._stopping = True
-            with suppress(OSError):  # A full disk.
-                os.write(1, f"\n{STOPPED}\n".encode())
+            marks.leave(marks.STOPPED)
 
 
 def main(command: list[str]) -> int:

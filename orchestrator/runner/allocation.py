@@ -36,6 +36,9 @@ class Allocation(Protocol):
 
     def standing(self) -> Standing: ...
 
+    def step_may_have_failed(self) -> bool:
+        """False if the backend knows that no step of the job has failed."""
+
     def stop_steps(self) -> None:
         """Send SIGTERM to what the user's own script started on other nodes."""
 
@@ -62,6 +65,9 @@ class LocalAllocation:
 
     def standing(self) -> Standing:
         return self._standing
+
+    def step_may_have_failed(self) -> bool:
+        return False
 
     def stop_steps(self) -> None:
         pass

@@ -14,6 +14,7 @@ from orchestrator.records.ticket import Task, Ticket
 from orchestrator.runner.allocation import Allocation
 from orchestrator.runner.orders import FENCE_EVERY
 from orchestrator.store.attempts import AttemptFiles
+from orchestrator.store.formats import upgraded
 from orchestrator.store.frozen import load_script
 from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
 
@@ -28,6 +29,10 @@ class Claim(Struct, frozen=True):
     run_dir: Path
     log: Path
 
+    @property
+    def marks(self) -> Path:
+        return self.files.file(self.attempt.number, "marks")
+
 
 def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     """The next attempt of this job's run, or None if this job is not to make one."""
@@ -37,7 +42,7 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     if objection := _objection(ticket, files, earlier[task.forgiven :]):
         print(f"sweep: row {task.idx} is not started, since {objection}.")
         return None
-    script, now = load_script(paths, task.script), time.time()
+    script, now = upgraded(load_script(paths, task.script)), time.time()
     attempt = Attempt(
         number=files.last_number() + 1,
         token=ticket.token,

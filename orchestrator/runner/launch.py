@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from orchestrator.runner import marks
 from orchestrator.runner.allocation import Allocation
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import Order
@@ -31,6 +32,8 @@ class Launch:
         file.write_text(script.text)
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
+        claim.marks.touch()
+        env |= marks.variables(str(claim.marks))
         agent = [sys.executable, "-P", "-m", "orchestrator.runner.agent"]
         # Under Pyxis a task's prolog runs in the container, which would not have the file.
         if script.own and allocation.on_each_node() and "--container-" not in script.text:

@@ -1,12 +1,9 @@
-"""What the runner and its agents say to each other."""
+"""What the runner tells its agents."""
 
 from enum import StrEnum
 
 FENCE_EVERY = 2.0
 """Seconds between looks for a later attempt's claim."""
-
-STOPPED = "sweep: told to stop"
-"""What an agent writes to the log once its script has been told to stop."""
 
 
 class Order(StrEnum):

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
+import stat
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import psutil
 
-# These would cut a save short: a launcher kills its workers soon after SIGTERM, and a filter that
-# dies takes the trainer's output with it, as a container's FUSE driver takes the image.
+# These would cut a save short: a launcher kills its workers soon after SIGTERM, and a container's
+# FUSE driver takes the image with it.
 _LAUNCHER = (
     r"(?:\S*/)?(?:python[\d.]*(?: -\w)* (?:\S*/)?)?"
     r"(?:torchrun|accelerate|deepspeed|torch\.distributed\.\w+|accelerate\.commands\.\w+"
     r"|deepspeed\.launcher\.\w+|srun|mpirun|mpiexec|apptainer|singularity|Apptainer|Singularity"
-    r"|squashfuse(?:_ll)?|fuse-overlayfs|fuse2fs|tee|grep|sed|awk|cat|ts|tr)(?: |$)"
+    r"|squashfuse(?:_ll)?|fuse-overlayfs|fuse2fs)(?: |$)"
 )
 # Whatever starts the script a second time, in its container: a runtime, or a site's wrapper.
 _WRAPPER = r"(?s).+ bash .+\.sh inside$"
@@ -31,8 +34,8 @@ def kill_all() -> None:
 
 
 def terminate_all() -> None:
-    """SIGTERM to all but a container's FUSE drivers, which its runtime stops when it is empty."""
-    for process in [each for each in _descendants() if not _serves_an_image(each)]:
+    """SIGTERM to all but filters and a container's FUSE drivers, which end when the rest has."""
+    for process in [each for each in _all_but_filters() if not _serves_an_image(each)]:
         _send(process, signal.SIGTERM)
 
 
@@ -41,13 +44,66 @@ def warn_trainers() -> None:
     import psutil
 
     targets = []
-    for process in _descendants():
+    for process in _all_but_filters():
         with suppress(psutil.Error):
             words = " ".join(process.cmdline())
             if not (re.match(_LAUNCHER, words) or re.match(_WRAPPER, words) or _is_helper(process)):
                 targets.append(process)
     for process in targets:
         _send(process, signal.SIGTERM)
+
+
+def _all_but_filters() -> list[psutil.Process]:
+    """A filter reads another process's output. If it died, a trainer would die of its next print.
+
+    A trainer may read from a pipe too. It is told apart by having a handler for SIGTERM, while what
+    writes to its standard input has none.
+    """
+    processes = _descendants()
+    pipes = {process: _pipes(process) for process in processes}
+    writers: dict[int, set[psutil.Process]] = {}
+    for process, (_, written) in pipes.items():
+        for pipe in written:
+            writers.setdefault(pipe, set()).add(process)
+
+    def upstream(process: psutil.Process) -> set[psutil.Process]:
+        found, readers = {process}, [process]
+        while readers:
+            sources = writers.get(pipes[readers.pop()][0].get("0", -1), set()) - found
+            found |= sources
+            readers += sources
+        return found - {process}
+
+    def is_filter(process: psutil.Process) -> bool:
+        reads = any(writers.get(pipe, set()) - {process} for pipe in pipes[process][0].values())
+        return reads and (
+            not _handles_sigterm(process) or any(map(_handles_sigterm, upstream(process)))
+        )
+
+    return [process for process in processes if not is_filter(process)]
+
+
+def _pipes(process: psutil.Process) -> tuple[dict[str, int], set[int]]:
+    """The inodes of the pipes that it reads, by descriptor, and of those that it prints to."""
+    read, written = {}, set()
+    with suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
+        for descriptor in descriptors:
+            with suppress(OSError):
+                if not stat.S_ISFIFO((pipe := descriptor.stat()).st_mode):
+                    continue
+                if descriptor.name in ("1", "2"):
+                    written.add(pipe.st_ino)
+                elif descriptor.stat(follow_symlinks=False).st_mode & stat.S_IRUSR:
+                    read[descriptor.name] = pipe.st_ino
+    return read, written
+
+
+def _handles_sigterm(process: psutil.Process) -> bool:
+    with suppress(OSError):
+        status = Path(f"/proc/{process.pid}/status").read_text(errors="replace")
+        if caught := re.search(r"^SigCgt:\s*(\w+)", status, re.MULTILINE):
+            return bool(int(caught[1], 16) >> (signal.SIGTERM - 1) & 1)
+    return False
 
 
 def _is_helper(process: psutil.Process) -> bool:

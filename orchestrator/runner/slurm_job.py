@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from orchestrator.backends.protocol import BackendError
-from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
+from orchestrator.backends.slurm.commands import hasten, last_line, slurm, slurm_again, table
 from orchestrator.records.attempt import REQUEUED, TIME_IS_UP
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.progress import Fault, Reason
@@ -63,6 +63,13 @@ class SlurmAllocation:
             ends_at=None if seconds_left is None else time.time() + seconds_left,
             time_limit=parse_duration(limit),
         )
+
+    def step_may_have_failed(self) -> bool:
+        try:
+            worst_exit = slurm_again("squeue", "-h", "-t", "all", "-j", self._id, "-O", "DerivedEC")
+        except BackendError:
+            return True
+        return last_line(worst_exit) not in ("0", "0:0")  # The spelling depends on the version.
 
     def stop_steps(self) -> None:
         with suppress(BackendError):

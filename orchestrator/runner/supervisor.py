@@ -17,7 +17,7 @@ from orchestrator.runner.hang import hang
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.orders import Order
-from orchestrator.runner.steps import failed_in_background, likely_failure
+from orchestrator.runner.steps import failed_training, likely_failure
 from orchestrator.runner.stopping import Signals, Stopper
 from orchestrator.runner.verdict import Evidence, verdict
 from orchestrator.runner.watcher import Watcher
@@ -55,8 +55,12 @@ class Supervisor:
         self._journal = journal
         self._launch = Launch(claim, allocation)
         self._awake_since = self._ticked_at = time.monotonic()
-        reader = LogReader(self._settings.patterns, self._earlier if claim.earlier else None)
-        self._watcher = Watcher(claim.log, reader, claim.script.text)
+        reader = LogReader(
+            self._settings.patterns,
+            self._earlier if claim.earlier else None,
+            divergence=self._settings.divergence,
+        )
+        self._watcher = Watcher(claim.log, claim.marks, reader)
         self._stopper = Stopper(claim, allocation, self._launch, self._journal, signals)
 
     def run(self) -> None:
@@ -80,17 +84,20 @@ class Supervisor:
 
     def _check_log(self) -> None:
         watcher, policy, script = self._watcher, self._settings.retry, self._claim.script
-        silence = time.monotonic() - max(watcher.stepped_at or 0, self._awake_since)
+        since_step, since_output = (
+            time.monotonic() - max(moment or 0, self._awake_since)
+            for moment in (watcher.stepped_at, watcher.printed_at)
+        )
         expects_steps = self._earlier.step is not None or script.target is not None
-        if watcher.failed_step and not script.own and len(self._allocation.nodes) > 1:
+        if watcher.node_failed and len(self._allocation.nodes) > 1:
             self._stopper.after(LAST_WORDS, self._end_other_nodes)
         elif policy.stop_diverged and (diverged := self._divergence()):
             self._stopper.end(diverged, Order.KILL)
-        elif hung := hang(watcher.progress, silence, expects_steps, policy):
+        elif hung := hang(watcher.progress, since_step, since_output, expects_steps, policy):
             self._stopper.end(hung)
 
     def _end_other_nodes(self) -> None:
-        if self._watcher.failed_step and not self._watcher.told_to_stop:
+        if not self._watcher.told_to_stop:
             self._launch.order(Order.KILL)
 
     def _divergence(self) -> Fault | None:
@@ -114,19 +121,23 @@ class Supervisor:
     def _evidence(self, exit_code: int, stop: Fault | None) -> tuple[Progress, Evidence]:
         script, watcher = self._claim.script, self._watcher
         target = script.target
-        progress = with_trainer_state(watcher.progress, self._claim.run_dir)
+        began = [*self._claim.earlier, self._claim.attempt][0].started
+        progress = with_trainer_state(watcher.progress, self._claim.run_dir, self._earlier, began)
         tracked = _read_step(Path(target.tracker)) if target and target.tracker else None
         if target and tracked == target.steps:  # The last step is often in no line of the log.
             progress = replace(progress, step=tracked, total_steps=tracked)
         logged = self._logged()
-        failed = watcher.failed_step or failed_in_background(script.text, logged)
+        failed = failed_training(script.text, watcher.failures, logged if script.own else None)
+        # srun's complaint is only text, so it counts if Slurm too knows of a step that failed.
+        if script.own and watcher.srun_complaint and self._allocation.step_may_have_failed():
+            failed = watcher.srun_complaint
         starts = [each.progress.first_step for each in self._claim.earlier] + [progress.first_step]
         return progress, Evidence(
             exit_code=exit_code,
             progress=carried_on(self._earlier, progress),
             logged=logged,
             stop=stop,
-            failed_step=failed if script.own else None,
+            failed_step=failed,
             suspicion=likely_failure(script.text, watcher.failures, logged),
             stepped=progress.first_step is not None,
             counts_from_zero=0 in starts,

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.runner import marks
+
 # The file is written by templates/_container.sh.j2.
 _THROUGH_CONTAINER = '. "$TMPDIR/environment"; TERM=$0; {enter} "$@"'
 
@@ -25,6 +27,7 @@ def main(job_id: str, rank: str, enter: str, *command: str) -> str:
     model = script if enter else next(programs, script)
     terminal = os.environ.get("TERM", "dumb")
     env = model.info["environ"] | {"TERM": terminal}
+    env.pop(marks.VARIABLE, None)  # What fails in this shell is not the row's failure.
     if enter:
         if not Path(env["TMPDIR"], "environment").exists():
             return "The job has not reached its container yet. Try again."

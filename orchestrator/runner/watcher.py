@@ -1,39 +1,39 @@
-"""Following an attempt's log while it is written."""
+"""Following an attempt's log and its marks while they are written."""
 
 import os
 import re
 import time
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.logs.reader import LogReader
 from orchestrator.records.progress import Fault, Progress, Reason
-from orchestrator.runner.orders import STOPPED
+from orchestrator.runner import marks
 from orchestrator.runner.steps import Failure
 
 _CHUNK = 1 << 18
 _FAR_BEHIND = 1 << 20
-_LONGEST_MARK = 4096
-
-# What agents, srun and the preamble of a user's own script say of the script's processes.
-_MARKS = re.compile(
-    rf"(?P<stopped>{STOPPED})"
-    r"|srun: error: (?P<task>[^\n]*: tasks? [\d,-]+: [^\n]*)"
-    r"|sweep: line (?P<line>\d+) failed with (?P<code>\d+): (?P<command>[^\n]*)".encode()
-)
+_LONGEST_COMPLAINT = 4096
+_SRUN_COMPLAINT = re.compile(rb"srun: error: ([^\n]*: tasks? [\d,-]+: [^\n]*)\n")
 
 
 class Watcher:
-    def __init__(self, log: Path, reader: LogReader, script: str) -> None:
+    def __init__(self, log: Path, marks_file: Path, reader: LogReader) -> None:
         self.reader = reader
         self.told_to_stop = False
-        self.failed_step: Fault | None = None  # The first since training last advanced.
-        self.failures: deque[Failure] = deque(maxlen=100)  # Of any command, since then.
+        self.node_failed = False  # The script has exited on some node, and not with 0.
+        # What has failed since training last advanced.
+        self.failures: deque[Failure] = deque(maxlen=100)
+        self.srun_complaint: Fault | None = None
         self.stepped_at: float | None = None
+        self.printed_at: float | None = None
         self._first: tuple[int, float] | None = None
         self._step: int | None = None
-        self._script = script
+        self._losses: tuple[float | None, float | None] = (None, None)
         self._file = log.open("rb", buffering=0)
+        self._marks_file, self._marks_read = marks_file, 0
+        self._coming: deque[Failure] = deque()  # Marked at a place in the log not yet reached.
         self._unscanned = b""
         self._flooded = False
 
@@ -48,19 +48,21 @@ class Watcher:
         return ((self.stepped_at or 0) - self._first[1]) / (self._step - self._first[0]) or None
 
     def read(self) -> bool:
-        """Take in one chunk. False if there was none."""
-        chunk = self._file.read(_CHUNK)
+        """Take in the new marks and one chunk of the log. False if the log had nothing new."""
+        start, chunk = self._file.tell(), self._file.read(_CHUNK)
+        self._read_marks()  # After the log, so that none is missed that belongs within the chunk.
         far_behind = len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND
         self._flooded = far_behind or (self._flooded and bool(chunk))  # Until it has caught up.
-        text, fed = self._unscanned + chunk, len(self._unscanned)
-        whole = text.rfind(b"\n") + 1
-        if b"sweep: " in text or b"srun: error" in text:
-            for mark in _MARKS.finditer(text, 0, whole):
-                self._feed(text[fed : mark.end()])
-                fed = max(fed, mark.end())
-                self._note(mark)
-        self._feed(text[fed:])
-        self._unscanned = text[whole:][-_LONGEST_MARK:]
+        fed = 0
+        while self._coming and (self._coming[0].offset <= start + len(chunk) or not chunk):
+            failure = self._coming.popleft()
+            place = max(fed, failure.offset - start)
+            self._scan(chunk[fed:place])
+            self.failures.append(failure)
+            fed = place
+        self._scan(chunk[fed:])
+        if chunk:
+            self.printed_at = time.monotonic()
         return bool(chunk)
 
     def close(self) -> None:
@@ -72,22 +74,41 @@ class Watcher:
     def _backlog(self) -> int:
         return os.fstat(self._file.fileno()).st_size - self._file.tell()
 
-    def _feed(self, data: bytes) -> None:
-        (self.reader.skim if self._flooded else self.reader.feed)(data)
-        step = self.progress.step if data else self._step
-        if step is not None and step != self._step:
-            self._step, self.stepped_at, self.failed_step = step, time.monotonic(), None
-            self.failures.clear()
-            self._first = self._first or (step, self.stepped_at)
+    def _read_marks(self) -> None:
+        """The file is opened anew each time, which makes NFS show what other nodes appended."""
+        with suppress(OSError), self._marks_file.open("rb") as file:
+            file.seek(self._marks_read)
+            whole = b"".join(line for line in file if line.endswith(b"\n"))
+            self._marks_read += len(whole)
+            for mark in whole.decode(errors="replace").split("\n"):
+                self.told_to_stop |= mark == marks.STOPPED
+                self.node_failed |= mark == marks.EXITED
+                if failed := re.fullmatch(marks.FAILED, mark):
+                    offset, line, code, command = failed.groups()
+                    self._coming.append(Failure(command, int(line), int(code), int(offset)))
 
-    def _note(self, mark: re.Match[bytes]) -> None:
-        said = {k: v.decode(errors="replace") for k, v in mark.groupdict().items() if v is not None}
-        if "stopped" in said:
-            self.told_to_stop = True
-        elif "task" in said:
-            self.failed_step = self.failed_step or Fault(Reason.ERROR, f"srun: {said['task']}")
-        else:
-            failure = Failure(said["command"], int(said["line"]), int(said["code"]))
-            self.failures.append(failure)
-            if failure.is_of_training(self._script):
-                self.failed_step = self.failed_step or failure.fault
+    def _scan(self, data: bytes) -> None:
+        """Feed the reader, and note srun's complaints in their order among the steps."""
+        text, fed = self._unscanned + data, len(self._unscanned)
+        if b"srun: error" in text:
+            for complaint in _SRUN_COMPLAINT.finditer(text):
+                self._feed(text[fed : complaint.end()])
+                fed = complaint.end()
+                said = complaint[1].decode(errors="replace")
+                self.srun_complaint = self.srun_complaint or Fault(Reason.ERROR, f"srun: {said}")
+        self._feed(text[fed:])
+        self._unscanned = text[text.rfind(b"\n") + 1 :][-_LONGEST_COMPLAINT:]
+
+    def _feed(self, data: bytes) -> None:
+        if not data:
+            return
+        (self.reader.skim if self._flooded else self.reader.feed)(data)
+        progress = self.progress
+        losses, stepped = (progress.train_loss, progress.val_loss), progress.step != self._step
+        if progress.step is not None and stepped:
+            self._step, self.stepped_at = progress.step, time.monotonic()
+            self._first = self._first or (progress.step, self.stepped_at)
+        if stepped or (progress.step is None and losses != self._losses):
+            self.failures.clear()
+            self.srun_complaint = None
+        self._losses = losses

@@ -30,6 +30,17 @@ def own(project, body, sheet="n\n0\n", config=""):
     project.write(sheet, f'template = "train.sbatch"\n{config}')
 
 
+def statuses(project, steps):
+    """Runs each piece of script as a row, and gives it back beside the row's status."""
+    cases = "".join(
+        f"{{% if n == {n} %}}{step}\n{{% endif %}}" for n, (step, _) in enumerate(steps)
+    )
+    sheet = "n\n" + "".join(f"{n}\n" for n in range(len(steps)))
+    own(project, f"{cases}echo finished", sheet, "retry.pause_after = 0")
+    project.submit("--wait", code=1)
+    return [(step, row["status"]) for (step, _), row in zip(steps, project.rows(), strict=True)]
+
+
 def test_a_real_script_with_dos_line_ends_runs_as_sbatch_would_run_it(slurm):
     slurm.shim("module", 'echo "module $*"')
     own(slurm, REAL.replace("\n", "\r\n"), "lr,time\n3e-4,2h\n")
@@ -117,17 +128,80 @@ def test_a_crash_before_any_step_is_seen_however_the_trainer_is_called(local):
         ("nvidia-smi --query; some-banner; false; python -V", "done"),
         (f"some-trainer --warm-up; {STAND_IN}; quiet-trainer --upload", "done"),
     ]
-    cases = "".join(
-        f"{{% if n == {n} %}}{step}\n{{% endif %}}" for n, (step, _) in enumerate(steps)
-    )
-    sheet = "n\n" + "".join(f"{n}\n" for n in range(len(steps)))
-    own(local, f"{cases}echo finished", sheet, "retry.pause_after = 0")
-    local.submit("--wait", code=1)
-    seen = [(step, row["status"]) for (step, _), row in zip(steps, local.rows(), strict=True)]
-    assert seen == steps
+    assert statuses(local, steps) == steps
 
 
 def test_a_crash_is_seen_past_the_scripts_own_trap(local):
     own(local, "trap 'echo oops' ERR\npython -c 'assert {{ n }}'\necho finished", "n\n0\n1\n")
     local.submit("--wait", code=1)
     assert [row["status"] for row in local.rows()] == ["failed", "done"]
+
+
+def test_a_trainer_of_any_name_that_fails_fails_the_row(local):
+    for name in ("perl", "julia", "conda", "wandb", "train"):
+        local.shim(name, "exit 255")
+    loss = """echo '{"val_loss": 2.5}'"""
+    steps = [
+        ("perl train.pl", "failed"),
+        ("julia train.jl; date; cp s.csv copy", "failed"),
+        ("perl train.pl 2>&1 | grep -v noise | tail -n 5", "failed"),
+        ("train", "failed"),
+        ("not-installed", "failed"),
+        ("not-installed train.R; date", "failed"),
+        ("conda run -n lab train", "failed"),
+        ("wandb agent abc", "failed"),
+        ("fit() { perl train.pl; echo fitted; }; fit", "failed"),
+        ("conda activate lab; wandb login; ls nowhere | wc -l; x=$(cat nowhere); date", "done"),
+        ("perl warm-up.pl || true", "done"),
+        (f"perl warm-up.pl; {loss}", "done"),
+        ("echo 'train; true' >profile; . ./profile", "done"),
+    ]
+    assert statuses(local, steps) == steps
+    assert "`perl train.pl` in line" in local.row(0)["error"]
+    assert "|| true" in local.row(0)["error"]
+
+
+def test_a_bare_wait_hides_no_crash(local):
+    local.shim("crash", "exit 3")
+    (local.folder / "inner.sh").write_text("crash >log &\nwait\n")
+    steps = [
+        ("python -c 'assert 0' >log 2>&1 & wait", "failed"),
+        ("crash & sleep 0.5; wait", "failed"),
+        ("(sleep 0.3; crash) & sleep 0.6 & wait", "failed"),
+        ("crash | cat >log &\nwait", "failed"),
+        (f"({STAND_IN}; crash) & wait", "failed"),
+        ("bash inner.sh", "failed"),
+        ("sleep 600 & kill $!; wait", "done"),
+        (f"crash & wait; {STAND_IN} & wait; wait", "done"),
+    ]
+    assert statuses(local, steps) == steps
+
+
+def test_a_bare_wait_hides_no_crash_in_a_command(local):
+    local.write("n\n0\n1\n", """command = "python -c 'assert {{ n }}' >log 2>&1 & wait\"""")
+    local.submit("--wait", code=1)
+    assert [row["status"] for row in local.rows()] == ["failed", "done"]
+
+
+OLD_LOG = """\
+sweep: told to stop
+sweep: line 12 failed with 1: python train.py
+0 sweep: line 12 failed with 1: python train.py
+srun: error: node7: task 0: Exited with exit code 1
+stopped
+exited
+"""
+
+
+def test_a_script_that_prints_an_old_log_is_not_obeyed(slurm):
+    (slurm.folder / "old.out").write_text(OLD_LOG)
+    own(slurm, "srun cat old.out")
+    slurm.submit("--wait")
+    assert slurm.row()["attempts"] == 1
+
+
+def test_a_command_that_prints_an_old_log_on_two_nodes_is_not_killed(slurm):
+    (slurm.folder / "old.out").write_text(OLD_LOG)
+    slurm.write("nodes\n2\n", 'command = "cat old.out; sleep 7"')
+    slurm.submit("--wait")
+    assert slurm.row()["attempts"] == 1

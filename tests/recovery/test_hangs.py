@@ -52,3 +52,16 @@ def test_a_job_that_was_suspended_has_not_hung(slurm, cluster):
     time.sleep(10)
     cluster.run("scontrol", "resume", job_id)
     assert slurm.wait_for(status="done")["attempts"] == 1
+
+
+def test_after_the_last_step_output_is_a_sign_of_life_and_silence_is_not(local):
+    evaluation = "for n in $(seq 12); do echo scoring $n; sleep 0.5; done"
+    local.write(
+        f"command\n{STAND_IN}; {evaluation}\n{STAND_IN}; sleep 600\n",
+        f'{IMPATIENT}startup = "3s"\nmax_stalls = 1',
+    )
+    local.submit("--wait", code=1)
+    talking, silent = local.rows()
+    assert (talking["status"], talking["attempts"]) == ("done", 1)
+    assert silent["reason"] == "hang"
+    assert "no output for" in silent["error"]

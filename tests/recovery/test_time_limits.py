@@ -1,3 +1,5 @@
+import pytest
+
 from tests.project import until
 
 
@@ -89,3 +91,38 @@ def test_a_trainer_that_counts_from_zero_is_done_and_one_that_stops_near_its_end
     local.submit("--wait", code=1)
     assert (local.row(0)["status"], local.row(0)["attempts"]) == ("done", 1)
     assert "100 of 105. If that is its end, have it report step 105" in local.row(1)["error"]
+
+
+SAVES_ALOUD = """
+import os, signal, sys, time
+def save(*_):
+    time.sleep(0.3)
+    print("saving", flush=True)
+    open("saved", "w").close()
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+if not os.path.exists("saved"):
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python train.py | cut -c1-200",
+        "python train.py 2>&1 | tee out | while read -r line; do echo $line; done",
+        "python train.py > >(rev | rev)",
+        "python train.py | python handles_sigterm.py",
+        "yes | cat | python train.py | cut -c1-200",
+    ],
+)
+def test_a_trainer_saves_whatever_reads_its_output(local, command):
+    (local.folder / "train.py").write_text(SAVES_ALOUD)
+    (local.folder / "handles_sigterm.py").write_text(
+        "import signal, sys\nsignal.signal(15, lambda *_: sys.exit())\n"
+        "sys.stdout.writelines(sys.stdin)"
+    )
+    local.write("time\n6s\n", f'command = "{command}"\nretry.max_stalls = 1')
+    local.submit("--wait", code=None)
+    assert (local.folder / "saved").exists()
+    assert "saving" in local.log()

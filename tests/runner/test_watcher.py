@@ -15,7 +15,7 @@ def steps(first, last, loss=2.5):
 
 
 def watched(log):
-    watcher = Watcher(log, LogReader(), "")
+    watcher = Watcher(log, log.with_name("marks"), LogReader())
     watcher.close()
     return watcher.reader
 
