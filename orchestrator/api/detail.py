@@ -30,6 +30,7 @@ _OF_AN_ATTEMPT = ("number", "job_id", "nodes", "started", "updated", "ended", "e
 class Detail(Struct, frozen=True):
     row: RowStatus
     values: dict[str, str]
+    metrics: dict[str, float]  # Under their columns' names.
     changed: dict[str, tuple[str | None, str | None]]  # Since its run was frozen.
     kept: dict[str, tuple[str | None, str | None]]  # What it trained on, and what `--keep` set.
     resources: Resources | None
@@ -77,6 +78,7 @@ def detail(paths: Paths, entry: Entry) -> Detail:
     return Detail(
         row=entry.report,
         values=values,
+        metrics=entry.metrics,
         changed=differences(run.inputs, row.inputs) if run and row else {},
         kept=entry.kept,
         resources=run.resources if run else None,

@@ -72,6 +72,11 @@ class Entry(Struct, frozen=True):
         return self.report.idx
 
     @property
+    def metrics(self) -> dict[str, float]:
+        """The trainer's metrics, under their columns' names."""
+        return {self.metric_names[metric]: v for metric, v in self.report.metrics.items()}
+
+    @property
     def kept(self) -> dict[str, tuple[str | None, str | None]]:
         """Each value that `submit --keep` changed: what the run trained on, and what it is now."""
         run = self.run
@@ -104,7 +109,7 @@ class Entry(Struct, frozen=True):
         cells["gpu_hours"] = 0 if report.gpu_hours == 0 else report.gpu_hours
         if report.val_is_old and report.status is not Status.RUNNING:
             cells["val_step"] = report.val_step
-        return cells | {k: int(v) if v % 1 == 0 else v for k, v in self._metrics().items()}
+        return cells | {k: int(v) if v % 1 == 0 else v for k, v in self.metrics.items()}
 
     def names(self) -> dict[str, Any]:
         """What `--where` sees: the row's values, its results and the rest of its status."""
@@ -120,11 +125,8 @@ class Entry(Struct, frozen=True):
             "stale": report.stale,
             **{name: None if report.stale else getattr(report, name) for name in FIGURES},
             "val_is_old": report.val_is_old and not report.stale,
-            **({} if report.stale else self._metrics()),
+            **({} if report.stale else self.metrics),
         }
-
-    def _metrics(self) -> dict[str, float]:
-        return {self.metric_names[metric]: v for metric, v in self.report.metrics.items()}
 
 
 def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:

@@ -24,7 +24,7 @@ def write_results(
     """Merge results into the sheet as it now is. Returns what the user should be told, if any."""
     sheet_path = paths.located(state.sheet)
     config = known.config if known else load_config(sheet_path)
-    moved: dict[int, dict[str, Value | None]] = {}
+    moved: list[int] = []
 
     def merge(sheet: Sheet) -> Edits:
         nonlocal state, moved
@@ -42,11 +42,11 @@ def write_results(
             save(state := replace(state, columns=columns))
             rows = [entry for entry in entries(paths, state, plan) if entry.row]
         edits: Edits = {}
-        moved = {}
+        moved = []
         for entry, results in zip(rows, cells, strict=True):
             assert entry.row
             if aside := _moved_aside(entry, results, state, plan):
-                moved[entry.idx] = aside
+                moved.append(entry.idx)
             edits[entry.row.line.number] = _line_edits(entry, results, state) | aside
         return edits
 
@@ -57,8 +57,10 @@ def write_results(
             f"result belongs. So results go to {written.name}."
         )
     if moved:
-        columns = ", ".join(dict.fromkeys(name for cells in moved.values() for name in cells))
-        return f"What you had typed as results of {name_rows(moved)} is now under {columns}."
+        return (
+            f"You had typed results for {name_rows(moved)}. Each moves to a column typed_NAME "
+            "when the run needs its cell."
+        )
     return None
 
 

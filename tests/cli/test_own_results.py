@@ -176,6 +176,7 @@ def test_a_metric_has_one_name_everywhere_and_json_keeps_the_trainers_spelling(l
         assert sweep.results(where=f"{name} == {value}")[name].tolist()[-1] == value
         assert name in run("results").stdout.split()
     assert "eval/acc" not in exported[0]
+    assert "eval_acc 0.6" in words(run("show", 1))
     assert sweep.results(by="eval/acc")["eval_acc"].tolist() == [0.4, 0.6]
     [row] = json.loads(run("results", "--where", "eval_acc > 0.5", "--json").stdout)["rows"]
     assert (row["eval_acc"], row["eval/acc"], row["status"]) == (0.6, 0.6, "done")

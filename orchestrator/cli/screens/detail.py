@@ -36,7 +36,7 @@ def detail_screen(sweep: str, detail: Detail, width: int) -> list[str]:
         "step": row.step is not None
         and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),
         "loss": _losses(row),
-        "metrics": ", ".join(f"{name} {number(value)}" for name, value in row.metrics.items()),
+        "metrics": ", ".join(f"{name} {number(value)}" for name, value in detail.metrics.items()),
         "GPU-hours": row.gpu_hours and hours(row.gpu_hours),
         "asks for": detail.resources and " ".join(detail.resources.options),
         "job": row.job_id,
