@@ -2,6 +2,7 @@
 
 A run's folder can also hold the state of another training, such as the base model that it copied.
 A copy may have a new time, so a state's figures count only if its loss is one that the run logged.
+Where the run logged nothing, they count if it was written late: a copy is made before training.
 """
 
 import json
@@ -18,6 +19,7 @@ from orchestrator.records.attempt import carried_on
 from orchestrator.records.progress import Progress
 
 _PLACES = ("", "*/", "*/checkpoint-*/")
+_QUICKEST_TRAINING = 2.0  # Seconds.
 _INCOMPLETE = "checkpoint-is-incomplete.txt"
 
 
@@ -46,18 +48,24 @@ class _State(msgspec.Struct, frozen=True):
 
 
 def with_trainer_state(
-    progress: Progress, run_dir: Path, earlier: Progress | None = None, since: float = 0
+    progress: Progress,
+    run_dir: Path,
+    earlier: Progress | None = None,
+    since: float = 0,
+    until: float = math.inf,
 ) -> Progress:
     """The progress, improved by the newest state that this run wrote, unless the log went further.
 
-    `earlier` is what the run's earlier attempts reported, and `since` is when its first started.
+    `earlier` is what the run's earlier attempts reported, and it ran from `since` until `until`.
     """
     earlier = earlier or Progress()
     newest = None
-    for state in _states(run_dir, since):
+    silent = (progress.first_step, progress.train_loss, progress.val_loss) == (None, None, None)
+    late = max(since + _QUICKEST_TRAINING, (since + until) / 2)
+    for written, state in _states(run_dir, since):
         if state.max_steps and progress.total_steps not in (None, state.max_steps):
             continue
-        if _agrees_with_logs(state, progress, earlier):
+        if _agrees_with_logs(state, progress, earlier) or (silent and written > late):
             return _with_losses(_with_position(progress, state), state)
         newest = newest or state
     if newest and _may_hold_back(newest, progress, earlier):
@@ -132,8 +140,8 @@ def _with_losses(progress: Progress, state: _State) -> Progress:
     return progress
 
 
-def _states(run_dir: Path, since: float) -> Iterator[_State]:
-    """The whole states that were written since then, the newest first."""
+def _states(run_dir: Path, since: float) -> Iterator[tuple[float, _State]]:
+    """The whole states that were written since then, with their times, the newest first."""
     written = []
     for place in _PLACES:
         for path in run_dir.glob(f"{place}trainer_state.json"):
@@ -143,4 +151,4 @@ def _states(run_dir: Path, since: float) -> Iterator[_State]:
         # Some file systems keep only whole seconds.
         if mtime >= math.floor(since) and not path.with_name(_INCOMPLETE).exists():
             with suppress(OSError, ValueError, msgspec.ValidationError):
-                yield msgspec.convert(json.loads(path.read_bytes()), _State)
+                yield mtime, msgspec.convert(json.loads(path.read_bytes()), _State)

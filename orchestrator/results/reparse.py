@@ -48,7 +48,9 @@ def _reparsed(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Run:
             progress = reader.progress
             if attempt is run.attempts[-1]:
                 began = run.attempts[0].started
-                progress = with_trainer_state(progress, paths.located(run.folder), earlier, began)
+                progress = with_trainer_state(
+                    progress, paths.located(run.folder), earlier, began, attempt.updated
+                )
             if attempt.done and attempt.progress.total_steps:
                 # Its runner may have had more to go by.
                 known = attempt.progress

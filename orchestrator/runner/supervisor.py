@@ -109,6 +109,8 @@ class Supervisor:
         # srun that has lost its node.
         stop = self._stopper.ask_why(self._watcher.told_to_stop)
         standing = self._stopper.standing
+        if exit_code == 0 and not (stop or standing.is_ending):
+            self._watcher.reader.exited_cleanly()
         progress, evidence = self._evidence(exit_code or KILLED * standing.is_ending, stop)
         fault = verdict(evidence)
         self._journal.say(f"{fault.reason}: {fault.message}" if fault else "done")
@@ -122,7 +124,9 @@ class Supervisor:
         script, watcher = self._claim.script, self._watcher
         target = script.target
         began = [*self._claim.earlier, self._claim.attempt][0].started
-        progress = with_trainer_state(watcher.progress, self._claim.run_dir, self._earlier, began)
+        progress = with_trainer_state(
+            watcher.progress, self._claim.run_dir, self._earlier, began, time.time()
+        )
         tracked = _read_step(Path(target.tracker)) if target and target.tracker else None
         if target and tracked == target.steps:  # The last step is often in no line of the log.
             progress = replace(progress, step=tracked, total_steps=tracked)

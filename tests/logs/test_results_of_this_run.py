@@ -73,3 +73,12 @@ def test_reparse_makes_a_row_whose_loss_rose_on_purpose_done_if_it_otherwise_is(
         local.sweep("results", "--reparse")
         assert statuses(local.cells()) == ["done"] + ["failed"] * 4
     assert "exited 0 at step 95 of 100" in " ".join(local.sweep("show", 2).stdout.split())
+
+
+def test_a_silent_run_gets_the_loss_of_a_state_that_it_wrote_late_and_not_of_an_early_copy(local):
+    state = {"global_step": 9, "max_steps": 9, "log_history": [{"step": 9, "eval_loss": 2.5}]}
+    (local.folder / "trainer_state.json").write_text(json.dumps(state))
+    copy = "cp trainer_state.json $SWEEP_RUN_DIR"
+    local.write(f"command\nsleep 4; {copy}\n{copy}; sleep 4\n")
+    local.submit("--wait")
+    assert [row["val_loss"] for row in local.rows()] == [2.5, None]
