@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from orchestrator.records.errors import InputError
+from orchestrator import InputError, Sweep
 from tests.launchers.rendering import FILES, megatron_flags
 
 MODEL = {
@@ -182,3 +182,51 @@ def test_done_needs_the_last_checkpoint_and_the_final_evaluation(
     local.submit("--wait", code=None)
     row = local.row()
     assert (row["status"], row["reason"]) == (status, None if status == "done" else "unfinished")
+
+
+@pytest.mark.parametrize(
+    ("args", "values", "said"),
+    [
+        ("", {"lr_decay_style": "WSD"}, "Set lr-wsd-decay-iters = 381 in [args]"),
+        ('lr-decay-style = "WSD"', {}, "WSD needs the length of its decay"),
+        ("lr-wsd-decay-samples = 9", {"lr_decay_style": "WSD"}, "Set lr-wsd-decay-iters"),
+        (
+            "train-samples = 2560\nlr-wsd-decay-iters = 1",
+            {"lr_decay_style": "WSD"},
+            "Set lr-wsd-decay-samples = 256",
+        ),
+        ("lr-wsd-decay-iters = 4000", {"lr_decay_style": "WSD"}, "is above train_iters 3815"),
+        ("", {"lr_decay_style": "wsd"}, "inverse-square-root, WSD"),
+        ('lr-wsd-decay-style = "sqrt"', {}, "minus_sqrt"),
+        ("lr-decay-samples = 100", {}, "train-iters or lr-decay-samples"),
+        ("lr-warmup-samples = 100", {}, "train-iters or lr-warmup-samples"),
+        ("rampup-batch-size = [8, 8, 100]", {}, "train-iters or rampup-batch-size"),
+        ("train-samples = 2560\nlr-decay-iters = 5", {}, "train-samples or lr-decay-iters"),
+        ("train-samples = 2560\nlr-warmup-samples = 2560", {}, "Use lr_warmup_samples 256"),
+        ("lr-warmup-fraction = 10", {}, "is not below 1"),
+        ("lr-warmup-init = 1", {}, "is above learning_rate"),
+        ("", {"min_lr": -1}, "Use min_lr 0"),
+        ('weight-decay-incr-style = "linear"', {}, "needs start-weight-decay"),
+        ("end-weight-decay = 0.1", {}, "need weight-decay-incr-style"),
+        ("", {"num_heads": 7 * 10**12}, "Use num_heads 768"),
+    ],
+)
+def test_a_schedule_that_megatron_would_not_start_is_refused(script_of, args, values, said):
+    (fault,) = script_of(config(args, **values)).faults
+    assert said in fault
+
+
+def test_wsd_with_a_decay_length_is_accepted(flags_of):
+    args = 'lr_wsd_decay_iters = "{{ train_iters // 10 }}"'
+    assert flags_of(args, lr_decay_style="WSD", train_iters=500)["lr-wsd-decay-iters"] == "50"
+
+
+@pytest.mark.slow
+def test_a_blend_of_a_thousand_shards_on_every_row_is_within_the_limits(script_of, tmp_path):
+    shards = [f"{'a_long_name_of_a_corpus_' * 3}{n}_text_document" for n in range(1000)]
+    for shard in shards:
+        (tmp_path / f"{shard}.idx").touch()
+    script_of(config(data_path=shards), "seed\n" + "".join(f"{n}\n" for n in range(300)))
+    (tmp_path / "sweep.toml").write_text('backend = "local"')
+    (tmp_path / "s.toml").write_text(config(data_path=shards, gpus=0))
+    assert len(Sweep(tmp_path / "s.csv").submit(dry_run=True).started) == 300

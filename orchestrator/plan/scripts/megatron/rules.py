@@ -23,8 +23,20 @@ _UNEVEN_PIPELINE = (
 _EXCLUSIVE = (
     ("bf16", "fp16"),
     ("lr-warmup-iters", "lr-warmup-fraction"),
+    ("lr-warmup-samples", "lr-warmup-fraction"),
     ("train-samples", "lr-warmup-iters"),
+    ("train-samples", "lr-decay-iters"),
+    ("train-iters", "lr-warmup-samples"),
+    ("train-iters", "lr-decay-samples"),
+    ("train-iters", "rampup-batch-size"),
+    ("override-opt-param-scheduler", "use-checkpoint-opt-param-scheduler"),
 )
+_STYLES = {
+    "lr-decay-style": ("constant", "linear", "cosine", "inverse-square-root", "WSD"),
+    "lr-wsd-decay-style": ("exponential", "linear", "cosine", "minus_sqrt"),
+    "weight-decay-incr-style": ("constant", "linear", "cosine"),
+}
+_LARGEST_CURE = 2**16  # No count that is searched for is higher, whatever a cell says.
 _PRETRAINED = "To start from other weights, use pretrained-checkpoint."
 _SPOILERS = {
     "checkpoint-activations": "makes Megatron exit 0 without training. Use recompute-activations.",
@@ -34,7 +46,8 @@ _SPOILERS = {
 
 def faults_of(flags: Flags, ranks: int) -> list[str]:
     """Each with a value that would work."""
-    return [*_shape(flags), *_splits(flags, ranks), *_schedule(flags), *_clashes(flags)]
+    schedule = [*_styles(flags), *_rates(flags), *_lengths(flags), *_weight_decay(flags)]
+    return [*_shape(flags), *_splits(flags, ranks), *schedule, *_clashes(flags)]
 
 
 def replicas_of(flags: Flags, ranks: int) -> int:
@@ -43,7 +56,7 @@ def replicas_of(flags: Flags, ranks: int) -> int:
 
 
 def largest(ceiling: int, works: Callable[[int], bool]) -> int:
-    return next(filter(works, range(ceiling, 1, -1)), 1)
+    return next(filter(works, range(min(ceiling, _LARGEST_CURE), 1, -1)), 1)
 
 
 def largest_micro_batch(flags: Flags, ranks: int, ceiling: int) -> int:
@@ -129,15 +142,51 @@ def _batch(flags: Flags, ranks: int) -> Iterator[str]:
         )
 
 
-def _schedule(flags: Flags) -> Iterator[str]:
-    if flags.number("min-lr") > (rate := flags.number("lr")):
-        yield f"{flags.said('min-lr')} is above {flags.said('lr')}.\nUse min_lr {rate / 10:g}."
-    span = "lr-decay-iters" if "lr-decay-iters" in flags else "train-iters"
-    if span in flags and flags.whole("lr-warmup-iters", 0, least=0) >= flags.whole(span):
-        yield (
-            f"{flags.said('lr-warmup-iters')} is not below {flags.said(span)}.\n"
-            f"Use lr_warmup_iters {flags.whole(span) // 10}."
-        )
+def _styles(flags: Flags) -> Iterator[str]:
+    for flag, styles in _STYLES.items():
+        if flag in flags and flags[flag] not in styles:
+            yield f"Megatron has no {flags.said(flag)}.\nUse one of {', '.join(styles)}."
+
+
+def _rates(flags: Flags) -> Iterator[str]:
+    rate = flags.number("lr")
+    for flag in ("min-lr", "lr-warmup-init"):
+        if flag in flags and flags.number(flag) > rate:
+            cure = f"Use {our_name(flag)} {rate / 10:g}."
+            yield f"{flags.said(flag)} is above {flags.said('lr')}.\n{cure}"
+    for flag in ("min-lr", "weight-decay", "start-weight-decay"):
+        if flag in flags and flags.number(flag) < 0:
+            yield f"{flags.said(flag)} is negative.\nUse {our_name(flag)} 0."
+
+
+def _lengths(flags: Flags) -> Iterator[str]:
+    """Megatron reads the schedule in the run's own unit, and passes over the other."""
+    unit = "samples" if "train-samples" in flags else "iters"
+    span = f"lr-decay-{unit}" if f"lr-decay-{unit}" in flags else f"train-{unit}"
+    warmup, decay, tenth = f"lr-warmup-{unit}", f"lr-wsd-decay-{unit}", flags.whole(span) // 10
+    if flags.whole(warmup, 0, least=0) >= flags.whole(span):
+        cure = f"Use {our_name(warmup)} {tenth}."
+        yield f"{flags.said(warmup)} is not below {flags.said(span)}.\n{cure}"
+    if "lr-warmup-fraction" in flags and flags.number("lr-warmup-fraction") >= 1:
+        yield f"{flags.said('lr-warmup-fraction')} is not below 1.\nUse lr_warmup_fraction 0.01."
+    if flags.get("lr-decay-style") != "WSD":
+        return
+    cure = f"Set {decay} = {max(tenth, 1)} in [args]."
+    if decay not in flags:
+        yield f"lr_decay_style WSD needs the length of its decay.\n{cure}"
+    elif flags.whole(decay, least=0) > flags.whole(span):
+        yield f"{flags.said(decay)} is above {flags.said(span)}.\n{cure}"
+
+
+def _weight_decay(flags: Flags) -> Iterator[str]:
+    ends = start, end = "start-weight-decay", "end-weight-decay"
+    if flags.get("weight-decay-incr-style", "constant") == "constant":
+        if flags.has_any(*ends):
+            yield f'{start} and {end} need weight-decay-incr-style = "linear" in [args].'
+    elif start not in flags or end not in flags:
+        yield f"{flags.said('weight-decay-incr-style')} needs {start} and {end} in [args]."
+    elif flags.number(start) > flags.number(end):
+        yield f"{flags.said(start)} is above {flags.said(end)}. Swap them."
 
 
 def _clashes(flags: Flags) -> Iterator[str]:
