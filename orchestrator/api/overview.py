@@ -13,9 +13,10 @@ from orchestrator.decide.pace import work_remains
 from orchestrator.decide.spend import Spend, spend
 from orchestrator.passes.keeping import no_keeper
 from orchestrator.passes.observe import Look, look
+from orchestrator.plan.faults import explain
 from orchestrator.plan.rows import Plan
 from orchestrator.records.durations import brief_time
-from orchestrator.records.errors import InputError, spell_command
+from orchestrator.records.errors import spell_command
 from orchestrator.records.state import ENDED, Pause, State
 from orchestrator.results.rows import Entry, RowStatus, entries
 from orchestrator.store.paths import Paths
@@ -94,10 +95,10 @@ def tolerant_plan(sheet: Path, state: State | None) -> tuple[Plan | None, str | 
     """A sweep can be looked at and cancelled while its sheet or config is broken."""
     try:
         return Plan.load(sheet, state), None
-    except InputError as error:
+    except Exception as error:  # Also one that nobody foresaw, or jobs could not be stopped.
         if state is None:
             raise
-        return None, str(error)
+        return None, explain(error)
 
 
 def _describe_keeper(paths: Paths, seen: Look, found: Overview) -> None:

@@ -16,8 +16,9 @@ from orchestrator.decide.decision import assess, respond
 from orchestrator.passes.keeping import Keeping, no_keeper
 from orchestrator.passes.observe import Look, read_outcomes, take_snapshot
 from orchestrator.passes.sending import Sender
+from orchestrator.plan.faults import explain
 from orchestrator.plan.rows import Plan
-from orchestrator.records.errors import InputError, SweepError
+from orchestrator.records.errors import InputError
 from orchestrator.records.snapshot import Listing, Phase
 from orchestrator.records.state import State
 from orchestrator.results.write_back import write_results
@@ -121,9 +122,9 @@ class Pass:
         try:
             note = write_results(self._paths, self.state, self.save, plan)
             self.save(replace(self.state, sheet_note=note, unwritten_since=None))
-        except SweepError as error:
+        except Exception as error:  # Also one that nobody foresaw, or the keeper would end.
             since = self.state.unwritten_since or time.time()
-            note = f"The sheet is behind: {error}"
+            note = f"The sheet is behind: {explain(error)}"
             self.save(replace(self.state, sheet_note=note, unwritten_since=since))
 
     def finish(self) -> None:

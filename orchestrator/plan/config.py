@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
-from orchestrator.plan.faults import nearest
+from orchestrator.plan.faults import explain, nearest
 from orchestrator.plan.requests.sbatch import parse_options, spell_options
 from orchestrator.records.durations import parse_duration
 from orchestrator.records.errors import InputError
 from orchestrator.records.settings import DivergenceRule, RetryPolicy, Settings
 
 SHARED_CONFIG = "sweep.toml"
+MOST_BYTES = 1_000_000
 
 Count = Annotated[int, Meta(ge=1)]
 Scalar = str | int | float
@@ -151,14 +152,19 @@ def _seconds(duration: Duration) -> float:
 
 def _read(path: Path) -> dict[str, Any]:
     """One file, checked on its own so that a message can name it."""
-    if not path.exists():
-        return {}
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(_text_of(path))
+        has_nul = _has_nul(tables)
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise InputError(f"{path.name} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path.name} is not valid TOML: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path.name} is not valid TOML: {explain(error)}.") from None
+    if has_nul:
+        raise InputError(f"{path.name} holds \\u0000, which no command or path can. Remove it.")
     faults = _unknown_keys(tables)
     try:
         faults += _bad_values(msgspec.convert(tables, Config))
@@ -166,9 +172,27 @@ def _read(path: Path) -> dict[str, Any]:
         what, _, where = str(error).replace(" | null", "").partition(" - at ")
         key = where.replace("$.", "").replace("`", "")
         faults.append(f"{key}: {what}. {_cure(key, what)}".strip())
+    except (ValueError, OverflowError, RecursionError) as error:  # From a length or a pattern.
+        faults.append(f"a setting cannot be read: {explain(error)}.")
     if faults:
         raise InputError("\n".join(f"{path.name}: {fault}" for fault in faults))
     return tables
+
+
+def _text_of(path: Path) -> str:
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path.name} is larger than {MOST_BYTES:,} bytes, which no config needs.")
+    if not path.is_file():  # Reading a pipe would wait for ever.
+        raise InputError(f"{path.name} is not a file. Rename it, since the config has that name.")
+    return path.read_text(encoding="utf-8-sig")
+
+
+def _has_nul(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_nul, value.items()))
+    if isinstance(value, list | tuple):
+        return any(map(_has_nul, value))
+    return isinstance(value, str) and "\0" in value
 
 
 def _cure(key: str, complaint: str) -> str:

@@ -2,22 +2,21 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, meta, nodes
-from jinja2.exceptions import TemplateError, TemplateSyntaxError, UndefinedError
-from jinja2.sandbox import SandboxedEnvironment
+from jinja2.exceptions import TemplateRuntimeError, UndefinedError
 
 from orchestrator.gpt import gpt_flops, gpt_params
-from orchestrator.plan.faults import RowError, nearest
+from orchestrator.plan.budget import Budget, charged
+from orchestrator.plan.faults import explain, nearest
+from orchestrator.plan.sandbox import Function, Sandbox
 from orchestrator.records.errors import InputError
 from orchestrator.sheet import Cell, Value
 
 Scope = dict[str, Any]
 """The names that a template sees for one row."""
-
-EVALUATION_ERRORS = (TemplateError, ArithmeticError, TypeError, ValueError, LookupError, RowError)
 
 _SOLE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}|\{\{).)*)\}\}\s*", re.DOTALL)
 
@@ -56,30 +55,20 @@ def plain(value: Any) -> Any:
 
 
 def why_undefined(value: Undefined) -> str:
-    return value._undefined_message
+    """The message of the error that using the value raises."""
+    try:
+        value[0]
+    except TemplateRuntimeError as error:
+        return str(error)
+    raise AssertionError("Jinja let an undefined value be used")
 
 
-_SAFE: dict[tuple[type, str], bool] = {}
+def _as_typed(value: Any) -> str:
+    return getattr(value, "text", None) or str(value)
 
 
-class _Environment(SandboxedEnvironment):
-    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
-        """A plain dict. Copying Jinja's ChainMap would take most of the time of each render."""
-        return {**self.globals, **(d or {})}
-
-    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """Jinja's answer turns on the type alone, and is slow to give."""
-        key = type(obj), attr
-        if key not in _SAFE:
-            _SAFE[key] = super().is_safe_attribute(obj, attr, value)
-        return _SAFE[key]
-
-
-def new_environment(**options: Any) -> SandboxedEnvironment:
-    environment = _Environment(
-        undefined=StrictUndefined, auto_reload=False, cache_size=-1, **options
-    )
-    environment.filters["text"] = lambda value: getattr(value, "text", None) or str(value)
+def new_environment(filters: Mapping[str, Function] = {}, **options: Any) -> Sandbox:
+    environment = Sandbox(filters={"text": _as_typed, **filters}, **options)
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})
     return environment
@@ -103,8 +92,9 @@ class Formula:
         self.reads: set[str] = set()
         try:
             self.evaluate = self._compile(definition)
-        except TemplateSyntaxError as error:
-            raise InputError(f"{place}: cannot read {definition!r}: {error.message}") from None
+        except Exception as error:
+            quoted = f" {definition[:200]!r}" if isinstance(definition, str) else " it"
+            raise InputError(f"{place}: cannot read{quoted}: {explain(error)}") from None
 
     @property
     def alias(self) -> str | None:
@@ -115,10 +105,10 @@ class Formula:
     def _compile(self, definition: Any) -> Callable[[Scope], Any]:
         if isinstance(definition, list):
             items = [self._compile(item) for item in definition]
-            return lambda scope: [item(scope) for item in items]
+            return lambda scope: charged([item(scope) for item in items])
         if isinstance(definition, dict):
             table = {key: self._compile(item) for key, item in definition.items()}
-            return lambda scope: {key: item(scope) for key, item in table.items()}
+            return lambda scope: charged({key: item(scope) for key, item in table.items()})
         if not isinstance(definition, str) or not re.search(r"\{[{%]", definition):
             return lambda _: plain(definition)
         reads = names_read(_VALUES.parse(definition))
@@ -140,24 +130,26 @@ def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, obj
     try:
         read = names_read(_VALUES.parse("{{ " + expression + " }}"))
         test = _VALUES.compile_expression(expression, undefined_to_none=False)
-    except TemplateSyntaxError as error:
+    except Exception as error:
         raise InputError(
-            f"--where {expression!r}: {error.message}. "
+            f"--where {expression!r}: {explain(error)}. "
             "Write it like \"gpus <= 8 and opt == 'adam'\"."
         ) from None
     if unknown := sorted(read - set(names) - _VALUES.globals.keys()):
         cure = nearest(unknown[0], names, "name")
         raise InputError(f"--where: there is no {unknown[0]!r}. {cure} Put text in quotes.")
     blanks = {name: Blank(name=name) for name in read if name in names}
+    budget = Budget()
 
     def passes(row: Mapping[str, object]) -> bool:
         try:
-            return bool(test(blanks | {k: row[k] for k in read if row.get(k) is not None}))
+            with budget:
+                return bool(test(blanks | {k: row[k] for k in read if row.get(k) is not None}))
         except UndefinedError:
             return False
-        except EVALUATION_ERRORS as error:
+        except Exception as error:
             given = ", ".join(f"{name} is {row[name]!r}" for name in sorted(read & row.keys()))
             place = f", where {given}" if given else ""
-            raise InputError(f"--where {expression!r}: {error}{place}.") from None
+            raise InputError(f"--where {expression!r}: {explain(error)}{place}.") from None
 
     return passes

@@ -13,6 +13,13 @@ class RowError(InputError):
     """What is wrong with one row, and its cure. The caller adds which row."""
 
 
+def explain(error: Exception) -> str:
+    """Whatever a template or a config made Python raise, in words for the user."""
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply, or calls or includes itself without end"
+    return getattr(error, "message", None) or str(error) or type(error).__name__
+
+
 def nearest(name: str, known: Collection[str], noun: str) -> str:
     """A sentence that names the closest of the known names, or lists them."""
     from difflib import get_close_matches

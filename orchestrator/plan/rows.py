@@ -1,5 +1,6 @@
 """The sheet, the config and the state, laid side by side as rows."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from orchestrator.plan.config import RESOURCE_NAMES, Config, config_path, load_config
 from orchestrator.plan.expressions import Scope
-from orchestrator.plan.faults import RowError, nearest
+from orchestrator.plan.faults import RowError, explain, nearest
 from orchestrator.plan.fingerprint import Fingerprint, Fingerprints
 from orchestrator.plan.identity import Candidate, Marks, identify
 from orchestrator.plan.scripts.templates import Library, Recipe
@@ -92,9 +93,19 @@ class Plan:
             if column_name(name.removeprefix("args.")) not in known:
                 cure = nearest(name, known, "name")
                 raise InputError(f"{self.config_name}: tuning has an unknown {name!r}. {cure}")
+        self._check_run_root()
         self._check_braces()
         self._check_shadowed_columns()
         self._check_indexes(first_submit)
+
+    def _check_run_root(self) -> None:
+        try:
+            Path(os.path.expandvars(self.config.run_root)).expanduser().stat()
+        except (FileNotFoundError, PermissionError):
+            return  # It is made when the rows are accepted, which says so if it cannot be.
+        except (OSError, RuntimeError) as error:
+            why = getattr(error, "strerror", "There is no such user")
+            raise InputError(f"{self.config_name}: run_root cannot be a folder. {why}.") from None
 
     def _check_braces(self) -> None:
         """With Python's single braces, every row would run the same command."""
@@ -169,7 +180,10 @@ class Plan:
         described = []
         for line, cells, recipe in lines:
             scope = self.values.scope(cells)
-            inputs = self.fingerprints.inputs(reads[recipe], scope, cells)
+            try:
+                inputs = self.fingerprints.inputs(reads[recipe], scope, cells)
+            except Exception as error:  # A formula can make any object, printable or not.
+                inputs, recipe = {}, RowError(f"a value cannot be stored: {explain(error)}")
             if recipe is not self._recipe and "command" in cells:
                 inputs["command"] = cells["command"].text
             described.append(

@@ -4,11 +4,13 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from jinja2 import StrictUndefined, Undefined
+from jinja2 import StrictUndefined, Undefined, UndefinedError
 from msgspec.structs import asdict
 
+from orchestrator.plan.budget import Budget, OverBudget
 from orchestrator.plan.config import Config
-from orchestrator.plan.expressions import EVALUATION_ERRORS, Blank, Formula, Scope, cell_value
+from orchestrator.plan.expressions import Blank, Formula, Scope, cell_value
+from orchestrator.plan.faults import explain
 from orchestrator.plan.scripts.shell import OurPath
 from orchestrator.records.errors import InputError
 from orchestrator.sheet import Cell
@@ -22,6 +24,7 @@ class Values:
 
     def __init__(self, config: Config, columns: Collection[str], place: str) -> None:
         self.columns = columns
+        self._place, self._budget = place, Budget()
         resources = {k: v for k, v in asdict(config.resources).items() if v is not None}
         definitions = {
             **resources,
@@ -55,16 +58,23 @@ class Values:
         return self._evaluate(self._by_place, scope, cells)
 
     def _evaluate(self, names: list[str], scope: Scope, cells: Mapping[str, Cell]) -> Scope:
-        for name in names:
-            if name in cells and name in self._defaults:
-                continue
-            try:
-                scope[name] = self.formulas[name].evaluate(scope)
-            except EVALUATION_ERRORS as error:
-                scope[name] = StrictUndefined(hint=f"{name} cannot be worked out: {error}")
+        with self._budget:
+            for name in names:
+                if name not in cells or name not in self._defaults:
+                    scope[name] = self._value(name, scope)
         if self.args:
             scope["args"] = {key: scope[name] for key, name in self.args.items()}
         return scope
+
+    def _value(self, name: str, scope: Scope) -> object:
+        try:
+            return self._budget.keep(self.formulas[name].evaluate(scope))
+        except OverBudget as error:
+            raise InputError(f"{self._place}: {name} cannot be worked out: {error}.") from None
+        except Exception as error:
+            if not isinstance(error, UndefinedError):  # An empty cell is ordinary.
+                self._budget.note_failure()
+            return StrictUndefined(hint=f"{name} cannot be worked out: {explain(error)}")
 
     def needs(self, name: str) -> set[str]:
         """The names that this one is made from. In its own formula, a name means the column."""

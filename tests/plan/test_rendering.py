@@ -3,19 +3,6 @@ import pytest
 from orchestrator import InputError, Sweep
 
 
-@pytest.fixture
-def sweep(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def make(sheet, config):
-        (tmp_path / "s.csv").write_text(sheet)
-        (tmp_path / "s.toml").write_text(config)
-        return Sweep("s.csv")
-
-    (tmp_path / "sweep.toml").write_text('backend = "local"')
-    return make
-
-
 def launch(sweep, idx=0):
     return sweep.script(idx).text.splitlines()[-1]
 

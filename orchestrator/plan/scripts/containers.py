@@ -43,7 +43,7 @@ class Container:
 
     def faults(self, site: Site | None) -> list[str]:
         table, faults = self._table, []
-        if self._is_file and not Path(self._image).exists():
+        if self._is_file and not os.access(self._image, os.F_OK):
             faults.append(f"there is no image {self._image}. Mend image under [container].")
         if table.wrapper and (table.runtime or table.mounts):
             faults.append(

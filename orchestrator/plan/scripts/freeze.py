@@ -1,5 +1,6 @@
 """Rendering a row into its script and resources, with every fault that would stop it."""
 
+import os
 import re
 from functools import cache, lru_cache
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 from jinja2 import Undefined
 from msgspec import Struct
 
+from orchestrator.plan.budget import Budget, OverBudget
 from orchestrator.plan.config import RESOURCE_NAMES
-from orchestrator.plan.expressions import EVALUATION_ERRORS, Blank, Scope, why_undefined
-from orchestrator.plan.faults import RowError, nearest
+from orchestrator.plan.expressions import Blank, Scope, why_undefined
+from orchestrator.plan.faults import RowError, explain, nearest, refusal
 from orchestrator.plan.requests.limits import beyond_limits
 from orchestrator.plan.requests.resources import Requests
 from orchestrator.plan.requests.sbatch import directives, split_header
@@ -25,6 +27,7 @@ _OWN_IN_CONTAINER = (
     "your own script calls srun, so sweep cannot run it in a container. Start the container in "
     'the script, and remove [container] or set image = "" in it.'
 )
+_HAS_NUL = "its script holds a NUL character, which bash cannot run. Remove it."
 
 
 class Frozen(Struct, frozen=True):
@@ -66,10 +69,12 @@ class Freezer:
     def __init__(self, plan: Plan, site: Site | None, surroundings: Surroundings) -> None:
         self.name = plan.sheet.path.stem
         self.surroundings = surroundings
-        self.exists = cache(lambda path: (surroundings.workdir / path).exists())
+        # Unlike Path.exists, this does not raise on a name that no file could have.
+        self.exists = cache(lambda path: os.path.exists(surroundings.workdir / path))  # noqa: PTH110
         container = surroundings.container
         self._container_faults = container.faults(site) if container else []
         self._plan = plan
+        self._budget = Budget()
         self._preambles: dict[tuple[object, ...], shell.Raw] = {}
         self._beyond_limits = cache(lambda asked: beyond_limits(asked, site) if site else [])
         self._requests = Requests(plan.config.slurm, site)
@@ -84,15 +89,20 @@ class Freezer:
         try:
             asked = self._asked(row, scope)
             resources = self._requests.resolve(asked)
-        except RowError as error:
+        except Exception as error:
             asked = {}
-            faults.append(str(error))
+            faults.append(explain(error))
+        env = {key: scope[name] for key, name in self._plan.values.env.items()}
+        hooks = Hooks(self, resources, env, row.recipe.own)
         try:
-            script = self._render(row.recipe, scope, resources, faults)
+            script = self._render(row.recipe, scope, hooks, faults)
             if row.recipe.own:
                 resources = self._requests.resolve(asked, directives(script.text))
-        except EVALUATION_ERRORS as error:
-            faults.append(str(error))
+        except OverBudget as error:
+            fault = f"its script cannot be made: {error}. Later rows were not checked."
+            raise refusal(self._plan.sheet.path.name, {row.idx: [fault]}) from None
+        except Exception as error:  # A template may raise anything, and that is its row's fault.
+            faults.append(explain(error))
         faults += self._beyond_limits(resources)
         return Frozen(script, resources, [self._with_cure(fault, scope) for fault in faults])
 
@@ -108,41 +118,45 @@ class Freezer:
                 raise RowError(why_undefined(value))
         return {name: str(value) for name, value in named.items() if value is not None}
 
-    def _render(
-        self, recipe: Recipe, scope: Scope, resources: Resources, faults: list[str]
-    ) -> Script:
-        env = {key: scope[name] for key, name in self._plan.values.env.items()}
-        hooks = Hooks(self, resources, env, recipe.own)
+    def _render(self, recipe: Recipe, scope: Scope, hooks: Hooks, faults: list[str]) -> Script:
         context = scope | {"sweep": hooks}
         for name in ("gpus", "nodes", "gpus_per_node"):
             if name not in scope or isinstance(scope[name], Blank):
-                context[name] = getattr(resources, name)
+                context[name] = getattr(hooks.resources, name)
         if isinstance(scope.get("command"), str):
             context["command"] = shell.Raw(scope["command"])
         if hooks.container and isinstance(scope["python"], shell.OurPath):
             context["python"] = "python"  # The image's, and not the one that runs sweep.
 
-        hooks.preamble = self._preamble(context, hooks)
+        template = recipe.template  # Compiling a command cell is not charged to the budget.
+        if isinstance(template, RowError):
+            raise RowError(str(template))
+        with self._budget:
+            hooks.preamble = self._preamble(context, hooks)
+            rendered = self._budget.keep(template.render(context))
 
         def name_of(text: str) -> str:
             return next((k for k, v in defined(scope).items() if str(v) == text), "the value")
 
-        text, refused = shell.resolve(recipe.template.render(context), recipe.own, name_of)
+        text, refused = shell.resolve(rendered, recipe.own, name_of)
         if recipe.own:
             preamble, also_refused = shell.resolve(hooks.preamble, False, name_of)
             header, body = split_header(text)
             text, refused = header + preamble + body, refused + also_refused + _not_bash(text)
             refused += [_OWN_IN_CONTAINER] * bool(hooks.container)
         faults += refused + hooks.faults + _ends_in_background(text)
+        faults += [_HAS_NUL] * ("\0" in text and not refused)
         enter = str(hooks.container.words) if hooks.container else ""
         return Script(text, recipe.own, hooks.declared_target, enter, self.surroundings.commit)
 
     def _preamble(self, context: Scope, hooks: Hooks) -> shell.Raw:
         """It is most of a short script, and the same for every row unless `setup` reads the row."""
-        recipe = self._plan.library.named("_preamble")
+        library = self._plan.library
         key = hooks.own, *map(shell.word, hooks.env.values())
-        if key not in self._preambles or recipe.reads != {"sweep"}:
-            self._preambles[key] = shell.Raw(recipe.template.render(context))
+        if key not in self._preambles or library.named("_preamble").reads != {"sweep"}:
+            self._preambles[key] = shell.Raw(
+                library.environment.get_template("_preamble").render(context)
+            )
         return self._preambles[key]
 
     def _find_cells_read(self, recipe: Recipe) -> list[str]:

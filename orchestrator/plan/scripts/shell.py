@@ -6,7 +6,7 @@ finds what surrounds each marker in the finished script, and quotes the value or
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined
@@ -65,10 +65,6 @@ def raw(value: Any) -> Raw:
 def quote(value: Any) -> Raw:
     """Quoted wherever it stands: the user vouches that the place is safe."""
     return Raw(word(value) if isinstance(value, Undefined) else shlex.quote(str(plain(value))))
-
-
-def joined(parts: Iterable[str]) -> Raw:
-    return Raw("".join(parts))
 
 
 def one_command(text: str) -> Raw:

@@ -1,15 +1,17 @@
 """Finding the template that a row's script is made from, and what it reads."""
 
 import hashlib
-from functools import cached_property
+import os
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from jinja2 import FunctionLoader, StrictUndefined, Template, TemplateSyntaxError, meta
 
+from orchestrator.plan.budget import MOST_CHARACTERS
 from orchestrator.plan.config import Config
 from orchestrator.plan.expressions import Blank, names_read, new_environment, why_undefined
-from orchestrator.plan.faults import RowError, nearest
+from orchestrator.plan.faults import RowError, explain, nearest
 from orchestrator.plan.scripts import arguments, shell
 from orchestrator.plan.scripts.megatron.pretraining import Pretraining
 
@@ -17,9 +19,13 @@ BUILT_IN = Path(__file__).parents[2] / "templates"
 SUFFIX = ".sh.j2"
 
 
+@cache
+def _built_in_files() -> dict[str, Path]:
+    return {path.name.removesuffix(SUFFIX): path for path in BUILT_IN.glob(f"*{SUFFIX}")}
+
+
 def built_in_names() -> list[str]:
-    names = (path.name.removesuffix(SUFFIX) for path in BUILT_IN.glob(f"*{SUFFIX}"))
-    return sorted(name for name in names if not name.startswith("_"))
+    return sorted(name for name in _built_in_files() if not name.startswith("_"))
 
 
 class Unset(StrictUndefined):
@@ -60,15 +66,15 @@ class Library:
             [sorted(config.env.items()), config.container.image, config.container.wrapper]
         )
         self.environment = new_environment(
+            FILTERS,
             loader=FunctionLoader(self.source),
             finalize=shell.word,
+            # What super() or a macro returns is script already, and must not be quoted as one word.
+            text_type=shell.Raw,
             keep_trailing_newline=True,
             extensions=["jinja2.ext.do"],
         )
         self.environment.undefined = Unset
-        # What super() or a macro returns is script already, and must not be quoted as one word.
-        self.environment.concat = shell.joined  # type: ignore[method-assign]
-        self.environment.filters |= FILTERS
         self.environment.globals["Pretraining"] = Pretraining
 
     def named(self, name: str) -> "Recipe":
@@ -97,18 +103,26 @@ class Library:
                     f"{name.lstrip('_')}, line {error.lineno}: {error.message} "
                     "(Shell code that looks like Jinja goes between {% raw %} and {% endraw %}.)"
                 ) from None
+            except Exception as error:
+                raise RowError(f"{name.lstrip('_')}: {explain(error)}.") from None
         return self._analysed[name]
 
     def _read(self, name: str) -> str:
         if name in self._made:
             return self._made[name]
-        for path in (BUILT_IN / f"{name}{SUFFIX}", self._folder / Path(name).expanduser()):
-            if path.is_file():
-                return path.read_text(encoding="utf-8-sig", errors="replace")
-        raise RowError(
-            f"there is no template {name!r}, built in or in {self._folder}. "
-            + nearest(name, built_in_names(), "built-in template")
-        )
+        # Unlike Path's methods, these do not raise on a name that no file could have.
+        path = _built_in_files().get(name) or self._folder / os.path.expanduser(name)  # noqa: PTH111
+        if not os.path.isfile(path):  # noqa: PTH113
+            raise RowError(
+                f"there is no template {name!r}, built in or in {self._folder}. "
+                + nearest(name, built_in_names(), "built-in template")
+            )
+        try:
+            if path.stat().st_size > MOST_CHARACTERS:
+                raise RowError(f"the template {name} is larger than {MOST_CHARACTERS:,} bytes.")
+            return path.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise RowError(f"the template {name} cannot be read: {error.strerror}.") from None
 
 
 def _launching(command: str) -> str:
@@ -126,16 +140,18 @@ class Recipe:
         self.reads = frozenset(reads | self._gather("_preamble"))
 
     @cached_property
-    def template(self) -> Template:
-        return self._library.environment.get_template(self._name)
+    def template(self) -> Template | RowError:
+        """A failure is kept too, or each row would compile the template again."""
+        try:
+            return self._library.environment.get_template(self._name)
+        except Exception as error:
+            return RowError(f"the template cannot be compiled: {explain(error)}.")
 
     @cached_property
     def digest(self) -> str:
         """Changes with the user's part of the recipe, and not with a new version of sweep."""
         theirs = {
-            name: source
-            for name, source in self.sources.items()
-            if not (BUILT_IN / f"{name}{SUFFIX}").is_file()
+            name: source for name, source in self.sources.items() if name not in _built_in_files()
         }
         sources = [_without_directives(source) for source in theirs.values()]
         built_in = self.sources.keys() - theirs.keys() & set(built_in_names())
