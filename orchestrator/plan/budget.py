@@ -25,7 +25,7 @@ ITEM_SIZE = 8  # An item of a list counts as this many characters, besides its o
 SECONDS_A_ROW, RESERVE_SECONDS = 0.02, 2.0
 SECONDS_A_CHARACTER = 1e-6  # A long script, as with a blend of 1,000 files, earns more time.
 SECONDS_A_FAILED_ROW = 0.001  # Or a slow failure would be repeated on each of 1,000 rows.
-CHARACTERS_A_ROW, RESERVE_CHARACTERS = 200_000, 50_000_000  # Of the results that stay in memory.
+CHARACTERS_A_ROW, RESERVE_CHARACTERS = 200_000, 5_000_000  # Of the results that stay in memory.
 MOST_SCRATCH = 50_000_000  # Characters that one row may make on the way to its results.
 _STEPS_BETWEEN_CLOCK_READS = 100
 
