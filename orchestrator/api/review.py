@@ -13,6 +13,7 @@ from orchestrator.api.submission import Change, Effect, PassedOver, Submission
 from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.rows import Plan
 from orchestrator.records.errors import InputError
+from orchestrator.records.ranges import name_rows
 from orchestrator.records.state import ENDED, Run, State, Status
 from orchestrator.results.rows import STALE, Entry, entries
 from orchestrator.sheet import CHOOSE_HEADER, Skip, column_name
@@ -113,6 +114,11 @@ class Review:
         report.untouched = dict(
             Counter(STALE if e.idx in stale else str(e.report.status) for e in left)
         )
+        if typed := [e.idx for e in chosen if e.idx in started and e.typed and not e.runs]:
+            report.warnings.append(
+                f"Results are typed in for {name_rows(typed)}, which this runs all the same. What "
+                "was typed is kept. To leave such rows out, choose the others with --rows."
+            )
         report.removed = [entry.idx for entry in self._entries if entry.row is None]
         if before.next_idx:
             runless = (entry.idx for entry in self._in_sheet if not entry.runs)
