@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from benchmarks.measure import SWEEP, Cost, bound, compare, cost, medians, scratch
 from orchestrator.backends.slurm.states import tasks_in
-from orchestrator.records.attempt import Attempt
-from orchestrator.records.progress import Progress
-from orchestrator.records.state import Status
+from orchestrator.model.attempt import Attempt, Progress
+from orchestrator.model.state import Status
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.paths import Paths, attempt_log
 from orchestrator.store.state_file import load_state, save_state

@@ -2,8 +2,8 @@
 
 TYPE_CHECKING = False  # Every job imports this package on every node, so not even `typing` is.
 if TYPE_CHECKING:
-    from orchestrator.api.sweep import Sweep
-    from orchestrator.records.errors import InputError, SweepError
+    from orchestrator.commands.sweep import Sweep
+    from orchestrator.model.errors import InputError, SweepError
 
 __all__ = ["InputError", "Sweep", "SweepError"]
 
@@ -11,7 +11,7 @@ __all__ = ["InputError", "Sweep", "SweepError"]
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from orchestrator.api import sweep
-    from orchestrator.records import errors
+    from orchestrator.commands import sweep
+    from orchestrator.model import errors
 
     return getattr(sweep if name == "Sweep" else errors, name)

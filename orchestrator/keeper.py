@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.backends.local.queue import Queue
-from orchestrator.decide.pace import work_remains
-from orchestrator.passes.one_pass import Pass, open_pass
-from orchestrator.records.errors import SweepError
-from orchestrator.records.state import State
+from orchestrator.backends.local_queue import Queue
+from orchestrator.model.errors import SweepError
+from orchestrator.model.state import State
+from orchestrator.passes.run_pass import Pass, open_pass
+from orchestrator.policy.keeper import work_remains
 from orchestrator.store.lock import Busy
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state

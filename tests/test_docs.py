@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from orchestrator import Sweep
-from orchestrator.plan.config import Config, load_config
+from orchestrator.config.file import Config, load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

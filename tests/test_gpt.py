@@ -78,7 +78,7 @@ def test_the_reference_gpt_has_these_parameters_and_torch_counts_these_flops():
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    from orchestrator.trainers.gpt.model import GPT
+    from orchestrator.trainers.gpt.engine import GPT
 
     model = GPT(width=48, layers=3, heads=4, seq=16)
     # The counter has no formula for the CPU's fused attention, and would charge nothing for it.

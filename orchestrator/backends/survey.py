@@ -5,9 +5,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from orchestrator.backends.slurm.cap import CapInquiry
-from orchestrator.backends.slurm.site import SiteInquiry
-from orchestrator.records.site import Site
+from orchestrator.backends.slurm.site import CapInquiry, SiteInquiry
+from orchestrator.model.site import Site
 
 
 class Survey:
@@ -23,7 +22,7 @@ class Survey:
         """All but its cap. If Slurm does not answer, it raises: nothing falls back to local."""
         if self._of_site:
             return self._of_site.site()
-        from orchestrator.backends.local.machine import local_site
+        from orchestrator.backends.local_queue import local_site
 
         return local_site()
 

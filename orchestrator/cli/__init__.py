@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from orchestrator.records.errors import SweepError
+from orchestrator.model.errors import SweepError
 
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "cancel", "retry", "results"),

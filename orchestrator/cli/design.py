@@ -14,7 +14,7 @@ from orchestrator.cli.fit import parse_budgets
 from orchestrator.cli.options import SHEET, json_option
 from orchestrator.cli.output import print_json, say
 from orchestrator.gpt import DEFAULT_SEQ, GPT2_VOCAB
-from orchestrator.records.errors import InputError, spell_command
+from orchestrator.model.errors import InputError, spell_command
 
 if TYPE_CHECKING:
     from pandas import DataFrame

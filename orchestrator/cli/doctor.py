@@ -3,13 +3,17 @@
 import shutil
 import signal
 import sys
+import textwrap
 from pathlib import Path
 
 import click
 
+from orchestrator.backends.probes import Verdict
 from orchestrator.cli.options import json_option, sheet_option
 from orchestrator.cli.output import print_json, print_lines, say
-from orchestrator.records.errors import SweepError
+from orchestrator.commands.doctor import Examination
+from orchestrator.model.errors import SweepError
+from orchestrator.model.units import count
 
 
 @click.command()
@@ -33,8 +37,7 @@ def command(wait: int, sheet: Path | None, as_json: bool) -> None:
       sweep doctor
       sweep doctor --sheet scaling.csv --wait 600
     """
-    from orchestrator.api.doctor.examination import examine
-    from orchestrator.cli.screens.doctor import doctor_screen
+    from orchestrator.commands.doctor import examine
     from orchestrator.store.recent import sheets_near
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # As on Ctrl-C, the trial job is taken back.
@@ -47,3 +50,35 @@ def command(wait: int, sheet: Path | None, as_json: bool) -> None:
         print_lines(doctor_screen(found, shutil.get_terminal_size().columns))
     if found.failed:
         sys.exit(SweepError.exit_code)
+
+
+_COLOURS = {
+    Verdict.OK: "green",
+    Verdict.WARNING: "yellow",
+    Verdict.FAILED: "red",
+    Verdict.UNKNOWN: "magenta",
+}
+_INDENT = " " * 22
+
+
+def doctor_screen(found: Examination, width: int) -> list[str]:
+    place = f"{found.site} ({found.backend})" if found.site else found.backend
+    lines = [click.style(f"{found.sweep} on {place}" if found.sweep else place, bold=True)]
+    room = max(30, width - len(_INDENT))
+    for finding in found.findings:
+        first, *rest = [
+            line
+            for text in (finding.detail, finding.cure or "")
+            for line in textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
+        ]
+        verdict = click.style(f"{finding.verdict:7}", fg=_COLOURS[finding.verdict])
+        lines += [f"  {verdict} {finding.check:12}{first}", *(_INDENT + line for line in rest)]
+    return [*lines, _conclusion(found)]
+
+
+def _conclusion(found: Examination) -> str:
+    if found.failed:
+        return f"{count(len(found.failed), 'check')} failed."
+    if any(finding.verdict is Verdict.UNKNOWN for finding in found.findings):
+        return "Nothing failed, but not everything could be tried."
+    return "Sweeps will work here."

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import SHEET, json_option, open_sweep, sheet_option, where_option
 from orchestrator.cli.output import print_json
+from orchestrator.commands.sweep import Sweep
 
 
 def parse_budgets(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Any:

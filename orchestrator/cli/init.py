@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import SHEET
 from orchestrator.cli.output import say
-from orchestrator.records.errors import spell_command
+from orchestrator.commands.sweep import Sweep
+from orchestrator.model.errors import spell_command
 
 
 @click.command()

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
-from orchestrator.api.sweep import Sweep
-from orchestrator.records.errors import SweepError
+from orchestrator.commands.sweep import Sweep
+from orchestrator.model.errors import SweepError
 from orchestrator.store.state_file import load_state
 
 SHEET = click.Path(dir_okay=False, path_type=Path)

@@ -2,12 +2,13 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from orchestrator.api.sweep import Sweep
+from orchestrator.cli.key_columns import telling_by_name
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -15,8 +16,26 @@ from orchestrator.cli.options import (
     sheet_option,
     where_option,
 )
-from orchestrator.cli.output import conclude, on_terminal, print_json, print_lines, say
-from orchestrator.records.errors import InputError
+from orchestrator.cli.output import (
+    Column,
+    clip,
+    conclude,
+    hours,
+    loss,
+    number,
+    on_terminal,
+    print_json,
+    print_lines,
+    say,
+    table,
+    width_of,
+)
+from orchestrator.commands.status import Overview
+from orchestrator.commands.sweep import Sweep
+from orchestrator.model.errors import InputError
+from orchestrator.results.columns import RESULTS, beside
+from orchestrator.results.tables import Record, own_columns
+from orchestrator.results.view import Entry
 from orchestrator.store.paths import home_of
 
 _NO_MATCH = "No row matches --where."
@@ -54,7 +73,6 @@ def command(
       sweep results --by width,tokens
       sweep results --curves -o curves.csv
     """
-    from orchestrator.cli.screens.results import records_screen
 
     sweep = open_sweep(sheet)
     if by and curves:
@@ -84,8 +102,7 @@ def command(
 
 
 def _print_table(sweep: Sweep, rows: str | None, where: str | None) -> None:
-    from orchestrator.cli.screens.results import results_screen
-    from orchestrator.cli.screens.text import wrap
+    from orchestrator.cli.output import wrap
 
     found, room = sweep.status(rows, where=where), shutil.get_terminal_size().columns
     say(click.style(sweep.name, bold=True))
@@ -121,8 +138,8 @@ def _update(sweep: Sweep, reparse: bool) -> list[str]:
 def _exported_records(
     sweep: Sweep, rows: str | None, where: str | None, output: Path
 ) -> list[dict[str, Any]]:
-    from orchestrator.plan.rows import Plan
-    from orchestrator.results.table import records, table
+    from orchestrator.results.tables import records, table
+    from orchestrator.rows.plan import Plan
     from orchestrator.store.state_file import load_state
 
     found = sweep.status(rows, where=where)
@@ -148,3 +165,58 @@ def _export(path: Path, records: list[dict[str, Any]]) -> None:
         path.write_text(json.dumps(records, indent=2))
     else:
         write_table(path, list(records[0]) if records else [], (list(r.values()) for r in records))
+
+
+TELLING_ROOM = 20
+
+
+def results_screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
+    """The table's lines, and the names of the columns that it leaves out.
+
+    It has the results, the columns that tell rows apart, and the trainer's metrics if they fit.
+    """
+    entries = [entry for entry in overview.entries if not entry.report.removed]
+    theirs = own_columns(overview.plan) if overview.plan else []
+    filled = _result_columns(entries, theirs)
+    ours = {name: filled[name] for name in (*RESULTS, "val_step") if name in filled}
+    first = Column("idx", [str(entry.idx) for entry in entries], right=True)
+    for spare in ["attempts", "step", "gpu_hours", *["train_loss"] * ("val_loss" in ours)]:
+        if width_of([first, *ours.values()]) + TELLING_ROOM > width + 2:
+            ours.pop(spare, None)
+    telling = telling_by_name(overview.plan, entries, width + 2 - width_of([first, *ours.values()]))
+    shown = [first, *telling.values(), *ours.values()]
+    hidden = []
+    for column in (column for name, column in filled.items() if name not in ours):
+        if width_of([*shown, column]) <= width + 2:
+            shown.append(column)
+        else:
+            hidden.append(column.header)
+    return table(shown), hidden + [name for name in theirs if name not in telling]
+
+
+def _result_columns(entries: Sequence[Entry], theirs: Sequence[str]) -> dict[str, Column]:
+    """As the sheet has them, less those that say nothing, such as one attempt for every row."""
+    results = [
+        entry.sheet_cells() | {name: cell.value for name, cell in entry.standing.items()}
+        for entry in entries
+    ]
+    names = dict.fromkeys(name for cells in results for name in cells)
+    headers = beside(theirs, names)
+    columns = {name: _column(headers[name], [each.get(name) for each in results]) for name in names}
+    dull = {"attempts": {"", "0", "1"}, "gpu_hours": {"", "0"}}
+    return {n: c for n, c in columns.items() if not set(c.cells) <= dull.get(n, {""})}
+
+
+def records_screen(records: Sequence[Record]) -> list[str]:
+    names = records[0] if records else ()
+    return table([_column(name, [record[name] for record in records]) for name in names])
+
+
+def _column(name: str, values: Sequence[object]) -> Column:
+    def spell(value: object) -> str:
+        if isinstance(value, float) and "loss" in name:
+            return loss(value)
+        return hours(value) if isinstance(value, float) and name == "gpu_hours" else number(value)
+
+    numeric = not any(isinstance(value, str) for value in values)
+    return Column(name, [clip(spell(value), 40) for value in values], right=numeric)

@@ -2,12 +2,33 @@
 
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import click
 
 from orchestrator.cli.options import index_argument, json_option, open_sweep, sheet_option
-from orchestrator.cli.output import conclude, print_json, print_lines, say
+from orchestrator.cli.output import (
+    Column,
+    clip,
+    coloured,
+    conclude,
+    hours,
+    loss,
+    near,
+    number,
+    print_json,
+    print_lines,
+    say,
+    table,
+    wrap,
+)
+from orchestrator.commands.show import Detail
+from orchestrator.model.attempt import Attempt
+from orchestrator.model.state import Status
+from orchestrator.model.units import brief_time
+from orchestrator.results.view import RowStatus
+from orchestrator.rows.fingerprint import CELL, FORMULA, spell_differences
 
 
 @click.command()
@@ -23,7 +44,6 @@ def command(idx: int, script: bool, sheet: Path | None, as_json: bool) -> None:
       sweep show 39
       sweep show 39 --script
     """
-    from orchestrator.cli.screens.detail import detail_screen
 
     sweep = open_sweep(sheet)
     if not script:
@@ -39,3 +59,93 @@ def command(idx: int, script: bool, sheet: Path | None, as_json: bool) -> None:
     say(click.style(f"{sweep.name}, row {idx}, {when}{asks}", dim=True))
     click.echo(found.text, nl=False)
     return conclude([f"It cannot be submitted yet: {fault}" for fault in found.faults])
+
+
+def detail_screen(sweep: str, detail: Detail, width: int) -> list[str]:
+    row = detail.row
+    flags = [name for name in ("stale", "removed", "restarted", "diverging") if getattr(row, name)]
+    reason = row.current_reason if row.status is not Status.CANCELLED else None
+    said = ", ".join(filter(None, [reason, row.note, *flags]))
+    heading = click.style(f"{sweep}, row {row.idx}: ", bold=True) + coloured(row.status)
+    facts = {
+        "last stop": row.status is not Status.FAILED and row.error,
+        "changed": spell_differences(detail.changed),
+        "trained on": _trained_on(detail.kept),
+        "step": row.step is not None
+        and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),
+        "loss": _losses(row),
+        "metrics": ", ".join(f"{name} {number(value)}" for name, value in detail.metrics.items()),
+        "GPU-hours": row.gpu_hours and hours(row.gpu_hours),
+        "asks for": detail.resources and " ".join(detail.resources.options),
+        "job": row.job_id,
+        "commit": detail.commit,
+    }
+    lines = [heading + f" ({said})" * bool(said)]
+    for label, fact in facts.items():
+        wrapped = wrap(fact, width - 13) if fact else []
+        lines += [f"  {'' if i else label:11}{line}" for i, line in enumerate(wrapped)]
+    lines += [
+        f"  {k:11}{near(v)}" for k, v in {"run folder": row.run_dir, "log": row.log}.items() if v
+    ]
+    lines += _section("Values", _values(detail.values, width - 2))
+    lines += _section("Attempts", _attempts(detail.attempts))
+    if row.status is Status.FAILED and row.error:
+        repeated = any(row.error in line for line in detail.excerpt)
+        error = [*detail.excerpt, *[row.error] * (not repeated)]
+        lines += _section("Error", [clip(line, 1000) for line in error])
+    return lines
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return ["", click.style(title, bold=True), *(f"  {line}" for line in lines)] if lines else []
+
+
+def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:
+    return ", ".join(
+        f"another formula for {name.removesuffix(FORMULA)}"
+        if name.endswith(FORMULA)
+        else f"{name.removesuffix(CELL)} {then or '(empty)'} (kept as {now or '(empty)'})"
+        for name, (then, now) in kept.items()
+    )
+
+
+def _losses(row: RowStatus) -> str:
+    train = f"train {loss(row.train_loss)}" * (row.train_loss is not None)
+    age = f" (old: from step {row.val_step})" * row.val_is_old
+    val = f"validation {loss(row.val_loss)}{age}" * (row.val_loss is not None)
+    return ", ".join(filter(None, [train, val]))
+
+
+def _values(values: dict[str, str], width: int) -> list[str]:
+    """In two columns where they are short enough."""
+    widest = max(map(len, values), default=0)
+    pairs = [clip(f"{name:{widest}}  {value}", 1000) for name, value in values.items()]
+    short = [pair for pair in pairs if len(pair) < width // 2]
+    half = (len(short) + 1) // 2 if len(short) > 8 else len(short)
+    right = short[half:] + [""] * half
+    side_by_side = [
+        f"{a:{width // 2}}{b}".rstrip() for a, b in zip(short[:half], right, strict=False)
+    ]
+    return side_by_side + [pair for pair in pairs if len(pair) >= width // 2]
+
+
+def _attempts(attempts: tuple[Attempt, ...]) -> list[str]:
+    if not attempts:
+        return []
+    columns = {
+        "#": [str(a.number) for a in attempts],
+        "started": [time.strftime("%b %d %H:%M", time.localtime(a.started)) for a in attempts],
+        "took": [brief_time(a.updated - a.started) for a in attempts],
+        "job": [a.job_id for a in attempts],
+        "nodes": [a.nodes[0] + f" +{len(a.nodes) - 1}" * (len(a.nodes) > 1) for a in attempts],
+        "steps": [_steps(a) for a in attempts],
+        "outcome": [
+            "running" if not a.ended else a.fault.reason if a.fault else "done" for a in attempts
+        ],
+    }
+    return table([Column(header, cells) for header, cells in columns.items() if any(cells)])
+
+
+def _steps(attempt: Attempt) -> str:
+    progress = attempt.progress
+    return "" if progress.first_step is None else f"{progress.first_step}-{progress.step}"

@@ -1,10 +1,15 @@
-"""`sweep status`."""
+"""`sweep status`: the counts, what needs the user, then as many rows as fit."""
 
 import shutil
+import time
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from orchestrator.cli.key_columns import telling_columns
+from orchestrator.cli.needs_you import attention
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -13,7 +18,24 @@ from orchestrator.cli.options import (
     status_option,
     where_option,
 )
-from orchestrator.cli.output import on_terminal, print_json, print_lines
+from orchestrator.cli.output import (
+    Column,
+    bar,
+    clip,
+    coloured,
+    hours,
+    loss,
+    on_terminal,
+    print_json,
+    print_lines,
+    table,
+    width_of,
+)
+from orchestrator.commands.status import Overview
+from orchestrator.model.state import ENDED, Status
+from orchestrator.model.units import brief_time, count
+from orchestrator.policy.attempts import CONTINUES
+from orchestrator.results.view import Entry, RowStatus
 
 
 @click.command()
@@ -41,7 +63,6 @@ def command(
       sweep status --where "hidden_size == 256"
       sweep status --status failed --json
     """
-    from orchestrator.cli.screens.status import status_screen
 
     overview = open_sweep(sheet).status(rows, where=where, status=status)
     if as_json:
@@ -49,3 +70,112 @@ def command(
     width, height = shutil.get_terminal_size()
     whole = every_row or rows or where or status
     return print_lines(status_screen(overview, width, None if whole else height - 1, on_terminal()))
+
+
+_TALLY = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
+_BY_INTEREST = ("running", "unknown", "queued", "waiting", "failed", "done", "cancelled", "new")
+_NOTE_BEFORE_VALUES = 26  # Beyond this width a note gets only the room that is left over.
+
+
+def status_screen(overview: Overview, width: int, height: int | None, bars: bool) -> list[str]:
+    """With no `height`, every row is listed."""
+    lines = [*_heading(overview, width), ""]
+    if needs := attention(overview, width, everything=height is None):
+        lines += [*needs, ""]
+    entries = overview.entries
+    if height is None or len(entries) < height - len(lines):
+        return lines + _rows(overview, entries, width, bars)
+    ranked = sorted(entries, key=lambda entry: _BY_INTEREST.index(entry.report.status))
+    room = max(3, height - len(lines) - 2)
+    rest = _tally([entry.report for entry in ranked[room:]], plain=True)
+    more = [click.style(clip(f"and {rest} (--all lists them)", width), dim=True)] if rest else []
+    return lines + _rows(overview, ranked[:room], width, bars) + more
+
+
+def _heading(overview: Overview, width: int) -> list[str]:
+    place = f" on {overview.site} ({overview.backend})" if overview.backend else ", not submitted"
+    facts = f"{count(len(overview.entries), 'row')}{place}"
+    if (keeper := overview.keeper) and keeper.last_ran:
+        facts += f" · keeper ran {brief_time(time.time() - keeper.last_ran)} ago"
+    elif keeper and keeper.alive:
+        facts += " · keeper queued"
+    name = clip(overview.sweep, width // 2)
+    lines = [click.style(name, bold=True) + clip(f": {facts}", width - len(name))]
+    tally = _tally(overview.rows, plain=False)
+    lines.append(tally if len(click.unstyle(tally)) <= width else tally.replace(" · ", " "))
+    spend = overview.spend
+    if spend.spent or spend.left:
+        lost = f" ({hours(spend.lost)} lost to restarts)" if spend.lost else ""
+        left = f", about {hours(spend.left)} left" if spend.left else ""
+        lines.append(clip(f"GPU-hours: {hours(spend.spent)} spent{lost}{left}", width))
+    if overview.excluded_nodes:
+        lines.append(clip(f"Nodes that keep failing: {', '.join(overview.excluded_nodes)}", width))
+    return lines
+
+
+def _tally(rows: Sequence[RowStatus], plain: bool) -> str:
+    counts = Counter(None if row.stale and row.status in ENDED else row.status for row in rows)
+    parts = {s: f"{counts[s]:,} {s}" for s in map(Status, _TALLY) if counts[s]}
+    words = [text if plain else coloured(status, text) for status, text in parts.items()]
+    words += [f"{counts[None]:,} stale"] * bool(counts[None])
+    return (", " if plain else " · ").join(words)
+
+
+def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) -> list[str]:
+    rows = [entry.report for entry in entries]
+    if not rows:
+        return []
+    first = Column("idx", [str(row.idx) for row in rows], right=True)
+    notes = list(map(_note, rows))
+    figures = [
+        Column("status", [_status(row) for row in rows]),
+        Column("progress", [_progress(row, bars) for row in rows], right=True),
+        Column("loss", [_loss(row) for row in rows], right=True),
+        Column("", [clip(note, _NOTE_BEFORE_VALUES) for note in notes]),
+    ]
+    figures = [column for column in figures if any(column.cells)]
+    while len(figures) > 1 and width_of([first, *figures]) > width + 2:
+        figures.pop()
+    telling = telling_columns(overview.plan, entries, width + 2 - width_of([first, *figures]))
+    columns = [first, *telling, *figures]
+    if not columns[-1].header:
+        room = width - width_of(columns[:-1])
+        columns[-1] = Column("", [clip(note, room) for note in notes])
+    return table(columns)
+
+
+def _status(row: RowStatus) -> str:
+    return (
+        click.style("stale", fg="yellow")
+        if row.stale and row.status in ENDED
+        else coloured(row.status)
+    )
+
+
+def _progress(row: RowStatus, bars: bool) -> str:
+    if row.step is None or (row.stale and row.status in ENDED):
+        return ""
+    if not row.total_steps:
+        return f"step {row.step}"
+    # A trainer that counts from 0 ends one short.
+    fraction = min(1, (row.step + (row.status is Status.DONE)) / row.total_steps)
+    return f"{bar(fraction, 8)} " * bars + f"{int(100 * fraction):3}%"
+
+
+def _loss(row: RowStatus) -> str:
+    """The result once there is one, and until then what moves."""
+    final = row.status is Status.DONE and not row.val_is_old
+    choices = (row.val_loss, row.train_loss) if final else (row.train_loss, row.val_loss)
+    return (
+        ""
+        if row.stale and row.status in ENDED
+        else loss(next((c for c in choices if c is not None), None))
+    )
+
+
+def _note(row: RowStatus) -> str:
+    if row.status is Status.RUNNING:
+        left = [f"{brief_time(row.seconds_left)} left"] if row.seconds_left else []
+        return ", ".join(left + [f"attempt {row.attempts}"] * (row.attempts > 1))
+    reason = row.reason if row.status is Status.FAILED or row.reason in CONTINUES else None
+    return "removed" if row.removed else ", ".join(filter(None, [reason, row.note]))

@@ -1,19 +1,24 @@
 """`sweep submit`."""
 
 import sys
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from msgspec.structs import asdict
 
-from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import SHEET, json_option, rows_option, where_option
-from orchestrator.cli.output import conclude, print_json, print_lines, say
+from orchestrator.cli.output import clip, conclude, hours, print_json, print_lines, say
 from orchestrator.cli.watch import exit_code, follow
+from orchestrator.commands.review import Effect, PassedOver, Submission
+from orchestrator.commands.sweep import Sweep
+from orchestrator.model.units import brief_ranges, count, name_rows
+from orchestrator.rows.fingerprint import spell_differences
 
 if TYPE_CHECKING:
-    from orchestrator.api.submission import Submission
+    from orchestrator.commands.cancel_retry import Changed
+    from orchestrator.commands.review import Submission
 
 
 @click.command()
@@ -66,6 +71,95 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
 
 
 def _screen(report: "Submission") -> list[str]:
-    from orchestrator.cli.screens.submission import submission_screen
 
     return submission_screen(report)
+
+
+MOST_CHANGES = 20
+MOST_QUOTED = 5  # Of the lines passed over for one reason. The others are named by number.
+
+_MEANINGS = {
+    Effect.STALE: "stale: `--stale` starts a new run; `--keep` says it trains the same",
+    Effect.KEPT: "keeps its run and results, under the new values",
+    Effect.NEW_RUN: "starts again in a new run folder; the old run is kept",
+    Effect.APPLIED: "the checkpoint carries on, with the new values",
+    Effect.ON_RETRY: "the checkpoint carries on; the new values apply from the next `sweep retry`",
+    Effect.NONE: "it is done, and its results stand",
+}
+
+
+def submission_screen(report: Submission) -> list[str]:
+    lines = [*_reading(report), *_edits(report), _summary(report)]
+    if report.started and report.gpus:
+        cost = "There is no time limit to reckon GPU-hours by."
+        if report.gpu_hours:
+            cost = f"Up to {hours(report.gpu_hours)} GPU-hours within their time limits."
+        lines.append(f"  {count(report.gpus, 'GPU')} in all. {cost}")
+    lines += [f"  {name_rows(rows)} will wait: {why}." for why, rows in report.held.items()]
+    return lines
+
+
+def _summary(report: Submission) -> str:
+    rest = ", ".join(f"{number:,} {status}" for status, number in report.untouched.items())
+    if not report.started:
+        return f"{report.sweep}: nothing to start{f' ({rest})' if rest else ''}."
+    verb = "would submit" if report.dry_run else "submitted"
+    place = f"Slurm ({report.site})" if report.backend == "slurm" else "this machine"
+    arrays = f" in {count(report.arrays, 'array')}" * (
+        report.backend == "slurm" and report.arrays > 0
+    )
+    others = f" Left as they are: {rest}." if rest else ""
+    return f"{report.sweep}: {verb} {count(len(report.started), 'row')} to {place}{arrays}.{others}"
+
+
+def _reading(report: Submission) -> list[str]:
+    """What was assumed about the sheet's lines."""
+    alike: dict[str, list[PassedOver]] = {}
+    for passed in report.passed_over:
+        alike.setdefault(passed.why, []).append(passed)
+    lines = _labelled("header", report.header_note) if report.header_note else []
+    for why, group in alike.items():
+        lines += [
+            f"skipped  line {each.line}: {clip(each.text, 60)}" for each in group[:MOST_QUOTED]
+        ]
+        if others := [each.line for each in group[MOST_QUOTED:]]:
+            lines += _labelled("skipped", f"also {brief_ranges(others, most=len(others))}")
+        lines += _labelled("", why)
+    return lines
+
+
+def _labelled(label: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        clip(text, len(text)), 80, initial_indent=f"{label:9}", subsequent_indent=" " * 9
+    )
+
+
+def _edits(report: Submission) -> list[str]:
+    lines = []
+    if report.added:
+        lines.append(f"added    {name_rows(report.added)}")
+    if report.removed:
+        lines.append(f"removed  {name_rows(report.removed)}: nothing is cancelled or deleted")
+    if report.renewed:
+        lines.append(f"renewed  {name_rows(report.renewed)}: scripts and requests are as of now")
+    if report.outdated:
+        lines.append(f"changed  the command, template, setup or env; {name_rows(report.outdated)}")
+        lines.append("         keep their scripts until `sweep cancel` and `sweep retry`")
+    alike: dict[tuple[str, Effect], list[int]] = {}
+    for change in report.changed:
+        alike.setdefault((spell_differences(change.cells), change.effect), []).append(change.idx)
+    groups = sorted(alike.items(), key=lambda group: list(Effect).index(group[0][1]))
+    for (cells, effect), rows in groups[:MOST_CHANGES]:
+        lines += [
+            f"changed  {name_rows(rows)}: {clip(cells, 300)}",
+            f"         {_MEANINGS[effect]}",
+        ]
+    if others := [idx for _, rows in groups[MOST_CHANGES:] for idx in rows]:
+        lines.append(f"changed  {name_rows(others)} too; --json has every cell")
+    return lines
+
+
+def change_screen(report: "Changed", done: str) -> list[str]:
+    lines = [f"{report.sweep}: {done} {name_rows(report.rows) if report.rows else 'nothing'}."]
+    lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
+    return lines + ["  The pause is lifted."] * report.unpaused

@@ -7,7 +7,7 @@ import click
 
 from orchestrator.cli.options import index_argument, open_sweep, sheet_option
 from orchestrator.cli.output import print_text, say
-from orchestrator.records.errors import SweepError
+from orchestrator.model.errors import SweepError
 
 
 @click.command()

@@ -1,18 +1,21 @@
 """`sweep watch`."""
 
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.api.sweep import Sweep
 from orchestrator.cli.options import open_sweep, sheet_option
-from orchestrator.cli.output import say
-from orchestrator.records.state import Status
+from orchestrator.cli.output import on_terminal, print_lines, say
+from orchestrator.cli.status import status_screen
+from orchestrator.commands.status import Overview
+from orchestrator.commands.sweep import Sweep
+from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
-    from orchestrator.api.overview import Overview
+    from orchestrator.commands.status import Overview
 
 
 @click.command()
@@ -31,7 +34,6 @@ def command(sheet: Path | None) -> None:
 
 
 def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> "Overview":
-    from orchestrator.cli.live import Live
 
     live = Live(quiet)
     try:
@@ -46,3 +48,29 @@ def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> "Overvi
 def exit_code(overview: "Overview") -> int:
     submitted = (row for row in overview.rows if row.status is not Status.NEW and not row.removed)
     return int(any(row.status is not Status.DONE or row.stale for row in submitted))
+
+
+_UP_AND_CLEAR = "\x1b[{}F\x1b[J"
+
+
+class Live:
+    """Redraws in place on a terminal. Elsewhere it says each change of the counts on stderr."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._redraws = on_terminal() and not quiet
+        self._shown: list[str] = []
+
+    def __call__(self, overview: Overview) -> None:
+        width, height = shutil.get_terminal_size()
+        lines = status_screen(overview, width, height - 1, bars=self._redraws)
+        if self._redraws:
+            if self._shown:
+                print(_UP_AND_CLEAR.format(len(self._shown)), end="")
+            print_lines(lines)
+        elif lines[1:2] != self._shown[1:2]:
+            say(f"{overview.sweep}: {lines[1]}")
+        self._shown = lines
+
+    def finish(self) -> None:
+        if not self._redraws:
+            say("", *self._shown)

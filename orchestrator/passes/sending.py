@@ -7,15 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from orchestrator.backends.protocol import Backend, BackendError, Full, Refused, Unanswered
-from orchestrator.decide.actions import Submit
-from orchestrator.decide.admit import CAPPED
-from orchestrator.decide.settle import UNCONFIRMED
-from orchestrator.records.progress import Fault, Reason
-from orchestrator.records.state import Job, Run, State, Status
-from orchestrator.records.ticket import Task, Ticket
-from orchestrator.store.attempts import AttemptFiles
-from orchestrator.store.frozen import save_ticket
+from orchestrator.backends.interface import Backend, BackendError, Full, Refused, Unanswered
+from orchestrator.model.attempt import Fault, Reason
+from orchestrator.model.state import Job, Run, State, Status, Task, Ticket
+from orchestrator.policy.admit import CAPPED, Submit
+from orchestrator.policy.settle import UNCONFIRMED
+from orchestrator.store.attempts import AttemptFiles, save_ticket
 from orchestrator.store.paths import Paths
 
 AT_ONCE = 4  # Most of an sbatch is waiting, but the controller is shared.

@@ -1,60 +1,55 @@
-"""Which columns of the sheet are ours."""
+"""What each result is called: in the sheet, in `--where` and `--by`, in exports and in fits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import Any
 
-from orchestrator.plan.rows import Plan
-from orchestrator.records.progress import Reason
-from orchestrator.results.naming import RESULTS, STATUSES, free_name
-from orchestrator.results.rows import Entry
-from orchestrator.sheet import Line, Sheet
+from orchestrator.model.state import Status
+from orchestrator.sheet import column_name
 
-_OUR_WORDS: dict[str, set[str]] = {"status": STATUSES, "reason": set(Reason)}
+STALE = "stale"  # What stands in place of a stale row's status, in the sheet and on screen.
+STATUSES = {*Status, STALE}
+
+RESULTS = ("status", "reason", "attempts", "step", "train_loss", "val_loss", "gpu_hours")
+"""The columns that every sheet gets."""
+
+FIGURES = ("attempts", "step", "total_steps", "train_loss", "val_loss", "val_step", "gpu_hours")
+STANDARD = ("status", "reason", "stale", *FIGURES, "val_is_old")
+"""The results that every row has, whatever its trainer reports."""
 
 
-def claim_columns(
-    known: dict[str, str], names: Iterable[str], rows: Sequence[Entry], plan: Plan
-) -> dict[str, str]:
-    """A column for each result: its own name if that is free or empty, else `sweep_NAME`."""
-    columns = _still_ours(known, rows, plan)
-    unclaimed = [name for name in dict.fromkeys(names) if name not in columns]
-    if not unclaimed:
-        return columns
-    taken = {name for line in plan.sheet.lines for name in line.cells}
-    taken |= {*plan.inputs, "command", *columns.values()}
-    for name in unclaimed:
-        columns[name] = free_name(name, taken)
-        taken.add(columns[name])
+def free_name(name: str, taken: Container[str], prefix: str = "sweep_") -> str:
+    """The name itself if it is free, and otherwise with the prefix."""
+    while name in taken:
+        name = prefix + name
+    return name
+
+
+def metric_names(metrics: Iterable[str]) -> dict[str, str]:
+    """A name for each of a sweep's metrics, by the rule for headers: `eval/acc` is `eval_acc`.
+
+    A metric whose name is taken becomes `trainer_NAME`. Of two that differ only in punctuation,
+    the one that is already spelt like a column keeps its name.
+    """
+    names: dict[str, str] = {}
+    taken = {"idx", *STANDARD}
+    for metric in sorted(set(metrics), key=lambda each: (column_name(each) != each, each)):
+        names[metric] = free_name(column_name(metric), taken, "trainer_")
+        taken.add(names[metric])
+    return names
+
+
+def beside(theirs: Collection[str], results: Collection[str]) -> dict[str, str]:
+    """A column for each result in a table that also has the user's columns."""
+    taken = {"idx", *theirs}
+    columns = {name: name for name in results if name not in taken}
+    taken |= columns.keys()
+    for name in results:
+        if name not in columns:
+            columns[name] = free_name(name, taken)
+            taken.add(columns[name])
     return columns
 
 
-def _still_ours(known: dict[str, str], rows: Sequence[Entry], plan: Plan) -> dict[str, str]:
-    """A column is given up once a script reads it, or it holds what we cannot have written."""
-    ran = [entry.row.line for entry in rows if entry.row and entry.runs]
-    unrun = [entry.row.line for entry in rows if entry.row and not entry.runs]
-    lines = ran + unrun
-    was_written = _texts(lines, "idx") or _texts(lines, known.get("status", "")) & STATUSES
-
-    def holds_theirs(name: str, column: str) -> bool:
-        if not was_written:
-            return bool(_texts(lines, column))
-        if name in _OUR_WORDS:
-            texts = _texts(lines, column)
-            return bool(texts) and texts.isdisjoint(_OUR_WORDS[name])
-        # A user may come to vary what the trainer reports. A row's copy brings only known values.
-        typed = set() if name in (*RESULTS, "val_step") else _texts(unrun, column)
-        return bool(typed and typed - _texts(ran, column))
-
-    return {n: c for n, c in known.items() if c not in plan.inputs and not holds_theirs(n, c)}
-
-
-def columns_of_another_sweep(sheet: Sheet) -> dict[str, str]:
-    """Our columns in a sheet that has been written to before; empty if it has not."""
-    present = {column.name for column in sheet.columns}
-    found = {n: c for n in RESULTS for c in (n, f"sweep_{n}") if c in present}
-    if "status" not in found or len(found) + ("idx" in present) < 5:  # Some may have been deleted.
-        return {}
-    return found if _texts(sheet.lines, found["status"]) & STATUSES else {}
-
-
-def _texts(lines: Iterable[Line], column: str) -> set[str]:
-    return {cell.text for line in lines if (cell := line.cells.get(column))}
+def where_names(theirs: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """What `--where` sees. NAME is the user's cell if that is filled; `sweep_NAME` is ours."""
+    return {**{f"sweep_{name}": value for name, value in results.items()}, **results, **theirs}

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.logs.files import read_log, with_trainer_state
-from orchestrator.plan.config import LogsTable, load_config
-from orchestrator.records.attempt import Attempt, latest_progress
-from orchestrator.records.progress import Fault, Reason
-from orchestrator.records.script import Script
-from orchestrator.records.state import ENDED, Run, State, Status
-from orchestrator.runner.verdict import Evidence, verdict
-from orchestrator.store.frozen import load_script
+from orchestrator.config.file import LogsTable, load_config
+from orchestrator.model.attempt import Attempt, Fault, Reason, latest_progress
+from orchestrator.model.script import Script
+from orchestrator.model.state import ENDED, Run, State, Status
+from orchestrator.policy.verdict import Evidence, verdict
+from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths, attempt_log
+from orchestrator.trainer_logs.reader import read_log
+from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
 _BY_REPARSE = ", by --reparse"  # Marks a verdict that other patterns may take back.
 _NO_TARGET = Fault(

@@ -7,10 +7,10 @@ that lacks this count were typed, whatever has become of its row since.
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from orchestrator.plan.rows import Plan
-from orchestrator.records.progress import Reason
-from orchestrator.records.state import Run, Status
-from orchestrator.results.naming import STALE, STATUSES
+from orchestrator.model.attempt import Reason
+from orchestrator.model.state import Run, Status
+from orchestrator.results.columns import STALE, STATUSES
+from orchestrator.rows.plan import Plan
 from orchestrator.sheet import Cell
 
 Cells = dict[str, Cell]  # A line's cells in our columns, by the name of the result.

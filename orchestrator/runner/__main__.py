@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-from orchestrator.runner.allocation import Allocation, LocalAllocation
+from orchestrator.backends.interface import Allocation, LocalAllocation
+from orchestrator.backends.slurm.allocation import SlurmAllocation
 from orchestrator.runner.claim import claim
-from orchestrator.runner.slurm_job import SlurmAllocation
 from orchestrator.runner.stopping import Signals
 from orchestrator.runner.supervisor import supervise
-from orchestrator.store.frozen import load_ticket
+from orchestrator.store.attempts import load_ticket
 from orchestrator.store.paths import Paths
 
 

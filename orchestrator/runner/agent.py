@@ -13,7 +13,7 @@ import sys
 import time
 
 from orchestrator.runner import marks
-from orchestrator.runner.orders import FENCE_EVERY, Order
+from orchestrator.runner.marks import FENCE_EVERY, Order
 from orchestrator.runner.processes import kill_all, terminate_all, warn_trainers
 
 _PR_SET_CHILD_SUBREAPER = 36

@@ -1,22 +1,23 @@
-"""Becoming the one runner of a run folder."""
+"""Becoming the one runner of a run folder, and keeping that attempt's file up to date."""
 
+import subprocess
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.decide.policy import after
-from orchestrator.records.attempt import NO_OUTCOME, Attempt
-from orchestrator.records.script import Script
-from orchestrator.records.state import Status
-from orchestrator.records.ticket import Task, Ticket
-from orchestrator.runner.allocation import Allocation
-from orchestrator.runner.orders import FENCE_EVERY
-from orchestrator.store.attempts import AttemptFiles
-from orchestrator.store.formats import upgraded
-from orchestrator.store.frozen import load_script
+from orchestrator.backends.interface import Allocation
+from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
+from orchestrator.model.script import Script
+from orchestrator.model.state import Status, Task, Ticket
+from orchestrator.policy.attempts import after
+from orchestrator.runner.marks import FENCE_EVERY
+from orchestrator.store.attempts import AttemptFiles, load_script
 from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
+from orchestrator.store.state_file import upgraded
 
 
 class Claim(Struct, frozen=True):
@@ -85,3 +86,50 @@ def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) 
         latest.unlink(missing_ok=True)
         latest.symlink_to(log.name)
     return log
+
+
+HEARTBEAT = 15.0
+FULL_DISK_PATIENCE = 60
+
+
+class Journal:
+    """A disk that is full or stumbles is no reason to stop training, so nothing here raises."""
+
+    def __init__(self, claim: Claim) -> None:
+        self.attempt = claim.attempt
+        self._claim = claim
+        self._gpu_name: str | None = None
+        if self.attempt.gpus:
+            threading.Thread(target=self._find_gpu_name, daemon=True).start()
+
+    def say(self, message: str) -> None:
+        with suppress(OSError), self._claim.log.open("a") as log:
+            log.write(f"sweep: {message}\n")
+
+    def is_due(self, progress: Progress) -> bool:
+        """The first step is written at once, as the policy turns on it; later ones seldom."""
+        last = self.attempt
+        age = time.time() - last.updated
+        news = progress != last.progress and age > 1 + (last.updated - last.started) / 60
+        return news or age > HEARTBEAT or progress.first_step != last.progress.first_step
+
+    def record(self, **changes: object) -> None:
+        self.attempt = replace(
+            self.attempt, gpu_name=self._gpu_name, updated=time.time(), **changes
+        )
+        deadline = time.monotonic() + (FULL_DISK_PATIENCE if self.attempt.ended else 0)
+        while not self._write() and time.monotonic() < deadline:
+            time.sleep(1)
+
+    def _write(self) -> bool:
+        try:
+            self._claim.files.update(self.attempt)
+        except OSError:
+            return False
+        return True
+
+    def _find_gpu_name(self) -> None:
+        with suppress(OSError, subprocess.SubprocessError):
+            query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+            names = subprocess.check_output(query, text=True, stderr=subprocess.DEVNULL, timeout=30)
+            self._gpu_name = names.partition("\n")[0].strip() or None

@@ -9,10 +9,10 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from orchestrator.backends.interface import Allocation
 from orchestrator.runner import marks
-from orchestrator.runner.allocation import Allocation
 from orchestrator.runner.claim import Claim
-from orchestrator.runner.orders import Order
+from orchestrator.runner.marks import Order
 
 PORTS = range(20000, 32000)  # Below those that the kernel hands to outgoing connections.
 

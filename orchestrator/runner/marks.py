@@ -6,6 +6,7 @@ line. Agents import this module on every node, so it imports next to nothing.
 
 import os
 from contextlib import suppress
+from enum import StrEnum
 
 VARIABLE = "SWEEP_MARKS"
 STOPPED = "stopped"  # The script was told to stop.
@@ -40,3 +41,13 @@ def variables(path: str) -> dict[str, str]:
 def leave(mark: str) -> None:
     with suppress(OSError), open(os.environ[VARIABLE], "a") as file:  # noqa: PTH123 (slow import)
         file.write(f"{mark}\n")
+
+
+FENCE_EVERY = 2.0
+"""Seconds between looks for a later attempt's claim."""
+
+
+class Order(StrEnum):
+    WARN = "warn"  # SIGTERM to the trainers, which then have until the time limit.
+    END = "end"  # SIGTERM to every process, and SIGKILL soon after.
+    KILL = "kill"  # SIGKILL at once: nothing may be saved.

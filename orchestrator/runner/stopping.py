@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from orchestrator.records.attempt import STOPPED_BY_US, TIME_IS_UP
-from orchestrator.records.progress import Fault, Reason
-from orchestrator.runner.allocation import Allocation, Standing
-from orchestrator.runner.claim import Claim
-from orchestrator.runner.journal import Journal
+from orchestrator.backends.interface import Allocation, Standing
+from orchestrator.model.attempt import STOPPED_BY_US, TIME_IS_UP, Fault, Reason
+from orchestrator.runner.claim import Claim, Journal
 from orchestrator.runner.launch import Launch
-from orchestrator.runner.orders import FENCE_EVERY, Order
+from orchestrator.runner.marks import FENCE_EVERY, Order
 
 TELLING = 10.0  # The longest wait for an agent to say that it has told the script.
 UNKILLABLE = 60.0  # After this long, processes that survive SIGKILL are left to the backend.

@@ -5,22 +5,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.decide.policy import BLAMES_NODE, after
-from orchestrator.logs.files import with_trainer_state
-from orchestrator.logs.reader import LogReader
-from orchestrator.records.attempt import Attempt, carried_on, latest_progress
-from orchestrator.records.progress import Fault, Progress, Reason
-from orchestrator.records.state import Status
-from orchestrator.runner.allocation import Allocation
-from orchestrator.runner.claim import Claim
-from orchestrator.runner.hang import hang
-from orchestrator.runner.journal import Journal
+from orchestrator.backends.interface import Allocation
+from orchestrator.model.attempt import Attempt, Fault, Progress, Reason, carried_on, latest_progress
+from orchestrator.model.state import Status
+from orchestrator.policy.attempts import BLAMES_NODE, after, hang
+from orchestrator.policy.failed_commands import failed_training, likely_failure
+from orchestrator.policy.verdict import Evidence, verdict
+from orchestrator.runner.claim import Claim, Journal
 from orchestrator.runner.launch import Launch
-from orchestrator.runner.orders import Order
-from orchestrator.runner.steps import failed_training, likely_failure
+from orchestrator.runner.marks import Order
 from orchestrator.runner.stopping import Signals, Stopper
-from orchestrator.runner.verdict import Evidence, verdict
 from orchestrator.runner.watcher import Watcher
+from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
 TICK = 0.2
 ABSENT = 5.0

@@ -7,10 +7,10 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.logs.reader import LogReader
-from orchestrator.records.progress import Fault, Progress, Reason
+from orchestrator.model.attempt import Fault, Progress, Reason
+from orchestrator.policy.failed_commands import Failure
 from orchestrator.runner import marks
-from orchestrator.runner.steps import Failure
+from orchestrator.trainer_logs.reader import LogReader
 
 _CHUNK = 1 << 18
 _FAR_BEHIND = 1 << 20

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from statistics import median
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, USUAL_TOKENS_PER_PARAM
 from orchestrator.scaling.table import Row, Table
 

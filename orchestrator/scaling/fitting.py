@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.scaling import isoflop
 from orchestrator.scaling.columns import Columns, find_columns
-from orchestrator.scaling.doubts import cautions, doubts, require_enough, shortage
-from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats, Law, interval
+from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats, Law, interval, solve
 from orchestrator.scaling.runs import Excluded, Runs, select_runs, typed_rows
-from orchestrator.scaling.solver import solve
 from orchestrator.scaling.table import Source, load
+from orchestrator.scaling.warnings import cautions, doubts, require_enough, shortage
 
 RESAMPLES = 1000
 

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.records.progress import Progress
+from orchestrator.model.attempt import Progress
 from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats
 from orchestrator.scaling.table import Row, Table

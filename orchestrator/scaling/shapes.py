@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.scaling.table import Row, Source, Table, load
 
 _COLUMNS = {

@@ -10,15 +10,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
-from orchestrator.api.sweep import Sweep
-from orchestrator.records.errors import InputError
-from orchestrator.results.naming import where_names
+from orchestrator.commands.sweep import Sweep
+from orchestrator.model.errors import InputError
+from orchestrator.results.columns import where_names
 from orchestrator.sheet import Value, column_name, parse_value, read_sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from orchestrator.api.overview import Overview
+    from orchestrator.commands.status import Overview
 
 
 @runtime_checkable
@@ -73,7 +73,7 @@ class Table:
     def where(self, expression: str | None) -> Table:
         if expression is None:
             return self
-        from orchestrator.plan.expressions import where
+        from orchestrator.config.expressions import where
 
         # In order of length, so that `sweep_NAME` takes the place of the user's NAME.
         ours = {name.removeprefix("sweep_"): name for name in sorted(self.columns, key=len)}
@@ -140,7 +140,7 @@ def _from_file(path: Path) -> Table:
 
 
 def _from_sweep(sweep: Sweep) -> Table:
-    from orchestrator.results.table import table
+    from orchestrator.results.tables import table
 
     found = sweep.status()
     if found.plan is None:
@@ -152,8 +152,8 @@ def _from_sweep(sweep: Sweep) -> Table:
 
 
 def _with_provenance(table: Table, sweep: Sweep, found: Overview) -> Table:
-    from orchestrator.plan.fingerprint import CELL
-    from orchestrator.store.frozen import load_script
+    from orchestrator.rows.fingerprint import CELL
+    from orchestrator.store.attempts import load_script
 
     feeds: dict[str, set[str]] = {}
     if plan := found.plan:

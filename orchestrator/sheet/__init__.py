@@ -1,9 +1,6 @@
 """Sheets as people keep them: read into values, and written back with everything else intact."""
 
-from orchestrator.sheet.export import write_table
-from orchestrator.sheet.header import CHOOSE_HEADER, column_name
-from orchestrator.sheet.reading import read_sheet
-from orchestrator.sheet.records import (
+from orchestrator.sheet.cells import (
     Cell,
     Column,
     Delayed,
@@ -14,6 +11,9 @@ from orchestrator.sheet.records import (
     SkippedLine,
     Value,
 )
+from orchestrator.sheet.export import write_table
+from orchestrator.sheet.layout import CHOOSE_HEADER, column_name
+from orchestrator.sheet.reading import read_sheet
 from orchestrator.sheet.values import canonical, parse_value
 from orchestrator.sheet.writing import write_back
 

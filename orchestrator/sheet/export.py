@@ -5,10 +5,9 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
+from orchestrator.sheet.cells import Value, letters
 from orchestrator.sheet.delimited import field, spell
-from orchestrator.sheet.grid import letters
-from orchestrator.sheet.records import Value
 
 Table = Sequence[Sequence[Value | None]]
 

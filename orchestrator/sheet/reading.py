@@ -1,18 +1,30 @@
 """From a file to a Sheet."""
 
 from functools import lru_cache
+from itertools import zip_longest
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
+from orchestrator.sheet.cells import (
+    MAX_FILE_MB,
+    Column,
+    Document,
+    Grid,
+    Line,
+    Sheet,
+    Skip,
+    SkippedLine,
+    Unreadable,
+    check_size,
+    letters,
+)
 from orchestrator.sheet.delimited import Delimited
-from orchestrator.sheet.grid import MAX_FILE_MB, Document, Grid, Unreadable, check_size
-from orchestrator.sheet.header import column_name, find_header, find_rival
-from orchestrator.sheet.lines import doubt_overflows, read_lines
-from orchestrator.sheet.numerals import Notation, find_notation
-from orchestrator.sheet.records import Column, Sheet, Skip, SkippedLine
-from orchestrator.sheet.skipping import find_skips
+from orchestrator.sheet.layout import column_name, find_header, find_rival, find_skips
+from orchestrator.sheet.numerals import Notation, find_notation, is_numeral
+from orchestrator.sheet.values import read_column
 
 _ZIP = b"PK\x03\x04"
 _OLD_OR_ENCRYPTED_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -109,3 +121,50 @@ def _positions(headers: list[str]) -> dict[str, list[int]]:
         if header:
             positions.setdefault(column_name(header), []).append(place)
     return positions
+
+
+def read_lines(
+    body: Grid, headers: list[str], positions: dict[str, list[int]], notation: Notation
+) -> list[Line]:
+    by_column = [set(texts[1:]) for texts in zip_longest(headers, *body.values(), fillvalue="")]
+    columns = []
+    for name, places in positions.items():
+        for place in reversed(places):  # Of two with one name, the first filled one is kept.
+            cells = read_column(by_column[place], notation)
+            if len(places) > 1:
+                clash = _clash(name, {other: headers[other] for other in places})
+                cells = {text: replace(cell, problem=clash) for text, cell in cells.items()}
+            columns.append((name, place, cells))
+    lines = []
+    for number, texts in body.items():
+        padded = texts + [""] * (len(headers) - len(texts))
+        if filled := {name: cells[text] for name, at, cells in columns if (text := padded[at])}:
+            lines.append(Line(number, filled))
+    return lines
+
+
+def doubt_overflows(lines: list[Line], body: Grid, width: int, last_name: str) -> None:
+    """Marks the cells that an unquoted separator may have cut short or pushed aside."""
+    regular = next((texts for texts in body.values() if len(texts) <= width), [])
+    for line in lines:
+        texts = body[line.number]
+        if len(texts) <= width:
+            continue
+        problem = (
+            f"This line has {len(texts)} cells and the header {width}. Put quotes around"
+            " a cell that holds the separator, or give the extra column a name."
+        )
+        shifted = is_numeral(texts[-1]) or not _look_alike(texts, regular)
+        for name, cell in line.cells.items():
+            if shifted or (name == last_name and isinstance(cell.value, str)):
+                line.cells[name] = replace(cell, problem=problem)
+
+
+def _look_alike(texts: list[str], others: list[str]) -> bool:
+    pairs = zip(texts, others, strict=False)
+    return all(is_numeral(one) == is_numeral(other) for one, other in pairs if one and other)
+
+
+def _clash(name: str, headers: dict[int, str]) -> str:
+    both = " and ".join(f'{letters(place)} ("{header}")' for place, header in headers.items())
+    return f"Columns {both} have the same name, {name}. Rename one of them."

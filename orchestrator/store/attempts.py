@@ -1,13 +1,17 @@
-"""A run's attempt files, through which its runners and the passes speak to each other."""
+"""The files through which passes and runners speak: scripts, tickets, attempts and permits."""
 
+import os
 from pathlib import Path
 
 import msgspec
 
-from orchestrator.records.attempt import Attempt
+from orchestrator.model.attempt import Attempt
+from orchestrator.model.script import Script, ScriptRef
+from orchestrator.model.state import Ticket
+from orchestrator.store.environment import freeze_environment
 from orchestrator.store.files import create_file, names_in, replace_file
-from orchestrator.store.formats import refuse_if_newer
 from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import refuse_if_newer
 
 NOBODY = "cancelled"
 _DECODER = msgspec.json.Decoder(Attempt)
@@ -57,3 +61,35 @@ class AttemptFiles:
 
     def _numbers(self) -> list[int]:
         return [int(name[:-5]) for name in names_in(self.folder) if name.endswith(".json")]
+
+
+class ScriptFile:
+    """Gathers the scripts that one command accepts, so that a thousand rows make one file."""
+
+    def __init__(self) -> None:
+        self._name = f"{os.urandom(4).hex()}.jsonl"
+        self._content = bytearray()
+
+    def add(self, script: Script) -> ScriptRef:
+        ref = ScriptRef(self._name, len(self._content))
+        self._content += msgspec.json.encode(script) + b"\n"
+        return ref
+
+    def save(self, paths: Paths) -> None:
+        if self._content:
+            freeze_environment(paths, self._name)
+            replace_file(paths.scripts / self._name, bytes(self._content))
+
+
+def load_script(paths: Paths, ref: ScriptRef) -> Script:
+    with (paths.scripts / ref.file).open("rb") as file:
+        file.seek(ref.offset)
+        return msgspec.json.decode(file.readline(), type=Script)
+
+
+def save_ticket(paths: Paths, ticket: Ticket) -> None:
+    replace_file(paths.ticket(ticket.token), msgspec.json.encode(ticket))
+
+
+def load_ticket(paths: Paths, token: str) -> Ticket:
+    return msgspec.json.decode(paths.ticket(token).read_bytes(), type=Ticket)

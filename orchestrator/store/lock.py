@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.records.errors import SweepError
+from orchestrator.model.errors import SweepError
 from orchestrator.store.files import names_in
 
 FREE = "free"

@@ -1,15 +1,25 @@
-"""Reading and writing `state.json` and the keeper's file."""
+"""Reading and writing `state.json` and the keeper's file.
+
+A state is written in the lowest format that holds all of it. So a sweep that uses nothing new stays
+readable by older versions of sweep, and they refuse by its number one that they would damage.
+
+To store something new, give it a default that is left out of the file, and add a test for its use
+to `_USES`, under the first format that has not been released.
+"""
 
 import os
+import re
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from orchestrator.records.errors import InputError, SweepError
-from orchestrator.records.state import Keeper, State
+from orchestrator.model.errors import InputError, SweepError
+from orchestrator.model.script import Script
+from orchestrator.model.state import Keeper, State
 from orchestrator.store.files import names_in, replace_file
-from orchestrator.store.formats import NEWEST, format_of, refuse_if_newer
 from orchestrator.store.paths import Paths
 
 
@@ -73,3 +83,38 @@ def was_woken(paths: Paths, keeper_id: str) -> bool:
 
 def mark_woken(paths: Paths, keeper_id: str) -> None:
     replace_file(paths.keeper_woken, keeper_id.encode())
+
+
+_USES: dict[int, list[Callable[[State], bool]]] = {
+    2: [
+        lambda state: state.settings.divergence != "rise",
+        lambda state: any(run.trained_on is not None for run in state.runs.values()),
+    ],
+}
+NEWEST = max(_USES)
+
+# Where a script that was frozen before there was a marks file notes its failures, and where now.
+_TO_THE_LOG = """trap 'echo "sweep: line $LINENO failed with $?: $BASH_COMMAND" >>"$SWEEP_LOG"'"""
+_TO_THE_MARKS = (
+    """trap 'sweep_said="sweep: line $LINENO failed with $?: $BASH_COMMAND";"""
+    """ echo $(wc -c <"$SWEEP_LOG") "$sweep_said" >>"$SWEEP_MARKS"'"""
+)
+
+
+def format_of(state: State) -> int:
+    needed = (number for number, uses in _USES.items() if any(use(state) for use in uses))
+    return max(needed, default=1)
+
+
+def refuse_if_newer(path: Path, error: Exception) -> None:
+    """A file that has an unknown field or word is not damaged, and must not be written again."""
+    if re.search("unknown field|Invalid enum value", str(error)):
+        raise InputError(
+            f"{path} holds something that this version of sweep does not know, and would lose: "
+            f"{error}. Nothing was changed. Upgrade to a newer sweep."
+        ) from None
+
+
+def upgraded(script: Script) -> Script:
+    """A script that an earlier version froze, as today's runner needs it."""
+    return replace(script, text=script.text.replace(_TO_THE_LOG, _TO_THE_MARKS, 1))

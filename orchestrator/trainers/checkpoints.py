@@ -1,16 +1,21 @@
 """Checkpoints that appear whole or not at all: written in `partial/`, renamed to `step-N/`."""
 
+from __future__ import annotations
+
 import os
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from orchestrator.trainers.engine import Engine
 from orchestrator.trainers.ranks import Ranks
 from orchestrator.trainers.recipe import Recipe
+
+if TYPE_CHECKING:
+    from orchestrator.trainers.loop import Engine
 
 PROGRESS_FILE = "progress.json"
 

@@ -6,11 +6,10 @@ import sys
 import pytest
 import submitit
 
-from orchestrator.backends.slurm.cap import CapInquiry
 from orchestrator.backends.slurm.executor import ScriptExecutor
-from orchestrator.backends.slurm.site import _gpus
+from orchestrator.backends.slurm.site import CapInquiry, _gpus
 from orchestrator.backends.slurm.states import listing, tasks_in
-from orchestrator.records.snapshot import Obstacle, Phase
+from orchestrator.model.site import Obstacle, Phase
 from tests.project import STAND_IN
 from tests.public_data import public
 

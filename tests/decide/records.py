@@ -1,11 +1,10 @@
 """Records with the fields that a test does not care about filled in."""
 
-from orchestrator.records.attempt import Attempt
-from orchestrator.records.progress import Fault, Progress
-from orchestrator.records.script import Resources, ScriptRef
-from orchestrator.records.settings import RetryPolicy, Settings
-from orchestrator.records.site import Partition, Site
-from orchestrator.records.state import Run, State
+from orchestrator.model.attempt import Attempt, Fault, Progress
+from orchestrator.model.script import Resources, ScriptRef
+from orchestrator.model.settings import RetryPolicy, Settings
+from orchestrator.model.site import Partition, Site
+from orchestrator.model.state import Run, State
 
 SITE = Site("slurm", "c", {"main": Partition(("a", "b", "c", "d"), 16, 8, 65536)}, "main")
 

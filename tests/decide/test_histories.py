@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.records.state import Status
+from orchestrator.model.state import Status
 from tests.decide.world import World
 
 

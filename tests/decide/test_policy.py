@@ -2,18 +2,17 @@ import pytest
 from msgspec.structs import replace
 
 from orchestrator.backends.slurm.states import listing
-from orchestrator.decide.actions import Exclude, Notify, Submit
-from orchestrator.decide.decision import decide
-from orchestrator.decide.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
-from orchestrator.decide.pace import next_delay, work_remains
-from orchestrator.decide.pause import pause_for
-from orchestrator.decide.policy import after, restarted
-from orchestrator.decide.spend import spend
-from orchestrator.records.progress import Fault, Progress, Reason
-from orchestrator.records.script import Resources
-from orchestrator.records.settings import RetryPolicy
-from orchestrator.records.snapshot import Listing, Phase, Snapshot
-from orchestrator.records.state import Job, Status
+from orchestrator.model.attempt import Fault, Progress, Reason
+from orchestrator.model.script import Resources
+from orchestrator.model.settings import RetryPolicy
+from orchestrator.model.site import Listing, Phase, Snapshot
+from orchestrator.model.state import Job, Status
+from orchestrator.policy.admit import Submit
+from orchestrator.policy.attempts import after, restarted
+from orchestrator.policy.decision import Exclude, Notify, decide, pause_for
+from orchestrator.policy.keeper import next_delay, work_remains
+from orchestrator.policy.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
+from orchestrator.policy.spend import spend
 from tests.decide.records import SITE, a_run, a_state, an_attempt
 
 POLICY = RetryPolicy(max_stalls=3)

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from orchestrator.decide.actions import Cancel, Revoke, Submit
-from orchestrator.decide.decision import decide
-from orchestrator.decide.policy import after
-from orchestrator.records.attempt import NO_OUTCOME, Attempt
-from orchestrator.records.progress import Fault, Progress, Reason
-from orchestrator.records.snapshot import Listing, Phase, Snapshot
-from orchestrator.records.state import Job, Status
+from orchestrator.model.attempt import NO_OUTCOME, Attempt, Fault, Progress, Reason
+from orchestrator.model.site import Listing, Phase, Snapshot
+from orchestrator.model.state import Job, Status
+from orchestrator.policy.admit import Submit
+from orchestrator.policy.attempts import after
+from orchestrator.policy.decision import Cancel, Revoke, decide
 from tests.decide.records import a_run, a_state
 
 TARGET = 12

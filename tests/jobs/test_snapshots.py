@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from orchestrator.plan.scripts import code_files
-from orchestrator.plan.scripts.code_files import CodeFinder
-from orchestrator.plan.scripts.git import commit, ignored_folders
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
+from orchestrator.render import snapshot as code_files
+from orchestrator.render.git import commit, ignored_folders
+from orchestrator.render.snapshot import CodeFinder
 
 CONFIG = "snapshot = true\ncommand = '{{ python }} train.py'\nlocal.jobs = 1\n"
 

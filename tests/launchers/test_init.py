@@ -5,9 +5,8 @@ import tomllib
 import pytest
 
 from orchestrator import Sweep
-from orchestrator.plan.rows import Plan
-from orchestrator.plan.scripts.freeze import Freezer
-from orchestrator.plan.scripts.surroundings import Surroundings
+from orchestrator.render.script import Freezer, Surroundings
+from orchestrator.rows.plan import Plan
 from tests.launchers.rendering import arguments, fill_in, megatron_flags
 from tests.public_data import public
 

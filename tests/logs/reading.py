@@ -2,7 +2,7 @@
 
 import json
 
-from orchestrator.logs.reader import LogReader
+from orchestrator.trainer_logs.reader import LogReader
 
 
 def read(*lines, patterns=(), earlier=None, divergence="rise"):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.records.progress import Progress
+from orchestrator.model.attempt import Progress
 from tests.logs.reading import read, traceback
 from tests.logs.test_huggingface import LOSS, SUMMARY, bar
 

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.records.progress import Fault, Reason
+from orchestrator.model.attempt import Fault, Reason
 from tests.logs.reading import read, steps, traceback
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."

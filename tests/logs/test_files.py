@@ -1,8 +1,9 @@
 import json
 import os
 
-from orchestrator.logs.files import error_excerpt, read_curve, read_log, with_trainer_state
-from orchestrator.records.progress import Fault, Point, Progress, Reason
+from orchestrator.model.attempt import Fault, Point, Progress, Reason
+from orchestrator.trainer_logs.reader import error_excerpt, read_curve, read_log
+from orchestrator.trainer_logs.trainer_state import with_trainer_state
 from tests.logs.reading import steps, traceback
 
 

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from orchestrator.logs.files import read_log
-from orchestrator.logs.reader import LogReader
+from orchestrator.trainer_logs.reader import LogReader, read_log
 from tests.public_data import public
 
 # step, total_steps, train_loss, val_loss, finished, reason

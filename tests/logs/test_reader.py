@@ -6,10 +6,11 @@ import tracemalloc
 import msgspec
 import pytest
 
-from orchestrator.logs.reader import LogReader, check_pattern
-from orchestrator.logs.tally import MOST_METRICS
-from orchestrator.records.errors import InputError
-from orchestrator.records.progress import Progress
+from orchestrator.model.attempt import Progress
+from orchestrator.model.errors import InputError
+from orchestrator.trainer_logs.figures import check_pattern
+from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.trainer_logs.tally import MOST_METRICS
 from tests.logs.reading import read, steps
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.logs.tail import last_lines, strip_colour
+from orchestrator.trainer_logs.tail import last_lines, strip_colour
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from orchestrator.logs.trainer_state import with_trainer_state
-from orchestrator.records.progress import Progress
+from orchestrator.model.attempt import Progress
+from orchestrator.trainer_logs.trainer_state import with_trainer_state
 from tests.logs.reading import read
 from tests.logs.test_huggingface import LOSS, SUMMARY, bar
 

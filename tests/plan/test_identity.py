@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.plan.identity import Candidate, Marks, identify
+from orchestrator.rows.identity import Candidate, Marks, identify
 
 
 def mark(values):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator import InputError
-from orchestrator.plan import budget
+from orchestrator.config import budget
 
 SHEET = "params,n\n" + "".join(f"7e9,{n}\n" for n in range(1000))
 

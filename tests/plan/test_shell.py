@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.plan.scripts.shell import resolve, word
+from orchestrator.render.quoting import resolve, word
 
 HOSTILE = [
     "$(touch x)",

@@ -1,8 +1,8 @@
 import pytest
 
-from orchestrator.records.progress import Fault, Progress, Reason
-from orchestrator.records.script import Target
-from orchestrator.runner.verdict import Evidence, verdict
+from orchestrator.model.attempt import Fault, Progress, Reason
+from orchestrator.model.script import Target
+from orchestrator.policy.verdict import Evidence, verdict
 
 NOTHING, HALF, WHOLE = (
     Progress(),

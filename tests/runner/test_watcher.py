@@ -1,10 +1,9 @@
 import json
 
-from orchestrator.logs.files import error_excerpt, read_log
-from orchestrator.logs.reader import LogReader
-from orchestrator.logs.skimming import skimmed
-from orchestrator.records.progress import Reason
+from orchestrator.model.attempt import Reason
 from orchestrator.runner.watcher import Watcher
+from orchestrator.trainer_logs.lines import skimmed
+from orchestrator.trainer_logs.reader import LogReader, error_excerpt, read_log
 
 STEPS = 40_000
 

@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.gpt import gpt_flops, gpt_params
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.scaling import Shape, design, fit, grid, read_shapes
 from tests.public_data import public
 from tests.scaling.synthetic import TRUTH

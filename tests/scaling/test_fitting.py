@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 from scipy.optimize import least_squares
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.scaling import fit
-from orchestrator.scaling.law import PARAMETERS, interval
-from orchestrator.scaling.solver import HUBER_DELTA, solve
+from orchestrator.scaling.law import HUBER_DELTA, PARAMETERS, interval, solve
 from tests.public_data import public
 from tests.scaling.synthetic import TRUTH, isoflop_table, table_of
 

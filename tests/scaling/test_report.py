@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.scaling.report import report
 from tests.public_data import public
 from tests.scaling.synthetic import BusySweep, isoflop_table

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.scaling.columns import find_columns
 from orchestrator.scaling.runs import select_runs
 from orchestrator.scaling.table import load

@@ -1,7 +1,7 @@
 import openpyxl
 import pytest
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.sheet import read_sheet, write_table
 
 

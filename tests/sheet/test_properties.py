@@ -10,7 +10,7 @@ import openpyxl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.sheet import canonical, column_name, parse_value, read_sheet, write_back
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

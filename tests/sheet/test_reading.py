@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.sheet import canonical, read_sheet
 from tests.public_data import public
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.sheet import read_sheet
 from tests.sheet.test_workbooks import RUNS, rewrite, workbook
 

@@ -8,7 +8,7 @@ from openpyxl.chart import LineChart, Reference
 from openpyxl.styles import Font
 from openpyxl.worksheet.table import Table
 
-from orchestrator.records.errors import InputError
+from orchestrator.model.errors import InputError
 from orchestrator.sheet import Delayed, read_sheet
 
 TAB = "xl/worksheets/sheet1.xml"

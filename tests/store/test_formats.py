@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.store.attempts import AttemptFiles
-from orchestrator.store.formats import NEWEST
-from orchestrator.store.frozen import load_ticket
+from orchestrator.store.attempts import AttemptFiles, load_ticket
 from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import NEWEST
 from tests.project import until
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from orchestrator.trainers.corpus import Corpus
-from orchestrator.trainers.gpt.model import GPT
+from orchestrator.trainers.gpt.engine import GPT
 from orchestrator.trainers.recipe import Recipe
 
 

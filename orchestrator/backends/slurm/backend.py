@@ -9,16 +9,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from orchestrator.backends.protocol import BackendError
+from orchestrator.backends.interface import BackendError
 from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
 from orchestrator.backends.slurm.site import cluster_name
 from orchestrator.backends.slurm.states import listing, tasks_in
-from orchestrator.records.progress import Reason
-from orchestrator.records.ranges import spans
-from orchestrator.records.script import ScriptRef
-from orchestrator.records.snapshot import JobKey, Listing, Phase, Snapshot
-from orchestrator.records.state import Job, State
-from orchestrator.records.ticket import Ticket
+from orchestrator.model.attempt import Reason
+from orchestrator.model.script import ScriptRef
+from orchestrator.model.site import JobKey, Listing, Phase, Snapshot
+from orchestrator.model.state import Job, State, Ticket
+from orchestrator.model.units import spans
 from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
 

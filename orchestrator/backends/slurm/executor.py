@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.backends.protocol import BackendError, Full, Refused, Unanswered
+from orchestrator.backends.interface import BackendError, Full, Refused, Unanswered
 from orchestrator.backends.slurm.commands import TIMEOUT, env_command
 
 # Unless told not to, submitit configures logging on import, which closes the caller's log files.

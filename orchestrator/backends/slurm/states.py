@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
-from orchestrator.records.progress import Fault, Reason
-from orchestrator.records.snapshot import Listing, Obstacle, Phase
+from orchestrator.model.attempt import Fault, Reason
+from orchestrator.model.site import Listing, Obstacle, Phase
 
 STATES: dict[str, tuple[Phase, Reason | None]] = {
     "PENDING": (Phase.PENDING, None),

@@ -1,5 +1,218 @@
 """One HTML page about a sweep or a table, which needs no network, and its figures as files."""
 
-from orchestrator.scaling.report.page import Report, report
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from markupsafe import Markup, escape
+
+from orchestrator.model.errors import InputError
+from orchestrator.scaling import quantities, summary
+from orchestrator.scaling.columns import CannotFit, Columns, find_columns
+from orchestrator.scaling.fitting import Fit, fit
+from orchestrator.scaling.quantities import figures, scientific
+from orchestrator.scaling.report.plots import MAKER, Plot, law_plots, loss_curves, styled, timeline
+from orchestrator.scaling.runs import Excluded, select_runs
+from orchestrator.scaling.table import Row, Source, SweepLike, Table, load
+from orchestrator.sheet import Value
+
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Report:
+    table: Table
+    made: pd.Timestamp
+    gpu_hours: dict[str, float]  # Those known, of spent, lost and left.
+    columns: Columns | None
+    fit: Fit | None
+    why_no_fit: str | None
+    budgets: Sequence[float]
+    plots: list[Plot]
+
+    def save(
+        self,
+        page: Path | str,
+        *,
+        figures: Path | str | None = None,
+        format: str = "png",
+        force: bool = False,
+    ) -> list[Path]:
+        """Writes the page, and the figures if given a folder. Returns the figures' paths."""
+        plots = {Path(figures, f"{p.name}.{format}"): p for p in self.plots} if figures else {}
+        try:
+            if not force:
+                _require_ours([Path(page), *plots])
+            _write(Path(page), self.html().encode())
+            for path, plot in plots.items():
+                _write(path, plot.image(format))
+        except OSError as error:
+            raise InputError(f"{error.filename}: cannot be written: {error.strerror}.") from None
+        return list(plots)
+
+    def html(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(_HERE),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters["prose"] = _prose
+        script = (_HERE / "page.js").read_text(encoding="utf-8")
+        return environment.get_template("page.html.j2").render(
+            vars(self),
+            tally=tally(self.table),
+            maker=MAKER,
+            statuses=STATUSES,
+            listing=listing(self.table, self.columns, self.fit.excluded if self.fit else None),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            summary=summary,
+            quantities=quantities,
+        )
+
+
+def report(
+    source: Source,
+    *,
+    predict: Sequence[float] = (),
+    where: str | None = None,
+    drop_worst: int = 0,
+    **column_options: Any,
+) -> Report:
+    """Takes what `fit` takes. Where no fit can be made yet, the report says why."""
+    table = load(source)
+    columns = runs = result = why_no_fit = None
+    try:
+        columns = find_columns(table, **column_options)
+        runs, _ = select_runs(table, columns, where=where, drop_worst=drop_worst)
+        result = fit(table, where=where, drop_worst=drop_worst, **column_options)
+    except CannotFit as error:
+        why_no_fit = str(error).removeprefix(f"{table.name}: ")
+
+    now = pd.Timestamp.now("UTC")
+    with styled():
+        plots = list(law_plots(runs, result, predict)) if runs else []
+        if isinstance(source, SweepLike):
+            curves = loss_curves(source.curves(), _sizes(table, columns))
+            plots += filter(None, [curves, timeline(source.attempts(), now)])
+    hours = _spend(source) if isinstance(source, SweepLike) else _hours_in(table)
+    return Report(table, now, hours, columns, result, why_no_fit, predict, plots)
+
+
+def _prose(text: str) -> Markup:
+    """A sentence written for the terminal, with its `names` and powers set in type."""
+    named = re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text)))
+    return Markup(re.sub(r"C\^(-?\d+\.\d+)", r"<var>C</var><sup>\1</sup>", named))
+
+
+def _require_ours(paths: list[Path]) -> None:
+    for path in filter(Path.is_file, paths):
+        if MAKER.encode() not in path.read_bytes():
+            raise InputError(
+                f"{path} exists, and is not from an earlier report."
+                " Choose another name, or replace it with --force."
+            )
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+
+
+def _sizes(table: Table, columns: Columns | None) -> dict[int, float]:
+    """A sweep has loss curves to colour before it has the losses that `columns` needs."""
+    sizes = {r.idx: columns.params_of(r) if columns else r.number("params") for r in table.rows}
+    return {idx: size for idx, size in sizes.items() if size and size > 0}
+
+
+def _spend(sweep: SweepLike) -> dict[str, float]:
+    spend = sweep.status().spend
+    hours = {"spent": spend.spent, "lost": spend.lost, "left": spend.left}
+    return {name: amount for name, amount in hours.items() if amount}
+
+
+def _hours_in(table: Table) -> dict[str, float]:
+    hours = [row.ours("gpu_hours") for row in table.rows]
+    spent = sum(amount for amount in hours if isinstance(amount, int | float))
+    return {"spent": spent} if spent else {}
+
+
+STATUSES = ("done", "running", "queued", "waiting", "new", "stale", "cancelled", "failed")
+
+_SAID_ELSEWHERE = {"idx", "sweep_idx", "stale", "val_is_old"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    number: float | None = None  # What it sorts by.
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    header: list[str]
+    numeric: list[bool]
+    lines: list[tuple[int, list[Entry]]]  # With the row's index.
+
+
+def tally(table: Table) -> dict[str, int]:
+    """Rows by status, in the order that a progress bar shows them."""
+    counts = Counter(filter(None, map(_status, table.rows)))
+    return {s: counts[s] for s in (*STATUSES, *sorted(set(counts) - set(STATUSES))) if counts[s]}
+
+
+def listing(table: Table, columns: Columns | None, excluded: list[Excluded] | None) -> Listing:
+    """What a reader looks for first comes first. `excluded` is None where there is no fit."""
+    first: list[str | None] = ["status", "sweep_status", "reason", "sweep_reason"]
+    if columns:
+        first += [columns.loss, columns.other_loss, columns.params, columns.tokens, columns.flops]
+    filled = {name for row in table.rows for name in row.values} - _SAID_ELSEWHERE
+    names = [name for name in dict.fromkeys([*first, *table.columns]) if name and name in filled]
+    left_out = {e.row: Entry(e.reason, hint=e.detail) for e in excluded or []}
+
+    def entries(row: Row) -> list[Entry]:
+        in_fit = [] if excluded is None else [left_out.get(row, Entry("used"))]
+        return [Entry(str(row.idx), row.idx), *in_fit, *(_cell(row, name) for name in names)]
+
+    lead = {"idx": True} if excluded is None else {"idx": True, "in the fit": False}
+    return Listing(
+        header=[*lead, *names],
+        numeric=[*lead.values(), *(table.filled(name) > 0 for name in names)],
+        lines=[(row.idx, entries(row)) for row in table.rows],
+    )
+
+
+def _status(row: Row) -> str | None:
+    status = "stale" if row.flag("stale") else row.ours("status")
+    return None if status is None else str(status)
+
+
+def _cell(row: Row, name: str) -> Entry:
+    value = _status(row) if name == "status" and row.flag("stale") else row.values.get(name)
+    return Entry("" if value is None else _spell(value), row.number(name))
+
+
+def _spell(value: Value) -> str:
+    if type(value) not in (int, float) or isinstance(value, str):
+        return str(value)  # Text, or a number such as 1.3B whose spelling is kept.
+    if abs(value) >= 1e15:
+        return scientific(value, 3)
+    if abs(value) >= 1e4:
+        return f"{value:,.0f}"
+    is_as_typed = float(f"{value:.6g}") == value
+    return f"{value:,g}" if is_as_typed or value < 0 else figures(value, 5)
+
 
 __all__ = ["Report", "report"]

@@ -1,5 +1,199 @@
-"""Workbooks, patched inside their zip: saving through openpyxl would drop computed values."""
+"""The tab of a workbook that holds the runs."""
 
-from orchestrator.sheet.xlsx.workbook import Workbook
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+
+from orchestrator.sheet.cells import (
+    HEADER_WITHIN,
+    MAX_COLUMNS,
+    MAX_EMPTY_ELEMENTS,
+    Changes,
+    Fragile,
+    Grid,
+    Unreadable,
+    check_size,
+    gather,
+)
+from orchestrator.sheet.layout import SUMMARY_LABELS, find_header
+from orchestrator.sheet.numerals import is_numeral
+from orchestrator.sheet.xlsx import patching
+from orchestrator.sheet.xlsx.cells import CellReader
+from orchestrator.sheet.xlsx.package import (
+    DAMAGE,
+    Element,
+    Package,
+    cells_of,
+    merged_areas,
+    parse,
+    rows_of,
+)
+
+_TAB_NAMES = {"runs", "sweep"}
+_SUMMARY = re.compile(
+    r"(?:_xlfn\.)?(?:SUM|SUBTOTAL|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|STDEV[.SP]*)"
+    r"\((?:\d+,)?\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)"
+)
+_RELATION_ID = "}id"
+_NEVER_CALCULATED = "124519"  # The calculation engine that Python's workbook writers claim.
+
+
+class Workbook:
+    """An .xlsx or .xlsm file."""
+
+    separator = ""
+    breaks_off = False
+
+    def __init__(self, data: bytes) -> None:
+        with _reporting_damage():
+            self._package = Package(data)
+            (self._book_name,) = self._package.related("", "officeDocument").values()
+            self._book = self._package.parse(self._book_name)
+            self._cells = CellReader(self._package, self._book_name, self._book)
+            self._empty_elements = 0  # In the tabs read so far.
+            self._tab_name, self._tab, self.grid, self.footers = self._find_tab()
+
+    def width(self, header: int) -> int:
+        return max(map(len, self.grid.values()))
+
+    def edited(self, changes: Changes) -> bytes:
+        if any(name.startswith("_xmlsignatures/") for name in self._package.names):
+            raise Fragile("the workbook is signed")
+        tab, book = deepcopy(self._tab), deepcopy(self._book)
+        with _reporting_damage():
+            patching.check_harmless(tab, changes)
+            patching.patch_cells(tab, changes)
+            patching.widen_filter(tab, changes)
+            patching.recalculate_on_opening(book)
+            parts = {self._tab_name: tab, self._book_name: book}
+            for name in self._package.related(self._tab_name, "table").values():
+                parts[name] = self._package.parse(name)
+                patching.widen_table(parts[name], changes)
+            return self._package.with_parts(parts)
+
+    def _find_tab(self) -> tuple[str, Element, Grid, Grid]:
+        """The tab named for us, else the first with runs, with a table, or with anything.
+
+        Never the active tab: that changes whenever somebody looks at another and saves.
+        """
+        tabs = self._visible_tabs()
+        named = [name for title, name in tabs.items() if title.strip().lower() in _TAB_NAMES]
+        others = []
+        for name in named[:1] or tabs.values():
+            tab, grid, footers = self._read_tab(name)
+            if _is_table(grid) and _has_runs(grid):
+                return name, tab, grid, footers
+            others.append((name, tab, grid, footers))
+        return max(others, key=lambda other: (_is_table(other[2]), bool(other[2])))
+
+    def _visible_tabs(self) -> dict[str, str]:
+        parts = self._package.related(self._book_name, "worksheet")
+        return {
+            tab.get("name", ""): parts[str(value)]
+            for tab in self._book.iterfind("{*}sheets/{*}sheet")
+            for key, value in tab.items()
+            if str(key).endswith(_RELATION_ID)
+            and value in parts
+            and tab.get("state", "visible") == "visible"
+        }
+
+    def _read_tab(self, name: str) -> tuple[Element, Grid, Grid]:
+        """A tab, its grid and its footers."""
+        xml = self._package.read(name)
+        self._check_size(xml)
+        tab = parse(xml)
+        self._drop_placeholders(tab)
+        grid = gather((number, self._texts(row)) for number, row in rows_of(tab))
+        summing = _summing_rows(tab)
+        footers = {
+            number: grid.pop(number)
+            for number, row in (rows_of(tab) if summing else ())
+            if row in summing and number in grid and not self._holds_settings(row)
+        }
+        _fill_merged_down(tab, grid)
+        return tab, grid, footers
+
+    def _check_size(self, xml: bytes) -> None:
+        """Refuses an outsize tab by counting tags, as parsing it would take gigabytes."""
+        check_size(xml.count(b"</v></c></row>") + xml.count(b"</is></c></row>") - HEADER_WITHIN, 1)
+        elements = xml.count(b"<") - xml.count(b"</")
+        values = xml.count(b"v></") + xml.count(b"t></")
+        self._empty_elements += max(0, elements - 3 * values)  # A filled cell has up to three.
+        if self._empty_elements > MAX_EMPTY_ELEMENTS:
+            raise Unreadable(
+                f"it stores more than {MAX_EMPTY_ELEMENTS:,} empty rows and cells."
+                " Copy the table of runs to a workbook of its own."
+            )
+
+    def _holds_settings(self, row: Element) -> bool:
+        """Whether more than a label was typed beside a row's formulas, as on a run's row."""
+        cells = (cell for _, cell in cells_of(row) if cell.find("{*}f") is None)
+        typed = list(filter(None, map(self._cells.text, cells)))
+        return any(map(is_numeral, typed)) or (len(typed) > 1 and typed[0] not in SUMMARY_LABELS)
+
+    def _texts(self, row: Element) -> list[str]:
+        texts: list[str] = []
+        for column, cell in cells_of(row):
+            if text := self._cells.text(cell):
+                texts += [""] * (min(column, MAX_COLUMNS) - len(texts))
+                texts.append(text)
+        return texts
+
+    def _drop_placeholders(self, tab: Element) -> None:
+        """XlsxWriter, which pandas uses, stores 0 as the value of every formula."""
+        if any(c.get("calcId") == _NEVER_CALCULATED for c in self._book.iter("{*}calcPr")):
+            values = [v for formula in tab.iter("{*}f") for v in formula.itersiblings("{*}v")]
+            if all(value.text == "0" for value in values):
+                for value in values:
+                    value.text = None
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, ValueError):
+        raise Unreadable("it is not a complete Excel workbook. Save it again as .xlsx.") from None
+
+
+def _summing_rows(tab: Element) -> set[Element | None]:
+    """The rows in which a cell sums up its own column."""
+    cells = (
+        (formula.getparent(), _SUMMARY.fullmatch(formula.text or ""))
+        for formula in tab.iter("{*}f")
+    )
+    return {
+        cell.getparent()
+        for cell, summary in cells
+        if cell is not None and summary and cell.get("r", "").rstrip("0123456789") == summary[1]
+    }
+
+
+def _has_runs(grid: Grid) -> bool:
+    """Whether a table has numbers or commands, which one of notes has not."""
+    texts = (text for line in grid.values() for text in line)
+    return any(is_numeral(text) or text.lower() == "command" for text in texts)
+
+
+def _is_table(grid: Grid) -> bool:
+    """Tells a table of runs from a cover page of notes."""
+    header = find_header(grid)
+    if header is None or header == max(grid):
+        return False
+    names = [text.lower() for text in grid[header] if text]
+    return len(names) > 1 or names == ["command"]
+
+
+def _fill_merged_down(tab: Element, grid: Grid) -> None:
+    """A cell merged down over several runs, such as one model's seeds, belongs to each."""
+    header = find_header(grid) or 0
+    for area in merged_areas(tab):
+        shown = grid.get(area.top, [])[area.left : area.left + 1]
+        if area.top > header and area.left == area.right and any(shown):
+            for line in filter(grid.__contains__, range(area.top + 1, area.bottom + 1)):
+                grid[line] += [""] * (area.left + 1 - len(grid[line]))
+                grid[line][area.left] = shown[0]
+
 
 __all__ = ["Workbook"]

@@ -4,8 +4,8 @@ import math
 import re
 from datetime import datetime, timedelta
 
-from orchestrator.sheet.durations import clock
-from orchestrator.sheet.records import Value
+from orchestrator.sheet.cells import Value
+from orchestrator.sheet.values import clock
 from orchestrator.sheet.xlsx.package import Element, Package, add_child
 
 _BUILT_IN_CALENDAR = {*range(14, 23), *range(27, 37), *range(45, 48), *range(50, 59)}

@@ -2,11 +2,16 @@
 
 from msgspec.structs import replace
 
-from orchestrator.sheet.grid import Changes, Fragile, letters
-from orchestrator.sheet.records import Value
-from orchestrator.sheet.xlsx.addresses import Area, cells_of, merged_areas, rows_of
+from orchestrator.sheet.cells import Changes, Fragile, Value, letters
 from orchestrator.sheet.xlsx.cells import set_value
-from orchestrator.sheet.xlsx.package import Element, add_child
+from orchestrator.sheet.xlsx.package import (
+    Area,
+    Element,
+    add_child,
+    cells_of,
+    merged_areas,
+    rows_of,
+)
 
 # The elements that the file format puts before calcPr. Excel rejects any other order.
 _BEFORE_CALCULATION = ["sheets", "functionGroups", "externalReferences", "definedNames"]

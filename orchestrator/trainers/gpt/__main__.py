@@ -1,7 +1,7 @@
 from typing import Any
 
 from orchestrator.trainers import sigterm
-from orchestrator.trainers.flags import Flags, trainer_command
+from orchestrator.trainers.recipe import Flags, trainer_command
 
 
 @trainer_command

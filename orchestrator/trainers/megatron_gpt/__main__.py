@@ -5,8 +5,13 @@ from typing import Any
 import click
 
 from orchestrator.trainers import sigterm
-from orchestrator.trainers.flags import POSITIVE, Flags, require_multiple, trainer_command
-from orchestrator.trainers.recipe import VOCABULARY
+from orchestrator.trainers.recipe import (
+    POSITIVE,
+    VOCABULARY,
+    Flags,
+    require_multiple,
+    trainer_command,
+)
 
 
 @trainer_command

@@ -28,7 +28,7 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer import TransformerConfig
 from torch import Tensor, nn
 
-from orchestrator.trainers.engine import adamw, make_repeatable
+from orchestrator.trainers.loop import adamw, make_repeatable
 from orchestrator.trainers.megatron_gpt import cpu_shims
 from orchestrator.trainers.recipe import VOCABULARY, Recipe, initial_std
 

@@ -1,1 +1,0 @@
-"""`Sweep`, and a module for each of its larger operations."""

@@ -1,1 +1,0 @@
-"""`sweep doctor`: whether a site will work, found by trying a tiny job."""

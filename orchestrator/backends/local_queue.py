@@ -1,0 +1,149 @@
+"""Starting local jobs as the CPUs and GPUs allow. The keeper is the only one to do so."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from orchestrator.backends.local import Ledger, kill_orphans
+from orchestrator.model.script import Resources
+from orchestrator.model.site import Partition, Site
+from orchestrator.model.state import Run, State, Status
+from orchestrator.store.environment import environment_of
+from orchestrator.store.paths import Paths, job_log
+
+# The shell takes the job under its own process id, and then becomes the runner. It is
+# bash, since dash drops exported functions such as `module`.
+_TAKE_AND_RUN = 'ln -s "$$" "$0" && exec "$@"'
+
+
+class Queue:
+    def __init__(self, paths: Paths, state: State) -> None:
+        """Takes over the jobs of a keeper that died."""
+        self._paths = paths
+        self._ledger = Ledger(paths)
+        self._gpus = gpu_ids()
+        self._running: dict[str, Resources] = {}
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._seen = self._ledger.entries()
+        for run in state.runs.values():
+            if run.job and (job_id := f"{run.job.token}_{run.job.task}") in self._seen:
+                self._running[job_id] = run.resources
+        self.reap()
+
+    def reap(self) -> int:
+        """How many jobs have ended since the last call."""
+        ended = [job_id for job_id in self._running if not self._is_running(job_id)]
+        for job_id in ended:
+            del self._running[job_id]
+        # A runner that exits by itself has ended its processes.
+        if killed := [job_id for job_id in ended if self._exit_code(job_id) not in (0, 1)]:
+            kill_orphans(killed)
+        return len(ended)
+
+    def dispatch(self, state: State) -> None:
+        """Start queued runs in the order of their indexes, until the first that does not fit."""
+        queued = [run for run in state.runs.values() if run.status is Status.QUEUED]
+        for run in sorted(queued, key=lambda run: run.idx):
+            job_id = run.job.id if run.job else None
+            if job_id is None or job_id in self._seen:
+                continue
+            if not self._has_room(run.resources, state.settings.local_jobs):
+                return
+            gpus = reserve_gpus(self._gpus, run.resources.gpus)
+            if gpus is None:
+                return
+            self._start(state, run, job_id, gpus)
+
+    def _has_room(self, wanted: Resources, jobs: int | None) -> bool:
+        if jobs is not None:
+            return len(self._running) < jobs
+        # A job that has GPUs and names no CPUs is limited by the GPUs alone.
+        shares = (each.cpus or int(not each.gpus) for each in [wanted, *self._running.values()])
+        return not self._running or sum(shares) <= cpu_count()
+
+    def _start(self, state: State, run: Run, job_id: str, gpus: dict[str, int]) -> None:
+        assert run.job
+        token, logs = run.job.token, self._paths.located(state.logs)
+        frozen = environment_of(self._paths, run.script.file)
+        env = {k: v for k, v in frozen.items() if not k.startswith("SWEEP_JOB")}
+        if self._gpus:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        runner = [state.python, "-P", "-m", "orchestrator.runner", state.home, token, job_id]
+        try:
+            logs.mkdir(parents=True, exist_ok=True)
+            with job_log(logs, token, run.job.task).open("ab") as log:
+                self._children[job_id] = subprocess.Popen(
+                    ["bash", "-c", _TAKE_AND_RUN, self._ledger.folder / job_id, *runner],
+                    cwd=self._paths.located(state.workdir),
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=list(gpus.values()),
+                    start_new_session=True,
+                )
+        finally:
+            for descriptor in gpus.values():
+                os.close(descriptor)
+        self._running[job_id] = run.resources
+        self._seen.add(job_id)
+
+    def _is_running(self, job_id: str) -> bool:
+        if job_id in self._children:
+            return self._children[job_id].poll() is None
+        return self._ledger.runner(job_id) is not None
+
+    def _exit_code(self, job_id: str) -> int | None:
+        child = self._children.pop(job_id, None)
+        if child and not (self._ledger.folder / job_id).is_symlink():
+            self._seen.discard(job_id)  # It could not be taken, as on a full disk: try again.
+        return child.returncode if child else None
+
+
+def local_site() -> Site:
+    host = os.uname().nodename
+    machine = Partition(nodes=(host,), cpus=cpu_count(), gpus=len(gpu_ids()), mem_mb=0)
+    return Site("local", host, {host: machine}, default_partition=host)
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gpu_ids() -> list[str]:
+    """The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        return [gpu for gpu in visible.replace(" ", "").split(",") if gpu and gpu != "-1"]
+    if not shutil.which("nvidia-smi"):
+        return []
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    return re.findall(r"^GPU (\d+):", listing.stdout, re.MULTILINE)
+
+
+def reserve_gpus(gpus: list[str], wanted: int) -> dict[str, int] | None:
+    """Lock free GPUs against all of this user's sweeps, or none if there are too few.
+
+    The locks are open files on the machine's own disk. The runner inherits them, so they last
+    exactly as long as it does.
+    """
+    folder = Path(f"/tmp/sweep-gpus-{os.getuid()}")
+    held: dict[str, int] = {}
+    for gpu in gpus:
+        if len(held) == wanted:
+            break
+        folder.mkdir(exist_ok=True)
+        descriptor = os.open(folder / gpu.replace("/", "-"), os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held[gpu] = descriptor
+        except BlockingIOError:
+            os.close(descriptor)
+    if len(held) == wanted:
+        return held
+    for descriptor in held.values():
+        os.close(descriptor)
+    return None

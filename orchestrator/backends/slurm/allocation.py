@@ -1,0 +1,103 @@
+"""A Slurm job, seen from inside."""
+
+import os
+import time
+from contextlib import suppress
+
+from orchestrator.backends.interface import BackendError, Standing
+from orchestrator.backends.slurm.commands import hasten, last_line, slurm, slurm_again, table
+from orchestrator.model.attempt import REQUEUED, TIME_IS_UP, Fault, Reason
+from orchestrator.model.units import parse_duration
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_keeper, mark_woken, was_woken
+
+_FIELDS = "State:0|,Reason:0|,PreemptTime:0|,RestartCnt:0|,TimeLeft:0|,TimeLimit:0"
+_ALIVE = ("RUNNING", "SIGNALING")
+
+
+class SlurmAllocation:
+    enforces_time = True
+
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        env = os.environ
+        self.array, self.task = env["SLURM_ARRAY_JOB_ID"], int(env["SLURM_ARRAY_TASK_ID"])
+        # In an array's last task, SLURM_JOB_ID names the whole array.
+        self._id = f"{self.array}_{self.task}"
+        names = env["SLURM_JOB_NODELIST"]
+        folded = "[" in names
+        self.nodes = tuple(
+            slurm("scontrol", "show", "hostnames", names).split() if folded else names.split(",")
+        )
+        self.master_addr = self.nodes[0]
+
+    def on_each_node(self) -> list[str]:
+        # Also on one node: only a step is given notice of a preemption.
+        count, cpus = len(self.nodes), os.environ.get("SLURM_CPUS_PER_TASK")
+        return [
+            *("srun", f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
+            *("--overlap", "--export=ALL", "--input=all"),
+            *("--kill-on-bad-exit=0", "--wait=0"),  # One node's exit must not cut another's save.
+            *([f"--cpus-per-task={cpus}"] if cpus else []),
+        ]
+
+    def standing(self) -> Standing:
+        try:
+            answer = table(
+                slurm_again("squeue", "-h", "-t", "all", "-j", self._id, "-O", _FIELDS), 6
+            )
+        except BackendError:
+            return Standing()
+        if not answer:
+            return Standing()
+        state, why, preempted_at, restarts, left, limit = answer[-1]
+        requeued = restarts != os.environ.get("SLURM_RESTART_COUNT", "0") or state == "PENDING"
+        seconds_left = parse_duration(left)
+        return Standing(
+            cause=_cause(state, why, preempted_at[:1].isdigit(), requeued),
+            requeued=requeued,
+            # Requeueing a job that is ending would revive one that its owner cancelled.
+            may_requeue=state in _ALIVE and not requeued,
+            ends_at=None if seconds_left is None else time.time() + seconds_left,
+            time_limit=parse_duration(limit),
+        )
+
+    def step_may_have_failed(self) -> bool:
+        try:
+            worst_exit = slurm_again("squeue", "-h", "-t", "all", "-j", self._id, "-O", "DerivedEC")
+        except BackendError:
+            return True
+        return last_line(worst_exit) not in ("0", "0:0")  # The spelling depends on the version.
+
+    def stop_steps(self) -> None:
+        with suppress(BackendError):
+            slurm_again("scancel", "--signal=TERM", self._id)
+
+    def requeue(self) -> bool:
+        try:
+            slurm("scontrol", "requeue", self._id)
+        except BackendError:
+            return False
+        return True
+
+    def wake_keeper(self) -> None:
+        """Bring the next pass forward. Only the first runner to end since the last pass does."""
+        keeper = load_keeper(self._paths)
+        if keeper.job_id is None or keeper.due < time.time() + 2:
+            return
+        with suppress(BackendError, OSError):
+            if not was_woken(self._paths, keeper.job_id):
+                hasten(keeper.job_id, 2)
+                mark_woken(self._paths, keeper.job_id)
+
+
+def _cause(state: str, why: str, preempted: bool, requeued: bool) -> Fault | None:
+    if preempted or state == "PREEMPTED":
+        return Fault(Reason.PREEMPTED, "Slurm preempted the job")
+    if why == "TimeLimit" or state == "TIMEOUT":
+        return TIME_IS_UP
+    if why == "NodeDown" or state == "NODE_FAIL":
+        return Fault(Reason.NODE_FAILURE, "a node of the job went down")
+    if requeued:
+        return REQUEUED
+    return None if state in _ALIVE else Fault(Reason.CANCELLED, "the job was cancelled in Slurm")

@@ -1,0 +1,79 @@
+"""sbatch options as users write them, in the config or in a script's #SBATCH lines."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+from orchestrator.model.errors import RowError
+
+Options = dict[str, str | None]
+"""Values by long name; None for a switch."""
+
+_LONG_NAMES = {
+    "A": "account",
+    "a": "array",
+    "C": "constraint",
+    "c": "cpus-per-task",
+    "D": "chdir",
+    "e": "error",
+    "G": "gpus",
+    "J": "job-name",
+    "M": "clusters",
+    "N": "nodes",
+    "n": "ntasks",
+    "o": "output",
+    "p": "partition",
+    "Q": "quiet",
+    "q": "qos",
+    "t": "time",
+    "W": "wait",
+    "w": "nodelist",
+    "x": "exclude",
+}
+
+# Recovery depends on these, or they change what sbatch answers.
+_OURS = {"job-name", "array", "output", "error", "open-mode", "signal", "requeue", "no-requeue"}
+_OURS |= {"parsable", "quiet", "wait", "wrap", "test-only"}
+
+
+def split_header(script: str) -> tuple[str, str]:
+    """The leading comments, where sbatch looks for #SBATCH lines, and the rest."""
+    header = re.match(r"(?:[ \t]*(?:#.*)?\n)*", script)
+    assert header
+    return header[0], script[header.end() :]
+
+
+def directives(script: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"^#SBATCH[ \t](.*)", split_header(script)[0], re.MULTILINE))
+
+
+def parse_options(lines: Iterable[str]) -> Options:
+    """The options in lines such as `-N 2` or `--mem=64G`, less those that are sweep's to set."""
+    options: Options = {}
+    for line in lines:
+        try:
+            words = shlex.split(line, comments=True)
+        except ValueError as error:
+            raise RowError(f"cannot read the sbatch option {line!r}: {error}.") from None
+        name = None
+        for word in words:
+            if word.startswith("--"):
+                name, equals, value = word[2:].partition("=")
+                options[name] = value if equals else None
+            elif re.match(r"-[A-Za-z]", word):
+                name = _LONG_NAMES.get(word[1], word[1])
+                options[name] = word[2:] or None
+            elif name and options[name] is None:
+                options[name] = word
+            else:
+                raise RowError(f"{word!r} in {line!r} is no sbatch option. Write --name=value.")
+    if options.keys() & {"clusters", "cluster"}:
+        raise RowError("--clusters would send jobs out of sight. Submit from that cluster.")
+    return {name: value for name, value in options.items() if name not in _OURS}
+
+
+def spell_options(options: Mapping[str, str | None]) -> tuple[str, ...]:
+    return tuple(
+        f"-{name}{value or ''}" if len(name) == 1 else f"--{name}" + (f"={value}" if value else "")
+        for name, value in options.items()
+    )

@@ -1,1 +1,0 @@
-"""How things look. Each function here gives lines of text, and prints nothing."""

@@ -1,0 +1,106 @@
+"""`gpus`: asking nvidia-smi inside each running job."""
+
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import mean
+
+from msgspec import Struct
+
+from orchestrator.backends.interface import BackendError
+from orchestrator.backends.local import Ledger
+from orchestrator.backends.slurm.commands import slurm
+from orchestrator.commands.shell import LiveJob, live_jobs
+from orchestrator.store.paths import Paths
+
+IDLE_BELOW = 5  # Per cent.
+AT_ONCE = 16  # Each is a job step, and the controller is shared.
+
+_QUERY = (
+    "nvidia-smi --query-gpu=index,uuid,utilization.gpu,memory.used,memory.total,name"
+    " --format=csv,noheader,nounits"
+)
+# One reading covers a second at most, so a single 0 may be no more than a pause between steps.
+# It always exits 0, or one node's broken driver would hide the others' answers.
+_LOOKS = f"""
+{{ echo "visible $CUDA_VISIBLE_DEVICES"; for pause in 1 1 0; do {_QUERY} && sleep $pause; done; }} \
+    2>&1 | sed "s/^/${{SLURMD_NODENAME:-$0}} /"
+"""
+_READING = re.compile(r"(\d+), ([^,]+), ([^,]+), ([^,]+), ([^,]+), (.+)")
+
+
+class Gpu(Struct, frozen=True):
+    """What the driver does not tell, as of a GPU split by MIG, is None."""
+
+    idx: int  # The row's.
+    node: str
+    gpu: int
+    name: str
+    use: int | None  # Per cent of the time, as the mean of the looks.
+    memory_mb: int | None
+    total_memory_mb: int | None
+    idle: bool
+
+
+class GpuUse(Struct):
+    sweep: str
+    gpus: list[Gpu] = []
+    errors: list[str] = []  # The nodes that gave no readings.
+
+
+def gpu_use(paths: Paths, sheet: Path, idx: int | None = None) -> GpuUse:
+    """Of every running row that has GPUs, or of one."""
+    jobs = [job for job in live_jobs(paths, sheet, idx)[1] if job.attempt.gpus]
+    found = GpuUse(paths.name)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        answers = [pool.submit(_ask, paths, job) for job in jobs]
+    for job, answer in zip(jobs, answers, strict=True):
+        try:
+            _take_in(found, job, answer.result())
+        except BackendError as error:
+            found.errors.append(f"Row {job.run.idx}: {error}")
+    return found
+
+
+def _ask(paths: Paths, job: LiveJob) -> str:
+    nodes = job.attempt.nodes
+    if job.slurm_id:
+        return slurm(*job.srun(nodes), "sh", "-c", _LOOKS)
+    runner = Ledger(paths).runner(job.attempt.job_id)
+    if runner is None:
+        raise BackendError("its job has just ended.")
+    visible = runner.environ().get("CUDA_VISIBLE_DEVICES", "")
+    # No Slurm command, but a driver can hang too, and this is the door with a time limit.
+    return slurm("env", f"CUDA_VISIBLE_DEVICES={visible}", "sh", "-c", _LOOKS, nodes[0])
+
+
+def _take_in(found: GpuUse, job: LiveJob, answer: str) -> None:
+    for node in job.attempt.nodes:
+        lines = re.findall(rf"^{re.escape(node)} (.+)", answer, re.MULTILINE)
+        gpus = list(_gpus(job, node, lines))
+        found.gpus += gpus
+        if not gpus:
+            said = next((line for line in lines[1:] if not _READING.match(line)), None)
+            why = said or "nvidia-smi lists none of the job's GPUs."
+            found.errors.append(f"Row {job.run.idx} on {node}: {why}")
+
+
+def _gpus(job: LiveJob, node: str, lines: list[str]) -> Iterator[Gpu]:
+    visible = lines[0].removeprefix("visible ").split(",") if lines else []
+    looks: dict[str, list[tuple[str, ...]]] = {}
+    for reading in filter(None, map(_READING.match, lines)):
+        looks.setdefault(reading[1], []).append(reading.groups())
+    # nvidia-smi ignores CUDA_VISIBLE_DEVICES. Only where cgroups hide the rest are all the job's.
+    fenced = len(looks) <= job.run.resources.gpus_per_node
+    for readings in looks.values():
+        index, uuid, _, memory, total, name = readings[-1]
+        if fenced or index in visible or uuid in visible:
+            uses = [int(reading[2]) for reading in readings if reading[2].isdigit()]
+            use = round(mean(uses)) if uses else None
+            idle = bool(uses) and max(uses) < IDLE_BELOW
+            yield Gpu(job.run.idx, node, int(index), name, use, _mb(memory), _mb(total), idle)
+
+
+def _mb(text: str) -> int | None:
+    return int(text) if text.isdigit() else None  # Or `[N/A]`, `[Not Supported]` and the like.

@@ -1,0 +1,98 @@
+"""`shell`: reaching into the jobs that are running."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from orchestrator.backends.slurm.commands import env_command, slurm_again, table
+from orchestrator.commands.status import overview
+from orchestrator.model.attempt import Attempt
+from orchestrator.model.errors import InputError, SweepError
+from orchestrator.model.state import Run, State, Status
+from orchestrator.results.selection import Selection
+from orchestrator.store.attempts import load_script
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state
+
+
+class LiveJob(Struct, frozen=True):
+    run: Run
+    attempt: Attempt
+    slurm_id: str | None  # Slurm's plain number for it: srun does not take `1234_39`.
+
+    def srun(self, nodes: Sequence[str]) -> list[str]:
+        """The words that run a command once on each of these nodes, beside the trainer."""
+        return [
+            *("srun", f"--jobid={self.slurm_id}", "--overlap", "--export=ALL"),
+            *(f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"),
+            *("--ntasks-per-node=1", "--chdir=/"),
+        ]
+
+
+class ShellCommand(Struct, frozen=True):
+    words: list[str]  # For `subprocess.run` or `os.execvp`.
+    job_id: str
+    node: str
+
+
+def shell_command(
+    paths: Paths,
+    sheet: Path,
+    idx: int,
+    command: Sequence[str] = (),
+    *,
+    node: int = 0,
+    terminal: bool = False,
+) -> ShellCommand:
+    """What runs `command`, or else bash, inside the row's job. `node` is a node's rank."""
+    state, (job, *_) = live_jobs(paths, sheet, idx)
+    nodes = job.attempt.nodes
+    if node >= len(nodes):
+        raise InputError(f"Row {idx} has no node {node}. Its last is --node {len(nodes) - 1}.")
+    script = load_script(paths, job.run.script)
+    # Pyxis is entered as the job entered it: by an srun on the first node.
+    by_step = script.enters_by_step
+    rank = 0 if by_step else node
+    enter = script.enter
+    if by_step:
+        step = f"--nodes=1 --ntasks=1 --nodelist={nodes[node]}" + " --pty" * terminal
+        enter = f"step=({step}); SWEEP_NODE_RANK={node}; {enter}"
+    words = [
+        *(state.python, "-P", "-m", "orchestrator.runner.shell"),
+        *(job.attempt.job_id, str(rank), enter, *(command or ["bash"])),
+    ]
+    if job.slurm_id:
+        words = [*env_command(os.environ), *job.srun([nodes[rank]]), *["--pty"] * terminal, *words]
+    return ShellCommand(words, job.attempt.job_id, nodes[node])
+
+
+def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[LiveJob]]:
+    """The jobs of every running row, or of the one named, which must be running."""
+    state = load_state(paths)
+    if state is None:
+        raise InputError(f"{paths.name} has not been submitted yet.")
+    if state.uid != os.getuid():
+        raise InputError(f"{paths.name} belongs to {state.owner}, who alone can enter its jobs.")
+    entries = Selection(idx).apply(overview(paths, sheet).entries)
+    runs = [run for entry in entries for run in entry.runs]
+    jobs = _jobs_of([run for run in runs if run.status is Status.RUNNING], state)
+    if not jobs and (unknown := next((r for r in runs if r.status is Status.UNKNOWN), None)):
+        raise SweepError(f"Row {unknown.idx} cannot be reached: {unknown.note}.")
+    if idx is not None and not jobs:
+        status = entries[0].report.status
+        standing = "starting or ending" if status is Status.RUNNING else status
+        raise InputError(
+            f"Row {idx} is {standing}, so it has no job to enter. `sweep show {idx}` says more."
+        )
+    return state, jobs
+
+
+def _jobs_of(runs: list[Run], state: State) -> list[LiveJob]:
+    started = [(r, r.attempts[-1]) for r in runs if r.attempts and not r.attempts[-1].ended]
+    if state.site.backend == "local" or not started:
+        return [LiveJob(run, attempt, None) for run, attempt in started]
+    listed = slurm_again("squeue", "--all", "-hr", "-u", state.owner, "-t", "R", "-o", "%i|%A")
+    numbers = {line[0]: line[1] for line in table(listed, 2)}
+    return [LiveJob(r, a, numbers[a.job_id]) for r, a in started if a.job_id in numbers]

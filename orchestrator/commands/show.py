@@ -1,0 +1,122 @@
+"""`show`: one row's values, attempts, error and script."""
+
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from orchestrator.backends.interface import BackendError
+from orchestrator.backends.survey import Survey
+from orchestrator.commands.accept import Intake
+from orchestrator.commands.ownership import new_state
+from orchestrator.config.values import defined
+from orchestrator.model.attempt import Attempt
+from orchestrator.model.errors import refusal
+from orchestrator.model.script import Resources
+from orchestrator.model.site import Site
+from orchestrator.model.state import Status
+from orchestrator.results.view import Entry, RowStatus
+from orchestrator.rows.fingerprint import differences
+from orchestrator.rows.plan import Plan
+from orchestrator.store.attempts import load_script
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state
+from orchestrator.trainer_logs.reader import error_excerpt
+from orchestrator.trainer_logs.tail import last_lines
+
+_OF_AN_ATTEMPT = ("number", "job_id", "nodes", "started", "updated", "ended", "exit_code")
+
+
+class Detail(Struct, frozen=True):
+    row: RowStatus
+    values: dict[str, str]
+    metrics: dict[str, float]  # Under their columns' names.
+    changed: dict[str, tuple[str | None, str | None]]  # Since its run was frozen.
+    kept: dict[str, tuple[str | None, str | None]]  # What it trained on, and what `--keep` set.
+    resources: Resources | None
+    commit: str | None
+    attempts: tuple[Attempt, ...]
+    excerpt: list[str]  # The log's lines up to the first real error.
+
+    def as_json(self) -> dict[str, object]:
+        """The row as `status` gives it, and the rest beside it."""
+        history = [
+            {name: getattr(attempt, name) for name in _OF_AN_ATTEMPT}
+            | {"first_step": attempt.progress.first_step, "step": attempt.progress.step}
+            | {"reason": attempt.fault and attempt.fault.reason}
+            for attempt in self.attempts
+        ]
+        return asdict(self.row) | {
+            "values": self.values,
+            "changed": self.changed,
+            "kept": self.kept,
+            "options": self.resources and self.resources.options,
+            "commit": self.commit,
+            "history": history,
+            "excerpt": self.excerpt,
+        }
+
+
+class RowScript(Struct, frozen=True):
+    text: str
+    options: tuple[str, ...]  # For sbatch.
+    frozen: bool
+    faults: list[str] = []  # What would keep `submit` from accepting it.
+
+
+def detail(paths: Paths, entry: Entry) -> Detail:
+    row, run = entry.row, entry.run
+    values = run.inputs if run else {}
+    if row:
+        # Entries of [args] and [env] are for `--script` to show.
+        named = ((k, v) for k, v in defined(row.scope).items() if k.isidentifier())
+        values = {
+            k: getattr(v, "text", str(v))
+            for k, v in named
+            if k in row.cells or k not in ("python", "args")
+        }
+    return Detail(
+        row=entry.report,
+        values=values,
+        metrics=entry.metrics,
+        changed=differences(run.inputs, row.inputs) if run and row else {},
+        kept=entry.kept,
+        resources=run.resources if run else None,
+        commit=load_script(paths, run.script).commit if run else None,
+        attempts=run.attempts if run else (),
+        excerpt=_excerpt(entry),
+    )
+
+
+def _excerpt(entry: Entry) -> list[str]:
+    run, log = entry.run, entry.report.log
+    if run is None or log is None or run.status is not Status.FAILED or not Path(log).exists():
+        return []
+    fault = run.attempts[-1].fault if run.attempts else None
+    if fault and fault.offset is not None:
+        return error_excerpt(Path(log), fault)
+    return [line for line in last_lines(Path(log), 12)[0] if not line.startswith("sweep: ")]
+
+
+def script_of(paths: Paths, sheet: Path, entry: Entry) -> RowScript:
+    """The frozen script, or for a row that is new or stale the one that it would get."""
+    if entry.run and not entry.report.stale:
+        return RowScript(
+            load_script(paths, entry.run.script).text, entry.run.resources.options, True
+        )
+    state = load_state(paths)
+    plan = Plan.load(sheet, state)
+    state = state or new_state(paths, sheet, _likely_site(plan))
+    entry = replace(entry, row=next(row for row in plan.rows if row.idx == entry.idx))
+    preview = Intake(paths, state, plan).preview(entry)
+    if preview.script is None:
+        raise refusal(sheet.name, {entry.idx: preview.faults})
+    return RowScript(preview.script.text, preview.resources.options, False, preview.faults)
+
+
+def _likely_site(plan: Plan) -> Site:
+    """A script can be looked at where its cluster cannot be reached."""
+    try:
+        return Survey(plan.config.backend, with_cap=False).site
+    except BackendError:
+        return Site("slurm", "", {})

@@ -1,0 +1,117 @@
+"""`status`: where every row stands, found without changing anything."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+from msgspec import Struct
+
+from orchestrator.commands.ownership import check_sheet
+from orchestrator.model.errors import explain, spell_command
+from orchestrator.model.state import ENDED, Pause, State
+from orchestrator.model.units import brief_time
+from orchestrator.passes.keeper_job import no_keeper
+from orchestrator.passes.run_pass import Look, look
+from orchestrator.policy.decision import respond
+from orchestrator.policy.keeper import work_remains
+from orchestrator.policy.nodes import bad_nodes
+from orchestrator.policy.spend import Spend, spend
+from orchestrator.results.view import Entry, RowStatus, entries
+from orchestrator.rows.plan import Plan
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_keeper, load_state
+
+OVERDUE = 15 * 60
+
+
+class KeeperStatus(Struct, frozen=True):
+    alive: bool | None  # None if the backend cannot be asked.
+    last_ran: float | None
+
+
+class Overview(Struct):
+    sweep: str
+    sheet: Path
+    entries: list[Entry]
+    plan: Plan | None  # None while the sheet or the config cannot be read.
+    spend: Spend
+    backend: str | None = None
+    site: str | None = None
+    keeper: KeeperStatus | None = None  # None when none is needed.
+    pause: Pause | None = None
+    excluded_nodes: list[str] = []
+    warnings: list[str] = []
+
+    def __repr__(self) -> str:
+        tally = Counter(str(row.status) for row in self.rows)
+        return f"<Overview of {self.sweep}: {', '.join(f'{n} {s}' for s, n in tally.items())}>"
+
+    @property
+    def rows(self) -> list[RowStatus]:
+        return [entry.report for entry in self.entries]
+
+    @property
+    def settled(self) -> bool:
+        """Whether nothing more will happen to these rows without a person."""
+        runs = (run for entry in self.entries for run in entry.runs)
+        return all(run.status in ENDED or (run.blocked and run.job is None) for run in runs)
+
+    def as_json(self) -> dict[str, object]:
+        hidden = ("entries", "plan", "sheet")
+        rest = {name: getattr(self, name) for name in self.__struct_fields__ if name not in hidden}
+        return {"sweep": self.sweep, "sheet": str(self.sheet), "rows": self.rows} | rest
+
+
+def overview(paths: Paths, sheet: Path, seen: Look | None = None) -> Overview:
+    """`seen` is what a pass has just found. Without it, the backend is asked."""
+    if seen is None and (stored := load_state(paths)):
+        check_sheet(paths, stored, sheet)
+        seen = look(paths, stored)
+    now = time.time()
+    state = respond(seen.state, seen.snapshot, now).state if seen else None
+    plan, complaint = tolerant_plan(sheet, state)
+    found = Overview(
+        sweep=paths.name,
+        sheet=sheet,
+        entries=entries(paths, state, plan),
+        plan=plan,
+        spend=spend(state.runs.values() if state else ()),
+        warnings=[f"Edits cannot be shown: {complaint}"] if complaint else [],
+    )
+    if seen and state:
+        found.backend, found.site, found.pause = state.site.backend, state.site.name, state.pause
+        found.excluded_nodes = bad_nodes(state, now) if state.site.backend == "slurm" else []
+        if state.sheet_note and not complaint:
+            found.warnings.append(state.sheet_note)
+        if seen.snapshot.error:
+            found.warnings.append(f"The backend cannot be asked: {seen.snapshot.error}")
+        if work_remains(seen.state, now) and not found.settled:
+            _describe_keeper(paths, seen, found)
+    return found
+
+
+def tolerant_plan(sheet: Path, state: State | None) -> tuple[Plan | None, str | None]:
+    """A sweep can be looked at and cancelled while its sheet or config is broken."""
+    try:
+        return Plan.load(sheet, state), None
+    except Exception as error:  # Also one that nobody foresaw, or jobs could not be stopped.
+        if state is None:
+            raise
+        return None, explain(error)
+
+
+def _describe_keeper(paths: Paths, seen: Look, found: Overview) -> None:
+    keeper, snapshot = load_keeper(paths), seen.snapshot
+    found.keeper = KeeperStatus(None if snapshot.error else bool(snapshot.keepers), keeper.last_ran)
+    late = time.time() - keeper.due
+    if found.keeper.alive is False and seen.state.settings.keeper:
+        gone = (
+            "The keeper is gone: nothing refills the queue or updates the sheet. "
+            f"`{spell_command('submit', found.sheet.name)}` revives it."
+        )
+        found.warnings.append(no_keeper(keeper.problem) if keeper.problem else gone)
+    elif found.backend == "slurm" and late > OVERDUE and keeper.job_id in snapshot.keepers:
+        why = snapshot.keepers[keeper.job_id].detail
+        found.warnings.append(
+            f"The keeper is {brief_time(late)} overdue ({why}). Give it a quicker keeper_partition."
+        )

@@ -1,0 +1,265 @@
+"""`submit`: review the sheet, accept what is not started, and make a pass."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.backends.interface import Refused, Unanswered, Unreachable
+from orchestrator.commands.ownership import new_state, ours_to_change
+from orchestrator.commands.preflight import Scout
+from orchestrator.commands.review import Effect, Review, Submission
+from orchestrator.commands.secrets import SecretWarnings, hand_over_secrets
+from orchestrator.config.file import load_config
+from orchestrator.model.errors import InputError, RowError, SweepError, spell_command
+from orchestrator.model.site import Site, Snapshot
+from orchestrator.model.state import Inputs, State, Status
+from orchestrator.model.units import name_rows
+from orchestrator.passes.run_pass import Pass, look, open_pass
+from orchestrator.policy.admit import Submit
+from orchestrator.policy.decision import respond
+from orchestrator.render.templates import Recipe
+from orchestrator.results.selection import Selection
+from orchestrator.results.write_back import columns_of_another_sweep
+from orchestrator.rows.plan import Plan
+from orchestrator.sheet import Cell, Sheet, read_sheet
+from orchestrator.store.paths import Paths
+from orchestrator.store.recent import remember
+
+_UNKNOWN_SITE = Site("slurm", "unknown", {})
+
+
+class Submitter:
+    def __init__(
+        self,
+        paths: Paths,
+        sheet: Path,
+        selection: Selection,
+        scout: Scout,
+        for_stale: Effect,
+        new: bool,
+    ) -> None:
+        self._paths, self._sheet, self._scout = paths, read_sheet(sheet), scout
+        if scout.stored:  # Say whose it is, not that its lock cannot be taken.
+            ours_to_change(paths, scout.stored, sheet)
+        self._unreachable: Unreachable | None = None
+        try:
+            self._site = scout.survey.site
+        except Unreachable as error:  # A dry run goes on, with what is known of the site.
+            known = scout.stored and scout.stored.site
+            self._site = known if known and known.backend == "slurm" else _UNKNOWN_SITE
+            self._unreachable = error
+        self._selection, self._for_stale, self._new = selection, for_stale, new
+
+    def preview(self) -> Submission:
+        return self._preview().preview
+
+    def submit(self, confirm: Callable[[Submission], object] | None = None) -> Submission:
+        if self._unreachable:
+            raise self._unreachable
+        confirmed = None
+        if confirm:  # Without the lock, which a keeper needs while the user thinks.
+            confirmed = self._preview()
+            confirm(confirmed.preview)
+        with open_pass(self._paths, self._prepare) as current:
+            found = current.seen()
+            if confirmed:
+                current.state, review = self._review_confirmed(found.state, confirmed)
+            else:
+                plan = Plan(self._sheet, self._scout.config, found.state)
+                current.state, review = self._review(found.state, plan, self._selection)
+            edited = confirmed.edited(found.state) if confirmed else []
+            secrets = SecretWarnings(self._paths, review.plan, found)
+            review.intake.save()
+            remember(Path.cwd(), self._sheet.path)
+            hand_over_secrets(self._paths, current, review.intake.accepted)
+            if review.intake.accepted:  # While the site's cap, which only the rows need, is read.
+                current.keep()
+            current.state = self._with_site(current.state, review)
+            current.act()
+            current.write_back(None if edited else review.plan)
+            current.finish()
+        if current.keeping.keeper.problem or Unanswered in map(type, current.problems):
+            current = self._look_again(current)
+        state, report = current.state, review.report
+        runs = [state.runs[run.key] for run in review.intake.accepted]
+        report.arrays = len({run.job.token for run in runs if run.job and not run.job.dismissed})
+        report.held = _held(state)
+        if edited:
+            report.warnings.append(
+                f"Edited while the question was open: {', '.join(edited)}. What you confirmed was "
+                "submitted, without that edit. The edit is kept: submit again to see what it means."
+            )
+        report.warnings += secrets.after(state, runs) + current.warnings
+        report.errors = current.errors
+        return report
+
+    def _preview(self) -> Confirmed:
+        seen = look(self._paths, self._prepare(self._scout.stored))
+        plan = Plan(self._sheet, self._scout.config, seen.state)
+        state, review = self._review(seen.state, plan, self._selection, dry_run=True)
+        snapshot = Snapshot() if self._unreachable else seen.snapshot
+        decision = respond(self._with_site(state, review), snapshot, time.time())
+        report = review.report
+        report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
+        report.held = _held(decision.state)
+        if self._unreachable:
+            report.warnings.append(_unchecked(self._unreachable, self._site, seen.state))
+        else:
+            secrets = SecretWarnings(self._paths, plan, seen)
+            report.warnings += secrets.after(decision.state, review.intake.accepted)
+        return Confirmed(plan, seen.state, report)
+
+    def _review(
+        self, state: State, plan: Plan, selection: Selection, dry_run: bool = False
+    ) -> tuple[State, Review]:
+        review = Review(self._paths, state, plan, dry_run)
+        return review.accept(selection, self._for_stale), review
+
+    def _review_confirmed(self, state: State, confirmed: Confirmed) -> tuple[State, Review]:
+        """The previewed rows against the state as it is now, less any that the preview left."""
+        confirmed.check_indexes(state)
+        rows = confirmed.preview.selected
+        after, review = self._review(state, confirmed.plan, Selection(rows))
+        if left := confirmed.unconfirmed(review.report):
+            if not (rows := [idx for idx in rows if idx not in left]):
+                raise confirmed.overtaken()
+            after, review = self._review(state, confirmed.plan, Selection(rows))
+            review.report.warnings.append(
+                f"The status of {name_rows(sorted(left))} changed while the question was open. "
+                "Only what you confirmed was submitted: submit again for the rest."
+            )
+        return after, review
+
+    def _with_site(self, state: State, review: Review) -> State:
+        if self._unreachable:
+            return state
+        scout = self._scout
+        site, stored = scout.survey.capped_site(scout.config.resources.qos), scout.stored
+        if stored and stored.site.backend != site.backend and not review.intake.accepted:
+            site = stored.site  # Only starting rows there moves a sweep to another backend.
+        return replace(state, site=site)
+
+    def _look_again(self, first: Pass) -> Pass:
+        """A job that sbatch did not confirm is most often there after all."""
+        with open_pass(self._paths) as again:
+            again.act()
+            again.write_back(always=False)
+            again.finish()
+        doubt = any(run.job and not run.job.array for run in again.state.runs.values())
+        again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]
+        return again
+
+    def _prepare(self, stored: State | None) -> State:
+        path, site = self._sheet.path, self._site
+        if stored:
+            return ours_to_change(self._paths, stored, path, site)
+        inherited = columns_of_another_sweep(self._sheet)
+        if inherited and not self._new:
+            submit = spell_command("submit", path.name)
+            raise InputError(
+                f"{path.name} holds results, but there is no sweep of that name here. "
+                "Was it renamed or copied?\n"
+                f"  To go on with the old sweep:  {submit} --continues OLD_SHEET\n"
+                f"  To run every row again:       {submit} --new"
+            )
+        return replace(new_state(self._paths, path, site), columns=inherited)
+
+
+def _unchecked(error: Unreachable, site: Site, state: State) -> str:
+    """What a dry run could not check without Slurm."""
+    if site.partitions:
+        unchecked = "Partitions, their limits and your cap on jobs are as at the last submit."
+    else:
+        unchecked = (
+            "Not checked: that the partitions exist, their limits on GPUs, nodes, CPUs, memory and "
+            "time, and your cap on jobs. A row's GPUs are taken to fit one node, unless `nodes` or "
+            "slurm.gpus_per_node is set."
+        )
+    if state.active:
+        unchecked += " Not checked: what has become of the jobs that were queued or running."
+    return (
+        f"Slurm does not answer ({error.cause}), so this dry run checked only the sheet, the "
+        f"config and the scripts. {unchecked}"
+    )
+
+
+def _held(state: State) -> dict[str, list[int]]:
+    held: dict[str, list[int]] = {}
+    for run in state.runs.values():
+        if run.status is Status.WAITING and run.note:
+            held.setdefault(run.note, []).append(run.idx)
+    return held
+
+
+class Confirmed:
+    """`plan` holds the sheet, the config and the compiled templates as they were previewed."""
+
+    def __init__(self, plan: Plan, state: State, preview: Submission) -> None:
+        self.plan, self.preview, self._state = plan, preview, state
+
+    def check_indexes(self, state: State) -> None:
+        """Refuse if another command has given rows other indexes or values than were shown."""
+        before, shown = _indexed(self._state), {row.idx: row.inputs for row in self.plan.rows}
+        for idx, versions in _indexed(state).items():
+            if any(each != shown.get(idx) and each not in before.get(idx, []) for each in versions):
+                raise self.overtaken()
+
+    def overtaken(self) -> SweepError:
+        return SweepError(
+            f"{self.preview.sweep} was changed by another command while the question was open. "
+            "Nothing was submitted. Submit again to see what would start now."
+        )
+
+    def unconfirmed(self, report: Submission) -> set[int]:
+        """The rows that `report` starts or renews, though the preview did not."""
+        started = set(self.preview.started)
+        renewed = set(report.renewed) - started - set(self.preview.renewed)
+        return renewed | (set(report.started) - started)
+
+    def edited(self, state: State) -> list[str]:
+        """What the user has saved since the preview. Results that a keeper wrote do not count."""
+        plan, path = self.plan, self.plan.sheet.path
+        ours = {"idx", *state.columns.values()} - plan.inputs
+        typed = _typed(plan.sheet, ours)
+        is_same = {
+            path.name: lambda: _typed(read_sheet(path), ours) == typed,
+            "the config": lambda: load_config(path) == plan.config,
+        }
+        return [
+            *(name for name, check in is_same.items() if not _holds(check)),
+            *_edited_templates(plan),
+        ]
+
+
+def _indexed(state: State) -> dict[int, list[Inputs]]:
+    known = {idx: [inputs] for idx, inputs in state.unstarted.items()}
+    for run in state.runs.values():
+        known.setdefault(run.idx, []).append(run.inputs)
+    return known
+
+
+def _typed(sheet: Sheet, ours: set[str]) -> list[dict[str, Cell]]:
+    return [{k: cell for k, cell in line.cells.items() if k not in ours} for line in sheet.lines]
+
+
+def _holds(check: Callable[[], bool]) -> bool:
+    """A file that can no longer be read has changed."""
+    try:
+        return check()
+    except (SweepError, OSError):
+        return False
+
+
+def _edited_templates(plan: Plan) -> Iterator[str]:
+    recipes = {row.recipe for row in plan.rows if isinstance(row.recipe, Recipe)}
+    sources = {name: text for recipe in recipes for name, text in recipe.sources.items()}
+    for name, text in sources.items():
+        try:
+            if plan.library.source(name) != text:
+                yield name
+        except (RowError, OSError):
+            yield name

@@ -1,0 +1,318 @@
+"""The Python API. The command line is a thin layer over it.
+
+Each method imports what it needs, so that `sweep tail` does not wait for Jinja, nor `sweep status`
+for pandas.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from orchestrator.model.errors import InputError
+from orchestrator.store.paths import Paths
+from orchestrator.store.recent import sheets_near
+from orchestrator.store.state_file import load_state
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from orchestrator.commands.cancel_retry import Changed
+    from orchestrator.commands.doctor import Examination
+    from orchestrator.commands.gpus import GpuUse
+    from orchestrator.commands.review import Submission
+    from orchestrator.commands.shell import ShellCommand
+    from orchestrator.commands.show import Detail, RowScript
+    from orchestrator.commands.status import Overview
+    from orchestrator.commands.tail import RowLogs
+    from orchestrator.model.state import State
+    from orchestrator.passes.run_pass import Pass
+    from orchestrator.results.selection import Rows
+    from orchestrator.results.tables import Record
+    from orchestrator.results.view import Entry
+
+
+class Sweep:
+    """A sheet and its runs. Bad input raises InputError, and any other failure SweepError."""
+
+    def __init__(self, sheet: str | PathLike[str]) -> None:
+        self.sheet = Path(sheet).expanduser().resolve()
+        if self.sheet.suffix == ".toml":
+            raise InputError(f"{self.sheet.name} is a config. Name the sheet that lies beside it.")
+        self.paths = Paths.of_sheet(self.sheet)
+
+    def __repr__(self) -> str:
+        return f"Sweep({str(self.sheet)!r})"
+
+    @property
+    def name(self) -> str:
+        return self.paths.name
+
+    @classmethod
+    def find(cls, *, guess: bool = True) -> Sweep:
+        """The sweep last submitted from this folder or a parent."""
+        sheets = sheets_near(Path.cwd())
+        if not sheets:
+            raise InputError(
+                "No sweep was submitted from this folder or a parent. "
+                "Name one with --sheet, or start one with `sweep submit SHEET`."
+            )
+        submitted = [sheet for sheet in sheets if Paths.of_sheet(sheet).state.exists()]
+        if len(submitted) > 1 and not guess:
+            names = ", ".join(sheet.name for sheet in submitted)
+            raise InputError(f"There are several sweeps here ({names}). Name one with --sheet.")
+        return cls(sheets[0])
+
+    def init(self, template: str | None = None) -> Path:
+        """Write a commented config beside the sheet, and return its path."""
+        from orchestrator.commands.init import write_config
+
+        return write_config(self.sheet, template)
+
+    def submit(
+        self,
+        rows: Rows = None,
+        *,
+        where: str | None = None,
+        stale: bool = False,
+        keep: bool = False,
+        dry_run: bool = False,
+        backend: Literal["auto", "slurm", "local"] | None = None,
+        new: bool = False,
+        continues: str | PathLike[str] | None = None,
+        confirm: Callable[[Submission], object] | None = None,
+    ) -> Submission:
+        """Check the rows and start those that are not started. It returns at once.
+
+        `confirm` is shown a preview first, and raises to stop. What it saw is what is submitted.
+        """
+        from orchestrator.commands.ownership import continue_sweep
+        from orchestrator.commands.preflight import Scout
+
+        if stale and keep:
+            raise InputError("--stale and --keep contradict each other. Give one.")
+        if continues is not None:
+            if new or dry_run:
+                raise InputError("--continues goes with neither --new nor --dry-run.")
+            continue_sweep(self.sheet, Path(continues).resolve())
+            self.paths = Paths.of_sheet(self.sheet)
+        scout = Scout(self.paths, self.sheet, backend)
+        from orchestrator.commands.review import Effect
+        from orchestrator.commands.submit import Submitter
+        from orchestrator.results.selection import Selection
+
+        for_stale = Effect.NEW_RUN if stale else Effect.KEPT if keep else Effect.STALE
+        submitter = Submitter(self.paths, self.sheet, Selection(rows, where), scout, for_stale, new)
+        return submitter.preview() if dry_run else submitter.submit(confirm)
+
+    def status(
+        self, rows: Rows = None, *, where: str | None = None, status: str | None = None
+    ) -> Overview:
+        """Where each row stands. It changes nothing, and needs no write access."""
+        from orchestrator.commands.status import overview
+        from orchestrator.results.selection import Selection
+
+        found = overview(self.paths, self.sheet)
+        if where and found.plan is None:
+            raise InputError(found.warnings[0])
+        found.entries = Selection(rows, where, status).apply(found.entries)
+        return found
+
+    def step(self) -> Overview:
+        """Make one pass, as the keeper does."""
+        from orchestrator.commands.status import overview
+
+        with self._pass() as current:
+            current.act()
+            current.write_back(always=False)
+            current.finish()
+        return overview(self.paths, self.sheet, current.seen())
+
+    def wait(
+        self, rows: Rows = None, *, each: Callable[[Overview], None] | None = None
+    ) -> Overview:
+        """Make passes until these rows have ended or need a person. `each` sees every one."""
+        from orchestrator.results.selection import Selection
+
+        began = time.monotonic()
+        while True:
+            found = self.step()
+            found.entries = Selection(rows).apply(found.entries)
+            if each:
+                each(found)
+            if found.settled:
+                return found
+            most = 2 if found.backend == "local" else 20  # A controller is shared with others.
+            time.sleep(min(most, most / 10 + (time.monotonic() - began) / 60))
+
+    def cancel(
+        self, rows: Rows = None, *, where: str | None = None, status: str | None = None
+    ) -> Changed:
+        """Stop rows. They stay cancelled until they are retried."""
+        from orchestrator.commands.cancel_retry import Changed, cancel
+        from orchestrator.commands.status import tolerant_plan
+        from orchestrator.results.selection import Selection
+        from orchestrator.results.view import entries
+
+        selection, report = Selection(rows, where, status), Changed(self.name)
+        if selection.is_empty:
+            raise InputError("Say which rows: `sweep cancel 39`, `sweep cancel all`.")
+        with self._pass(cancelling=True) as current:
+            plan, complaint = tolerant_plan(self.sheet, current.state)
+            if complaint and where:
+                raise InputError(complaint)
+            chosen = selection.apply(entries(self.paths, current.state, plan))
+            current.state = cancel(current.state, chosen, report)
+            current.act(starting=False)
+            current.write_back(plan)
+            current.finish()
+        report.errors, report.warnings = current.errors, current.warnings
+        return report
+
+    def retry(
+        self,
+        rows: Rows = None,
+        *,
+        where: str | None = None,
+        status: str | None = None,
+        fresh: bool = False,
+        resume: bool = False,
+    ) -> Changed:
+        """Resume failed and cancelled rows with today's sheet and config, and lift a pause."""
+        from orchestrator.commands.cancel_retry import Changed, Retry
+        from orchestrator.commands.secrets import SecretWarnings, hand_over_secrets
+        from orchestrator.results.selection import Selection
+        from orchestrator.results.view import entries
+        from orchestrator.rows.plan import Plan
+
+        report = Changed(self.name)
+        with self._pass() as current:
+            plan = Plan.load(self.sheet, current.state)
+            plan.check(first_submit=False)
+            everything = entries(self.paths, current.state, plan)
+            secrets = SecretWarnings(self.paths, plan, current.seen())
+            retry = Retry(self.paths, current.state, plan, fresh, resume)
+            current.state = retry.apply(
+                everything, Selection(rows, where, status), report, time.time()
+            )
+            hand_over_secrets(self.paths, current, retry.accepted)
+            current.act()
+            current.write_back(plan)
+            current.finish()
+        report.errors = current.errors
+        report.warnings += secrets.after(current.state, retry.accepted) + current.warnings
+        return report
+
+    def show(self, idx: int) -> Detail:
+        from orchestrator.commands.show import detail
+
+        return detail(self.paths, self._entry(idx))
+
+    def script(self, idx: int) -> RowScript:
+        """The row's frozen script, or before submission the one that it would get."""
+        from orchestrator.commands.show import script_of
+
+        return script_of(self.paths, self.sheet, self._entry(idx))
+
+    def logs(self, idx: int) -> RowLogs:
+        from orchestrator.commands.tail import RowLogs
+
+        return RowLogs(self.paths, idx)
+
+    def tail(self, idx: int, lines: int = 20, *, attempt: int | None = None) -> str:
+        """The last lines of the row's log; empty if it has not started."""
+        return self.logs(idx).last(lines, attempt)
+
+    def gpus(self, idx: int | None = None) -> GpuUse:
+        """Use and memory of each GPU of the running rows."""
+        from orchestrator.commands.gpus import gpu_use
+
+        return gpu_use(self.paths, self.sheet, idx)
+
+    def shell_command(
+        self, idx: int, command: Sequence[str] = (), *, node: int = 0, terminal: bool = False
+    ) -> ShellCommand:
+        """Its `words` run a command, or a shell, inside the row's live job."""
+        from orchestrator.commands.shell import shell_command
+
+        return shell_command(self.paths, self.sheet, idx, command, node=node, terminal=terminal)
+
+    def doctor(self) -> Examination:
+        """Try a tiny job, to see whether this sweep will work on this site."""
+        from orchestrator.commands.doctor import examine
+
+        return examine(self.sheet)
+
+    def update_sheet(self, *, reparse: bool = False) -> list[str]:
+        """Write results into the sheet now, and return any warnings. It starts no job."""
+        from orchestrator.results.reparse import reparse_all
+
+        with self._pass() as current:
+            if reparse:
+                current.state = reparse_all(self.paths, current.state)
+            current.write_back()
+        return current.warnings
+
+    def records(self, rows: Rows = None, *, where: str | None = None) -> list[Record]:
+        """The results as plain dicts, one for each row of the sheet."""
+        from orchestrator.results.tables import records
+        from orchestrator.rows.plan import Plan
+
+        found = self.status(rows, where=where)
+        return records(found.entries, found.plan or Plan.load(self.sheet, load_state(self.paths)))
+
+    def results(
+        self,
+        rows: Rows = None,
+        *,
+        where: str | None = None,
+        by: str | Sequence[str] = (),
+        write: bool = False,
+    ) -> DataFrame:
+        """The results, or their mean and spread `by` some columns. `write` updates the sheet."""
+        from orchestrator.results.tables import aggregated, results_frame
+
+        if write:
+            self.update_sheet()
+        frame = results_frame(self.records(rows, where=where))
+        if by and not frame.empty:
+            return aggregated(frame, by.split(",") if isinstance(by, str) else by)
+        return frame
+
+    def curves(self, rows: Rows = None, *, where: str | None = None) -> DataFrame:
+        """Every step's losses, read from the logs. A step that was trained twice counts once."""
+        from orchestrator.results.tables import curves_frame
+
+        found, state = self.status(rows, where=where), load_state(self.paths)
+        runs = [e.run for e in found.entries if e.run and e.row and not e.report.stale]
+        patterns = found.plan.config.logs.patterns if found.plan else ()
+        return curves_frame(runs, self.paths.located(state.logs if state else ""), patterns)
+
+    def attempts(self) -> DataFrame:
+        """Every attempt of every run, with its times, steps and why it fell short."""
+        from orchestrator.results.tables import attempts_frame
+
+        return attempts_frame([run for entry in self.status().entries for run in entry.runs])
+
+    def _entry(self, idx: int) -> Entry:
+        return self.status(idx).entries[0]
+
+    @contextmanager
+    def _pass(self, *, cancelling: bool = False) -> Iterator[Pass]:
+        from orchestrator.commands.ownership import ours_to_change
+        from orchestrator.passes.run_pass import open_pass
+
+        def prepare(stored: State | None) -> State:
+            if stored is None:
+                raise InputError(f"{self.name} has not been submitted yet.")
+            return ours_to_change(self.paths, stored, self.sheet, cancelling=cancelling)
+
+        if not os.access(self.paths.home, os.W_OK):  # Say whose it is, not that a lock failed.
+            prepare(load_state(self.paths))
+        with open_pass(self.paths, prepare) as current:
+            yield current

@@ -1,0 +1,1 @@
+"""The config file, and the expression language of its values, of templates and of `--where`."""

@@ -1,0 +1,154 @@
+"""Jinja as sweep uses it for derived values and `--where`: sandboxed and strict."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from jinja2 import StrictUndefined, Undefined, meta, nodes
+from jinja2.exceptions import TemplateRuntimeError, UndefinedError
+
+from orchestrator.config.budget import Budget, charged
+from orchestrator.config.sandbox import Function, Sandbox
+from orchestrator.gpt import gpt_flops, gpt_params
+from orchestrator.model.errors import InputError, explain, nearest
+from orchestrator.sheet import Cell, Value
+
+Scope = dict[str, Any]
+"""The names that a template sees for one row."""
+
+_SOLE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}|\{\{).)*)\}\}\s*", re.DOTALL)
+
+
+class Blank(StrictUndefined):
+    """An empty cell: false in a test, replaced by `| default`, and an error anywhere else."""
+
+    __slots__ = ()
+    __bool__ = Undefined.__bool__  # type: ignore[assignment]
+    __eq__ = Undefined.__eq__  # type: ignore[assignment]
+    __ne__ = Undefined.__ne__  # type: ignore[assignment]
+    __hash__ = Undefined.__hash__  # type: ignore[assignment]
+
+
+class _TypedInt(int):
+    text: str
+
+
+class _TypedFloat(float):
+    text: str
+
+
+def cell_value(cell: Cell) -> Value:
+    """The cell's value, from which `| text` can get back to what was typed."""
+    value = cell.value
+    if isinstance(value, str) or str(value) == cell.text:
+        return value
+    typed = _TypedInt(value) if isinstance(value, int) else _TypedFloat(value)
+    typed.text = cell.text
+    return typed
+
+
+def plain(value: Any) -> Any:
+    """Whole numbers become integers, since trainers refuse `100.0`."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def why_undefined(value: Undefined) -> str:
+    """The message of the error that using the value raises."""
+    try:
+        value[0]
+    except TemplateRuntimeError as error:
+        return str(error)
+    raise AssertionError("Jinja let an undefined value be used")
+
+
+def _as_typed(value: Any) -> str:
+    return getattr(value, "text", None) or str(value)
+
+
+def new_environment(filters: Mapping[str, Function] = {}, **options: Any) -> Sandbox:
+    environment = Sandbox(filters={"text": _as_typed, **filters}, **options)
+    functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
+    environment.globals.update({function.__name__: function for function in functions})
+    return environment
+
+
+def names_read(tree: nodes.Template) -> set[str]:
+    """Every outside name in a template, also a column that shares its name with a function."""
+    assert tree.environment
+    names = {node.name for node in tree.find_all(nodes.Name)}
+    return meta.find_undeclared_variables(tree) | names & tree.environment.globals.keys()
+
+
+_VALUES = new_environment(finalize=plain)
+
+
+class Formula:
+    """A value from the config: a constant, a template, or a list or table that holds some."""
+
+    def __init__(self, definition: Any, place: str) -> None:
+        self.definition = definition
+        self.reads: set[str] = set()
+        try:
+            self.evaluate = self._compile(definition)
+        except Exception as error:
+            quoted = f" {definition[:200]!r}" if isinstance(definition, str) else " it"
+            raise InputError(f"{place}: cannot read{quoted}: {explain(error)}") from None
+
+    @property
+    def alias(self) -> str | None:
+        """The name that it merely repeats, as `{{ num_gpu }}` does."""
+        found = re.fullmatch(r"\s*\{\{\s*(\w+)\s*(?:\|\s*int\s*)?\}\}\s*", str(self.definition))
+        return found[1] if found else None
+
+    def _compile(self, definition: Any) -> Callable[[Scope], Any]:
+        if isinstance(definition, list):
+            items = [self._compile(item) for item in definition]
+            return lambda scope: charged([item(scope) for item in items])
+        if isinstance(definition, dict):
+            table = {key: self._compile(item) for key, item in definition.items()}
+            return lambda scope: charged({key: item(scope) for key, item in table.items()})
+        if not isinstance(definition, str) or not re.search(r"\{[{%]", definition):
+            return lambda _: plain(definition)
+        reads = names_read(_VALUES.parse(definition))
+        self.reads |= reads
+        if (name := definition.strip("{ }")) in reads:  # The commonest, and worth a short cut.
+            return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
+        if sole := _SOLE_EXPRESSION.fullmatch(definition):
+            expression = _VALUES.compile_expression(sole[1], undefined_to_none=False)
+            return lambda scope: _result(expression(scope))
+        return _VALUES.from_string(definition).render
+
+
+def _result(value: Any) -> Any:
+    return None if type(value) is Undefined else plain(value)  # `x if y`, with y false.
+
+
+def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, object]], bool]:
+    """The test of `--where`. A row that lacks a value which the test needs does not pass."""
+    try:
+        read = names_read(_VALUES.parse("{{ " + expression + " }}"))
+        test = _VALUES.compile_expression(expression, undefined_to_none=False)
+    except Exception as error:
+        raise InputError(
+            f"--where {expression!r}: {explain(error)}. "
+            "Write it like \"gpus <= 8 and opt == 'adam'\"."
+        ) from None
+    if unknown := sorted(read - set(names) - _VALUES.globals.keys()):
+        cure = nearest(unknown[0], names, "name")
+        raise InputError(f"--where: there is no {unknown[0]!r}. {cure} Put text in quotes.")
+    blanks = {name: Blank(name=name) for name in read if name in names}
+    budget = Budget()
+
+    def passes(row: Mapping[str, object]) -> bool:
+        try:
+            with budget:
+                return bool(test(blanks | {k: row[k] for k in read if row.get(k) is not None}))
+        except UndefinedError:
+            return False
+        except Exception as error:
+            given = ", ".join(f"{name} is {row[name]!r}" for name in sorted(read & row.keys()))
+            place = f", where {given}" if given else ""
+            raise InputError(f"--where {expression!r}: {explain(error)}{place}.") from None
+
+    return passes

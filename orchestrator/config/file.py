@@ -1,0 +1,246 @@
+"""The config: `NAME.toml` beside the sheet, laid over the folder's `sweep.toml`."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from orchestrator.backends.slurm.options import parse_options, spell_options
+from orchestrator.model.errors import InputError, explain, nearest
+from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
+from orchestrator.model.units import parse_duration
+
+SHARED_CONFIG = "sweep.toml"
+MOST_BYTES = 1_000_000
+
+Count = Annotated[int, Meta(ge=1)]
+Scalar = str | int | float
+Duration = str | float
+
+
+class ResourcesTable(Struct, frozen=True):
+    gpus: Scalar | None = None
+    gpu_type: Scalar | None = None
+    nodes: Scalar | None = None
+    cpus: Scalar | None = None
+    mem: Scalar | None = None
+    time: Scalar | None = None
+    partition: Scalar | None = None
+    account: Scalar | None = None
+    qos: Scalar | None = None
+    constraint: Scalar | None = None
+
+
+RESOURCE_NAMES = ResourcesTable.__struct_fields__
+
+
+class SlurmTable(Struct, frozen=True):
+    gpus_per_node: Count | None = None
+    max_queued: Count | None = None
+    options: tuple[str, ...] = ()
+    keeper: bool = True
+    keeper_every: Duration = "5m"
+    keeper_partition: str | None = None
+    keeper_account: str | None = None
+    keeper_qos: str | None = None
+    keeper_options: tuple[str, ...] = ()
+
+
+class LocalTable(Struct, frozen=True):
+    jobs: Count | None = None
+
+
+class RetryTable(Struct, frozen=True):
+    max_stalls: Annotated[int, Meta(ge=0)] | None = None
+    pause_after: Annotated[int, Meta(ge=0)] | None = None
+    stop_diverged: bool | None = None
+    hang_after: Duration | None = None
+    startup: Duration | None = None
+    warn_before: Duration | None = None
+
+
+class LogsTable(Struct, frozen=True):
+    patterns: tuple[str, ...] = ()
+    divergence: DivergenceRule = "rise"
+
+
+class ContainerTable(Struct, frozen=True):
+    image: str = ""
+    runtime: Literal["apptainer", "singularity", "pyxis"] | None = None
+    wrapper: str = ""  # Shell code, in place of a runtime.
+    mounts: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.image or self.wrapper)
+
+
+class Config(Struct, frozen=True):
+    command: str | None = None
+    template: str | None = None
+    backend: Literal["auto", "slurm", "local"] = "auto"
+    setup: tuple[str, ...] = ()
+    tuning: tuple[str, ...] = ()
+    run_root: str = "runs"
+    snapshot: bool = False
+    snapshot_exclude: tuple[Annotated[str, Meta(pattern=r"[^./]")], ...] = ()
+    notify: str | None = None
+    budget_gpu_hours: Annotated[float, Meta(ge=0)] | None = None
+    values: dict[str, Any] = {}
+    args: dict[str, Any] = {}
+    env: dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")], Scalar | bool] = {}
+    resources: ResourcesTable = ResourcesTable()
+    slurm: SlurmTable = SlurmTable()
+    local: LocalTable = LocalTable()
+    retry: RetryTable = RetryTable()
+    logs: LogsTable = LogsTable()
+    container: ContainerTable = ContainerTable()
+
+
+_TABLES = {
+    f.name: type(f.default) for f in msgspec.structs.fields(Config) if isinstance(f.default, Struct)
+}
+_DURATIONS = {"retry": ("hang_after", "startup", "warn_before"), "slurm": ("keeper_every",)}
+
+
+def config_path(sheet: Path) -> Path:
+    return sheet.with_suffix(".toml")
+
+
+def load_config(sheet: Path) -> Config:
+    shared, own = _read(sheet.with_name(SHARED_CONFIG)), _read(config_path(sheet))
+    if own.keys() & {"command", "template"}:
+        shared = {key: value for key, value in shared.items() if key not in ("command", "template")}
+    tables = {key: shared[key] | own[key] for key in shared if isinstance(own.get(key), dict)}
+    return msgspec.convert(shared | own | tables, Config)
+
+
+def settings_of(config: Config, account: str | None) -> Settings:
+    """`account` is the rows' own, which the keeper uses unless it is given another."""
+    slurm = config.slurm
+    retry = {k: v for k, v in msgspec.structs.asdict(config.retry).items() if v is not None}
+    retry |= {key: _seconds(retry[key]) for key in _DURATIONS["retry"] if key in retry}
+    placing = {
+        "time": "10",
+        "partition": slurm.keeper_partition,
+        "account": slurm.keeper_account or account,
+        "qos": slurm.keeper_qos,
+    }
+    options = {name: value for name, value in placing.items() if value}
+    return Settings(
+        retry=RetryPolicy(**retry),
+        patterns=config.logs.patterns,
+        divergence=config.logs.divergence,
+        max_queued=slurm.max_queued,
+        local_jobs=config.local.jobs,
+        budget_gpu_hours=config.budget_gpu_hours,
+        notify=config.notify,
+        keeper=slurm.keeper,
+        keeper_every=_seconds(slurm.keeper_every),
+        keeper_options=spell_options(options | parse_options(slurm.keeper_options)),
+    )
+
+
+def _seconds(duration: Duration) -> float:
+    return parse_duration(str(duration)) or 0
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """One file, checked on its own so that a message can name it."""
+    try:
+        tables = tomllib.loads(_text_of(path))
+        has_nul = _has_nul(tables)
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise InputError(f"{path.name} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path.name} is not valid TOML: {explain(error)}.") from None
+    if has_nul:
+        raise InputError(f"{path.name} holds \\u0000, which no command or path can. Remove it.")
+    faults = _unknown_keys(tables)
+    try:
+        faults += _bad_values(msgspec.convert(tables, Config))
+    except msgspec.ValidationError as error:
+        what, _, where = str(error).replace(" | null", "").partition(" - at ")
+        key = where.replace("$.", "").replace("`", "")
+        faults.append(f"{key}: {what}. {_cure(key, what)}".strip())
+    except (ValueError, OverflowError, RecursionError) as error:  # From a length or a pattern.
+        faults.append(f"a setting cannot be read: {explain(error)}.")
+    if faults:
+        raise InputError("\n".join(f"{path.name}: {fault}" for fault in faults))
+    return tables
+
+
+def _text_of(path: Path) -> str:
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path.name} is larger than {MOST_BYTES:,} bytes, which no config needs.")
+    if not path.is_file():  # Reading a pipe would wait for ever.
+        raise InputError(f"{path.name} is not a file. Rename it, since the config has that name.")
+    return path.read_text(encoding="utf-8-sig")
+
+
+def _has_nul(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_nul, value.items()))
+    if isinstance(value, list | tuple):
+        return any(map(_has_nul, value))
+    return isinstance(value, str) and "\0" in value
+
+
+def _cure(key: str, complaint: str) -> str:
+    if "enum" in complaint:
+        kind = get_type_hints(_TABLES.get(key.partition(".")[0], Config))[key.rpartition(".")[2]]
+        return "The choices are " + ", ".join(re.findall(r"'(.+?)'", str(kind))) + "."
+    return "Put it in quotes." if re.search(r"got `(time|date)", complaint) else ""
+
+
+def _unknown_keys(tables: dict[str, Any]) -> list[str]:
+    homes = dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
+    homes |= {key: f"[{name}]" for name, kind in _TABLES.items() for key in kind.__struct_fields__}
+    places = [("", tables, Config.__struct_fields__)] + [
+        (f" in [{name}]", tables[name], kind.__struct_fields__)
+        for name, kind in _TABLES.items()
+        if isinstance(tables.get(name), dict)
+    ]
+    return [
+        f"unknown key {key!r}{place}. "
+        + (f"It belongs at {homes[key]}." if key in homes else nearest(key, known, "key"))
+        for place, table, known in places
+        for key in table
+        if key not in known
+    ]
+
+
+def _bad_values(config: Config) -> list[str]:
+    faults = [
+        f'{table}.{key}: {value!r} is not a length of time. Write "90s", "20m" or "2h".'
+        for table, keys in _DURATIONS.items()
+        for key in keys
+        if (value := getattr(getattr(config, table), key)) is not None and not _seconds(value)
+    ]
+    faults += [
+        f"{key!r} is under [values]. It belongs at the top, above every [table]."
+        for key in config.values.keys() & {"command", "template"}
+        if not (config.command or config.template)
+    ]
+    if config.command and config.template:
+        faults.append("both `command` and `template` are set. Keep one.")
+    try:
+        parse_options(config.slurm.options + config.slurm.keeper_options)
+        if config.logs.patterns:
+            from orchestrator.trainer_logs.figures import (
+                check_pattern,  # Slow to import, seldom needed.
+            )
+
+            for pattern in config.logs.patterns:
+                check_pattern(pattern)
+    except InputError as error:
+        faults.append(str(error))
+    return faults

@@ -1,0 +1,109 @@
+"""The names that a row's script sees: its cells, under the config's values."""
+
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from jinja2 import StrictUndefined, Undefined, UndefinedError
+from msgspec.structs import asdict
+
+from orchestrator.config.budget import Budget, OverBudget
+from orchestrator.config.expressions import Blank, Formula, Scope, cell_value
+from orchestrator.config.file import Config
+from orchestrator.model.errors import InputError, explain
+from orchestrator.render.quoting import OurPath
+from orchestrator.sheet import Cell
+
+PLACED = frozenset({"idx", "run_dir", "python"})
+"""Names that say where a row runs, not what it is."""
+
+
+class Values:
+    """An entry of `[args]` or `[env]` is a value too, named `args.KEY` or `env.KEY`."""
+
+    def __init__(self, config: Config, columns: Collection[str], place: str) -> None:
+        self.columns = columns
+        self._place, self._budget = place, Budget()
+        resources = {k: v for k, v in asdict(config.resources).items() if v is not None}
+        definitions = {
+            **resources,
+            **config.values,
+            **{f"args.{key}": value for key, value in config.args.items()},
+            **{f"env.{key}": value for key, value in config.env.items()},
+        }
+        if taken := config.values.keys() & {"idx", "run_dir", "sweep"}:
+            raise InputError(f"{place}: {taken.pop()!r} is set by sweep. Rename it in [values].")
+        self.formulas = {name: Formula(d, f"{place}: {name}") for name, d in definitions.items()}
+        self.args = {key: f"args.{key}" for key in config.args}
+        self.env = {key: f"env.{key}" for key in config.env}
+        self._defaults = resources.keys() - config.values.keys()  # A filled cell wins over these.
+        self._order = self._sorted(place)
+        self._by_place = [name for name in self._order if self.reach([name]) & {"idx", "run_dir"}]
+        self._base: Scope = {"python": OurPath(sys.executable)}
+        for name in columns:
+            hint = f"column {name} is empty. Fill it, or write {{{{ {name} | default(…) }}}}."
+            self._base[name] = Blank(hint=hint)
+
+    def scope(self, cells: Mapping[str, Cell]) -> Scope:
+        """A value that cannot be worked out is undefined, and says why when it is used."""
+        scope = self._base | {name: cell_value(cell) for name, cell in cells.items()}
+        return self._evaluate(self._order, scope, cells)
+
+    def placed(self, scope: Scope, cells: Mapping[str, Cell], idx: int, run_dir: str) -> Scope:
+        """The scope once the row's index and run folder are known."""
+        scope = scope | {"idx": idx, "run_dir": OurPath(run_dir)}
+        for name in self._by_place:  # Its formula may read the column of its own name.
+            scope[name] = cell_value(cells[name]) if name in cells else self._base.get(name)
+        return self._evaluate(self._by_place, scope, cells)
+
+    def _evaluate(self, names: list[str], scope: Scope, cells: Mapping[str, Cell]) -> Scope:
+        with self._budget:
+            for name in names:
+                if name not in cells or name not in self._defaults:
+                    scope[name] = self._value(name, scope)
+        if self.args:
+            scope["args"] = {key: scope[name] for key, name in self.args.items()}
+        return scope
+
+    def _value(self, name: str, scope: Scope) -> object:
+        try:
+            return self._budget.keep(self.formulas[name].evaluate(scope))
+        except OverBudget as error:
+            raise InputError(f"{self._place}: {name} cannot be worked out: {error}.") from None
+        except Exception as error:
+            if not isinstance(error, UndefinedError):  # An empty cell is ordinary.
+                self._budget.note_failure()
+            return StrictUndefined(hint=f"{name} cannot be worked out: {explain(error)}")
+
+    def needs(self, name: str) -> set[str]:
+        """The names that this one is made from. In its own formula, a name means the column."""
+        if name == "args" and self.args:
+            return set(self.args.values())
+        return self.formulas[name].reads - {name} if name in self.formulas else set()
+
+    def reach(self, names: Iterable[str], stop: Collection[str] = ()) -> set[str]:
+        """These names and all that they are made from, without passing through `stop`."""
+        found, queue = set(), list(names)
+        while queue:
+            name = queue.pop()
+            if name not in found and name not in stop:
+                found.add(name)
+                queue += self.needs(name)
+        return found
+
+    def reads_cell(self, name: str) -> bool:
+        formula = self.formulas.get(name)
+        unshadowed = formula is None or name in self._defaults or name in formula.reads
+        return unshadowed and name in self.columns
+
+    def _sorted(self, place: str) -> list[str]:
+        graph = {name: self.needs(name) & self.formulas.keys() for name in self.formulas}
+        try:
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            circle = " → ".join(error.args[1])
+            raise InputError(f"{place}: these values depend on each other: {circle}.") from None
+
+
+def defined(scope: Scope) -> Scope:
+    return {k: v for k, v in scope.items() if v is not None and not isinstance(v, Undefined)}

@@ -1,0 +1,151 @@
+"""An attempt: one stretch of a run on a machine, how far it came and why it fell short."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+# What differs between rows that fail alike: paths, addresses, and any word with a digit in it.
+_PARTICULARS = (
+    (r"(?<![\w>])[\w.~-]*(?:/[\w.@+=~-]+)+/?", "PATH"),
+    (r"\b[\w.+-]*\d[\w.+-]*\b(?: ?(?:[KMGT]i?B|bytes)\b)?", "N"),
+    (r"N(?:[,:] ?N)+", "N"),
+)
+
+
+class Reason(StrEnum):
+    """Why an attempt fell short."""
+
+    PREEMPTED = "preempted"
+    TIMEOUT = "timeout"
+    NODE_FAILURE = "node_failure"
+    GPU_FAULT = "gpu_fault"
+    NETWORK = "network"
+    HANG = "hang"
+    UNFINISHED = "unfinished"
+    OUT_OF_MEMORY = "out_of_memory"
+    DIVERGED = "diverged"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+
+
+class Fault(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The first real error of an attempt."""
+
+    reason: Reason
+    message: str = ""  # One line, without rank prefixes or colour.
+    offset: int | None = None  # The byte of the attempt's output at which that line starts.
+
+    def cause(self) -> str:
+        """The message's first sentence with its particulars masked, to group rows by."""
+        text = self.message.partition(". ")[0].rstrip(".")
+        for particular, mask in _PARTICULARS:
+            text = re.sub(particular, mask, text)
+        return text or self.reason.value
+
+
+class Progress(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The latest figures of one attempt. Every float is finite; what is unknown is None."""
+
+    first_step: int | None = None  # The first training step reported: where it resumed.
+    step: int | None = None
+    total_steps: int | None = None
+    train_loss: float | None = None
+    best_loss: float | None = None  # The level that divergence is measured against.
+    val_loss: float | None = None
+    val_step: int | None = None
+    finished: bool = False  # The framework itself said that training reached its end.
+    evaluated_last: bool = False  # Megatron's evaluation after training was logged.
+    metrics: dict[str, float] = {}  # tokens_per_second, tflops_per_gpu, params, the trainer's own.
+
+    @property
+    def val_is_old(self) -> bool:
+        """Whether over a tenth of the steps so far came after the validation loss."""
+        if self.val_step is None or self.step is None:
+            return False
+        return self.val_step < 0.9 * self.step
+
+
+class Point(Struct, frozen=True):
+    """One step of a run's loss curve."""
+
+    step: int
+    attempt: int  # From 1.
+    train_loss: float | None = None
+    val_loss: float | None = None
+
+
+NO_OUTCOME = Fault(Reason.NODE_FAILURE, "the job ended and left no outcome")
+STOPPED_BY_US = Fault(Reason.CANCELLED, "stopped by sweep")
+REQUEUED = Fault(Reason.PREEMPTED, "the job was requeued")
+TIME_IS_UP = Fault(Reason.TIMEOUT, "the job reached its time limit")
+
+
+class Attempt(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A runner's claim when it starts, its progress while it runs and its outcome at the end."""
+
+    number: int
+    token: str
+    job_id: str
+    started: float
+    updated: float
+    nodes: tuple[str, ...] = ()
+    gpus: int = 0
+    gpu_name: str | None = None
+    progress: Progress = Progress()
+    step_seconds: float | None = None
+    fault: Fault | None = None  # Set before the end when the runner knows why it is being stopped.
+    diverging: bool = False
+    ended: bool = False
+    exit_code: int | None = None
+    requeued: bool = False  # The same job is expected to start again.
+    cut_off: bool = False  # The backend ended it, so processes may live on out of its reach.
+    inferred: bool = False  # A pass ended it, since the runner left no outcome.
+
+    @property
+    def done(self) -> bool:
+        return self.ended and self.fault is None
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.gpus * (self.updated - self.started) / 3600
+
+    @property
+    def progressed(self) -> bool:
+        return self.done or bool(self.progress.step)
+
+    def closed(self, fault: Fault) -> "Attempt":
+        """As it stands once its job is gone. What its runner knew outranks `fault`."""
+        if self.ended:
+            return self
+        return replace(self, ended=True, inferred=True, fault=self.fault or fault)
+
+
+def latest_progress(attempts: Sequence[Attempt]) -> Progress:
+    """The last attempt's figures, filled in from earlier ones."""
+    merged = attempts[0].progress if attempts else Progress()
+    for attempt in attempts[1:]:
+        merged = carried_on(merged, attempt.progress)
+    return merged
+
+
+def carried_on(earlier: Progress, later: Progress) -> Progress:
+    """`later`, with what it does not say taken from `earlier`."""
+    # Figures from steps that are being trained again belong to weights that were lost.
+    rewound = later.first_step is not None and later.first_step < (earlier.val_step or 0)
+    validated = later if later.val_loss is not None or rewound else earlier
+    trained = later.step is not None and later.step != earlier.step
+    return replace(
+        later,
+        step=earlier.step if later.step is None else later.step,
+        total_steps=later.total_steps or earlier.total_steps,
+        train_loss=earlier.train_loss if later.train_loss is None else later.train_loss,
+        best_loss=earlier.best_loss if later.best_loss is None else later.best_loss,
+        val_loss=validated.val_loss,
+        val_step=validated.val_step,
+        finished=later.finished or (earlier.finished and not trained),
+        evaluated_last=later.evaluated_last or (earlier.evaluated_last and not trained),
+        metrics=earlier.metrics | later.metrics,
+    )

@@ -1,0 +1,72 @@
+"""What a cluster or a machine has to offer, and what it says of a sweep's jobs at one moment."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from orchestrator.model.attempt import Fault
+
+
+class Partition(Struct, frozen=True, forbid_unknown_fields=True):
+    nodes: tuple[str, ...]
+    # Of its largest node.
+    cpus: int
+    gpus: int
+    mem_mb: int
+    max_seconds: float | None = None
+
+
+class Site(Struct, frozen=True, forbid_unknown_fields=True):
+    backend: str
+    name: str  # The cluster, or the host.
+    partitions: dict[str, Partition]
+    default_partition: str | None = None
+    max_array: int = 1000
+    max_jobs: int | None = None  # Queued and running, for one user.
+    accounting: bool = False
+
+    def partitions_for(self, names: str | None) -> list[Partition]:
+        """The known ones among `a,b`, or the default."""
+        wanted = (names or self.default_partition or "").split(",")
+        return [self.partitions[name] for name in wanted if name in self.partitions]
+
+
+JobKey = tuple[str, int]
+"""A job's token and task. Job ids are reused, so they never identify a job."""
+
+
+class Phase(Enum):
+    PENDING = auto()
+    RUNNING = auto()
+    ENDING = auto()
+    ENDED = auto()
+    UNFAMILIAR = auto()
+
+
+class Obstacle(Enum):
+    """What keeps a pending job from ever starting by itself."""
+
+    LAUNCH_HOLD = auto()
+    IMPOSSIBLE = auto()
+
+
+class Listing(Struct, frozen=True):
+    array: str
+    phase: Phase
+    detail: str = ""  # The backend's own words: why it is pending, or its state.
+    cause: Fault | None = None  # What ended it, unless it exited by itself.
+    obstacle: Obstacle | None = None
+    unattributed: bool = False  # It was cancelled, and accounting has yet to say by whom.
+
+    @property
+    def live(self) -> bool:
+        return self.phase is not Phase.ENDED
+
+
+class Snapshot(Struct, frozen=True):
+    listed: dict[JobKey, Listing] = {}
+    accounted: dict[JobKey, Listing] = {}  # Accounting lags, so it only speaks for the unlisted.
+    keepers: dict[str, Listing] = {}  # The live ones, by job id.
+    other_jobs: int = 0  # The owner's live jobs outside this sweep.
+    error: str | None = None  # The backend could not be asked.
+    elsewhere: bool = False  # Because the sweep belongs to another cluster or host.

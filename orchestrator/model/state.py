@@ -1,0 +1,181 @@
+"""Everything that a sweep remembers. `store` keeps it in `state.json`."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import Attempt, Fault
+from orchestrator.model.script import Resources, ScriptRef
+from orchestrator.model.settings import Settings
+from orchestrator.model.site import Site
+
+FORMAT = 1  # Of a new state. `store/formats.py` raises it when the state comes to need more.
+
+Inputs = dict[str, str]
+"""All that a row's script reads, by name, in canonical form. The fingerprint is part of it."""
+
+
+class Status(StrEnum):
+    NEW = "new"
+    WAITING = "waiting"
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    UNKNOWN = "unknown"
+
+
+ENDED = frozenset({Status.DONE, Status.FAILED, Status.CANCELLED})
+
+
+class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A run's place with the backend. It is recorded before the backend hears of it."""
+
+    token: str
+    task: int
+    created: float
+    array: str | None = None  # None until the backend has confirmed it.
+    excluded: tuple[str, ...] = ()
+    gone_since: float | None = None  # When a pass first found it ended or absent.
+    dismissed: bool = False  # We want it gone; the run's status already says what comes next.
+    releases: int = 0
+
+    @property
+    def id(self) -> str | None:
+        return self.array and f"{self.array}_{self.task}"
+
+
+class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A row's training, from step 0 to its target, in one run folder."""
+
+    idx: int
+    number: int
+    folder: str
+    inputs: Inputs
+    script: ScriptRef
+    recipe: str  # A hash of the command, templates, setup and environment.
+    resources: Resources
+    status: Status = Status.WAITING
+    fault: Fault | None = None  # Why it failed or was cancelled.
+    note: str | None = None  # Why it waits, is pending or is unknown.
+    blocked: bool = False  # It will not start until a person steps in.
+    job: Job | None = None
+    job_id: str | None = None  # Of its latest job, also once that is gone.
+    jobs_sent: int = 0
+    false_starts: int = 0  # Jobs in a row that were lost before a runner started.
+    attempts: tuple[Attempt, ...] = ()
+    forgiven: int = 0  # Attempts before the last `retry`, which the policy no longer counts.
+    trained_on: Inputs | None = None  # What its script read, if `submit --keep` changed `inputs`.
+
+    @property
+    def key(self) -> str:
+        return run_key(self.idx, self.number)
+
+    @property
+    def active(self) -> bool:
+        """Whether passes still have work to do for it."""
+        return self.job is not None or self.status not in ENDED
+
+    @property
+    def gpu_hours(self) -> float:
+        return sum(attempt.gpu_hours for attempt in self.attempts)
+
+    @property
+    def progressed(self) -> bool:
+        return any(attempt.progressed for attempt in self.attempts)
+
+    def kept_as(self, inputs: Inputs) -> "Run":
+        """The same run under other values, which the user says train the same."""
+        trained_on = self.inputs if self.trained_on is None else self.trained_on
+        return replace(self, inputs=inputs, trained_on=None if trained_on == inputs else trained_on)
+
+    def dismiss(self, status: Status, fault: Fault | None = None) -> "Run":
+        """Give up the job, if there is one, and go on as `status`."""
+        job = self.job and replace(self.job, dismissed=True)
+        return replace(self, job=job, status=status, fault=fault, note=None, blocked=False)
+
+
+def run_key(idx: int, number: int) -> str:
+    return f"idx_{idx}-run{number}"
+
+
+class Pause(Struct, frozen=True, forbid_unknown_fields=True):
+    fault: Fault
+    rows: tuple[int, ...]
+
+
+class State(Struct, frozen=True, forbid_unknown_fields=True):
+    """Paths are relative to the sheet's first folder if they lie inside it."""
+
+    format: int
+    id: str
+    home: str  # Where this state lay when it was written, to notice a copied folder.
+    sheet: str
+    owner: str
+    uid: int
+    python: str
+    workdir: str
+    logs: str
+    site: Site
+    settings: Settings
+    runs: dict[str, Run] = {}  # Every run ever accepted, oldest first.
+    unstarted: dict[int, Inputs] = {}  # Rows that have an index but no run.
+    next_idx: int = 0
+    columns: dict[str, str] = {}  # Our results, and the sheet's column for each.
+    pause: Pause | None = None
+    unpaused_at: float = 0
+    notified: tuple[str, ...] = ()
+    unwritten_since: float | None = None  # Since when the sheet has been behind.
+    sheet_note: str | None = None
+
+    @property
+    def active(self) -> bool:
+        return any(run.active for run in self.runs.values())
+
+    def with_runs(self, runs: Iterable[Run]) -> "State":
+        return replace(self, runs=self.runs | {run.key: run for run in runs})
+
+    def runs_by_row(self) -> dict[int, list[Run]]:
+        rows: dict[int, list[Run]] = {}
+        for run in self.runs.values():
+            rows.setdefault(run.idx, []).append(run)
+        return rows
+
+
+class Keeper(Struct, frozen=True):
+    """The keeper's own small file, which runners read to wake it."""
+
+    job_id: str | None = None
+    due: float = 0
+    last_ran: float | None = None
+    idle_passes: int = 0
+    options: tuple[str, ...] = ()
+    home: str = ""  # That it was given, which a moved sweep has left.
+    problem: str | None = None  # Why the backend would not take it.
+
+
+class Task(Struct, frozen=True, array_like=True):
+    idx: int
+    number: int
+    folder: str
+    script: ScriptRef
+    forgiven: int
+
+    @property
+    def key(self) -> str:
+        return run_key(self.idx, self.number)
+
+
+class Ticket(Struct, frozen=True):
+    """One array."""
+
+    token: str
+    sweep_id: str
+    logs: str
+    resources: Resources
+    settings: Settings
+    tasks: dict[int, Task]
+    excluded: tuple[str, ...] = ()

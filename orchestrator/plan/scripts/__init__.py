@@ -1,1 +1,0 @@
-"""Rendering a row into a script: templates, quoting, launchers' rules, containers, snapshots."""

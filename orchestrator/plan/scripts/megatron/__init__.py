@@ -1,1 +1,0 @@
-"""What the `megatron` template knows of Megatron-LM: its flags, and what it refuses."""

@@ -1,1 +1,0 @@
-"""The config that `sweep init` writes."""

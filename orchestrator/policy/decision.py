@@ -1,0 +1,181 @@
+"""The one decision function, and the actions that it asks of a pass."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import Attempt
+from orchestrator.model.site import Obstacle, Phase, Snapshot
+from orchestrator.model.state import ENDED, Pause, Run, State, Status
+from orchestrator.model.units import count, name_rows
+from orchestrator.policy.admit import Submit, admit
+from orchestrator.policy.nodes import bad_nodes, excluded_for
+from orchestrator.policy.settle import MAX_RELEASES, absorb, settle
+
+
+class Revoke(Struct, frozen=True):
+    """Write a run's cancel marker, which holds even if the backend never hears the Cancel."""
+
+    run_key: str
+
+
+class Cancel(Struct, frozen=True):
+    job_ids: tuple[str, ...]
+
+
+class Release(Struct, frozen=True):
+    job_ids: tuple[str, ...]
+
+
+class Exclude(Struct, frozen=True):
+    """Change the nodes that an array's pending jobs avoid."""
+
+    array: str
+    nodes: tuple[str, ...]
+
+
+class Notify(Struct, frozen=True):
+    event: str
+    message: str
+
+
+Action = Submit | Revoke | Cancel | Release | Exclude | Notify
+
+
+Outcomes = Mapping[str, Sequence[Attempt]]
+"""What runners have written, by run."""
+
+
+class Decision(Struct, frozen=True):
+    state: State  # As it stands before the actions. A pass saves it first.
+    actions: list[Action]
+
+
+def decide(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> Decision:
+    """A command that changes runs, such as `submit`, does so between the two halves."""
+    return respond(assess(state, snapshot, outcomes, now), snapshot, now)
+
+
+def respond(state: State, snapshot: Snapshot, now: float) -> Decision:
+    """The second half of a decision: what to do about it."""
+    bad = bad_nodes(state, now)
+    steered, steering = _steer(state, snapshot, bad)
+    waiting, submits = admit(state, snapshot, bad)
+    state = state.with_runs(steered + waiting)
+    news = notices(state)
+    unheard = [notice for key, notice in news.items() if key not in state.notified]
+    actions = [*_dismissals(state, snapshot), *steering, *submits, *unheard]
+    return Decision(replace(state, notified=tuple(news)), actions)
+
+
+def assess(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> State:
+    """The first half of a decision: where each run stands."""
+    state = state.with_runs(
+        settle(absorb(run, outcomes.get(key, ())), snapshot, state.settings.retry, now)
+        for key, run in state.runs.items()
+        if run.job
+    )
+    return _paused(state)
+
+
+def _paused(state: State) -> State:
+    unstarted = [
+        run
+        for run in state.runs.values()
+        if run.status in (Status.WAITING, Status.QUEUED) and not run.progressed
+    ]
+    if not unstarted:
+        return state if state.pause is None else replace(state, pause=None)
+    pause = state.pause or pause_for(state)
+    if pause is None:
+        return state
+    return replace(state, pause=pause).with_runs(run.dismiss(Status.WAITING) for run in unstarted)
+
+
+def _dismissals(state: State, snapshot: Snapshot) -> list[Action]:
+    """End the jobs that no run wants: dismissed ones, and any that turn up after a new one went."""
+    jobs = {key: run.job for key, run in state.runs.items() if run.job}
+    wanted = {(job.token, job.task) for job in jobs.values() if not job.dismissed}
+    unwanted = tuple(
+        f"{listing.array}_{task}"
+        for (token, task), listing in snapshot.listed.items()
+        if listing.phase not in (Phase.ENDING, Phase.ENDED) and (token, task) not in wanted
+    )
+    actions: list[Action] = [Revoke(key) for key, job in jobs.items() if job.dismissed]
+    return [*actions, Cancel(unwanted)] if unwanted else actions
+
+
+def _steer(state: State, snapshot: Snapshot, bad: list[str]) -> tuple[list[Run], list[Action]]:
+    """Release pending jobs that a failed launch left held, and keep them off bad nodes."""
+    changed, held, excludes = [], [], {}
+    for run in state.runs.values():
+        job = run.job
+        if run.status is not Status.QUEUED or job is None:
+            continue
+        listing = snapshot.listed.get((job.token, job.task))
+        if listing is None:  # It was submitted after the snapshot.
+            continue
+        if listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases < MAX_RELEASES:
+            held.append(f"{listing.array}_{job.task}")
+            job = replace(job, releases=job.releases + 1)
+        nodes = excluded_for(run.resources, bad, state.site)
+        if nodes != job.excluded:
+            theirs = run.resources.option("exclude")
+            excludes[listing.array] = Exclude(listing.array, (theirs, *nodes) if theirs else nodes)
+            job = replace(job, excluded=nodes)
+        if job is not run.job:
+            changed.append(replace(run, job=job))
+    actions: list[Action] = list(excludes.values())
+    return changed, [*actions, Release(tuple(held))] if held else actions
+
+
+def pause_for(state: State) -> Pause | None:
+    """A pause, if the latest failures came early, share a cause, and nothing works meanwhile."""
+    needed = state.settings.retry.pause_after
+    failures = [
+        (run.attempts[-1], run.idx, run.fault)
+        for run in state.runs.values()
+        if run.status is Status.FAILED
+        and run.fault
+        and run.attempts
+        and run.attempts[-1].started > state.unpaused_at
+    ]
+    if not 0 < needed <= len(failures):
+        return None
+    failures.sort(key=lambda failure: failure[0].updated)
+    streak = failures[-needed:]
+    if len({fault.cause() for _, _, fault in streak}) > 1:
+        return None
+    since = min(attempt.started for attempt, _, _ in streak)
+    attempts = (attempt for run in state.runs.values() for attempt in run.attempts[-1:])
+    if any(a.progressed and (a.updated >= since or not a.ended) for a in attempts):
+        return None
+    return Pause(streak[-1][2], tuple(sorted(idx for _, idx, _ in streak)))
+
+
+def notices(state: State) -> dict[str, Notify]:
+    """All that is worth telling now, by a key that stays the same while the news does."""
+    if state.settings.notify is None or not state.runs:
+        return {}
+    latest = [runs[-1] for runs in state.runs_by_row().values()]
+    if all(run.status in ENDED for run in state.runs.values()):
+        tally = Counter(run.status for run in latest)
+        summary = ", ".join(f"{n} {status}" for status, n in tally.most_common())
+        return {"ended": Notify("ended", f"{count(len(latest), 'row')} ended: {summary}")}
+    if state.pause:
+        rows, fault = name_rows(state.pause.rows), state.pause.fault
+        return {"paused": Notify("paused", f"paused, since {rows} failed alike: {fault.message}")}
+    news: dict[str, tuple[str, list[int]]] = {}
+    for run in latest:
+        if run.status is Status.FAILED and run.fault:
+            text = f"failed ({run.fault.reason}): {run.fault.message}"
+            news.setdefault(f"failed: {run.fault.cause()}", (text, []))[1].append(run.idx)
+        elif run.blocked:
+            text = f"cannot start: {run.note}"
+            # The backend's own word, in brackets, can change while the cause stays.
+            news.setdefault(text.partition(" (")[0], (text, []))[1].append(run.idx)
+    return {
+        key: Notify("attention", f"{name_rows(rows)} {text}") for key, (text, rows) in news.items()
+    }

@@ -1,0 +1,201 @@
+"""Where one run stands, given its attempts and what the backend says of its job."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import NO_OUTCOME, REQUEUED, STOPPED_BY_US, Attempt, Fault, Reason
+from orchestrator.model.settings import RetryPolicy
+from orchestrator.model.site import Listing, Obstacle, Phase, Snapshot
+from orchestrator.model.state import ENDED, Job, Run, Status
+from orchestrator.policy.attempts import after
+
+# How long each kind of silence lasts, in seconds, before it is believed.
+SECOND_LOOK = 15  # A job is missing from the queue, or an unanswered submission is not in it.
+LATE_FILES = 120  # A job has ended, and its files have not appeared.
+STALE_ACCOUNTING = 30 * 60  # Accounting calls a job live that the queue does not list.
+
+MAX_RELEASES = 3
+
+UNCONFIRMED = "the backend has not confirmed the job"
+
+_NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started")
+_VANISHED = Fault(Reason.CANCELLED, "the job left the queue before it started")
+
+
+def absorb(run: Run, found: Sequence[Attempt]) -> Run:
+    """Bring in what runners wrote. Every attempt but the last has ended, one way or another."""
+    if not found:
+        return run
+    merged = {attempt.number: attempt for attempt in run.attempts}
+    for attempt in found:
+        known = merged.get(attempt.number)
+        if attempt.ended or known is None or not known.ended:
+            merged[attempt.number] = attempt
+    *earlier, last = (merged[number] for number in sorted(merged))
+    return replace(run, attempts=(*(a.closed(NO_OUTCOME) for a in earlier), last))
+
+
+def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run:
+    job = run.job
+    if job is None:
+        return run
+    if snapshot.error:
+        return _conclude(run, policy) or _as(run, Status.UNKNOWN, snapshot.error)
+    listed = snapshot.listed.get((job.token, job.task))
+    listing = listed or snapshot.accounted.get((job.token, job.task))
+    array = listing.array if listing else job.array
+    gone_since = None if listed and listed.live else job.gone_since or now
+    job = replace(job, array=array, gone_since=gone_since)
+    run = replace(run, job=job, job_id=job.id or run.job_id)
+    if listed and listed.live:
+        return _live(run, job, listed, policy)
+    return _Aftermath(run, job, listing, snapshot, policy, now).settle()
+
+
+def _as(run: Run, status: Status, note: str | None = None, *, blocked: bool = False) -> Run:
+    return replace(run, status=status, fault=None, note=note, blocked=blocked)
+
+
+def _conclude(run: Run, policy: RetryPolicy) -> Run | None:
+    """The run, if its status follows from its own files, whatever the backend says."""
+    assert run.job
+    attempts = run.attempts[run.forgiven :]
+    if attempts and attempts[-1].done:
+        return _as(run, Status.DONE)
+    if run.job.dismissed:
+        return run
+    if attempts and attempts[-1].ended and attempts[-1].token == run.job.token:
+        status, fault = after(attempts, policy)
+        if status is Status.FAILED:
+            return replace(_as(run, status), fault=fault)
+    return None
+
+
+def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy) -> Run:
+    pending = listing.phase is Phase.PENDING
+    if pending and run.attempts and run.attempts[-1].token == job.token:
+        run = _with_last(run, _requeued(run.attempts[-1]))
+    if concluded := _conclude(run, policy):
+        # The backend requeues by its own rules, also a run that has ended by ours.
+        return concluded.dismiss(concluded.status, concluded.fault) if pending else concluded
+    if listing.phase is Phase.UNFAMILIAR:
+        return _as(run, Status.UNKNOWN, f"the backend says {listing.detail}")
+    if not pending:
+        return _as(run, Status.RUNNING)
+    held_for_good = listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases >= MAX_RELEASES
+    blocked = held_for_good or listing.obstacle is Obstacle.IMPOSSIBLE
+    return _as(run, Status.QUEUED, listing.detail or None, blocked=blocked)
+
+
+def _requeued(attempt: Attempt) -> Attempt:
+    """The attempt of a job that is pending again. To its runner that looked like a cancel."""
+    attempt = replace(attempt.closed(NO_OUTCOME), requeued=True)
+    return replace(attempt, fault=REQUEUED) if _says_cancelled(attempt) else attempt
+
+
+def _says_cancelled(attempt: Attempt) -> bool:
+    return attempt.fault is not None and attempt.fault.reason is Reason.CANCELLED
+
+
+def _with_last(run: Run, attempt: Attempt) -> Run:
+    return replace(run, attempts=(*run.attempts[:-1], attempt))
+
+
+class _Aftermath:
+    """The evidence on a job that has ended or is not listed."""
+
+    def __init__(
+        self,
+        run: Run,
+        job: Job,
+        listing: Listing | None,
+        snapshot: Snapshot,
+        policy: RetryPolicy,
+        now: float,
+    ) -> None:
+        self.run, self.job, self.policy, self.now = run, job, policy, now
+        self.listing = listing
+        self.listed = (job.token, job.task) in snapshot.listed
+        self.queue_answers = bool(snapshot.listed or snapshot.keepers or snapshot.other_jobs)
+        self.ended = listing is not None and not listing.live
+        self.cause = listing.cause if listing else None
+        self.gone_for = now - (job.gone_since or now)
+        mine = run.attempts and run.attempts[-1].token == job.token
+        self.last = run.attempts[-1] if mine else None
+
+    def settle(self) -> Run:
+        last = self.last
+        heard_lately = last and not last.ended and self.now - last.updated < LATE_FILES
+        if concluded := _conclude(self.run, self.policy):
+            if not self.ended and (heard_lately or not self._surely_over()):
+                return concluded
+            return self._let_go(concluded, STOPPED_BY_US)
+        if self.cause and self.cause.reason is Reason.CANCELLED:
+            if self.listing and self.listing.unattributed and self.gone_for < LATE_FILES:
+                return replace(_as(self.run, Status.CANCELLED), fault=self.cause)
+            return self._let_go(self.run.dismiss(Status.CANCELLED, self.cause), self.cause)
+        if heard_lately and not self.ended:
+            return self._in_doubt("its runner is alive, but the backend does not list the job")
+        if last is None or last.requeued:
+            return self._never_started()
+        if not self._surely_over():
+            return self._in_doubt("the backend does not list the job", presume=last)
+        if not (last.ended or last.fault or self.cause) and self.gone_for < LATE_FILES:
+            return self._in_doubt("the job has ended; waiting for its outcome")
+        last = last.closed(self.cause or NO_OUTCOME)
+        if self.cause and _says_cancelled(last):  # The runner could not tell who stopped it.
+            last = replace(last, fault=self.cause)
+        return self._by_policy(_with_last(self.run, last))
+
+    def _surely_over(self) -> bool:
+        if self.listed:
+            return True
+        if self.listing and self.listing.live:
+            return self.gone_for >= STALE_ACCOUNTING
+        # A queue that lists nothing at all may be a squeue that failed without saying so.
+        return self.gone_for >= (SECOND_LOOK if self.queue_answers or self.ended else LATE_FILES)
+
+    def _never_started(self) -> Run:
+        """No runner has spoken since the job was submitted or requeued."""
+        if self.cause and self._surely_over():
+            return self._false_start(self.cause)
+        if self.ended:
+            if self.gone_for < LATE_FILES:
+                return self._in_doubt("the job has ended; waiting for its outcome")
+            if self.last:
+                return self._by_policy(self.run)
+            return self._let_go(self.run.dismiss(Status.FAILED, _NO_RUNNER), _NO_RUNNER)
+        if self.job.array is None and self.last is None:
+            if not self._surely_over():
+                return self._in_doubt(UNCONFIRMED)
+            return replace(_as(self.run, Status.WAITING), job=None)
+        # scancel of a pending task leaves no trace in the queue, and accounting still says PENDING.
+        started = self.listing is not None and self.listing.phase is not Phase.PENDING
+        cancelled = replace(_as(self.run, Status.CANCELLED), fault=_VANISHED)
+        trusted = self.queue_answers and not started
+        if self.gone_for >= LATE_FILES and (trusted or self._surely_over()):
+            return replace(cancelled, job=None)
+        return cancelled if trusted else self._in_doubt("the backend does not list the job")
+
+    def _false_start(self, cause: Fault) -> Run:
+        count = self.run.false_starts + (cause.reason is not Reason.PREEMPTED)
+        run = replace(_as(self.run, Status.WAITING), job=None, false_starts=count)
+        return run.dismiss(Status.FAILED, cause) if count > self.policy.max_stalls else run
+
+    def _by_policy(self, run: Run) -> Run:
+        status, fault = after(run.attempts[run.forgiven :], self.policy)
+        return replace(_as(run, status), fault=fault, job=None, false_starts=0)
+
+    def _in_doubt(self, note: str, presume: Attempt | None = None) -> Run:
+        """Hold on to the job. What an outcome says can be shown meanwhile, but not acted on."""
+        if presume and presume.ended:
+            shown = self._by_policy(self.run)
+            if shown.status in ENDED:
+                return replace(shown, job=self.job)
+        return _as(self.run, Status.UNKNOWN, note)
+
+    def _let_go(self, run: Run, fault: Fault) -> Run:
+        if self.last:
+            run = _with_last(run, self.last.closed(fault))
+        return replace(run, job=None)

@@ -1,0 +1,67 @@
+"""GPU-hours: spent, lost to restarts, and still to come."""
+
+from collections.abc import Collection
+from itertools import pairwise
+
+from msgspec import Struct
+
+from orchestrator.model.attempt import latest_progress
+from orchestrator.model.state import ENDED, Run, Status
+
+
+class Spend(Struct, frozen=True):
+    spent: float
+    lost: float
+    left: float | None  # None when nothing hints at what some row will need.
+
+
+def spend(runs: Collection[Run]) -> Spend:
+    typical = typical_hours(runs)
+    left = [hours_left(run, typical) for run in runs if run.status not in ENDED]
+    return Spend(
+        spent=sum(run.gpu_hours for run in runs),
+        lost=sum(hours_lost(run) for run in runs if len(run.attempts) > 1),
+        left=None if None in left else sum(hours or 0 for hours in left),
+    )
+
+
+def typical_hours(runs: Collection[Run]) -> float | None:
+    done = [run.gpu_hours for run in runs if run.status is Status.DONE]
+    return sum(done) / len(done) if done else None
+
+
+def seconds_left(run: Run) -> float | None:
+    """Training time to the target, at the pace last seen."""
+    pace = next((a.step_seconds for a in reversed(run.attempts) if a.step_seconds), None)
+    if pace is None:
+        return None
+    progress = latest_progress(run.attempts)
+    if progress.step is None or not progress.total_steps:
+        return None
+    return max(0, progress.total_steps - progress.step) * pace
+
+
+def hours_left(run: Run, typical: float | None) -> float | None:
+    """By the run's own pace, or else its time limit, or else what finished runs took."""
+    if not run.resources.gpus:
+        return 0
+    seconds = seconds_left(run)
+    if seconds is not None:
+        return run.resources.gpus * seconds / 3600
+    whole = run.resources.gpu_hours or typical
+    running = run.attempts and not run.attempts[-1].ended
+    return whole and max(0, whole - (run.attempts[-1].gpu_hours if running else 0))
+
+
+def hours_lost(run: Run) -> float:
+    """What went into steps that were trained again, and into attempts that reached none."""
+    stepped = [a for a in run.attempts if a.progress.first_step is not None]
+    if not stepped:
+        return 0
+    lost = sum(a.gpu_hours for a in run.attempts if a.fault and a.progress.first_step is None)
+    for attempt, following in pairwise(stepped):
+        first, last = attempt.progress.first_step or 0, attempt.progress.step or 0
+        repeated = last - max(first, following.progress.first_step or 0)
+        if repeated > 0:
+            lost += attempt.gpu_hours * repeated / (last - first)
+    return lost

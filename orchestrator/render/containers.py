@@ -1,0 +1,104 @@
+"""The `[container]` table, as the shell words that run a command inside the container."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from orchestrator.config.file import ContainerTable
+from orchestrator.model.site import Site
+from orchestrator.render.quoting import Raw
+
+_FILE = re.compile(r"[/.~].*|[^:#]*\.(?:sif|simg|img|sqsh|squashfs)")
+_GPU_SWITCHES = {"--nv", "--nvccli", "--rocm"}
+_OURS = ("MASTER_ADDR", "MASTER_PORT", "WANDB_RUN_ID", "WANDB_RESUME", "TMPDIR", "PYTHONUNBUFFERED")
+
+
+class Entrance(Struct, frozen=True):
+    """`sweep.container` in a template. `words` use the variables of `_container.sh.j2`."""
+
+    words: Raw
+    variables: tuple[str, ...]  # Those that must outrank the image's own.
+    pyxis: bool
+
+
+class Container:
+    def __init__(
+        self, table: ContainerTable, workdir: Path, env: Iterable[str], shared: Iterable[Path]
+    ) -> None:
+        """`shared` are the folders that the job needs, besides its run folder and TMPDIR."""
+        self._table = table
+        self._variables = tuple(dict.fromkeys([*_OURS, *env]))
+        self._shared = _outermost(shared)
+        self._image = os.path.expanduser(table.image)  # noqa: PTH111 (Path would fold docker://)
+        # What a wrapper makes of its argument, and what a variable holds in a job, is not known.
+        self._is_file = bool(_FILE.fullmatch(table.image)) and not (
+            table.wrapper or "$" in table.image
+        )
+        if self._is_file:
+            self._image = str(workdir / self._image)
+
+    def faults(self, site: Site | None) -> list[str]:
+        table, faults = self._table, []
+        if self._is_file and not os.access(self._image, os.F_OK):
+            faults.append(f"there is no image {self._image}. Mend image under [container].")
+        if table.wrapper and (table.runtime or table.mounts):
+            faults.append(
+                "a wrapper takes the place of runtime and mounts under [container]. "
+                "Remove those, and give the wrapper its own options."
+            )
+        if table.runtime == "pyxis" and site and site.backend == "local":
+            faults.append('Pyxis needs Slurm. Use runtime = "apptainer" under [container].')
+        if not table.wrapper:
+            faults += [
+                f"{folder} cannot be mounted, as it has a comma or a colon in it. Rename it."
+                for folder in self._shared
+                if re.search("[,:]", str(folder))
+            ]
+        return faults
+
+    def entrance(self, gpus: int) -> Entrance:
+        pyxis = self._table.runtime == "pyxis"
+        words = self._pyxis() if pyxis else [*self._runtime(gpus), 'bash "$SWEEP_VARIABLES"']
+        return Entrance(Raw(" \\\n    ".join(words)), self._variables, pyxis)
+
+    def _runtime(self, gpus: int) -> list[str]:
+        table = self._table
+        rest = [*map(_expanding, table.options), *[_expanding(self._image)] * bool(self._image)]
+        if table.wrapper:
+            return [table.wrapper, *rest]
+        nvidia = " --nv" if gpus and not _GPU_SWITCHES & set(table.options) else ""
+        mounts = ",".join(self._mounts()) + "${SWEEP_LINKED:+,$SWEEP_LINKED}"
+        return [
+            f'{table.runtime or "apptainer"} exec{nvidia} --pwd "$PWD"',
+            f"--bind {_expanding(mounts)}",
+            *rest,
+        ]
+
+    def _pyxis(self) -> list[str]:
+        pairs = (mount if ":" in mount else f"{mount}:{mount}" for mount in self._mounts())
+        return [
+            'srun "${step[@]}" --overlap --export=ALL',
+            f'--container-image={_expanding(self._image)} --container-workdir="$PWD"',
+            f"--container-mounts={_expanding(','.join(pairs))}",
+            f"--container-env={','.join(self._variables)}",
+            *map(_expanding, self._table.options),
+        ]
+
+    def _mounts(self) -> list[str]:
+        folders = (re.sub(r"([$`\\])", r"\\\1", str(folder)) for folder in self._shared)
+        theirs = (re.sub("^~(?=/|:|$)", "$HOME", mount) for mount in self._table.mounts)
+        return [*folders, "$SWEEP_RUN_DIR", "$TMPDIR", *theirs]
+
+
+def _outermost(folders: Iterable[Path]) -> list[Path]:
+    known = set(folders)
+    return sorted(folder for folder in known if not known & set(folder.parents))
+
+
+def _expanding(text: str) -> str:
+    """One word, in which the job fills in variables such as $SCRATCH."""
+    return text if shlex.quote(text) == text else '"' + text.replace('"', r"\"") + '"'

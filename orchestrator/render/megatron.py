@@ -1,0 +1,196 @@
+"""One row as a call of pretrain_gpt.py: the flags that follow from others, and its target."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from orchestrator.model.errors import RowError
+from orchestrator.render import megatron_rules as rules
+from orchestrator.render.arguments import Args, as_switch, as_table
+from orchestrator.render.megatron_rules import GROUPS, HEADS, Flags, our_name
+
+_DIALECTS = {"nvidia": ("log-throughput",), "bigcode": ()}
+_PRECISIONS = {"bf16": ("bf16",), "fp16": ("fp16",), "fp32": ()}
+_HEAD_TYPES = {"multihead": None, "multiquery": 1}
+
+_COUNTS = (
+    *("num-layers", "hidden-size", HEADS, GROUPS, "ffn-hidden-size", "kv-channels", "seq-length"),
+    *("global-batch-size", "train-iters", "train-samples", *rules.SPLITS),
+    *("save-interval", "eval-interval", "log-interval"),
+)
+_BLENDS = ("data-path", "train-data-path", "valid-data-path", "test-data-path")
+_VALIDATION = ("valid-data-path", "valid-weighted-split-paths", "valid-weighted-split-paths-path")
+_LISTINGS = (
+    *("data-args-path", "per-split-data-args-path", "train-weighted-split-paths-path"),
+    *("valid-weighted-split-paths-path", "test-weighted-split-paths-path"),
+)
+_OTHER_DATA = ("mock-data", "train-data-path", "train-weighted-split-paths", *_LISTINGS)
+_FILES = ("vocab-file", "merge-file", "pretrained-checkpoint", *_LISTINGS)
+_NO_HUB_NAME = re.compile(r"^[/.~]|/.*/|\.(?:json|model)$")
+_WEIGHT = re.compile(r"[\d.]+(?:e[-+]?\d+)?")
+
+
+class Pretraining:
+    """`given` are the template's flags, in NVIDIA's spelling, and the user's `args` win."""
+
+    def __init__(
+        self,
+        given: Mapping[str, Any],
+        args: Args,
+        *,
+        ranks: int,
+        dialect: str,
+        precision: str,
+        attention_head_type: str,
+        tokens: float | None,
+        tokenizer: str | None,
+        max_micro_batch_size: int,
+    ) -> None:
+        theirs = {_hyphened(name): value for name, value in as_table(args).items()}
+        self._off = {name for name, value in theirs.items() if as_switch(value) is False}
+        merged = _filled(given) | _filled(theirs)
+        self.flags = Flags({name: merged[name] for name in merged if name not in self._off})
+        # A cell such as 2k counts as a number, but would be rendered as it was typed.
+        self.flags.update({flag: self.flags.whole(flag) for flag in _COUNTS if flag in self.flags})
+        self._bigcode = dialect == "bigcode"
+        self._tokenizer = tokenizer and str(tokenizer)
+        self._add(GROUPS, _chosen("attention_head_type", attention_head_type, _HEAD_TYPES))
+        self._add("load", self.flags.get("save"))
+        self._add_batch(ranks, Flags(max_micro_batch_size=max_micro_batch_size))
+        self._add_schedule(tokens)
+        self._add_data()
+        self._add_tokenizer(self._tokenizer)
+        self._add_switches(dialect, precision)
+        self.faults = rules.faults_of(self.flags, ranks)
+        self._spell_groups()
+        in_place = {flag: self.flags[flag] for flag in given if flag in self.flags}
+        self.flags = Flags(in_place | self.flags)
+
+    @property
+    def steps(self) -> int | None:
+        """None where the batch grows, and only Megatron's log can tell."""
+        if "train-iters" in self.flags:
+            return self.flags.whole("train-iters")
+        if self.flags.has_any("rampup-batch-size", "step-batch-size-schedule"):
+            return None
+        return self.flags.whole("train-samples") // self.flags.whole("global-batch-size")
+
+    @property
+    def tracker(self) -> str | None:
+        folder = self.flags.get("save")
+        return f"{folder}/latest_checkpointed_iteration.txt" if folder else None
+
+    @property
+    def evaluates(self) -> bool:
+        shares = re.findall(r"[\d.]+", str(self.flags.get("split", "")))
+        held_out = any(map(float, shares[1:2])) or self.flags.has_any(*_VALIDATION)
+        return held_out and self.flags.whole("eval-iters", least=0) > 0
+
+    @property
+    def files(self) -> Iterator[tuple[str, str]]:
+        """What must exist, each with the name that gave it."""
+        for flag in _BLENDS:
+            for prefix in self.flags.words(flag):
+                if not _WEIGHT.fullmatch(prefix) and "://" not in prefix:
+                    yield our_name(flag), f"{prefix}.idx"
+        for flag in _FILES:
+            yield from ((our_name(flag), path) for path in self.flags.words(flag))
+        if self._tokenizer and (self._bigcode or _NO_HUB_NAME.search(self._tokenizer)):
+            yield "tokenizer", self._tokenizer
+
+    def _add(self, flag: str, value: Any) -> None:
+        if value is not None and flag not in self._off:
+            self.flags.setdefault(flag, value)
+
+    def _add_batch(self, ranks: int, limits: Flags) -> None:
+        if str(self.flags.get("micro-batch-size", "auto")).lower() == "auto":
+            ceiling = limits.whole("max_micro_batch_size")
+            self.flags["micro-batch-size"] = rules.largest_micro_batch(self.flags, ranks, ceiling)
+
+    def _add_schedule(self, tokens: float | None) -> None:
+        flags = self.flags
+        if "train-samples" in flags:
+            flags.pop("train-iters", None)
+        elif "train-iters" not in flags:
+            if tokens is None:
+                raise RowError("the run has no length. Give it tokens or train_iters.")
+            a_step = flags.whole("global-batch-size") * flags.whole("seq-length")
+            flags["train-iters"] = math.ceil(Flags(tokens=tokens).whole("tokens") / a_step)
+        flags.setdefault("min-lr", float(f"{flags.number('lr') / 10:.12g}"))
+        if not flags.has_any("lr-warmup-iters", "lr-warmup-samples"):
+            self._add("lr-warmup-fraction", 0.01)
+        tenth = math.ceil((self.steps or 10_000) / 10)
+        self._add("save-interval", tenth)
+        self._add("eval-interval", tenth)
+
+    def _add_data(self) -> None:
+        flags = self.flags
+        self._add("max-position-embeddings", flags.whole("seq-length"))
+        for flag in _BLENDS:
+            words = str(flags.get(flag, "")).split()
+            if words and _WEIGHT.fullmatch(words[0]):  # `0.7 a 0.3 b`, not a path with a space.
+                flags[flag] = words
+        if flags.has_any("data-path", "mock-data"):
+            self._add("split", "969,30,1")
+        elif not flags.has_any(*_OTHER_DATA):
+            raise RowError("there is no data. Set data_path, or mock-data = true in [args].")
+
+    def _add_tokenizer(self, tokenizer: str | None) -> None:
+        if tokenizer is None:
+            if "tokenizer-type" not in self.flags:
+                raise RowError("there is no tokenizer. Set tokenizer, or tokenizer-type in [args].")
+            return
+        path = PurePath(tokenizer)
+        if path.suffix == ".model":
+            kind, flag = "GPTSentencePieceTokenizer", "tokenizer-model"
+        elif self._bigcode:
+            kind, flag = "TokenizerFromFile", "tokenizer-file"
+            tokenizer = tokenizer if path.suffix == ".json" else f"{path}/tokenizer.json"
+        else:
+            kind, flag = "HuggingFaceTokenizer", "tokenizer-model"
+            if path.suffix == ".json":  # Transformers wants the folder.
+                tokenizer = str(path.parent) if path.is_absolute() else f"./{path.parent}"
+        self._add("tokenizer-type", kind)
+        self._add(flag, tokenizer)
+
+    def _add_switches(self, dialect: str, precision: str) -> None:
+        switches = [*_chosen("dialect", dialect, _DIALECTS)]
+        if not self.flags.has_any("bf16", "fp16"):
+            switches += _chosen("precision", precision, _PRECISIONS)
+        if self.flags.whole(rules.TENSOR) > 1:
+            switches.append("sequence-parallel")
+        for flag in switches:
+            self._add(flag, True)
+
+    def _spell_groups(self) -> None:
+        heads = self.flags.whole(HEADS)
+        groups = self.flags.pop(GROUPS, heads)
+        if self._bigcode and self.flags.pop(rules.CONTEXT, 1) > 1:
+            self.faults.append("BigCode's fork cannot split the context. Use context_parallel 1.")
+        if groups == heads:
+            return
+        if not self._bigcode:
+            self.flags.update({"group-query-attention": True, GROUPS: groups})
+        elif groups == 1:
+            self.flags["attention-head-type"] = "multiquery"
+        else:
+            self.faults.append(
+                f"BigCode's fork has no grouped-query attention. Use kv_heads 1 or {heads}."
+            )
+
+
+def _hyphened(name: str) -> str:
+    """`weight_decay` is `weight-decay`. A few real flags mix the two, and stay as they are."""
+    return name if "-" in name else name.replace("_", "-")
+
+
+def _filled(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if value is not None}
+
+
+def _chosen(name: str, choice: str, meanings: Mapping[str, Any]) -> Any:
+    if choice not in meanings:
+        raise RowError(f"{name} is {choice!r}. Use {' or '.join(meanings)}.")
+    return meanings[choice]

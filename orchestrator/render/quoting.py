@@ -1,0 +1,142 @@
+"""Keeping a cell from becoming shell code.
+
+While a template renders, a value with special characters stands in it as a marker. `resolve` then
+finds what surrounds each marker in the finished script, and quotes the value or refuses it.
+"""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jinja2 import StrictUndefined, Undefined
+
+from orchestrator.config.expressions import plain, why_undefined
+
+
+class Raw(str):
+    """Shell code, by the user's leave."""
+
+
+class OurPath(str):
+    """A path that sweep made, which may stand between quotes."""
+
+
+CONTINUED = " \\\n    "
+
+_HARMLESS = re.compile(r"[\w@%+=:,./-]*")
+_TEXT, _PATH, _UNDEFINED = "\ue000", "\ue001", "\ue002"
+_MARKER = re.compile("([\ue000-\ue002])([0-9a-fA-F]*)\ue003")
+
+_TOKEN = re.compile(
+    _MARKER.pattern
+    + r"""|<<<|<<-?[ \t]*\\?(?P<quote>['"]?)(?P<delimiter>[^\s'"<>|&;()]+)(?P=quote)"""
+    + r"""|\\[^\ue000-\ue002]|\$?\(\(|\$[('{\[]|\[\[|\]\]|(?<![^\s;&|(])\#|[()'"`}\]\n]"""
+)
+_CLOSERS = {"'": "'", "$'": "'", '"': '"', "`": "`", "#": "\n", "${": "}", "$[": "]", "[[": "]]"}
+_CLOSERS |= dict.fromkeys(["(", "$(", "((", "$(("], ")")
+_OPENS_IN = {"'": (), "$'": (), "#": (), "`": (), '"': ("$(", "$((", "${", "`")}
+_PLACES = {"#": "in a comment", "<<": "in a here-document", "`": "between backticks"}
+_PLACES |= dict.fromkeys(["'", "$'", '"'], "between quotes")
+
+
+def word(value: Any) -> str:
+    """What `{{ value }}` puts in a script. A list gives a word for each item."""
+    if type(value) is int:  # The commonest by far.
+        return str(value)
+    if isinstance(value, Raw):
+        return value
+    if isinstance(value, StrictUndefined):
+        return _marker(_UNDEFINED, why_undefined(value))
+    if value is None or isinstance(value, Undefined):
+        return ""
+    if isinstance(value, list | tuple):
+        return " ".join(map(word, value))
+    text = str(value).lower() if isinstance(value, bool) else str(plain(value))
+    if _HARMLESS.fullmatch(text):
+        return text
+    return _marker(_PATH if isinstance(value, OurPath) else _TEXT, text)
+
+
+def raw(value: Any) -> Raw:
+    return Raw(word(value) if isinstance(value, Undefined) else plain(value))
+
+
+def quote(value: Any) -> Raw:
+    """Quoted wherever it stands: the user vouches that the place is safe."""
+    return Raw(word(value) if isinstance(value, Undefined) else shlex.quote(str(plain(value))))
+
+
+def one_command(text: str) -> Raw:
+    """Lines of words as one command, whether or not they end in a backslash."""
+    lines = (line.strip().removesuffix("\\").rstrip() for line in text.splitlines())
+    return Raw(CONTINUED.join(line for line in lines if line and not line.startswith("#")))
+
+
+def resolve(script: str, own: bool, name_of: Callable[[str], str]) -> tuple[str, list[str]]:
+    """The script with its markers filled in, and what had to be refused."""
+    if "\ue003" not in script:
+        return str(script), []
+    places, faults = _places(script), []
+
+    def fill(marker: re.Match[str]) -> str:
+        kind, text, place = marker[1], bytes.fromhex(marker[2]).decode(), next(places)
+        if kind == _UNDEFINED:
+            faults.append(text)
+        elif kind == _PATH and place:
+            return text
+        elif kind == _TEXT and (own or place or "\0" in text):
+            faults.append(_refusal(name_of(text), text, place))
+        return shlex.quote(text)
+
+    return _MARKER.sub(fill, script), faults
+
+
+def _refusal(name: str, text: str, place: str | None) -> str:
+    # A script may keep a command in a variable and evaluate it again, which undoes any quoting.
+    cure = "Take the quotes away, and sweep quotes it" if place == "between quotes" else "Change it"
+    return (
+        f"{name} {text[:40]!r} has characters special to the shell, and stands "
+        f"{place or 'in your own script'}, where sweep cannot quote it safely.\n"
+        f"{cure}; or use the filter `| quote` if the place is safe, or `| raw` if it is code."
+    )
+
+
+def _marker(kind: str, text: str) -> str:
+    return f"{kind}{text.encode(errors='replace').hex()}\ue003"
+
+
+def _places(script: str) -> Iterator[str | None]:
+    """For each marker, the place in which quoting would not protect it, or None."""
+    inside: list[str] = []
+    delimiters: list[str] = []
+    position = 0
+    while token := _TOKEN.search(script, position):
+        text, position = token[0], token.end()
+        innermost = inside[-1] if inside else ""
+        if token[1]:
+            yield _place(inside, script[token.start() - 1 : token.start()])
+        elif innermost in ("'", "#") and (text[0] in "\\<" or text == "$'"):
+            position = token.start() + 1  # Nothing is special here but the end.
+        elif text == _CLOSERS.get(innermost):
+            inside.pop()
+        elif token["delimiter"] and innermost in ("", "(", "$(") and "((" not in "".join(inside):
+            delimiters.append(token["delimiter"])
+            yield from ("in a here-document" for _ in _MARKER.finditer(text))
+        elif token["delimiter"] or (innermost == '"' and text == "$'"):
+            position = token.start() + 1
+        elif text in _OPENS_IN.get(innermost, _CLOSERS):
+            inside += [text, "("] if text.endswith("((") else [text]
+        while text == "\n" and delimiters and '"' not in inside and "'" not in inside:
+            end = re.compile(rf"^\t*{re.escape(delimiters.pop(0))}$|\Z", re.MULTILINE)
+            found = end.search(script, position)
+            assert found
+            yield from (_PLACES["<<"] for _ in _MARKER.finditer(script, position, found.end()))
+            position = found.end()
+
+
+def _place(inside: list[str], before: str) -> str | None:
+    for opener in reversed(inside):
+        if opener not in ("(", "$("):
+            return _PLACES.get(opener, f"inside {opener}…")
+    return f"after a {before}" if before in ("$", "\\") else None

@@ -1,0 +1,153 @@
+"""What a row asks for: its columns over the config, over its script's #SBATCH lines."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from orchestrator.backends.slurm.options import Options, parse_options, spell_options
+from orchestrator.config.file import SlurmTable
+from orchestrator.model.errors import RowError
+from orchestrator.model.script import Resources
+from orchestrator.model.site import Site
+from orchestrator.model.units import clock_time, parse_duration
+
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
+_MEM_OPTIONS = ("mem-per-cpu", "mem-per-gpu")
+_MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
+_NAME = r"[\w.,:@+-]+"
+_NAMED = {"partition": _NAME, "account": _NAME, "qos": _NAME, "constraint": r"[\w.,:&|*()\[\]-]+"}
+
+
+class Requests:
+    """Works out resources, and remembers them: a thousand rows have a handful of shapes."""
+
+    def __init__(self, slurm: SlurmTable, site: Site | None) -> None:
+        self._slurm, self._site = slurm, site
+        self._cached = lru_cache(maxsize=None)(self._resolve)
+
+    def resolve(self, asked: Mapping[str, str], directives: tuple[str, ...] = ()) -> Resources:
+        return self._cached(tuple(asked.items()), directives)
+
+    def _resolve(
+        self, pairs: tuple[tuple[str, str], ...], directives: tuple[str, ...]
+    ) -> Resources:
+        asked = dict(pairs)
+        options = parse_options(directives + self._slurm.options)
+        for name, pattern in _NAMED.items():
+            if name in asked:
+                options[name] = _matching(name, asked[name], pattern)
+        if "time" in asked:
+            options["time"] = clock_time(_time_limit(asked["time"]))
+        if "cpus" in asked:
+            options["cpus-per-task"] = str(_whole("cpus", asked["cpus"], least=1))
+        if "mem" in asked:
+            options = _without(options, _MEM_OPTIONS) | {"mem": _sbatch_memory(asked["mem"])}
+        if "nodes" in asked:
+            options["nodes"] = str(_whole("nodes", asked["nodes"], least=1))
+        if "gpus" in asked:
+            options = self._with_gpus(options, asked)
+        resources = _describe(options, self._gpus_per_node(options.get("partition")))
+        if "gpus" not in asked and not resources.gpus and self._has_local_gpus():
+            return replace(resources, gpus=1)  # Or every job would crowd onto the first GPU.
+        return resources
+
+    def _has_local_gpus(self) -> bool:
+        site = self._site
+        return site is not None and site.backend == "local" and site.partitions[site.name].gpus > 0
+
+    def _with_gpus(self, options: Options, asked: Mapping[str, str]) -> Options:
+        gpus = _whole("gpus", asked["gpus"], least=0)
+        most = self._gpus_per_node(options.get("partition")) or gpus
+        nodes = int(asked["nodes"]) if "nodes" in asked else -(-gpus // most) if gpus else 1
+        if gpus % nodes:
+            raise RowError(
+                f"gpus {gpus} cannot be spread evenly over {nodes} nodes. "
+                f"Use {-(-gpus // nodes) * nodes}."
+            )
+        gres = (options.get("gres") or "").split(",")
+        theirs = [found[1] for each in gres if (found := re.match(r"gpu:(.+):\d+$", each))]
+        kind = asked.get("gpu_type") or next(iter(theirs), None)
+        gpu = f"gpu:{_matching('gpu_type', kind, _NAME)}" if kind else "gpu"
+        gres = [each for each in gres if each and not each.startswith("gpu")]
+        gres += [f"{gpu}:{gpus // nodes}"] * bool(gpus)
+        options = _without(options, (*_GPU_OPTIONS, "gres"))
+        if gres:
+            options["gres"] = ",".join(gres)
+        if nodes > 1 or (gpus and "nodes" in options):
+            options["nodes"] = str(nodes)
+        return options
+
+    def _gpus_per_node(self, partition: str | None) -> int | None:
+        if self._site is None:
+            return self._slurm.gpus_per_node
+        if self._site.backend == "local":
+            return None
+        offered = (part.gpus for part in self._site.partitions_for(partition))
+        return self._slurm.gpus_per_node or max(offered, default=None)
+
+
+def _describe(options: Options, most_gpus: int | None) -> Resources:
+    """Read back from the options the few facts that sweep itself needs."""
+
+    def last_number(name: str) -> int:
+        found = re.search(r"(\d+)$", options.get(name) or "")
+        return int(found[1]) if found else 0
+
+    least = re.match(r"\d+", options.get("nodes") or "")  # It may be a range.
+    nodes, a_node = int(least[0]) if least else 0, last_number("ntasks-per-node")
+    tasks = last_number("ntasks") or (nodes or 1) * (a_node or 1)
+    in_all = last_number("gpus") or last_number("gpus-per-task") * tasks
+    # Where no nodes are named, Slurm takes as many as the tasks and the GPUs need.
+    nodes = nodes or max(
+        1, -(-tasks // (a_node or tasks)), -(-in_all // (most_gpus or in_all or 1))
+    )
+    gres = re.search(r"(?:^|,)gpu(?::[^,]*?(\d+))?(?:,|$)", options.get("gres") or "")
+    per_node = int(gres[1] or 1) if gres else last_number("gpus-per-node")
+    mem = options.get("mem")
+    return Resources(
+        nodes=nodes,
+        gpus=per_node * nodes or in_all,
+        cpus=last_number("cpus-per-task") or None,
+        mem_mb=_megabytes(mem) if mem else None,
+        seconds=parse_duration(options.get("time") or "") or None,
+        partition=options.get("partition"),
+        options=spell_options(options),
+    )
+
+
+def _without(options: Options, names: tuple[str, ...]) -> Options:
+    return {name: value for name, value in options.items() if name not in names}
+
+
+def _matching(name: str, text: str, pattern: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise RowError(f"{name} {text!r} is not a name that Slurm could know. Correct it.")
+    return text
+
+
+def _whole(name: str, text: str, least: int) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise RowError(f"{name} is {text!r}. Use a whole number, {least} or more.")
+    return int(text)
+
+
+def _time_limit(text: str) -> float:
+    seconds = parse_duration(text)
+    if not seconds:
+        raise RowError(f"time {text!r} is not a time limit. Write 20:00:00, 1-12:00:00 or 20h.")
+    return seconds
+
+
+def _megabytes(text: str) -> int:
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)I?B?", text.upper())
+    if not size:
+        raise RowError(f"mem {text!r} is not an amount of memory. Write 64G or 500M.")
+    return round(float(size[1]) * _MEGABYTES[size[2]])
+
+
+def _sbatch_memory(text: str) -> str:
+    if re.fullmatch(r"[1-9]\d?", text):
+        raise RowError(f"mem {text} would be megabytes to Slurm. Write {text}G or {text}M.")
+    return text if re.fullmatch(r"\d+[KMGT]?", text) else f"{_megabytes(text)}M"

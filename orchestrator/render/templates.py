@@ -1,0 +1,170 @@
+"""Finding the template that a row's script is made from, and what it reads."""
+
+import hashlib
+import os
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from jinja2 import FunctionLoader, StrictUndefined, Template, TemplateSyntaxError, meta
+
+from orchestrator.config.budget import MOST_CHARACTERS
+from orchestrator.config.expressions import Blank, names_read, new_environment, why_undefined
+from orchestrator.config.file import Config
+from orchestrator.model.errors import RowError, explain, nearest
+from orchestrator.render import arguments, quoting
+from orchestrator.render.megatron import Pretraining
+
+BUILT_IN = Path(__file__).parents[2] / "templates"
+SUFFIX = ".sh.j2"
+
+
+@cache
+def _built_in_files() -> dict[str, Path]:
+    return {path.name.removesuffix(SUFFIX): path for path in BUILT_IN.glob(f"*{SUFFIX}")}
+
+
+def built_in_names() -> list[str]:
+    return sorted(name for name in _built_in_files() if not name.startswith("_"))
+
+
+class Unset(StrictUndefined):
+    """A name that is neither a column nor a value."""
+
+    __slots__ = ()
+
+
+def otherwise(value: Any, default: Any = None) -> Any:
+    """As `default`, but a value that could not be worked out stays an error."""
+    if value is None or isinstance(value, Unset | Blank):
+        return default
+    if isinstance(value, StrictUndefined):
+        raise RowError(why_undefined(value))
+    return value
+
+
+FILTERS = {
+    "raw": quoting.raw,
+    "quote": quoting.quote,
+    "one_command": quoting.one_command,
+    "flags": arguments.flags,
+    "overrides": arguments.overrides,
+    "as_table": arguments.as_table,
+    "otherwise": otherwise,
+}
+
+
+class Library:
+    """The built-in templates and the user's, which lie relative to the config."""
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._folder = folder
+        self._made = {"_setup": "".join(f"{line}\n" for line in config.setup)}
+        self._recipes: dict[str, Recipe] = {}
+        self._analysed: dict[str, tuple[set[str], list[str]]] = {}
+        self.salt = repr(
+            [sorted(config.env.items()), config.container.image, config.container.wrapper]
+        )
+        self.environment = new_environment(
+            FILTERS,
+            loader=FunctionLoader(self.source),
+            finalize=quoting.word,
+            # What super() or a macro returns is script already, and must not be quoted as one word.
+            text_type=quoting.Raw,
+            keep_trailing_newline=True,
+            extensions=["jinja2.ext.do"],
+        )
+        self.environment.undefined = Unset
+        self.environment.globals["Pretraining"] = Pretraining
+
+    def named(self, name: str) -> "Recipe":
+        if name not in self._recipes:
+            self._recipes[name] = Recipe(self, name)
+        return self._recipes[name]
+
+    def for_command(self, command: str) -> "Recipe":
+        name = f"command {command!r}"
+        self._made[name] = _launching(command)
+        return self.named(name)
+
+    def source(self, name: str) -> str:
+        # Bash's ${#list[@]} would open a Jinja comment.
+        return self._read(name).replace("${#", '${{ "{" | raw }}#')
+
+    def analyse(self, name: str, source: str) -> tuple[set[str], list[str]]:
+        """The names that one template reads, and the templates that it refers to."""
+        if name not in self._analysed:
+            try:
+                tree = self.environment.parse(source)
+                parts = [part for part in meta.find_referenced_templates(tree) if part]
+                self._analysed[name] = names_read(tree), parts
+            except TemplateSyntaxError as error:
+                raise RowError(
+                    f"{name.lstrip('_')}, line {error.lineno}: {error.message} "
+                    "(Shell code that looks like Jinja goes between {% raw %} and {% endraw %}.)"
+                ) from None
+            except Exception as error:
+                raise RowError(f"{name.lstrip('_')}: {explain(error)}.") from None
+        return self._analysed[name]
+
+    def _read(self, name: str) -> str:
+        if name in self._made:
+            return self._made[name]
+        # Unlike Path's methods, these do not raise on a name that no file could have.
+        path = _built_in_files().get(name) or self._folder / os.path.expanduser(name)  # noqa: PTH111
+        if not os.path.isfile(path):  # noqa: PTH113
+            raise RowError(
+                f"there is no template {name!r}, built in or in {self._folder}. "
+                + nearest(name, built_in_names(), "built-in template")
+            )
+        try:
+            if path.stat().st_size > MOST_CHARACTERS:
+                raise RowError(f"the template {name} is larger than {MOST_CHARACTERS:,} bytes.")
+            return path.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise RowError(f"the template {name} cannot be read: {error.strerror}.") from None
+
+
+def _launching(command: str) -> str:
+    return '{% extends "base" %}{% block launch %}' + command.strip() + "{% endblock %}"
+
+
+class Recipe:
+    """A template with all that it extends and includes."""
+
+    def __init__(self, library: Library, name: str) -> None:
+        self._library, self._name = library, name
+        self.sources: dict[str, str] = {}
+        reads = self._gather(name)
+        self.own = "base" not in self.sources
+        self.reads = frozenset(reads | self._gather("_preamble"))
+
+    @cached_property
+    def template(self) -> Template | RowError:
+        """A failure is kept too, or each row would compile the template again."""
+        try:
+            return self._library.environment.get_template(self._name)
+        except Exception as error:
+            return RowError(f"the template cannot be compiled: {explain(error)}.")
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the user's part of the recipe, and not with a new version of sweep."""
+        theirs = {
+            name: source for name, source in self.sources.items() if name not in _built_in_files()
+        }
+        sources = [_without_directives(source) for source in theirs.values()]
+        built_in = self.sources.keys() - theirs.keys() & set(built_in_names())
+        text = repr([sorted(built_in), sources, self._library.salt])
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def _gather(self, name: str) -> set[str]:
+        if name in self.sources:
+            return set()
+        source = self.sources[name] = self._library.source(name)
+        reads, parts = self._library.analyse(name, source)
+        return reads.union(*map(self._gather, parts))
+
+
+def _without_directives(source: str) -> list[str]:
+    return [line for line in source.splitlines() if not line.startswith("#SBATCH")]

@@ -1,0 +1,91 @@
+"""Choosing rows by index, by `--where` and by status."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec import Struct
+
+from orchestrator.config.expressions import where
+from orchestrator.model.errors import InputError, nearest
+from orchestrator.model.state import Status
+from orchestrator.model.units import name_rows
+from orchestrator.results.columns import STALE
+from orchestrator.results.view import Entry
+
+Rows = int | str | Iterable[int] | None
+
+
+class Selection(Struct, frozen=True):
+    """A row must pass all the parts that are given."""
+
+    rows: Rows = None
+    where: str | None = None
+    status: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.rows is None and self.where is None and self.status is None
+
+    def apply(self, entries: Sequence[Entry]) -> list[Entry]:
+        chosen = list(entries)
+        if self.rows is not None:
+            picked = _pick(self.rows, {entry.idx for entry in entries})
+            chosen = [entry for entry in chosen if entry.idx in picked]
+        if self.where is not None:
+            chosen = _matching(self.where, chosen, entries)
+        if self.status is not None:
+            wanted = _statuses(self.status)
+            chosen = [entry for entry in chosen if not wanted.isdisjoint(_called(entry))]
+        return chosen
+
+
+def _matching(expression: str, chosen: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
+    names = {entry.idx: entry.names() for entry in entries}
+    known = {name for each in names.values() for name in each}
+    columns = next((entry.row.scope.keys() for entry in entries if entry.row), ())
+    passes = where(expression, {*known, *columns})
+    matching = [entry for entry in chosen if passes(names[entry.idx])]
+    if not matching:
+        words = re.findall(r"\w+", re.sub(r"'[^']*'|\"[^\"]*\"", "", expression))
+        for name in words:
+            if name in columns and name not in known:
+                raise InputError(f"--where: no row has a value for {name!r}, so none can match.")
+    return matching
+
+
+def _pick(rows: int | str | Iterable[int], known: set[int]) -> set[int]:
+    if isinstance(rows, str) or not isinstance(rows, Iterable):
+        return pick(str(rows), known)
+    listed = ",".join(map(str, rows))
+    return pick(listed, known) if listed else set()
+
+
+def _called(entry: Entry) -> list[str]:
+    return [entry.report.status, *[STALE] * entry.report.stale]
+
+
+def _statuses(text: str) -> set[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    known = [*map(str, Status), STALE]
+    for name in names:
+        if name not in known:
+            raise InputError(f"--status: there is no {name!r}. {nearest(name, known, 'choice')}")
+    return set(names)
+
+
+def pick(text: str, known: Collection[int]) -> set[int]:
+    """The known indexes that `39`, `0-5`, `1,4,10-12` or `all` names."""
+    if text.strip().lower() == "all":
+        return set(known)
+    picked: set[int] = set()
+    for part in text.split(","):
+        span = re.fullmatch(r"\s*(\d+)\s*(?:[-–]\s*(\d+)\s*)?", part)
+        if not span:
+            raise InputError(f"{text!r} does not name rows. Write 39, 0-5, 1,4,10-12 or all.")
+        low, high = int(span[1]), int(span[2] or span[1])
+        found = {low} if low == high and low in known else {i for i in known if low <= i <= high}
+        if not found:
+            has = name_rows(known) if known else "none"
+            raise InputError(f"There is no row {part.strip()}. The sweep has {has}.")
+        picked |= found
+    return picked

@@ -1,0 +1,150 @@
+"""Results, curves and attempts as tables: plain records, and DataFrames."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from orchestrator.config.file import RESOURCE_NAMES
+from orchestrator.model.errors import InputError, nearest
+from orchestrator.model.state import Run
+from orchestrator.results.columns import beside
+from orchestrator.results.view import Entry
+from orchestrator.rows.plan import Plan, Row
+from orchestrator.sheet import column_name
+from orchestrator.sheet.values import Spelt
+from orchestrator.store.paths import attempt_log
+from orchestrator.trainer_logs.reader import read_curve
+
+Record = dict[str, Any]
+
+
+def own_columns(plan: Plan) -> list[str]:
+    """The user's columns that hold something, and the values that are derived from them."""
+    derived = [name for name in plan.config.values if plan.values.formulas[name].reads]
+    filled = {name for row in plan.rows for name in row.cells}
+    return list(dict.fromkeys([*(name for name in plan.columns if name in filled), *derived]))
+
+
+def table(entries: Sequence[Entry], plan: Plan, *, as_typed: bool = False) -> list[Record]:
+    """A record for each row of the sheet. `1.3B` is a number, unless `as_typed`."""
+    theirs = own_columns(plan)
+    rows = [(entry.row, entry.results(as_typed=as_typed)) for entry in entries if entry.row]
+    names = dict.fromkeys(name for _, results in rows for name in results)
+    columns = beside(theirs, names)
+    return [
+        {"idx": row.idx}
+        | {name: _own_value(row, name, plan, as_typed) for name in theirs}
+        | {columns[name]: _plain(results.get(name)) for name in names}
+        for row, results in rows
+    ]
+
+
+def records(entries: Sequence[Entry], plan: Plan, *, as_typed: bool = False) -> list[Record]:
+    """The table for programs, which also find a metric under the trainer's own spelling."""
+    lines = table(entries, plan, as_typed=as_typed)
+    rows = [entry for entry in entries if entry.row]
+    current = [{} if entry.report.stale else entry.report.metrics for entry in rows]
+    spellings = dict.fromkeys(m for metrics in current for m in metrics if m not in lines[0])
+    renamed = [metric for metric in spellings if rows[0].metric_names[metric] != metric]
+    return [
+        line | {metric: metrics.get(metric) for metric in renamed}
+        for line, metrics in zip(lines, current, strict=True)
+    ]
+
+
+def _own_value(row: Row, name: str, plan: Plan, as_typed: bool) -> object:
+    value, cell = row.scope[name], row.cells.get(name)
+    if isinstance(value, Spelt) and value.text != str(_plain(value)):
+        # In `1.3B` the letter is a magnitude. `007`, `1.10` among words and a time are no amounts.
+        is_amount = not value.text[-1].isdigit() and name not in RESOURCE_NAMES
+        return _plain(value) if is_amount and not as_typed else value.text
+    if as_typed and cell and isinstance(value, str) and name not in plan.config.values:
+        return _plain(value) if cell.text.startswith("=") else cell.text  # As in ="007".
+    return _plain(value)
+
+
+def _plain(value: object) -> object:
+    """A cell as one of JSON's own types."""
+    for kind in (bool, int, float, str):
+        if isinstance(value, kind):
+            return kind(value)
+    return None
+
+
+_NUMBERS = ("integer", "mixed-integer-float")
+
+
+def results_frame(records: Sequence[Record]) -> pd.DataFrame:
+    frame = pd.DataFrame(records)
+    losses = [name for name in ("train_loss", "val_loss", "gpu_hours") if name in frame]
+    floats = [name for name in losses if frame[name].isna().all()]
+    # A budget such as 3e19 is a whole number too large for any integer column.
+    untyped = (str(name) for name, kind in frame.dtypes.items() if kind == "O")
+    floats += [name for name in untyped if infer_dtype(frame[name]) in _NUMBERS]
+    return frame.astype(dict.fromkeys(floats, float))
+
+
+def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """The mean, standard deviation and count of each loss, over the rows that are done."""
+    names = (name.strip() for name in by if name.strip())
+    by = list(
+        dict.fromkeys(n if n.isidentifier() and n in frame else column_name(n) for n in names)
+    )
+    by = by or ["idx"]
+    for name in by:
+        if name not in frame:
+            cure = nearest(name, list(map(str, frame)), "column")
+            raise InputError(f"--by: there is no column {name!r}. {cure}")
+
+    def ours(name: str) -> "pd.Series[float]":
+        return frame[f"sweep_{name}" if f"sweep_{name}" in frame else name]
+
+    def loss(name: str) -> "pd.Series[float]":
+        return pd.to_numeric(ours(name), errors="coerce")  # A word may be typed for a loss.
+
+    done = (ours("status") == "done") & ~ours("stale").astype(bool)
+    losses = pd.DataFrame(
+        {
+            "train_loss": loss("train_loss").where(done),
+            "val_loss": loss("val_loss").where(done & ~ours("val_is_old").astype(bool)),
+        },
+        dtype=float,
+    )
+    keys = [frame[name] for name in by]
+    table = losses.groupby(keys, dropna=False, sort=False).agg(["mean", "std"])
+    table = table.set_axis(["_".join(pair) for pair in table.columns], axis="columns")
+    table["count"] = done.groupby(keys, dropna=False, sort=False).sum()
+    return table.reset_index()
+
+
+def curves_frame(runs: Sequence[Run], logs: Path, patterns: Sequence[str]) -> pd.DataFrame:
+    points = [
+        (run.idx, point.attempt, point.step, point.train_loss, point.val_loss)
+        for run in runs
+        for point in read_curve(
+            [attempt_log(logs, run.key, a.number) for a in run.attempts], patterns
+        )
+    ]
+    frame = pd.DataFrame(points, columns=["idx", "attempt", "step", "train_loss", "val_loss"])
+    return frame.astype({"train_loss": float, "val_loss": float})
+
+
+def attempts_frame(runs: Sequence[Run]) -> pd.DataFrame:
+    """An attempt that is still going has no end."""
+    lines = [
+        (
+            *(run.idx, run.number, a.number, a.started, a.updated if a.ended else None),
+            str(a.fault.reason) if a.ended and a.fault else None,
+            *(a.progress.first_step, a.progress.step, a.gpu_hours),
+        )
+        for run in runs
+        for a in run.attempts
+    ]
+    columns = ["idx", "run", "attempt", "started", "ended", "reason", "first_step", "step"]
+    frame = pd.DataFrame(lines, columns=[*columns, "gpu_hours"])
+    for moment in ("started", "ended"):
+        frame[moment] = pd.to_datetime(frame[moment].astype(float), unit="s", utc=True)
+    return frame

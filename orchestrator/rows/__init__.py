@@ -1,0 +1,1 @@
+"""From a sheet and its config to rows, with their values, indexes and edits."""

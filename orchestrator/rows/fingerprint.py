@@ -1,0 +1,96 @@
+"""What makes a row the run that it is.
+
+A run stores all that its script read. Which of that counts is judged anew by each day's config,
+so that adding a name to `tuning` makes no finished row stale.
+"""
+
+import zlib
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import Undefined
+
+from orchestrator.config.expressions import Scope
+from orchestrator.config.file import RESOURCE_NAMES
+from orchestrator.config.values import PLACED, Values
+from orchestrator.model.state import Inputs
+from orchestrator.sheet import Cell, canonical, column_name
+
+Fingerprint = frozenset[tuple[str, str]]
+
+FORMULA, CELL = " (formula)", " (cell)"
+
+_canonical = lru_cache(maxsize=1 << 14, typed=True)(canonical)
+
+
+class Fingerprints:
+    def __init__(self, values: Values, reads: Collection[str], tuning: Collection[str]) -> None:
+        """`reads` are the names in all the scripts of the sweep."""
+        self._values = values
+        self._stored: dict[frozenset[str], tuple[list[str], list[str], Inputs]] = {}
+        reached = values.reach([*reads, *RESOURCE_NAMES])
+        tuning = {column_name(name.removeprefix("args.")) for name in tuning}
+        tuned = {name for name in reached if column_name(name.removeprefix("args.")) in tuning}
+        formulas = values.formulas
+        aliases = {formulas[name].alias or name for name in RESOURCE_NAMES if name in formulas}
+        counted = values.reach(reads, stop=tuned | aliases | set(RESOURCE_NAMES))
+        # A value made from a tuning value or from run_dir changes with them: its formula counts.
+        by_formula = {
+            name for name in counted if values.reach(values.needs(name)) & (tuned | PLACED)
+        }
+        self._ignored = {name + part for name in reached - counted for part in ("", CELL, FORMULA)}
+        self._ignored |= by_formula | {name + FORMULA for name in counted - by_formula}
+
+    def inputs(self, reads: frozenset[str], scope: Scope, cells: Mapping[str, Cell]) -> Inputs:
+        if reads not in self._stored:
+            self._stored[reads] = self._what_to_store(reads)
+        names, shadowed, formulas = self._stored[reads]
+        inputs = {name: text for name in names if (text := _text(scope.get(name))) is not None}
+        inputs |= {name + CELL: _canonical(cells[name].value) for name in shadowed if name in cells}
+        return inputs | formulas
+
+    def of(self, inputs: Inputs) -> Fingerprint:
+        return frozenset(pair for pair in inputs.items() if pair[0] not in self._ignored)
+
+    def _what_to_store(self, reads: frozenset[str]) -> tuple[list[str], list[str], Inputs]:
+        values = self._values
+        known = (values.formulas.keys() | values.columns) - set(values.env.values())
+        names = sorted(values.reach([*reads, *RESOURCE_NAMES]) & known - {"idx", "run_dir"})
+        formulas = {name: values.formulas[name] for name in names if name in values.formulas}
+        shadowed = [name for name, formula in formulas.items() if name in formula.reads]
+        checksums = {
+            name + FORMULA: f"{zlib.crc32(''.join(str(formula.definition).split()).encode()):x}"
+            for name, formula in formulas.items()
+            if formula.reads and name not in RESOURCE_NAMES
+        }
+        return names, shadowed, checksums
+
+
+def _text(value: Any) -> str | None:
+    if type(value) is int:  # The commonest by far.
+        return str(value)
+    if value is None or isinstance(value, Undefined):
+        return None
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(_text(item) or "" for item in value) + "]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{k}: {_text(v)}" for k, v in sorted(value.items())) + "}"
+    return _canonical(value) if isinstance(value, str | int | float) else str(value)
+
+
+def differences(old: Inputs, new: Inputs) -> dict[str, tuple[str | None, str | None]]:
+    """What changed, from what to what. A formula is named only if no value shows the change."""
+    changed = {k: (old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)}
+    values = {name: pair for name, pair in changed.items() if not name.endswith(FORMULA)}
+    return values or changed
+
+
+def spell_differences(changed: Mapping[str, tuple[str | None, str | None]]) -> str:
+    """`lr 0.001 → 0.003, seed (empty) → 2`."""
+    return ", ".join(
+        f"the formula of {name.removesuffix(FORMULA)}"
+        if name.endswith(FORMULA)
+        else f"{name.removesuffix(CELL)} {old or '(empty)'} → {new or '(empty)'}"
+        for name, (old, new) in changed.items()
+    )

@@ -1,0 +1,210 @@
+"""The sheet, the config and the state, laid side by side as rows."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.config.expressions import Scope
+from orchestrator.config.file import RESOURCE_NAMES, Config, config_path, load_config
+from orchestrator.config.values import Values
+from orchestrator.model.errors import InputError, RowError, explain, nearest, spell_command
+from orchestrator.model.state import Inputs, Run, State
+from orchestrator.render.templates import Library, Recipe
+from orchestrator.rows.fingerprint import Fingerprint, Fingerprints
+from orchestrator.rows.identity import Candidate, Marks, identify
+from orchestrator.sheet import Cell, Line, Sheet, column_name, read_sheet
+
+_RESERVED = {"run_dir", "sweep", "self", "none", "true", "false"}
+
+
+class Row(Struct, frozen=True):
+    idx: int
+    line: Line
+    cells: dict[str, Cell]  # The user's own, without our results.
+    scope: Scope
+    inputs: Inputs
+    fingerprint: Fingerprint
+    recipe: Recipe | RowError
+
+
+class Plan:
+    def __init__(self, sheet: Sheet, config: Config, state: State | None) -> None:
+        self.sheet, self.config = sheet, config
+        self.config_name = config_path(sheet.path).name
+        names = [column.name for column in sheet.columns if column.name not in ("", "idx")]
+        self.values = Values(config, dict.fromkeys(names), self.config_name)
+        self.library = Library(config, sheet.path.parent)
+        self._recipe = self._configured_recipe()
+        recipes = [self._recipe_for(line.cells) for line in sheet.lines]
+        self.reads = frozenset().union(*map(self.reads_of, {self._recipe, *recipes}))
+        # A result's column is the user's from the day that a script reads it.
+        self.inputs = self.values.reach([*self.reads, *RESOURCE_NAMES])
+        ours = {"idx", *(set(state.columns.values()) - self.inputs if state else ())}
+        self.columns = [name for name in names if name not in ours]
+        lines = [
+            (line, cells, recipe)
+            for line, recipe in zip(sheet.lines, recipes, strict=True)
+            # A line that holds nothing but our results is what is left of a row that was cleared.
+            if (cells := {k: v for k, v in line.cells.items() if k not in ours}) or not self.columns
+        ]
+        self.fingerprints = Fingerprints(self.values, self.reads, config.tuning)
+        self.rows = self._identified(lines, state)
+
+    @classmethod
+    def load(cls, sheet: Path, state: State | None) -> "Plan":
+        return cls(read_sheet(sheet), load_config(sheet), state)
+
+    def reads_of(self, recipe: Recipe | RowError | None) -> frozenset[str]:
+        if not isinstance(recipe, Recipe):
+            return frozenset()
+        env = self.values.env.values()
+        return recipe.reads.union(env) if env else recipe.reads
+
+    def run_of(self, row: Row, runs: Sequence[Run]) -> tuple[Run | None, bool]:
+        """The run that a row shows, and whether the row has changed since: it is stale."""
+        for run in reversed(runs):
+            if run.inputs == row.inputs or self.fingerprints.of(run.inputs) == row.fingerprint:
+                return run, False
+        return (runs[-1], True) if runs else (None, False)
+
+    def check(self, first_submit: bool) -> None:
+        """Refuse what is wrong with the sheet or the config as a whole."""
+        if not self.rows:
+            raise InputError(f"{self.sheet.path.name} has no rows under its header.")
+        if self.config.args and "args" not in self.reads:
+            raise InputError(
+                f"{self.config_name}: [args] is unused. Put {{{{ args | flags }}}} in `command`."
+            )
+        names = {
+            *self.columns,
+            *self.config.values,
+            *self.config.args,
+            *self.reads,
+            *RESOURCE_NAMES,
+        }
+        known = set(map(column_name, names))
+        for name in self.config.tuning:
+            if column_name(name.removeprefix("args.")) not in known:
+                cure = nearest(name, known, "name")
+                raise InputError(f"{self.config_name}: tuning has an unknown {name!r}. {cure}")
+        self._check_run_root()
+        self._check_braces()
+        self._check_shadowed_columns()
+        self._check_indexes(first_submit)
+
+    def _check_run_root(self) -> None:
+        try:
+            Path(os.path.expandvars(self.config.run_root)).expanduser().stat()
+        except (FileNotFoundError, PermissionError):
+            return  # It is made when the rows are accepted, which says so if it cannot be.
+        except (OSError, RuntimeError) as error:
+            why = getattr(error, "strerror", "There is no such user")
+            raise InputError(f"{self.config_name}: run_root cannot be a folder. {why}.") from None
+
+    def _check_braces(self) -> None:
+        """With Python's single braces, every row would run the same command."""
+        command = self.config.command or ""
+        for name in re.findall(r"(?<!\$)\{(\w+)\}", "" if "{{" in command else command):
+            if name in self.columns:
+                raise InputError(
+                    f"{self.config_name}: in `command`, write {{{{ {name} }}}} for {{{name}}}."
+                )
+
+    def _check_shadowed_columns(self) -> None:
+        """A template that seems to read such a column would get something else."""
+        shadowed = _RESERVED & {name for row in self.rows for name in row.cells}
+        if not shadowed:
+            return
+        recipes = {row.recipe for row in self.rows if isinstance(row.recipe, Recipe)}
+        texts = [source for recipe in recipes for source in recipe.sources.values()]
+        texts += [str(formula.definition) for formula in self.values.formulas.values()]
+        for name in sorted(shadowed):
+            if re.search(rf"\{{\{{-?\s*{name}(?![\w.])", "\n".join(texts)):
+                raise InputError(
+                    f"{self.sheet.path.name}, column {name}: in a template, {name} has a meaning "
+                    "of its own. Rename the column."
+                )
+
+    def _check_indexes(self, first_submit: bool) -> None:
+        lines = [row.line for row in self.rows if "idx" in row.line.cells]
+        uses = Counter(map(typed_index, lines))
+        for line in lines:
+            idx = typed_index(line)
+            if idx is None or (first_submit and uses[idx] > 1):
+                fault = "not a whole number, 0 or more" if idx is None else "in more than one row"
+                raise InputError(
+                    f"{self.sheet.path.name}, line {line.number}, column idx: "
+                    f"{line.cells['idx'].text!r} is {fault}. "
+                    "Correct it, empty it, or rename the column."
+                )
+
+    def _configured_recipe(self) -> Recipe | None:
+        try:
+            if self.config.template:
+                return self.library.named(self.config.template)
+            if self.config.command:
+                return self.library.for_command(self.config.command)
+        except RowError as error:
+            raise InputError(f"{self.config_name}: {error}") from None
+        if "command" in self.values.columns:
+            return None
+        raise InputError(
+            f"{self.sheet.path.name} does not say what to run. Give it a `command` column, or set "
+            f"`command` or `template` in {self.config_name}: "
+            f"`{spell_command('init', self.sheet.path.name)}` writes one."
+        )
+
+    def _recipe_for(self, cells: dict[str, Cell]) -> Recipe | RowError:
+        command = cells.get("command")
+        if self._recipe and (command is None or "command" in self._recipe.reads):
+            return self._recipe
+        try:
+            if command and "{{" in command.text:
+                return self.library.for_command(command.text)
+            return self.library.for_command("{{ command }}")
+        except RowError as error:
+            return error
+
+    def _identified(
+        self,
+        lines: list[tuple[Line, dict[str, Cell], Recipe | RowError]],
+        state: State | None,
+    ) -> list[Row]:
+        reads = {recipe: self.reads_of(recipe) for recipe in {recipe for _, _, recipe in lines}}
+        described = []
+        for line, cells, recipe in lines:
+            scope = self.values.scope(cells)
+            try:
+                inputs = self.fingerprints.inputs(reads[recipe], scope, cells)
+            except Exception as error:  # A formula can make any object, printable or not.
+                inputs, recipe = {}, RowError(f"a value cannot be stored: {explain(error)}")
+            if recipe is not self._recipe and "command" in cells:
+                inputs["command"] = cells["command"].text
+            described.append(
+                Row(0, line, cells, scope, inputs, self.fingerprints.of(inputs), recipe)
+            )
+        candidates = [
+            Candidate(typed_index(row.line), Marks(row.fingerprint, row.inputs))
+            for row in described
+        ]
+        indexes = identify(candidates, self._known(state), state.next_idx if state else 0)
+        return [replace(row, idx=idx) for row, idx in zip(described, indexes, strict=True)]
+
+    def _known(self, state: State | None) -> dict[int, list[Marks]]:
+        if state is None:
+            return {}
+        known: dict[int, list[Marks]] = {}
+        runs = ((run.idx, run.inputs) for run in state.runs.values())
+        for idx, inputs in (*state.unstarted.items(), *runs):
+            known.setdefault(idx, []).append(Marks(self.fingerprints.of(inputs), inputs))
+        return known
+
+
+def typed_index(line: Line) -> int | None:
+    cell = line.cells.get("idx")
+    return int(cell.value) if cell and isinstance(cell.value, int) and cell.value >= 0 else None

@@ -1,0 +1,55 @@
+"""`python -m orchestrator.runner.shell JOB_ID NODE_RANK ENTER COMMAND…`: `sweep shell` on the node.
+
+The environment is taken from the job's processes, since running `setup` again could do harm.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+
+from orchestrator.runner import marks
+
+# The file is written by templates/_container.sh.j2.
+_THROUGH_CONTAINER = '. "$TMPDIR/environment"; TERM=$0; {enter} "$@"'
+
+
+def main(job_id: str, rank: str, enter: str, *command: str) -> str:
+    """Becomes the command, or returns why it cannot."""
+    processes = _processes_of(job_id, rank)
+    if not processes:
+        return "The job's script is not running on this node just now. Try again."
+    script = processes[0]
+    # What a script exports shows only in the programs that it starts.
+    programs = (each for each in processes if each.info["cmdline"] != script.info["cmdline"])
+    model = script if enter else next(programs, script)
+    terminal = os.environ.get("TERM", "dumb")
+    env = model.info["environ"] | {"TERM": terminal}
+    env.pop(marks.VARIABLE, None)  # What fails in this shell is not the row's failure.
+    if enter:
+        if not Path(env["TMPDIR"], "environment").exists():
+            return "The job has not reached its container yet. Try again."
+        command = ("bash", "-c", _THROUGH_CONTAINER.format(enter=enter), terminal, *command)
+    os.chdir(model.info["cwd"])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, env)
+    except OSError as error:
+        return f"{command[0]}: {error.strerror}."
+
+
+def _processes_of(job_id: str, rank: str) -> list[psutil.Process]:
+    """The oldest first, which is the script."""
+    marks = {"SWEEP_JOB_ID": job_id, "SWEEP_NODE_RANK": rank}.items()
+    found = [
+        process
+        for process in psutil.process_iter(["environ", "cmdline", "cwd", "create_time"])
+        if marks <= (process.info["environ"] or {}).items() and process.info["cwd"]
+    ]
+    return sorted(found, key=lambda process: (process.info["create_time"], process.pid))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,136 @@
+"""The ways in which a table fails to pin a law down, each said plainly, with the cure."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.model.units import name_rows
+from orchestrator.scaling.columns import CannotFit, Columns, is_training_loss
+from orchestrator.scaling.law import MAX_EXPONENT, MIN_EXPONENT, PARAMETERS, Law, interval
+from orchestrator.scaling.quantities import plural
+from orchestrator.scaling.runs import Excluded, Runs, Why
+from orchestrator.scaling.table import Row
+
+_FEWEST_RUNS = len(PARAMETERS) + 1
+_FEWEST_VALUES = 3  # A power law and its floor need three points along each axis.
+_WIDE = 2.0  # An interval whose high end is this many times its low end.
+_NO_EFFECT = 1e-3
+_COLLINEAR = 0.995
+_POOR_HOLDOUT_PCT = 5.0
+_MOST_KINDS = 5
+
+
+def shortage(runs: Runs) -> str | None:
+    """What these runs lack for any fit at all."""
+    if len(runs) < _FEWEST_RUNS:
+        return f"a fit needs {_FEWEST_RUNS} finished runs, and has {len(runs)}"
+    for values, what in (runs.params, "model sizes"), (runs.tokens, "token counts"):
+        if len(set(values)) < _FEWEST_VALUES:
+            return f"a fit needs {_FEWEST_VALUES} different {what}, and has {len(set(values))}"
+    return None
+
+
+def require_enough(name: str, runs: Runs, excluded: list[Excluded]) -> None:
+    if lack := shortage(runs):
+        reasons = [left_out.reason for left_out in excluded]
+        tally = ", ".join(f"{reasons.count(why)} {why}" for why in Why if why in reasons)
+        left_out = f" Left out: {tally}." if tally else ""
+        raise CannotFit(f"{name}: {lack}.{left_out} Add runs, or wait for more to finish.")
+
+
+def doubts(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
+    """Reasons not to trust the exponents. A law with none is pinned down."""
+    correlation = np.corrcoef(np.log(runs.params), np.log(runs.tokens))[0, 1]
+    if correlation > _COLLINEAR:
+        yield (
+            "Size and tokens grow together in every run, so their effects cannot be told apart."
+            " Train some sizes on more tokens and on fewer."
+        )
+    if correlation < -_COLLINEAR:
+        yield "The runs share one budget, which says little about any other. Add budgets."
+    terms = (
+        ("alpha", "model sizes", law.loss(runs.params, np.inf)),
+        ("beta", "token counts", law.loss(np.inf, runs.tokens)),
+    )
+    for name, axis, losses in terms:
+        low, high = interval(getattr(resampled, name)).ravel()
+        if np.ptp(losses) < _NO_EFFECT * runs.loss.min():
+            yield f"The loss does not fall over these {axis}, so {name} means nothing."
+        elif getattr(law, name) in (MIN_EXPONENT, MAX_EXPONENT):
+            yield f"The loss follows no power law over these {axis}: {name} ran to its limit."
+        elif high > _WIDE * low:
+            yield (
+                f"Any {name} from {low:.2f} to {high:.2f} fits about as well."
+                f" Add runs over a wider range of {axis}."
+            )
+    if law.E == 0:
+        yield "The loss shows no floor yet (E is 0), so predictions far ahead will be too low."
+
+
+def cautions(
+    runs: Runs, excluded: list[Excluded], columns: Columns, holdout_error_pct: float
+) -> Iterator[str]:
+    """What else a reader should know before using the law."""
+    if holdout_error_pct > _POOR_HOLDOUT_PCT:
+        yield (
+            "The law predicts its own largest runs poorly. Look at the residuals in"
+            " `sweep report` for outliers, repeated epochs or badly tuned runs."
+        )
+    if is_training_loss(columns.loss):
+        yield f"`{columns.loss}` is a training loss, which is noisier than a validation loss."
+    if not 0.8 < np.median(runs.budget / runs.flops) < 1.25:
+        yield (
+            f"`{columns.flops}` is not 6 × parameters × tokens, which is what a budget means in"
+            " these predictions."
+        )
+    yield from _mixtures(runs, [e for e in excluded if e.reason is Why.BEATEN])
+    rows = [row for seeds in runs.rows for row in seeds]
+    yield from _kept_values(rows, columns)
+    yield from _commits(rows)
+
+
+def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
+    """After `submit --keep`, a row's size or tokens may not be those that gave its loss."""
+    used = {columns.params, columns.tokens or columns.flops}
+    edits = defaultdict(list)
+    for row in rows:
+        for name, (then, now) in row.provenance.kept.items():
+            if not used.isdisjoint(row.provenance.feeds.get(name, ())):
+                edits[name].append((row.idx, then, now))
+    for name, [(idx, then, now), *others] in edits.items():
+        likewise = f" Likewise {name_rows([each[0] for each in others], 40)}." if others else ""
+        yield (
+            f"Row {idx} trained with `{name}` {then or 'empty'}, but `submit --keep` made it"
+            f" {now or 'empty'}, which this fit uses.{likewise} Undo the edit,"
+            " or leave it out with --where."
+        )
+
+
+def _commits(rows: list[Row]) -> Iterator[str]:
+    by_commit = defaultdict(list)
+    for row in rows:
+        if commit := row.provenance.commit:
+            head, _, state = commit.partition("-")
+            by_commit[head[:8] + " with uncommitted changes" * (state == "dirty")].append(row.idx)
+    if len(by_commit) > 1:
+        groups = [f"{commit} ({name_rows(indexes, 20)})" for commit, indexes in by_commit.items()]
+        more = ", and more" * (len(groups) > _MOST_KINDS)
+        yield (
+            f"The runs come from different commits of the code: {', '.join(groups[:_MOST_KINDS])}"
+            f"{more}. If training changed between them, they follow different laws."
+        )
+
+
+def _mixtures(runs: Runs, beaten: list[Excluded]) -> Iterator[str]:
+    """Runs on different datasets follow different laws, yet compete for the same point."""
+    if len(beaten) < len(runs) / 2:
+        return
+    rows = [seeds[0] for seeds in runs.rows] + [left_out.row for left_out in beaten]
+    for column in rows[0].values:
+        kinds = {row.values.get(column) for row in rows}
+        if 1 < len(kinds) <= _MOST_KINDS and all(isinstance(kind, str) for kind in kinds):
+            yield (
+                f"The rows mix {plural(len(kinds), 'kind')} of `{column}`. For a law of one kind,"
+                f' use --where "{column} == {rows[0].values[column]!r}".'
+            )

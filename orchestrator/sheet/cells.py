@@ -1,0 +1,151 @@
+"""A sheet as the rest of the program sees it, and the grid of texts that any file becomes."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from orchestrator.model.errors import SweepError
+
+Value = int | float | str
+
+# Line number, then column name, to the new value. None empties the cell.
+Edits = dict[int, dict[str, Value | None]]
+
+
+class Cell(Struct, frozen=True, gc=False):  # Never in a cycle, and there can be millions.
+    """A filled cell. A script gets `str(value)`."""
+
+    text: str  # As typed, less the space around it.
+    value: Value
+    problem: str | None = None  # Why a script must not read it, and the cure.
+
+
+class Column(Struct, frozen=True):
+    name: str  # What a template calls it.
+    header: str
+
+
+class Line(Struct, frozen=True):
+    number: int  # From 1, as a spreadsheet shows it.
+    cells: dict[str, Cell]  # The filled ones, by column name.
+
+
+class Skip(StrEnum):
+    """Why a filled line is not a run."""
+
+    TITLE = "title"  # It stands above the header.
+    COMMENT = "comment"
+    HEADER = "repeated_header"
+    RULE = "rule"
+    UNITS = "units"
+    SUMMARY = "summary"
+    FORMULA = "summary_formula"
+
+
+class SkippedLine(Struct, frozen=True):
+    line: int
+    text: str  # Its filled cells.
+    reason: Skip
+
+
+class Sheet(Struct, frozen=True):
+    path: Path
+    columns: list[Column]
+    lines: list[Line]
+    breaks_off: bool = False  # Its last line is short and unended: typed so, or still arriving.
+    header_line: int = 1
+    rival_header: int | None = None  # A row that may be the real header, under a wide title.
+    skipped: list[SkippedLine] = []
+
+
+class Delayed(SweepError):
+    """The sheet cannot be written now. It is unharmed, and a later pass can try again."""
+
+
+MAX_ROWS = 100_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 5_000_000
+# Empty lines and cells cost time too. A spreadsheet can save 1,048,576 lines of 16,384 cells.
+MAX_LINES = 1_100_000
+MAX_FIELDS = 16_384
+MAX_EMPTY_ELEMENTS = 2_000_000  # A workbook's rows and cells that hold no value.
+MAX_FILE_MB = 64
+MAX_UNPACKED_MB = 200
+HEADER_WITHIN = 50  # Filled lines; whatever is above the header is a title.
+
+# Line number to that line's stripped texts, up to its last filled cell. No blank lines.
+Grid = dict[int, list[str]]
+
+
+class Unreadable(Exception):
+    """What is wrong with a file and the cure, from code that does not know the file's name."""
+
+
+class Fragile(Exception):
+    """Why these changes cannot be made without harm to the rest of the file."""
+
+
+class Changes(Struct, frozen=True):
+    """Edits by position, less those that would change nothing."""
+
+    header: int
+    lines: list[int]
+    added: dict[int, str]  # The headers of new columns.
+    cells: dict[int, dict[int, Value | None]]  # By line, then column; with the new headers.
+    decimal: str
+
+
+class Document(Protocol):
+    """A parsed file that remembers enough to be written again."""
+
+    grid: Grid
+    footers: Grid  # Lines whose formulas sum up their columns. They are not in `grid`.
+    separator: str  # Empty for a workbook.
+    breaks_off: bool  # It ends in the middle of a line.
+
+    def width(self, header: int) -> int:
+        """How many cells the file gives its header, empty ones included."""
+
+    def edited(self, changes: Changes) -> bytes:
+        """The whole file with these changes made. May raise Fragile."""
+
+
+def gather(rows: Iterable[tuple[int, list[str]]]) -> Grid:
+    """Collects the filled rows, and stops at the first one past a limit."""
+    grid: Grid = {}
+    widest = 0
+    for number, texts in rows:
+        if number > MAX_LINES:
+            raise Unreadable(
+                f"it has more than {MAX_LINES:,} lines, counting blank ones. Delete those."
+            )
+        if not any(texts):
+            continue
+        while not texts[-1]:
+            texts.pop()
+        grid[number] = texts
+        widest = max(widest, len(texts))
+        check_size(len(grid) - HEADER_WITHIN, widest)
+    return grid
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise Unreadable(f"it has more than {MAX_COLUMNS:,} columns. Delete those not needed.")
+    if rows > MAX_ROWS:
+        raise Unreadable(f"it has more than {MAX_ROWS:,} rows. Split it into several sheets.")
+    if rows * columns > MAX_CELLS:
+        raise Unreadable(f"it has more than {MAX_CELLS:,} cells. Split it into several sheets.")
+
+
+def cell_at(texts: list[str], column: int) -> str:
+    return texts[column] if column < len(texts) else ""
+
+
+def letters(column: int) -> str:
+    """A spreadsheet's name for a column counted from 0: A, B, … Z, AA."""
+    before, last = divmod(column, 26)
+    return (letters(before - 1) if before else "") + chr(ord("A") + last)

@@ -1,0 +1,125 @@
+"""Picks the few lines that matter out of a stream of bytes, without visiting the others."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import accumulate
+
+from msgspec import Struct
+
+from orchestrator.trainer_logs.tail import strip_colour
+
+LONGEST_LINE = 1 << 16
+
+# srun --label, torchrun --tee and torch's excepthook, mpirun --tag-output. They nest.
+_RANK = r"(?: *\d+: |\[[A-Za-z_]*\d+\]: ?|\[\d+,\d+\] ?<std(?:out|err)>: ?)+"
+
+# Compiling every pattern up front would delay each job's start; most are never needed.
+regex: Callable[[str], re.Pattern[str]] = cache(re.compile)
+
+
+class Line(Struct, frozen=True, gc=False):
+    """One line, or one drawing of a progress bar."""
+
+    text: str  # Without rank prefixes or colour.
+    rank: str = ""  # The prefixes, which tell interleaved writers apart.
+    offset: int = 0
+    moves_up: bool = False  # The cursor went back up, as after a bar drawn below another.
+
+
+def clean(raw: str, offset: int = 0) -> Line:
+    """Parts what a process wrote from what its launchers and its logger put around it."""
+    text = strip_colour(raw)
+    prefix = regex(_RANK).match(text)
+    rank = prefix[0] if prefix else ""
+    return Line(text[len(rank) :].rstrip(), rank.strip(), offset, "\x1b[A" in raw)
+
+
+class LineScanner:
+    """Yields the lines that hold a trigger, and all others while `wants_all()` is true.
+
+    Every line holds the empty trigger.
+    """
+
+    def __init__(self, triggers: Iterable[str], wants_all: Callable[[], bool]) -> None:
+        self._triggers = [trigger.encode() for trigger in shortest(triggers)]
+        self._wants_all = wants_all
+        self._pending = b""
+        self._offset = 0  # Of the first pending byte.
+
+    def feed(self, chunk: bytes) -> Iterator[Line]:
+        data = self._pending + chunk.replace(b"\r", b"\n")
+        end = data.rfind(b"\n") + 1
+        if len(data) - end > LONGEST_LINE:
+            end = len(data)
+        offset = self._offset
+        self._pending, self._offset = data[end:], offset + end
+        return self._scan(data[:end], offset) if end else iter(())
+
+    def skip(self, length: int) -> None:
+        """Account for whole lines that will not be fed."""
+        self._offset += length
+
+    def _scan(self, block: bytes, offset: int) -> Iterator[Line]:
+        start = 0
+        for mark in [*self._marks(block), len(block)]:
+            while start <= mark and start < len(block):
+                if start < mark and not self._wants_all():
+                    start = mark
+                    continue
+                end = block.find(b"\n", start) + 1 or len(block)
+                raw = block[start : min(end, start + LONGEST_LINE)]
+                yield clean(raw.decode(errors="replace"), offset + start)
+                start = end
+
+    def _marks(self, block: bytes) -> list[int]:
+        """Where the lines that hold a trigger start."""
+        marks = set()
+        for trigger in self._triggers:
+            end = 0
+            while end >= 0 and (hit := block.find(trigger, end)) >= 0:
+                marks.add(block.rfind(b"\n", 0, hit) + 1)
+                end = block.find(b"\n", hit) + 1 or -1
+        return sorted(marks)
+
+
+def shortest(triggers: Iterable[str]) -> list[str]:
+    """Each trigger costs a pass over the text; one that contains another finds nothing new."""
+    unique = set(triggers)
+    return sorted(one for one in unique if not any(other in one for other in unique - {one}))
+
+
+_PROGRESS_WORDS = (b"step", b"iter", b"loss", b"%|")
+_FIGURES = bytes(range(ord("0"), ord("9") + 1)) + b" .,+-eE#" + "▏▎▍▌▋▊▉█".encode()
+_ENDS_KEPT = 8
+_ONE_IN = 64
+
+
+def skimmed(chunk: bytes) -> Iterator[tuple[int, bytes]]:
+    """The lines that are worth reading, each after how many bytes were passed over.
+
+    Lines are of one kind if they differ only in their figures. So an error, an end marker, a rare
+    evaluation or a NaN is of its own kind, and is kept, as are the first and last of every kind.
+    """
+    chunk = chunk.replace(b"\r", b"\n")
+    places: dict[bytes, list[int]] = defaultdict(list)
+    for place, kind in enumerate(chunk.translate(None, _FIGURES).split(b"\n")):
+        places[kind].append(place)
+    lines = chunk.split(b"\n")
+    passed_over = set()
+    for alike in places.values():
+        first = lines[alike[0]]
+        if len(alike) > _ONE_IN and (not first.strip() or any(w in first for w in _PROGRESS_WORDS)):
+            middle = alike[_ENDS_KEPT:-_ENDS_KEPT]
+            del middle[::_ONE_IN]
+            passed_over.update(middle)
+    lengths = [0, *accumulate(map(len, lines))]  # Without the line ends.
+    kept = sorted(set(range(len(lines))) - passed_over) if passed_over else []
+    start = end = skipped = 0
+    for place in kept:
+        if (here := lengths[place] + place) > end:
+            yield skipped, chunk[start:end]
+            start, skipped = here, here - end
+        end = lengths[place + 1] + place + 1
+    yield skipped, chunk[start:]

@@ -1,0 +1,227 @@
+"""Follows one attempt's output as it streams."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import Fault, Point, Progress
+from orchestrator.model.settings import DivergenceRule
+from orchestrator.trainer_logs.errors import TRACEBACK, TRIGGERS, FaultFinder
+from orchestrator.trainer_logs.figures import (
+    Figures,
+    Report,
+    read_json,
+    read_patterns,
+    trigger_of,
+)
+from orchestrator.trainer_logs.formats import FORMATS, Formats
+from orchestrator.trainer_logs.huggingface import Trainer, split_bar
+from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, skimmed
+from orchestrator.trainer_logs.tail import as_drawn
+from orchestrator.trainer_logs.tally import OnLoss, Tally
+
+_BAR = "%|"
+_JIT_CHECKPOINT = "will request JIT checkpoint"
+_TRIGGERS = ("{", _BAR, _JIT_CHECKPOINT, *TRIGGERS, *(entry.trigger for entry in FORMATS))
+
+
+class LogReader:
+    """Turns output, in chunks split anywhere, into the attempt's progress and its fault.
+
+    `earlier` is the previous attempt's progress. None of its figures are reported again.
+    """
+
+    def __init__(
+        self,
+        patterns: Sequence[str] = (),
+        earlier: Progress | None = None,
+        on_loss: OnLoss | None = None,
+        divergence: DivergenceRule = "rise",
+    ) -> None:
+        self._patterns = patterns
+        self._earlier_target = earlier.total_steps if earlier else None
+        triggers = [*_TRIGGERS, *map(trigger_of, patterns)]
+        self._scanner = LineScanner(triggers, lambda: self._faults.in_traceback)
+        self._formats = Formats()
+        self._trainer = Trainer()
+        self._tally = Tally(earlier, on_loss, divergence)
+        self._faults = FaultFinder()
+        self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
+        self._by_lines: set[str] = set()  # Those that any line has: a bar gives way to them.
+        self._offset = 0
+        self._closed = False
+
+    @property
+    def progress(self) -> Progress:
+        progress = self._tally.progress
+        if progress.step is not None or progress.total_steps:
+            return progress
+        bar = self._trainer.guess(not self._closed or bool(self.fault), self._earlier_target)
+        if bar is None:
+            return progress
+        return replace(
+            progress, first_step=bar.first_step, step=bar.step, total_steps=bar.total_steps
+        )
+
+    @property
+    def fault(self) -> Fault | None:
+        """The first real error so far. It is withdrawn if training recovers."""
+        return self._tally.divergence.fault or self._faults.fault
+
+    def feed(self, chunk: bytes) -> None:
+        for line in self._scanner.feed(chunk):
+            self._read(line)
+
+    def skim(self, chunk: bytes) -> None:
+        """As `feed`, but of a flood of progress lines only some are read."""
+        for skipped, lines in skimmed(chunk):
+            self._scanner.skip(skipped)
+            self.feed(lines)
+
+    def close(self) -> None:
+        """Reads a last line that has no line end."""
+        self.feed(b"\n")
+        self._add_from_trainer(self._trainer.flush())
+        self._closed = True
+
+    def exited_cleanly(self) -> None:
+        """The script exited 0 and nobody had told it to stop, which is all nanotron's end shows."""
+        if not self._faults.fault:
+            self._tally.exited_cleanly()
+
+    def _read(self, line: Line) -> None:
+        self._offset = line.offset
+        own = read_patterns(self._patterns, line.text) if self._patterns else {}
+        if _BAR in line.text:
+            line = self._read_bar(line)
+        report = self._recognise(line.text) if line.text else None
+        if own or report:
+            self._add(report or Report(), own)
+        if line.text and not report:
+            self._faults.read(line)
+
+    def _read_bar(self, line: Line) -> Line:
+        drawing, rest = split_bar(line)
+        if drawing:
+            announced = self._tally.total_steps if "transformers" in self._formats.seen else None
+            self._add_from_trainer(self._trainer.draw(drawing, announced))
+        return rest
+
+    def _recognise(self, text: str) -> Report | None:
+        if text[-1] == "}":
+            if report := read_json(text):
+                return report
+            if "{'" in text:
+                self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
+        if _JIT_CHECKPOINT in text:
+            self._trainer.interrupt()
+        return self._formats.read(text)
+
+    def _add_from_trainer(self, reports: Iterable[Report]) -> None:
+        for report in reports:
+            self._count(_without(report, self._by_patterns | self._by_lines))
+
+    def _add(self, report: Report, own: Figures) -> None:
+        if "step" in own and "step" not in self._by_patterns:
+            self._tally.first_step = self._tally.step = None
+        self._by_patterns.update(own)
+        if self._by_patterns:
+            report = _without(report, self._by_patterns)
+            report = replace(report, figures=report.figures | own)
+        self._count(report)
+        evaluation = self._tally.evaluation
+        if "step" in report.figures and (evaluation.shortfall or not evaluation.running):
+            self._by_lines.update(("step", "total_steps"))
+
+    def _count(self, report: Report) -> None:
+        if self._tally.add(report, self._offset):
+            self._faults.training_went_on()
+
+
+def _without(report: Report, names: set[str]) -> Report:
+    if names.isdisjoint(report.figures) and not report.scores:
+        return report
+    return replace(
+        report,
+        figures={k: v for k, v in report.figures.items() if k not in names},
+        scores={k: v for k, v in report.scores.items() if k not in names},
+    )
+
+
+_CHUNK = 1 << 18
+_OPENING = 40  # Characters of a message to look for.
+_EXCERPT_REACH = 1 << 21  # Hundreds of ranks' frames can lie between two of one rank's.
+
+
+def read_log(
+    path: Path,
+    patterns: Sequence[str] = (),
+    earlier: Progress | None = None,
+    divergence: DivergenceRule = "rise",
+) -> LogReader:
+    """A reader that has read the whole file."""
+    return _feed(LogReader(patterns, earlier, divergence=divergence), path)
+
+
+def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> list[Point]:
+    """The losses by step over a run's attempts. Of a repeated step the later attempt counts."""
+    curve: dict[int, Point] = {}
+    for attempt, path in enumerate(paths, 1):
+        # An attempt that was cancelled in the queue has no log.
+        with suppress(FileNotFoundError):
+            for step, point in _points(path, attempt, patterns).items():
+                # An evaluation on resuming adds to the step that the checkpoint came from.
+                resumed = point.train_loss is None and point.val_loss is not None and step in curve
+                curve[step] = replace(curve[step], val_loss=point.val_loss) if resumed else point
+    return [curve[step] for step in sorted(curve)]
+
+
+def error_excerpt(path: Path, fault: Fault, lines: int = 15) -> list[str]:
+    """The lines that the failing rank wrote up to its fault, from its traceback's start at most."""
+    through = _lines_through(path, fault)
+    if not through:
+        return [fault.message] if fault.message else []
+    *before, last = through
+    excerpt = [last.text]
+    for line in reversed(before):
+        if len(excerpt) >= lines:
+            break
+        if line.rank == last.rank and line.text.strip(" ^~"):
+            excerpt.append(TRACEBACK if line.text.endswith(TRACEBACK) else line.text)
+            if excerpt[-1] == TRACEBACK:
+                break
+    return excerpt[::-1]
+
+
+def _feed(reader: LogReader, path: Path) -> LogReader:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            reader.feed(chunk)
+    reader.close()
+    return reader
+
+
+def _points(path: Path, attempt: int, patterns: Sequence[str]) -> dict[int, Point]:
+    points: dict[int, Point] = {}
+
+    def add(step: int, name: str, loss: float | None) -> None:
+        points[step] = replace(points.get(step) or Point(step, attempt), **{name: loss})
+
+    _feed(LogReader(patterns, on_loss=add), path)
+    return points
+
+
+def _lines_through(path: Path, fault: Fault) -> list[Line]:
+    """The lines up to the fault's own, which ends the list."""
+    if fault.offset is None:
+        return []
+    with path.open("rb") as file:
+        start = file.seek(max(0, fault.offset - _EXCERPT_REACH))
+        before, after = file.read(fault.offset - start), file.read(2 * LONGEST_LINE)
+    # The log may hold lines that the reader was not fed, such as the runner's own.
+    shift = max(0, after.find(fault.message[:_OPENING].encode()))
+    last = after[shift:].replace(b"\r", b"\n").partition(b"\n")[0]
+    raw = (before + after[:shift] + last).split(b"\n") if after else []
+    return [clean(as_drawn(line)) for line in raw]

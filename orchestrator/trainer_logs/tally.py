@@ -1,0 +1,267 @@
+"""Adds up an attempt's reports to its progress.
+
+An evaluation may count steps of its own after it, and nanotron may end between two log lines.
+"""
+
+import math
+from collections.abc import Callable
+
+from orchestrator.model.attempt import Progress
+from orchestrator.model.settings import DivergenceRule
+from orchestrator.trainer_logs.divergence import Divergence
+from orchestrator.trainer_logs.figures import STANDARD, Figures, Report
+
+_COUNTERS = frozenset({"step", "total_steps"})
+
+
+class Evaluation:
+    """Tells the steps that an evaluation counts from those of training.
+
+    A step that goes back starts an evaluation, unless its line is like training's: it has a
+    training loss or, if training reports none, it has only figures that training has too.
+    """
+
+    def __init__(self) -> None:
+        self.running = False
+        self._training_names: set[str] = set()
+        self._names: set[str] = set()  # Those of the evaluation's latest line.
+        self._step = self._total = 0
+        self._counts_from_zero = False
+
+    @property
+    def shortfall(self) -> tuple[int, int] | None:
+        """Its step and target if it is short of one, since it may be a training with no loss."""
+        short = self.running and self._step + self._counts_from_zero < self._total
+        return (self._step, self._total) if short else None
+
+    def claims(self, figures: Figures, went_back: bool, training_ended: bool) -> bool:
+        """Whether the step among these figures is an evaluation's."""
+        goes_on = self.running and (training_ended or figures.keys() == self._names)
+        if not (went_back or goes_on) or self._is_like_training(figures):
+            self.running, self._total, self._counts_from_zero = False, 0, False
+            if "train_loss" not in self._training_names:
+                self._training_names.update(figures)
+            return False
+        self.running, self._names = True, set(figures)
+        return True
+
+    def count(self, step: int, total: int | None) -> None:
+        self._counts_from_zero |= step == 0
+        # A line of scores that follows the loop, with a step and no target, is not the loop's.
+        if total or step > self._step:
+            self._step, self._total = step, total or self._total
+
+    def _is_like_training(self, figures: Figures) -> bool:
+        names = self._training_names
+        return "train_loss" in figures or (
+            "train_loss" not in names and figures.keys() <= names | _COUNTERS
+        )
+
+
+class LogInterval:
+    """nanotron logs the steps 1, 1 + n, 1 + 2n and so on, and prints nothing when it ends."""
+
+    def __init__(self) -> None:
+        self._stated: int | None = None
+        self._measured: int | None = None
+        self._step: int | None = None
+        self._cut_short = False
+
+    def add(self, report: Report) -> None:
+        self._stated = report.log_interval or self._stated
+        self._cut_short |= report.cut_short
+        if (step := report.interval_from) is not None:
+            # After a resume the first gap may be short, which cannot make a run done too early.
+            if self._step is not None and step > self._step:
+                self._measured = step - self._step
+            self._step = step
+
+    def no_line_is_due(self, total: int) -> bool:
+        """Whether a run that reached `total` would have logged nothing more."""
+        if self._step is None or self._cut_short:
+            return False
+        if self._stated:
+            return self._step + self._stated - (self._step - 1) % self._stated > total
+        return self._measured is not None and self._step + self._measured > total
+
+
+MOST_METRICS = 50  # Each becomes a column of the sheet.
+_LONGEST_NAME = 100
+
+# Called with a step, "train_loss" or "val_loss", and the loss.
+OnLoss = Callable[[int, str, float | None], None]
+
+
+class Tally:
+    """The latest of each figure, whichever format gave it."""
+
+    def __init__(
+        self, earlier: Progress | None, on_loss: OnLoss | None, rule: DivergenceRule
+    ) -> None:
+        self.divergence = Divergence(rule, earlier)
+        self.evaluation = Evaluation()
+        self.first_step: int | None = None
+        self.step: int | None = None
+        self.total_steps: int | None = None
+        self._earlier = earlier or Progress()
+        self._on_loss = on_loss
+        self._interval = LogInterval()
+        self._stride: int | None = None  # The most steps between two reports.
+        self._train_loss: float | None = None
+        self._val_loss: float | None = None
+        self._val_step: int | None = None
+        self._finished = self._cut_short = False
+        self._evaluated_last = False
+        self._metrics: Figures = {}
+        self._scores: Figures = {}  # Printed with no step, since training's latest.
+        self._rank_params: int | None = None
+        self._model_is_split = False
+
+    @property
+    def progress(self) -> Progress:
+        step, total, finished = self.step, self.total_steps, self._finished
+        metrics = self._metrics.copy()
+        if self._rank_params and not self._model_is_split:
+            metrics.setdefault("params", float(self._rank_params))
+        if self._scores and self._may_have_ended:
+            _add_metrics(metrics, self._scores)
+        if (short := self.evaluation.shortfall) and self._may_have_ended:
+            (step, total), finished = short, False
+        return Progress(
+            first_step=self.first_step,
+            step=step,
+            total_steps=total,
+            train_loss=self._train_loss,
+            best_loss=self.divergence.best,
+            val_loss=self._val_loss,
+            val_step=self._val_step,
+            finished=finished,
+            evaluated_last=self._evaluated_last,
+            metrics=metrics,
+        )
+
+    @property
+    def _has_ended(self) -> bool:
+        """Whether training is at its last step, which is one short if it counts from 0."""
+        step, total = self.step, self.total_steps or self._earlier.total_steps
+        if self._finished or (step is None and self._earlier.finished):
+            return True
+        step = self._earlier.step if step is None else step
+        from_zero = 0 in (self.first_step, self._earlier.first_step)
+        return step is not None and total is not None and step + from_zero >= total
+
+    @property
+    def _may_have_ended(self) -> bool:
+        trained = self.step is not None or self._train_loss is not None
+        return self._has_ended or (trained and self.total_steps is None)
+
+    def add(self, report: Report, offset: int) -> bool:
+        """Takes in a report, and says whether it shows that training went on."""
+        figures, before, was_finished = report.figures, self.step, self._finished
+        step, total = _count(figures.get("step")), _count(figures.get("total_steps"))
+        if step is not None and self._is_evaluation(figures, step, total):
+            self.evaluation.count(step, total)
+        else:
+            if total and total != self.total_steps:
+                self._retarget(total)
+            if step is not None and step != before:
+                self._move(step)
+        stepped = self.step != before or (step is None and "train_loss" in figures)
+        if "train_loss" in figures:
+            self._add_train_loss(figures["train_loss"], offset)
+        self._cut_short = report.cut_short or (self._cut_short and not stepped)
+        if report.finished and not self._cut_short:
+            self._finish()
+        if "val_loss" in figures:
+            self._add_val_loss(figures["val_loss"], _count(figures.get("val_step")), report)
+        self._add_others(report, stepped)
+        self._interval.add(report)
+        return stepped or (self._finished and not was_finished)
+
+    def exited_cleanly(self) -> None:
+        if self.total_steps and self._interval.no_line_is_due(self.total_steps):
+            self.step, self._finished = self.total_steps, True
+
+    def _is_evaluation(self, figures: Figures, step: int, total: int | None) -> bool:
+        if "train_loss" in figures:  # Most lines have one, and need no more thought.
+            return self.evaluation.claims(figures, went_back=False, training_ended=False)
+        ended = self._has_ended
+        reached: float | None = self.step
+        if reached is None and ended:
+            reached = self._earlier.step or math.inf
+        # Another rank's line can arrive late, with training's own target.
+        late = total is not None and total == self.total_steps and step > (self.first_step or 0)
+        went_back = reached is not None and step < reached and not late
+        return self.evaluation.claims(figures, went_back, ended)
+
+    def _retarget(self, total: int) -> None:
+        if self._finished and self.total_steps is not None:
+            self._begin_again()
+            self.step = None
+        self.total_steps = total
+
+    def _move(self, step: int) -> None:
+        if self.first_step is None:
+            self.first_step = step
+        elif self.step is not None and step <= self.first_step:
+            self._begin_again()
+        elif self._finished:
+            return  # The last rank's last line can arrive after rank 0's end marker.
+        if self.step is not None:
+            self._stride = max(self._stride or 0, step - self.step)
+        self.step = step
+
+    def _begin_again(self) -> None:
+        """The script went on to a second training, which the first's end says nothing about."""
+        self._finished = self._evaluated_last = False
+        self.divergence = Divergence(self.divergence.rule)
+
+    def _finish(self) -> None:
+        self._finished = True
+        if self.total_steps is None:
+            return
+        # A longer gap than between log lines means another limit ended it, such as --train-tokens.
+        if self.step is None or not self._stride or self.total_steps - self.step <= self._stride:
+            self.step = self.total_steps
+
+    def _add_train_loss(self, loss: float, offset: int) -> None:
+        self._train_loss = loss if math.isfinite(loss) else None
+        self.divergence.add(loss, self.step, offset)
+        if self._on_loss and self.step is not None:
+            self._on_loss(self.step, "train_loss", self._train_loss)
+
+    def _add_val_loss(self, loss: float, step: int | None, report: Report) -> None:
+        if report.evaluated_last:
+            self._evaluated_last = True
+            if step is not None and (self._finished or step == self.total_steps):
+                self.step, self._finished = step, True
+        self._val_loss = loss if math.isfinite(loss) else None
+        self._val_step = self.step if step is None else step
+        if self._on_loss and self._val_step is not None:
+            self._on_loss(self._val_step, "val_loss", self._val_loss)
+
+    def _add_others(self, report: Report, stepped: bool) -> None:
+        _add_metrics(self._metrics, report.figures)
+        if stepped:
+            self._scores.clear()
+        elif self._scores:
+            self._scores = {k: v for k, v in self._scores.items() if k not in report.figures}
+        if report.scores:
+            _add_metrics(self._scores, report.scores)
+        self._rank_params = _count(report.rank_params) or self._rank_params
+        self._model_is_split |= report.model_is_split
+
+
+def _add_metrics(metrics: Figures, figures: Figures) -> None:
+    for name, value in figures.items():
+        if name in STANDARD:
+            continue
+        if not math.isfinite(value):
+            metrics.pop(name, None)
+        elif name in metrics or (len(metrics) < MOST_METRICS and len(name) <= _LONGEST_NAME):
+            metrics[name] = value
+
+
+def _count(value: float | None) -> int | None:
+    """The value, if it can be a number of steps."""
+    return int(value) if value is not None and 0 <= value < 2**53 and not value % 1 else None

@@ -1,0 +1,153 @@
+"""Hugging Face's trainer_state.json, which has the exact figures that its log rounds or omits.
+
+A run's folder can also hold the state of another training, such as the base model that it copied.
+A copy may have a new time, so a state's figures count only if its loss is one that the run logged.
+Where the run logged nothing, they count if it was written late: a copy is made before training.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import Progress, carried_on
+
+_PLACES = ("", "*/", "*/checkpoint-*/")
+_QUICKEST_TRAINING = 2.0  # Seconds.
+_INCOMPLETE = "checkpoint-is-incomplete.txt"
+
+
+class _State(msgspec.Struct, frozen=True):
+    global_step: int
+    max_steps: int = 0
+    log_history: list[dict[str, Any]] = []
+    stateful_callbacks: dict[str, Any] | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether it was saved as training stopped, at its target or short of it."""
+        summarised = any("train_samples_per_second" in entry for entry in self.log_history[-2:])
+        control = (self.stateful_callbacks or {}).get("TrainerControl", {}).get("args", {})
+        stopping = control.get("should_training_stop", False)
+        return summarised or stopping or self.global_step >= self.max_steps
+
+    def logged(self, key: str) -> list[tuple[float, int]]:
+        """The values logged under the key, each with its step."""
+        return [
+            (value, step)
+            for entry in self.log_history
+            if isinstance(value := entry.get(key), int | float)
+            and isinstance(step := entry.get("step", self.global_step), int)
+        ]
+
+
+def with_trainer_state(
+    progress: Progress,
+    run_dir: Path,
+    earlier: Progress | None = None,
+    since: float = 0,
+    until: float = math.inf,
+) -> Progress:
+    """The progress, improved by the newest state that this run wrote, unless the log went further.
+
+    `earlier` is what the run's earlier attempts reported, and it ran from `since` until `until`.
+    """
+    earlier = earlier or Progress()
+    newest = None
+    silent = (progress.first_step, progress.train_loss, progress.val_loss) == (None, None, None)
+    late = max(since + _QUICKEST_TRAINING, (since + until) / 2)
+    for written, state in _states(run_dir, since):
+        if state.max_steps and progress.total_steps not in (None, state.max_steps):
+            continue
+        if _agrees_with_logs(state, progress, earlier) or (silent and written > late):
+            return _with_losses(_with_position(progress, state), state)
+        newest = newest or state
+    if newest and _may_hold_back(newest, progress, earlier):
+        return _with_position(progress, newest)
+    return progress
+
+
+def _agrees_with_logs(state: _State, progress: Progress, earlier: Progress) -> bool:
+    """Whether the state holds the run's latest logged loss, at a step that the run reached."""
+    known = carried_on(earlier, progress)
+    history, loss = state.logged("loss"), known.train_loss
+    if not history and loss is None:
+        history, loss = state.logged("eval_loss"), known.val_loss
+    step = _logged_step(progress)
+    if step is None and progress.train_loss is None:
+        # An earlier attempt that was killed may have trained on after its last record.
+        step = _logged_step(earlier) if earlier.first_step is not None else None
+    else:
+        history = history[-1:]
+    if loss is None or state.global_step < (step or 0):
+        return False
+    # The Trainer prints four decimals, or from version 5 four digits.
+    return any(
+        math.isclose(saved, loss, rel_tol=5e-4, abs_tol=5e-5) and (step is None or at <= step)
+        for saved, at in history
+    )
+
+
+def _may_hold_back(state: _State, progress: Progress, earlier: Progress) -> bool:
+    """Whether a state that no logged loss vouches for may still say how far the run is.
+
+    Where the log does not say, it can keep a run from being done, and later lift that verdict.
+    """
+    known = carried_on(earlier, progress)
+    short = state.global_step < state.max_steps
+    if (step := _logged_step(progress)) is not None:
+        return short and step == state.global_step and known.train_loss is None
+    if progress.finished:  # Had the state been saved at this end, it would hold the last loss.
+        return short and not (state.logged("loss") and known.train_loss is not None)
+    if earlier.first_step is not None:
+        return False
+    held_back = earlier.step is not None and earlier.total_steps == state.max_steps
+    return short or (held_back and known.train_loss is None)
+
+
+def _logged_step(progress: Progress) -> int | None:
+    """The step, unless it was only inferred from the Trainer's summary."""
+    return None if progress.finished and progress.first_step is None else progress.step
+
+
+def _with_position(progress: Progress, state: _State) -> Progress:
+    # With no step in the log, this may be a checkpoint from long before its last line.
+    if _logged_step(progress) is None and progress.finished and not state.ended:
+        return replace(progress, total_steps=state.max_steps or None)
+    return replace(
+        progress,
+        step=state.global_step,
+        total_steps=state.max_steps or progress.total_steps,
+        finished=progress.finished and state.global_step >= state.max_steps,
+    )
+
+
+def _with_losses(progress: Progress, state: _State) -> Progress:
+    for loss, _ in state.logged("loss")[-1:]:
+        if loss and math.isfinite(loss):
+            progress = replace(progress, train_loss=loss)
+    for loss, step in state.logged("eval_loss")[-1:]:
+        # A run that resumes from another's checkpoint inherits its history.
+        is_latest = step >= (progress.val_step or progress.first_step or 0)
+        if is_latest and math.isfinite(loss):
+            progress = replace(progress, val_loss=loss, val_step=step)
+    return progress
+
+
+def _states(run_dir: Path, since: float) -> Iterator[tuple[float, _State]]:
+    """The whole states that were written since then, with their times, the newest first."""
+    written = []
+    for place in _PLACES:
+        for path in run_dir.glob(f"{place}trainer_state.json"):
+            with suppress(OSError):  # The Trainer deletes old checkpoints as it goes.
+                written.append((path.stat().st_mtime, len(str(path)), path))
+    for mtime, _, path in sorted(written, reverse=True):
+        # Some file systems keep only whole seconds.
+        if mtime >= math.floor(since) and not path.with_name(_INCOMPLETE).exists():
+            with suppress(OSError, ValueError, msgspec.ValidationError):
+                yield mtime, msgspec.convert(json.loads(path.read_bytes()), _State)
