@@ -4,7 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from orchestrator import Sweep
 from tests import testbed
+from tests.render.rendering import FILES
 from tests.project import Project
 
 
@@ -77,3 +79,35 @@ def own_cluster(tmp_path):
             return Project(tmp_path, "slurm", bed.env), bed
 
         yield start
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch):
+    """Writes `s.csv` and its config, for the local backend."""
+    monkeypatch.chdir(tmp_path)
+
+    def make(sheet, config):
+        (tmp_path / "s.csv").write_text(sheet)
+        (tmp_path / "s.toml").write_text(config)
+        return Sweep("s.csv")
+
+    (tmp_path / "sweep.toml").write_text('backend = "local"')
+    return make
+
+
+@pytest.fixture
+def script_of(tmp_path, monkeypatch):
+    """Renders row 0 of a sheet, for a cluster of 8-GPU nodes that is not there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "/nonexistent")
+    (tmp_path / "sweep.toml").write_text('backend = "slurm"\n[slurm]\ngpus_per_node = 8\n')
+    for name in FILES:
+        (tmp_path / name).touch()
+
+    def render(config, sheet="n\n1\n", idx=0):
+        (tmp_path / "s.csv").write_text(sheet)
+        if config is not None:
+            (tmp_path / "s.toml").write_text(config)
+        return Sweep(tmp_path / "s.csv").script(idx)
+
+    return render

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from orchestrator.backends.interface import backend_for
 from orchestrator.config.file import ContainerTable
 from orchestrator.model.site import Site
 from orchestrator.render.quoting import Raw
@@ -50,7 +51,7 @@ class Container:
                 "a wrapper takes the place of runtime and mounts under [container]. "
                 "Remove those, and give the wrapper its own options."
             )
-        if table.runtime == "pyxis" and site and site.backend == "local":
+        if table.runtime == "pyxis" and site and not backend_for(site).has_steps:
             faults.append('Pyxis needs Slurm. Use runtime = "apptainer" under [container].')
         if not table.wrapper:
             faults += [

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from orchestrator.backends.interface import backend_for
 from orchestrator.backends.slurm.options import Options, parse_options, spell_options
 from orchestrator.config.file import SlurmTable
 from orchestrator.model.errors import RowError
@@ -49,13 +50,9 @@ class Requests:
         if "gpus" in asked:
             options = self._with_gpus(options, asked)
         resources = _describe(options, self._gpus_per_node(options.get("partition")))
-        if "gpus" not in asked and not resources.gpus and self._has_local_gpus():
-            return replace(resources, gpus=1)  # Or every job would crowd onto the first GPU.
+        if "gpus" not in asked and not resources.gpus and self._site:
+            return replace(resources, gpus=backend_for(self._site).default_gpus(self._site))
         return resources
-
-    def _has_local_gpus(self) -> bool:
-        site = self._site
-        return site is not None and site.backend == "local" and site.partitions[site.name].gpus > 0
 
     def _with_gpus(self, options: Options, asked: Mapping[str, str]) -> Options:
         gpus = _whole("gpus", asked["gpus"], least=0)
@@ -82,10 +79,7 @@ class Requests:
     def _gpus_per_node(self, partition: str | None) -> int | None:
         if self._site is None:
             return self._slurm.gpus_per_node
-        if self._site.backend == "local":
-            return None
-        offered = (part.gpus for part in self._site.partitions_for(partition))
-        return self._slurm.gpus_per_node or max(offered, default=None)
+        return backend_for(self._site).node_gpus(self._site, partition, self._slurm.gpus_per_node)
 
 
 def _describe(options: Options, most_gpus: int | None) -> Resources:

@@ -12,7 +12,7 @@ from jinja2 import Undefined
 from msgspec import Struct
 
 from orchestrator.backends.slurm.options import directives, split_header
-from orchestrator.backends.slurm.site import beyond_limits
+from orchestrator.backends.interface import backend_for
 from orchestrator.config.budget import Budget, OverBudget
 from orchestrator.config.expressions import Blank, Scope, why_undefined
 from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, config_path
@@ -117,7 +117,7 @@ class Freezer:
         self._plan = plan
         self._budget = Budget()
         self._preambles: dict[tuple[object, ...], quoting.Raw] = {}
-        self._beyond_limits = cache(lambda asked: beyond_limits(asked, site) if site else [])
+        self._beyond_limits = cache(lambda asked: backend_for(site).beyond_limits(asked, site) if site else [])
         self._requests = Requests(plan.config.slurm, site)
         self._cells_read = cache(self._find_cells_read)
 

@@ -119,8 +119,6 @@ def _lines(question: Question, fields: int) -> list[list[str]]:
 
 
 def beyond_limits(resources: Resources, site: Site) -> list[str]:
-    if site.backend == "local":
-        return _beyond_machine(resources, site.partitions[site.name])
     names = resources.partition.split(",") if resources.partition else []
     if unknown := [name for name in names if name not in site.partitions]:
         cure = nearest(unknown[0], site.partitions, "partition")
@@ -170,12 +168,3 @@ def _beyond_cpus(tasks: int, cpus: int, name: str, offer: Partition) -> list[str
     return [f"{tasks} tasks need {tasks * cpus} CPUs, more than a node of {name} has. {cure}"]
 
 
-def _beyond_machine(asked: Resources, machine: Partition) -> list[str]:
-    if asked.nodes > 1:
-        return [f"nodes is {asked.nodes}, but the local backend has one machine. Use nodes 1."]
-    if asked.gpus > machine.gpus:
-        return [
-            f"gpus is {asked.gpus}, but this machine has {machine.gpus}. "
-            f"Use gpus {machine.gpus}, or submit where there is Slurm."
-        ]
-    return []

@@ -10,7 +10,7 @@ from orchestrator.model.state import Job, Status
 from orchestrator.policy.admit import Submit
 from orchestrator.policy.attempts import after
 from orchestrator.policy.decision import Cancel, Revoke, decide
-from tests.decide.records import a_run, a_state
+from tests.policy.records import a_run, a_state
 
 TARGET = 12
 TICK = 5

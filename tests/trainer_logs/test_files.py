@@ -4,7 +4,7 @@ import os
 from orchestrator.model.attempt import Fault, Point, Progress, Reason
 from orchestrator.trainer_logs.reader import error_excerpt, read_curve, read_log
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
-from tests.logs.reading import steps, traceback
+from tests.trainer_logs.reading import steps, traceback
 
 
 def write(path, lines):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.logs.reading import read
+from tests.trainer_logs.reading import read
 
 DONE = "[after training is done] datetime: 2026-01-01 10:00:00 "
 VALUE = "| lm loss value: 2.500000E+00 | lm loss PPL: 1.218249E+01 | "

@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from tests.launchers.examples import copy_example
+from tests.render.examples import copy_example
 from tests.project import until
 
 STEPS = 150

@@ -7,8 +7,8 @@ import pytest
 
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
-from tests.logs.reading import read
-from tests.logs.test_huggingface import LOSS, SUMMARY, bar
+from tests.trainer_logs.reading import read
+from tests.trainer_logs.test_huggingface import LOSS, SUMMARY, bar
 
 BEGAN = 1000
 LOGS = {

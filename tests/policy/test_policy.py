@@ -13,7 +13,7 @@ from orchestrator.policy.decision import Exclude, Notify, decide, pause_for
 from orchestrator.policy.keeper import next_delay, work_remains
 from orchestrator.policy.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
 from orchestrator.policy.spend import spend
-from tests.decide.records import SITE, a_run, a_state, an_attempt
+from tests.policy.records import SITE, a_run, a_state, an_attempt
 
 POLICY = RetryPolicy(max_stalls=3)
 BUSY_QUEUE = Snapshot(other_jobs=1)

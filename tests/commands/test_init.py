@@ -7,7 +7,7 @@ import pytest
 from orchestrator import Sweep
 from orchestrator.render.script import Freezer, Surroundings
 from orchestrator.rows.plan import Plan
-from tests.launchers.rendering import arguments, fill_in, megatron_flags
+from tests.render.rendering import arguments, fill_in, megatron_flags
 from tests.public_data import public
 
 BY_SIZE = (

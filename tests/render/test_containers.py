@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.jobs.interruptions import outcomes, time_limit_warner
-from tests.jobs.runtimes import container_runtime, last_call, pyxis
+from tests.runner.interruptions import outcomes, time_limit_warner
+from tests.render.runtimes import container_runtime, last_call, pyxis
 from tests.project import STAND_IN
 
 IMAGE = '[container]\nimage = "image.sif"\n'

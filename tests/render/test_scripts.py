@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.launchers.examples import EXAMPLES
-from tests.launchers.rendering import arguments
+from tests.render.examples import EXAMPLES
+from tests.render.rendering import arguments
 
 GOLDEN = Path(__file__).with_name("golden")
 SYSTEM = "/usr/bin:/bin"

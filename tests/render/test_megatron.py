@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from orchestrator import InputError, Sweep
-from tests.launchers.rendering import FILES, megatron_flags
+from tests.render.rendering import FILES, megatron_flags
 
 MODEL = {
     "script": "pretrain_gpt.py",

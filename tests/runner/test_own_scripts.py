@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.jobs.interruptions import outcomes, time_limit_warner
+from tests.runner.interruptions import outcomes, time_limit_warner
 from tests.project import STAND_IN
 
 REAL = r"""#!/bin/bash

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.logs.test_endings import line, nanotron, trained
+from tests.trainer_logs.test_endings import line, nanotron, trained
 
 ONCE = "[retry]\nmax_stalls = 1\n"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.model.attempt import Fault, Reason
-from tests.logs.reading import read, steps, traceback
+from tests.trainer_logs.reading import read, steps, traceback
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 RESET = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.1]:80"

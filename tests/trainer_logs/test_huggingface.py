@@ -5,7 +5,7 @@ import pytest
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.reader import LogReader
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
-from tests.logs.reading import read, traceback
+from tests.trainer_logs.reading import read, traceback
 
 LOSS = "{'loss': 2.5, 'grad_norm': 1.0, 'learning_rate': 1e-05, 'epoch': 0.5}"
 EVAL = "{'eval_loss': 2.75, 'eval_runtime': 1.0, 'eval_accuracy': 0.5, 'epoch': 0.5}"

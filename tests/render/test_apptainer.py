@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.jobs.interruptions import outcomes, time_limit_warner
+from tests.runner.interruptions import outcomes, time_limit_warner
 from tests.project import until
 
 pytestmark = [

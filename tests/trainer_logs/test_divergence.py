@@ -4,7 +4,7 @@ import random
 import pytest
 
 from orchestrator.model.attempt import Progress
-from tests.logs.reading import read, steps
+from tests.trainer_logs.reading import read, steps
 
 CALM = [3.0, 2.6, 2.4, 2.3, 2.2, 2.1, 2.0, 2.0, 2.0, 2.0]
 

@@ -11,7 +11,7 @@ from orchestrator.model.errors import InputError
 from orchestrator.trainer_logs.figures import check_pattern
 from orchestrator.trainer_logs.reader import LogReader
 from orchestrator.trainer_logs.tally import MOST_METRICS
-from tests.logs.reading import read, steps
+from tests.trainer_logs.reading import read, steps
 
 
 def test_json_lines_give_the_latest_figures():

@@ -5,7 +5,7 @@ import os
 import pty
 import subprocess
 
-from tests.jobs.runtimes import container_runtime, last_call, nvidia_smi
+from tests.render.runtimes import container_runtime, last_call, nvidia_smi
 from tests.project import until
 
 SETUP = "setup = ['export FROM_SETUP=yes', 'echo >>setups']\nenv.COLOUR = 'red'\n"
