@@ -1,26 +1,36 @@
-"""What happens after an attempt. Runners and passes both ask here, so they cannot disagree."""
+"""What happens between attempts: whether a run continues, and whether a job may start it.
 
-import math
+Runners and passes both ask here, so they cannot disagree.
+"""
+
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from orchestrator.model.attempt import Attempt, Fault, Progress, Reason
-from orchestrator.model.settings import RetryPolicy
+from orchestrator.model.attempt import NO_OUTCOME, Attempt, Fault, Reason
+from orchestrator.model.settings import RetryPolicy, Settings
 from orchestrator.model.state import Status
-from orchestrator.model.units import brief_time
 
-CONTINUES = frozenset(
-    {
-        Reason.PREEMPTED,
-        Reason.TIMEOUT,
-        Reason.NODE_FAILURE,
-        Reason.GPU_FAULT,
-        Reason.NETWORK,
-        Reason.HANG,
-        Reason.UNFINISHED,
-    }
-)
-BLAMES_NODE = frozenset({Reason.NODE_FAILURE, Reason.GPU_FAULT})
-NOT_THE_ROWS_FAULT = frozenset({Reason.PREEMPTED, Reason.CANCELLED})
+
+class Rule(NamedTuple):
+    status: Status  # WAITING means that the run continues, until it has stalled too often.
+    blames_node: bool = False  # The fault counts against its nodes; see `nodes.py`.
+    excused: bool = False  # The attempt is no stall if it ended before its first step.
+
+
+RULES = {
+    Reason.PREEMPTED: Rule(Status.WAITING, excused=True),
+    Reason.TIMEOUT: Rule(Status.WAITING),
+    Reason.UNFINISHED: Rule(Status.WAITING),
+    Reason.HANG: Rule(Status.WAITING),
+    Reason.NETWORK: Rule(Status.WAITING),
+    Reason.NODE_FAILURE: Rule(Status.WAITING, blames_node=True),
+    Reason.GPU_FAULT: Rule(Status.WAITING, blames_node=True),
+    Reason.OUT_OF_MEMORY: Rule(Status.FAILED),
+    Reason.DIVERGED: Rule(Status.FAILED),
+    Reason.ERROR: Rule(Status.FAILED),
+    Reason.CANCELLED: Rule(Status.CANCELLED, excused=True),
+}
+CONTINUES = frozenset(reason for reason, rule in RULES.items() if rule.status is Status.WAITING)
 
 
 def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fault | None]:
@@ -28,15 +38,43 @@ def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fau
     fault = attempts[-1].fault
     if fault is None:
         return Status.DONE, None
-    if fault.reason is Reason.CANCELLED:
-        return Status.CANCELLED, fault
     if fault.reason not in CONTINUES:
-        return Status.FAILED, fault
+        return RULES[fault.reason].status, fault
     stalled = stalls(attempts)
-    if stalled and stalled >= policy.max_stalls and not _broke_through(attempts[-stalled - 1 :]):
+    if stalled and stalled >= policy.max_stalls and not _leapt_ahead(attempts[-stalled - 1 :]):
         gave_up = f"no lasting progress in {stalled} attempt{'s' * (stalled > 1)}"
         return Status.FAILED, Fault(fault.reason, f"{gave_up}: {fault.message or fault.reason}")
     return Status.WAITING, None
+
+
+def runner_requeues(attempts: Sequence[Attempt], settings: Settings, *, may_requeue: bool) -> bool:
+    """Whether the runner continues the run by requeueing its own job, without waiting for a pass.
+
+    It leaves the run to a pass if a node is suspect or there is a budget, since only a pass knows
+    which nodes to avoid and what the other rows have spent.
+    """
+    fault = attempts[-1].fault
+    needs_a_pass = settings.budget_gpu_hours is not None or (
+        fault is not None and RULES[fault.reason].blames_node
+    )
+    return may_requeue and not needs_a_pass and after(attempts, settings.retry)[0] is Status.WAITING
+
+
+def objection_to_start(
+    attempts: Sequence[Attempt], token: str, policy: RetryPolicy, *, permitted: bool
+) -> str | None:
+    """Why the job with this token must not start an attempt after these, or None if it may."""
+    if not permitted:
+        return "it was cancelled or given to a later job"
+    if attempts and attempts[-1].done:
+        return "it is done"
+    # The same token means a requeue, which Slurm may have made without regard to our rules.
+    # A new token comes from a pass, which has applied them.
+    if attempts and attempts[-1].token == token:
+        status, fault = after([each.closed(NO_OUTCOME) for each in attempts], policy)
+        if status is Status.FAILED and fault:
+            return f"it has failed: {fault.message}"
+    return None
 
 
 def stalls(attempts: Sequence[Attempt]) -> int:
@@ -47,15 +85,19 @@ def stalls(attempts: Sequence[Attempt]) -> int:
         if start is not None:
             count = 0 if resumed_at is None or start > resumed_at else count + 1
             resumed_at = start
-        elif attempt.fault and attempt.fault.reason not in NOT_THE_ROWS_FAULT:
+        elif attempt.fault and not RULES[attempt.fault.reason].excused:
             count += 1
     return count
 
 
-def _broke_through(attempts: Sequence[Attempt]) -> bool:
-    """Whether the last went ten times as far as any other. Only the next can show if that lasts."""
+def _leapt_ahead(attempts: Sequence[Attempt]) -> bool:
+    """Whether the last attempt trained over ten times as many steps as any of the others.
+
+    It earns one more attempt, which shows by where it resumes whether those steps were saved.
+    """
     lengths = ((a.progress.step or 0) - (a.progress.first_step or 0) for a in attempts)
-    *earlier, last = (max(0, length) for length in lengths)  # A second stage counts anew.
+    # A length is negative if the script began a second training, which counts its steps anew.
+    *earlier, last = (max(0, length) for length in lengths)
     return last > 10 * (1 + max(earlier, default=last))
 
 
@@ -67,27 +109,3 @@ def restarted(attempts: Sequence[Attempt]) -> bool:
     beginning = stepped[0].first_step or 0
     furthest = max(progress.step or 0 for progress in stepped[:-1])
     return (stepped[-1].first_step or 0) <= beginning < furthest
-
-
-def hang(
-    progress: Progress,
-    since_step: float,
-    since_output: float,
-    expects_steps: bool,
-    policy: RetryPolicy,
-) -> Fault | None:
-    """The times are seconds since the last new step and the last output, or since the launch."""
-    if progress.step is None:
-        late = (expects_steps or progress.total_steps) and since_step > policy.startup
-        return (
-            Fault(Reason.HANG, f"no step in the first {brief_time(since_step)}") if late else None
-        )
-    patience = max(policy.startup, policy.hang_after)
-    last_step = (progress.total_steps or math.inf) - (progress.first_step == 0)
-    if progress.finished or progress.step >= last_step:  # An evaluation or a save prints no steps.
-        if since_output > patience:
-            return Fault(Reason.HANG, f"no output for {brief_time(since_output)} after training")
-    # Step 0 comes before compiling and warming up.
-    elif since_step > (policy.hang_after if progress.step else patience):
-        return Fault(Reason.HANG, f"no new step for {brief_time(since_step)} after {progress.step}")
-    return None

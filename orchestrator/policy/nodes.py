@@ -6,10 +6,10 @@ from orchestrator.model.attempt import Attempt, Reason
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site
 from orchestrator.model.state import State
-from orchestrator.policy.attempts import BLAMES_NODE
+from orchestrator.policy.attempts import RULES
 
-ROWS_TO_CONDEMN = 2
-EXCLUDED_FOR = 6 * 3600
+ROWS_TO_EXCLUDE = 2  # A node is excluded once this many different rows have failed on it.
+EXCLUDED_FOR = 6 * 3600  # Seconds.
 
 # A faulty GPU gives these errors, but more often a bug in one of the row's kernels does.
 _KERNEL_ERROR = (
@@ -21,23 +21,20 @@ _KERNEL_ERROR = (
 
 def bad_nodes(state: State, now: float) -> list[str]:
     """The nodes that failed several rows lately, the worst first."""
-    faults: dict[int, list[Attempt]] = {}
-    for run in state.runs.values():
-        for attempt in run.attempts:
-            if attempt.fault and attempt.fault.reason in BLAMES_NODE:
-                faults.setdefault(run.idx, []).append(attempt)
     failed: dict[str, set[int]] = {}
-    for idx, attempts in faults.items():
-        for node in _suspects(attempts, now):
-            failed.setdefault(node, set()).add(idx)
+    for run in state.runs.values():
+        faults = [a for a in run.attempts if a.fault and RULES[a.fault.reason].blames_node]
+        for node in _suspects(faults, now) if faults else ():
+            failed.setdefault(node, set()).add(run.idx)
     ranked = sorted(failed, key=lambda node: (-len(failed[node]), node))
-    return [node for node in ranked if len(failed[node]) >= ROWS_TO_CONDEMN]
+    return [node for node in ranked if len(failed[node]) >= ROWS_TO_EXCLUDE]
 
 
 def _suspects(attempts: list[Attempt], now: float) -> set[str]:
     """The nodes that one row's faults count against.
 
-    A kernel error that the row also had without a node followed the row, and clears that node.
+    A kernel error counts only against nodes that took part in all of the row's kernel errors.
+    If the error also happened without a node, that node is not its cause.
     """
     kernel_errors = [set(attempt.nodes) for attempt in attempts if _is_kernel_error(attempt)]
     always_there = set.intersection(*kernel_errors) if kernel_errors else set()
@@ -57,7 +54,7 @@ def _is_kernel_error(attempt: Attempt) -> bool:
 
 
 def excluded_for(resources: Resources, bad: list[str], site: Site) -> tuple[str, ...]:
-    """The bad nodes that this request can do without: at most half of its partition."""
+    """The bad nodes to exclude for this request: at most half of its partition's nodes."""
     if not bad or resources.option("nodelist"):
         return ()
     usable = {node for part in site.partitions_for(resources.partition) for node in part.nodes}

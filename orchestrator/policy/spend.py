@@ -12,7 +12,7 @@ from orchestrator.model.state import ENDED, Run, Status
 class Spend(Struct, frozen=True):
     spent: float
     lost: float
-    left: float | None  # None when nothing hints at what some row will need.
+    left: float | None  # None if there is no estimate for one of the unfinished rows.
 
 
 def spend(runs: Collection[Run]) -> Spend:
@@ -26,6 +26,7 @@ def spend(runs: Collection[Run]) -> Spend:
 
 
 def typical_hours(runs: Collection[Run]) -> float | None:
+    """The mean GPU-hours of the runs that are done."""
     done = [run.gpu_hours for run in runs if run.status is Status.DONE]
     return sum(done) / len(done) if done else None
 
@@ -42,7 +43,7 @@ def seconds_left(run: Run) -> float | None:
 
 
 def hours_left(run: Run, typical: float | None) -> float | None:
-    """By the run's own pace, or else its time limit, or else what finished runs took."""
+    """GPU-hours still needed: by the run's pace, or else its time limit, or else `typical`."""
     if not run.resources.gpus:
         return 0
     seconds = seconds_left(run)
@@ -54,7 +55,7 @@ def hours_left(run: Run, typical: float | None) -> float | None:
 
 
 def hours_lost(run: Run) -> float:
-    """What went into steps that were trained again, and into attempts that reached none."""
+    """GPU-hours spent on steps that were trained again, and on attempts that logged no step."""
     stepped = [a for a in run.attempts if a.progress.first_step is not None]
     if not stepped:
         return 0

@@ -1,81 +1,136 @@
-"""Whether an attempt reached its target, and if not, why."""
+"""Whether an attempt that has ended is done, and if not, why. The runner and --reparse ask here.
+
+Exit code 0 alone proves nothing: a trainer gives it after saving on a preemption notice, and so
+does an srun that has lost its node.
+"""
 
 import signal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.model.attempt import Fault, Progress, Reason
+from orchestrator.model.attempt import Attempt, Fault, Progress, Reason
 from orchestrator.model.script import Target
 
-_SLURMS_DOING = (Reason.PREEMPTED, Reason.TIMEOUT, Reason.NODE_FAILURE)
-_CAUSES_OF_A_HANG = (Reason.OUT_OF_MEMORY, Reason.GPU_FAULT, Reason.NETWORK)
+# For an attempt that was stopped for one of these reasons, the errors in its log that explain more.
+_EXPLAINED_BY = {
+    Reason.CANCELLED: (Reason.PREEMPTED, Reason.TIMEOUT, Reason.NODE_FAILURE),
+    Reason.HANG: (Reason.OUT_OF_MEMORY, Reason.GPU_FAULT, Reason.NETWORK),
+}
+
+_BY_REPARSE = ", by --reparse"  # Ends the message of a failure that a later --reparse may undo.
+_NO_TARGET = Fault(
+    Reason.UNFINISHED,
+    "its log names no target, so --reparse cannot tell whether it trained to its end. "
+    "Give total_steps a pattern under [logs], or run `sweep retry`",
+)
 
 
 class Evidence(Struct, frozen=True):
     exit_code: int
-    progress: Progress  # With what earlier attempts said, such as the target.
+    progress: Progress  # Filled in from earlier attempts, which may have named the target.
     logged: Fault | None = None  # The log's first real error.
     stop: Fault | None = None  # Why the script was told to stop, if it was.
-    failed_step: Fault | None = None  # A training command failed, whatever the script went on to.
-    suspicion: Fault | None = None  # One seems to have failed.
-    stepped: bool = True  # This attempt itself said where training stands.
-    counts_from_zero: bool = False
+    cut_off: bool = False  # The backend is ending the job, which makes exit code 0 meaningless.
+    failed_step: Fault | None = None  # A training command failed, even if the script went on.
+    suspicion: Fault | None = None  # A weaker sign that a training command failed.
+    stepped: bool = True  # This attempt itself logged a step.
+    counts_from_zero: bool = False  # Some attempt's first step was step 0.
     target: Target | None = None
-    tracked_step: int | None = None  # What the target's tracker file holds.
+    tracked_step: int | None = None  # The step in the target's tracker file.
 
 
 def verdict(evidence: Evidence) -> Fault | None:
-    """None means done."""
+    """Why the attempt is not done, or None if it is. The first rule that applies wins."""
     logged, stop = evidence.logged, evidence.stop
-    if logged and logged.reason is Reason.DIVERGED and not _is(stop, Reason.CANCELLED):
-        return logged
-    short = shortfall(evidence)
+    exit_code = evidence.exit_code or (128 + signal.SIGTERM if evidence.cut_off else 0)
+    short = _shortfall(evidence)
     reached = short is None and _names_target(evidence)
     failed = evidence.failed_step or (None if reached else evidence.suspicion)
-    clean = evidence.exit_code == 0 and not failed
-    if clean and short is None and (stop is None or (reached and _had_wound_up(evidence))):
+    clean = exit_code == 0 and not failed
+
+    if _is(logged, Reason.DIVERGED) and not _is(stop, Reason.CANCELLED):
+        return logged
+    if clean and short is None and (stop is None or (reached and _finished_anyway(evidence))):
         return None
     if stop:
-        knows_better = (stop.reason is Reason.CANCELLED and _is(logged, *_SLURMS_DOING)) or (
-            stop.reason is Reason.HANG and _is(logged, *_CAUSES_OF_A_HANG)
-        )
-        return logged if knows_better else stop
-    if logged and logged.reason is Reason.CANCELLED:  # Of one step, while the job went on.
-        logged = Fault(Reason.ERROR, logged.message, logged.offset)
+        return logged if _is(logged, *_EXPLAINED_BY.get(stop.reason, ())) else stop
+    if logged and logged.reason is Reason.CANCELLED:  # One srun step was cancelled, not the job.
+        logged = replace(logged, reason=Reason.ERROR)
     if clean and short:
         return logged if logged and logged.reason is not Reason.ERROR else short
-    return logged or (evidence.exit_code == 0 and failed) or _exit(evidence.exit_code)
+    return logged or (exit_code == 0 and failed) or _exit(exit_code)
+
+
+def with_tracked_step(progress: Progress, target: Target | None, tracked: int | None) -> Progress:
+    """Count the last step as reached if the tracker file holds it: often no log line does."""
+    if target and tracked == target.steps:
+        return replace(progress, step=tracked, total_steps=tracked)
+    return progress
+
+
+def failed_only_by_diverging(attempt: Attempt) -> bool:
+    """Whether the attempt might be done under another rule for divergence."""
+    return _is(attempt.fault, Reason.DIVERGED) and attempt.exit_code == 0 and not attempt.cut_off
+
+
+def verdict_on_diverged(evidence: Evidence) -> Fault | None:
+    """The verdict of --reparse on an attempt that failed only by diverging.
+
+    The stored fault does not say whether the attempt was also told to stop. So it is done only if
+    it shows that it reached a target.
+    """
+    return verdict(evidence) or (None if _names_target(evidence) else _NO_TARGET)
+
+
+def verdict_on_done(progress: Progress) -> Fault | None:
+    """The verdict of --reparse on a run that was done, whose log may now show a missed target."""
+    if position := _short_of_total(progress, progress.total_steps):
+        return _unfinished(f"{position}{_BY_REPARSE}")
+    return None
+
+
+def failed_by_reparse(fault: Fault | None) -> bool:
+    return fault is not None and fault.message.endswith(_BY_REPARSE)
 
 
 def _names_target(evidence: Evidence) -> bool:
     return bool(evidence.target or evidence.progress.total_steps or evidence.progress.finished)
 
 
-def _had_wound_up(evidence: Evidence) -> bool:
-    """Whether a stop came too late to matter: not while resuming, nor before a last evaluation."""
+def _finished_anyway(evidence: Evidence) -> bool:
+    """Whether an attempt that was stopped at its last step had no work left.
+
+    It had if it was still loading its checkpoint, or had not yet run its last evaluation.
+    """
     progress = evidence.progress
     evaluated = progress.val_step in (None, progress.step) or progress.finished
     return evidence.stepped and (evaluated or progress.evaluated_last)
 
 
-def shortfall(evidence: Evidence) -> Fault | None:
+def _shortfall(evidence: Evidence) -> Fault | None:
     """How the run falls short of its target, if it has one."""
     progress, target = evidence.progress, evidence.target
     total = target.steps if target else progress.total_steps
+    # Steps 0 to 99 are all of 100. But a trainer that was stopped at 99 may count from 0 to 100.
+    spare = int(evidence.counts_from_zero and not evidence.stop)
     if target and target.tracker:
-        if (evidence.tracked_step or 0) < target.steps:
-            return _unfinished(
-                f"with its checkpoint at step {evidence.tracked_step or 0} of {total}"
-            )
-    elif total and not progress.finished:
-        step = progress.step or 0
-        # Steps 0 to 99 are all of 100, unless the trainer was stopped and may count to 100.
-        if step + (evidence.counts_from_zero and not evidence.stop) < total:
-            cure = f". If that is its end, have it report step {total}" * (step >= 0.9 * total)
-            return _unfinished(f"at step {step} of {total}{cure}")
+        if (saved := evidence.tracked_step or 0) < target.steps:
+            return _unfinished(f"with its checkpoint at step {saved} of {total}")
+    elif total and (position := _short_of_total(progress, total, spare)):
+        if (progress.step or 0) >= 0.9 * total:
+            position += f". If that is its end, have it report step {total}"
+        return _unfinished(position)
     if target and target.evaluated and not progress.evaluated_last:
         return _unfinished("before its final evaluation")
     return None
+
+
+def _short_of_total(progress: Progress, total: int | None, spare: int = 0) -> str | None:
+    """Where training stopped, if that is more than `spare` steps before `total`."""
+    step = progress.step or 0
+    short = total and not progress.finished and step + spare < total
+    return f"at step {step} of {total}" if short else None
 
 
 def _unfinished(state: str) -> Fault:

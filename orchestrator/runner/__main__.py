@@ -3,8 +3,7 @@
 import sys
 from pathlib import Path
 
-from orchestrator.backends.interface import Allocation, LocalAllocation
-from orchestrator.backends.slurm.allocation import SlurmAllocation
+from orchestrator.backends.interface import allocation_of
 from orchestrator.runner.claim import claim
 from orchestrator.runner.stopping import Signals
 from orchestrator.runner.supervisor import supervise
@@ -15,9 +14,7 @@ from orchestrator.store.paths import Paths
 def main(home: str, token: str, local_job_id: str | None = None) -> int:
     signals, paths = Signals(), Paths(Path(home))
     ticket = load_ticket(paths, token)
-    allocation: Allocation = (
-        LocalAllocation(local_job_id, ticket.resources) if local_job_id else SlurmAllocation(paths)
-    )
+    allocation = allocation_of(paths, ticket.resources, local_job_id)
     try:
         claimed = claim(paths, ticket, allocation)
         return 0 if claimed is None or supervise(claimed, allocation, signals).done else 1

@@ -1,8 +1,8 @@
 """`python -m orchestrator.runner.agent COMMAND…`: runs the script on one node.
 
 The runner's orders come as lines on standard input, which srun copies to every node. When the
-input ends the runner is gone, and so must the script be. A step that has lost its srun hears
-nothing at all, so the agent also looks for a later attempt's claim itself.
+input ends the runner has died, and the agent kills the script. If srun itself is lost, the input
+never ends, so the agent also checks for a later attempt's claim.
 """
 
 import ctypes
@@ -18,16 +18,17 @@ from orchestrator.runner.processes import kill_all, terminate_all, warn_trainers
 
 _PR_SET_CHILD_SUBREAPER = 36
 
-KILL_AFTER = 10.0  # From SIGTERM to SIGKILL.
-SAVING = 120.0  # A launcher may die of the notice while its workers are still saving.
-FLUSHING = 0.5  # `tee` and its like may outlast the script.
+KILL_AFTER = 10.0  # Seconds from SIGTERM to SIGKILL.
+# Seconds that other processes may run on after the script has exited.
+SAVING = 120.0  # After a stop, workers may still be saving though their launcher has died.
+FLUSHING = 0.5  # Otherwise, only filters such as `tee` have output left to write.
 
 
 class Agent:
     def __init__(self, command: list[str]) -> None:
-        # The script is N.sh, beside the claims.
+        # The script of attempt N is N.sh, and the next attempt's claim will be N+1.json beside it.
         folder, _, script = command[-1].rpartition("/")
-        self._next_claim = f"{folder}/{int(script.partition('.')[0]) + 1}.json"
+        self._folder, self._next_claim = folder, f"{int(script.partition('.')[0]) + 1}.json"
         self._stopping = False
         self._orders = b""
         self._inputs = [0]
@@ -37,8 +38,8 @@ class Agent:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        # Slurm's notice reaches every process of the step, so there is nothing to pass on.
-        signal.signal(signal.SIGTERM, lambda *_: self._notice())
+        # Slurm sends its SIGTERM to every process of the step, so the agent need not forward it.
+        signal.signal(signal.SIGTERM, lambda *_: self._mark_stopping())
         if sys.platform == "linux":  # Orphans, also in sessions of their own, become our children.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._script = os.posix_spawnp(
@@ -64,13 +65,13 @@ class Agent:
         return self._exit_code
 
     def _is_superseded(self) -> bool:
-        folder, _, name = self._next_claim.rpartition("/")
-        try:
-            return name in os.listdir(folder)  # noqa: PTH208 (NFS would cache a failed stat)
+        try:  # The folder is listed, since NFS would cache the answer that the file is missing.
+            return self._next_claim in os.listdir(self._folder)  # noqa: PTH208
         except OSError:
             return False
 
     def _reap(self) -> bool:
+        """Collect the children that have exited. False once none is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -101,13 +102,13 @@ class Agent:
     def _obey(self, order: str) -> None:
         if order == Order.WARN:
             warn_trainers()
-            self._notice()
+            self._mark_stopping()
         elif order == Order.END:
             self._term_at = 0
         elif order == Order.KILL:
             self._kill_at = 0
 
-    def _notice(self) -> None:
+    def _mark_stopping(self) -> None:
         if not self._stopping:
             self._stopping = True
             marks.leave(marks.STOPPED)

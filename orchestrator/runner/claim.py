@@ -1,4 +1,4 @@
-"""Becoming the one runner of a run folder, and keeping that attempt's file up to date."""
+"""Claiming a run's next attempt, which only one runner can do, and keeping its file up to date."""
 
 import subprocess
 import threading
@@ -12,15 +12,20 @@ from msgspec.structs import replace
 from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
 from orchestrator.model.script import Script
-from orchestrator.model.state import Status, Task, Ticket
-from orchestrator.policy.attempts import after
+from orchestrator.model.state import Task, Ticket
+from orchestrator.policy.attempts import objection_to_start
 from orchestrator.runner.marks import FENCE_EVERY
 from orchestrator.store.attempts import AttemptFiles, load_script
 from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
 from orchestrator.store.state_file import upgraded
 
+HEARTBEAT = 15.0  # Seconds between writes of the attempt's file when there is no progress.
+FULL_DISK_PATIENCE = 60  # Seconds for which writing the outcome is tried again.
+
 
 class Claim(Struct, frozen=True):
+    """An attempt that this runner has won, with all that is needed to run it."""
+
     ticket: Ticket
     task: Task
     script: Script
@@ -40,7 +45,9 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     task = ticket.tasks[allocation.task]
     files = AttemptFiles(paths, task.key)
     earlier = files.read()
-    if objection := _objection(ticket, files, earlier[task.forgiven :]):
+    counted, permitted = earlier[task.forgiven :], files.permits(ticket.token)
+    retry = ticket.settings.retry
+    if objection := objection_to_start(counted, ticket.token, retry, permitted=permitted):
         print(f"sweep: row {task.idx} is not started, since {objection}.")
         return None
     script, now = upgraded(load_script(paths, task.script)), time.time()
@@ -59,23 +66,11 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
         print(f"sweep: row {task.idx} is not started, since another runner has it.")
         return None
     if earlier and (earlier[-1].cut_off or not earlier[-1].ended):
-        time.sleep(2 * FENCE_EVERY)  # A step can outlive its job. Let it see our claim and end.
+        # The last attempt's agents may have outlived their job. Let them see this claim and exit.
+        time.sleep(2 * FENCE_EVERY)
     log = _take_log(paths.located(ticket.logs), task, attempt, allocation)
     closed = [each.closed(NO_OUTCOME) for each in earlier]
     return Claim(ticket, task, script, files, closed, attempt, paths.located(task.folder), log)
-
-
-def _objection(ticket: Ticket, files: AttemptFiles, counted: list[Attempt]) -> str | None:
-    if not files.permits(ticket.token):
-        return "it was cancelled or given to a later job"
-    if counted and counted[-1].done:
-        return "it is done"
-    # Slurm requeues by its own rules. With a new token, a pass has already asked ours.
-    if counted and counted[-1].token == ticket.token:
-        status, fault = after([each.closed(NO_OUTCOME) for each in counted], ticket.settings.retry)
-        if status is Status.FAILED and fault:
-            return f"it has failed: {fault.message}"
-    return None
 
 
 def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) -> Path:
@@ -88,12 +83,8 @@ def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) 
     return log
 
 
-HEARTBEAT = 15.0
-FULL_DISK_PATIENCE = 60
-
-
-class Journal:
-    """A disk that is full or stumbles is no reason to stop training, so nothing here raises."""
+class Recorder:
+    """Writes the attempt's file and log. It never raises: a full disk must not stop training."""
 
     def __init__(self, claim: Claim) -> None:
         self.attempt = claim.attempt
@@ -107,7 +98,11 @@ class Journal:
             log.write(f"sweep: {message}\n")
 
     def is_due(self, progress: Progress) -> bool:
-        """The first step is written at once, as the policy turns on it; later ones seldom."""
+        """Whether to write the attempt's file now.
+
+        The first step is written at once, since stalls are counted by it. Later progress is written
+        less often as the attempt ages.
+        """
         last = self.attempt
         age = time.time() - last.updated
         news = progress != last.progress and age > 1 + (last.updated - last.started) / 60

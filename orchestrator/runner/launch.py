@@ -1,4 +1,4 @@
-"""Starting the script, with the environment that a job is promised."""
+"""Starting the script under its agents, with the variables that `sweep` gives every job."""
 
 import os
 import random
@@ -14,7 +14,7 @@ from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.marks import Order
 
-PORTS = range(20000, 32000)  # Below those that the kernel hands to outgoing connections.
+PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
 
 # srun runs this before each task of a user's own script, and exports what it prints.
 _TASK_PROLOG = """#!/bin/sh
@@ -87,24 +87,25 @@ class Launch:
 
 
 def reserve_port(first: int) -> socket.socket:
-    """A UDP socket on a number that is free for TCP.
+    """A UDP socket bound to a port number that is free for TCP.
 
-    The trainer binds the port much later. Holding its UDP twin keeps other runners off it.
+    The trainer binds the TCP port much later. Until then, the UDP socket keeps other runners on
+    this machine from choosing the same number.
     """
     for port in (*range(first, PORTS.stop), *range(PORTS.start, first)):
-        token = socket.socket(type=socket.SOCK_DGRAM)
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
         try:
-            token.bind(("127.0.0.1", port))
+            reservation.bind(("127.0.0.1", port))
             with socket.socket() as probe:
                 probe.bind(("", port))
         except OSError:
-            token.close()
+            reservation.close()
         else:
-            return token
+            return reservation
     raise OSError(f"no port from {PORTS.start} to {PORTS.stop} is free")
 
 
 def _shell_flags(script: str) -> list[str]:
-    """The `-l` of `#!/bin/bash -l`."""
+    """The flags in the script's first line, such as the `-l` of `#!/bin/bash -l`."""
     flags = re.match(r"#!.*?sh +(-.*)", script)
     return shlex.split(flags[1]) if flags else []

@@ -1,14 +1,26 @@
-"""The marks file, in which agents and the script's shell tell the runner what happened.
+"""How the runner and its agents talk: orders go to an agent's input, and marks come back in a file.
 
-It is apart from the log, so that a trainer which prints an old log is not obeyed. Each mark is a
-line. Agents import this module on every node, so it imports next to nothing.
+A mark is a line that an agent or the script's shell appends. Marks are kept out of the log, so that
+a trainer which prints an old log cannot trigger one. Agents import this module on every node, so it
+imports next to nothing.
 """
 
 import os
 from contextlib import suppress
 from enum import StrEnum
 
-VARIABLE = "SWEEP_MARKS"
+FENCE_EVERY = 2.0  # Seconds between checks for a later attempt's claim, by runner and agents.
+
+
+class Order(StrEnum):
+    """One for each `policy.stopping.Method`, which agents do not import."""
+
+    WARN = "warn"
+    END = "end"
+    KILL = "kill"
+
+
+VARIABLE = "SWEEP_MARKS"  # Holds the path of the marks file.
 STOPPED = "stopped"  # The script was told to stop.
 EXITED = "exited"  # The script failed on one node.
 
@@ -16,7 +28,7 @@ EXITED = "exited"  # The script failed on one node.
 # is 0 where the command is not in the script itself. `templates/_preamble.sh.j2` writes it too.
 FAILED = r"(?P<offset>\d+) sweep: line (?P<line>\d+) failed with (?P<code>\d+): (?P<command>.*)"
 
-# A bare `wait` returns 0 whatever became of the jobs. This one does too, but marks each failure.
+# A bare `wait` returns 0 whatever became of the jobs. This stand-in also marks each failure.
 # Bash drops a job that has ended from `jobs`, so the latest is also asked for by its process id.
 # A job that the script itself ended, with SIGHUP, SIGINT, SIGPIPE or SIGTERM, has not failed.
 _WAIT = r"""() {
@@ -41,13 +53,3 @@ def variables(path: str) -> dict[str, str]:
 def leave(mark: str) -> None:
     with suppress(OSError), open(os.environ[VARIABLE], "a") as file:  # noqa: PTH123 (slow import)
         file.write(f"{mark}\n")
-
-
-FENCE_EVERY = 2.0
-"""Seconds between looks for a later attempt's claim."""
-
-
-class Order(StrEnum):
-    WARN = "warn"  # SIGTERM to the trainers, which then have until the time limit.
-    END = "end"  # SIGTERM to every process, and SIGKILL soon after.
-    KILL = "kill"  # SIGKILL at once: nothing may be saved.

@@ -1,4 +1,4 @@
-"""Signalling the processes below this one."""
+"""Signalling the script's processes, while sparing those that a trainer needs in order to save."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil
 
-# These would cut a save short: a launcher kills its workers soon after SIGTERM, and a container's
-# FUSE driver takes the image with it.
+# SIGTERM to one of these would cut a save short: a launcher kills its workers soon after, and a
+# container's FUSE driver unmounts the image.
 _LAUNCHER = (
     r"(?:\S*/)?(?:python[\d.]*(?: -\w)* (?:\S*/)?)?"
     r"(?:torchrun|accelerate|deepspeed|torch\.distributed\.\w+|accelerate\.commands\.\w+"
@@ -35,29 +35,30 @@ def kill_all() -> None:
 
 def terminate_all() -> None:
     """SIGTERM to all but filters and a container's FUSE drivers, which end when the rest has."""
-    for process in [each for each in _all_but_filters() if not _serves_an_image(each)]:
+    for process in [each for each in _all_but_filters() if not _is_image_driver(each)]:
         _send(process, signal.SIGTERM)
 
 
 def warn_trainers() -> None:
-    """SIGTERM as a preemption notice sends it, less the processes that would spoil the save."""
+    """SIGTERM to all but launchers, container wrappers, data loaders and filters."""
     import psutil
 
     targets = []
     for process in _all_but_filters():
         with suppress(psutil.Error):
             words = " ".join(process.cmdline())
-            if not (re.match(_LAUNCHER, words) or re.match(_WRAPPER, words) or _is_helper(process)):
+            launches = re.match(_LAUNCHER, words) or re.match(_WRAPPER, words)
+            if not (launches or _is_data_loader(process)):
                 targets.append(process)
     for process in targets:
         _send(process, signal.SIGTERM)
 
 
 def _all_but_filters() -> list[psutil.Process]:
-    """A filter reads another process's output. If it died, a trainer would die of its next print.
+    """The script's processes, less filters such as `tee`, without which a trainer gets SIGPIPE.
 
-    A trainer may read from a pipe too. It is told apart by having a handler for SIGTERM, while what
-    writes to its standard input has none.
+    A filter reads another process's output, but so may a trainer. A reader counts as a trainer if
+    it handles SIGTERM and nothing that feeds its standard input does.
     """
     processes = _descendants()
     pipes = {process: _pipes(process) for process in processes}
@@ -106,14 +107,14 @@ def _handles_sigterm(process: psutil.Process) -> bool:
     return False
 
 
-def _is_helper(process: psutil.Process) -> bool:
+def _is_data_loader(process: psutil.Process) -> bool:
     """A trainer's forked data loader, whose death would make the trainer raise."""
     parent = process.parent()
     forked = parent is not None and parent.cmdline() == process.cmdline()
     return forked and process.name() not in _SHELLS
 
 
-def _serves_an_image(process: psutil.Process) -> bool:
+def _is_image_driver(process: psutil.Process) -> bool:
     import psutil
 
     with suppress(psutil.Error):
@@ -123,7 +124,7 @@ def _serves_an_image(process: psutil.Process) -> bool:
 
 
 def _descendants() -> list[psutil.Process]:
-    import psutil  # Most attempts end without a signal from us, and should not wait for this.
+    import psutil  # Imported late, since most attempts end without any signal being sent.
 
     return psutil.Process().children(recursive=True)
 

@@ -12,27 +12,27 @@ import psutil
 
 from orchestrator.runner import marks
 
-# The file is written by templates/_container.sh.j2.
+# $TMPDIR/environment is written by templates/_container.sh.j2.
 _THROUGH_CONTAINER = '. "$TMPDIR/environment"; TERM=$0; {enter} "$@"'
 
 
 def main(job_id: str, rank: str, enter: str, *command: str) -> str:
-    """Becomes the command, or returns why it cannot."""
+    """Replace this process with the command, or return why that cannot be done."""
     processes = _processes_of(job_id, rank)
     if not processes:
         return "The job's script is not running on this node just now. Try again."
     script = processes[0]
     # What a script exports shows only in the programs that it starts.
     programs = (each for each in processes if each.info["cmdline"] != script.info["cmdline"])
-    model = script if enter else next(programs, script)
+    source = script if enter else next(programs, script)
     terminal = os.environ.get("TERM", "dumb")
-    env = model.info["environ"] | {"TERM": terminal}
+    env = source.info["environ"] | {"TERM": terminal}
     env.pop(marks.VARIABLE, None)  # What fails in this shell is not the row's failure.
     if enter:
         if not Path(env["TMPDIR"], "environment").exists():
             return "The job has not reached its container yet. Try again."
         command = ("bash", "-c", _THROUGH_CONTAINER.format(enter=enter), terminal, *command)
-    os.chdir(model.info["cwd"])
+    os.chdir(source.info["cwd"])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, env)
@@ -41,12 +41,12 @@ def main(job_id: str, rank: str, enter: str, *command: str) -> str:
 
 
 def _processes_of(job_id: str, rank: str) -> list[psutil.Process]:
-    """The oldest first, which is the script."""
-    marks = {"SWEEP_JOB_ID": job_id, "SWEEP_NODE_RANK": rank}.items()
+    """The job's processes on this node, oldest first, so that the script comes first."""
+    wanted = {"SWEEP_JOB_ID": job_id, "SWEEP_NODE_RANK": rank}.items()
     found = [
         process
         for process in psutil.process_iter(["environ", "cmdline", "cwd", "create_time"])
-        if marks <= (process.info["environ"] or {}).items() and process.info["cwd"]
+        if wanted <= (process.info["environ"] or {}).items() and process.info["cwd"]
     ]
     return sorted(found, key=lambda process: (process.info["create_time"], process.pid))
 

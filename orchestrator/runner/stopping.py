@@ -1,4 +1,4 @@
-"""Why and how an attempt is stopped before its script ends by itself."""
+"""Stopping a running attempt: the signals, timers and orders that carry out `policy.stopping`."""
 
 import math
 import signal
@@ -7,25 +7,23 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.backends.interface import Allocation, Standing
-from orchestrator.model.attempt import STOPPED_BY_US, TIME_IS_UP, Fault, Reason
-from orchestrator.runner.claim import Claim, Journal
+from orchestrator.model.attempt import Fault
+from orchestrator.policy import stopping
+from orchestrator.policy.stopping import Method, Stop
+from orchestrator.runner.claim import Claim, Recorder
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.marks import FENCE_EVERY, Order
 
-TELLING = 10.0  # The longest wait for an agent to say that it has told the script.
+WARNING_TIMEOUT = 10.0  # The longest wait for an agent to confirm that it has warned the script.
 UNKILLABLE = 60.0  # After this long, processes that survive SIGKILL are left to the backend.
-
-# Not a preemption, which costs nothing: whatever sent it may do so every time.
-SIGNALLED = Fault(Reason.UNFINISHED, "the job was sent SIGTERM")
-FENCED = Fault(Reason.NODE_FAILURE, "a later attempt took over")
 
 
 class Signals:
-    """Holds signals until they are asked for. Made first, so that none arrives unheard."""
+    """Queues the runner's signals for `Stopper.poll`. Create it first, so that none is lost."""
 
     def __init__(self) -> None:
         self.pending: list[int] = []
-        for number in (signal.SIGTERM, signal.SIGUSR2):
+        for number in (signal.SIGTERM, signal.SIGUSR2):  # SIGUSR2 is Slurm's time-limit warning.
             signal.signal(number, lambda number, _: self.pending.append(number))
 
 
@@ -35,98 +33,115 @@ class Stopper:
         claim: Claim,
         allocation: Allocation,
         launch: Launch,
-        journal: Journal,
+        recorder: Recorder,
         signals: Signals,
     ) -> None:
-        self.why: Fault | None = None
-        self.standing = Standing()  # As last asked.
+        self.why: Fault | None = None  # Why the runner is stopping the script, once it is.
+        self.standing = Standing()  # The backend's answer at the last `ask_why`.
         self._claim, self._allocation = claim, allocation
-        self._launch, self._journal, self._signals = launch, journal, signals
-        self._alarms: dict[Callable[[], None], float] = {}
+        self._launch, self._recorder, self._signals = launch, recorder, signals
+        self._timers: dict[Callable[[], None], float] = {}
         self._ordered: set[Order] = set()
-        self.after(FENCE_EVERY, self._check_fence)
+        self._script_was_told = False
+        self._after(FENCE_EVERY, self._check_claim)
         if not allocation.enforces_time:
-            self._plan_for_time_limit()
-
-    def after(self, seconds: float, action: Callable[[], None]) -> None:
-        self._alarms.setdefault(action, time.monotonic() + seconds)
+            self._check_time_limit()
 
     def poll(self, script_was_told: bool) -> None:
-        if script_was_told and self._allocation.stop_steps in self._alarms:
-            self._alarms[self._allocation.stop_steps] = 0
+        """Handle the signals that have arrived and the timers that are due."""
+        self._script_was_told = script_was_told
+        if script_was_told and self._allocation.stop_steps in self._timers:
+            self._timers[self._allocation.stop_steps] = 0
         while self._signals.pending:
             if self._signals.pending.pop(0) == signal.SIGUSR2:
-                self._plan_for_time_limit()
+                self._check_time_limit()
             else:
                 self._on_sigterm()
-        for action, due in list(self._alarms.items()):
+        for action, due in list(self._timers.items()):
             if time.monotonic() >= due:
-                del self._alarms[action]
+                del self._timers[action]
                 action()
 
-    def ask_why(self, signalled: bool) -> Fault | None:
-        """Why the script was stopped, if it was. A preemption notice reaches it, and not us."""
-        self.standing = self._allocation.standing()
-        if self.why is FENCED:
-            return FENCED
-        if not self._claim.files.permits(self._claim.attempt.token):
-            return STOPPED_BY_US
-        signalled = signalled or signal.SIGTERM in self._signals.pending
-        return self.standing.cause or self.why or (SIGNALLED if signalled else None)
+    def carry_out(self, stop: Stop | None) -> None:
+        if stop is None:
+            return
+        if stop.why is None:  # The script failed on one node, and its own error is the cause.
+            self._after(stop.delay, self._kill_other_nodes)
+        elif stop.method is Method.WARN:
+            self.why = self.why or stop.why
+            first = self._order(Order.WARN, "telling the trainer to save and stop")
+            # Agents cannot signal a trainer in the script's own srun step, so the backend does.
+            # The script must be warned first, or it would run its next line when the step ends.
+            if first and self._claim.script.makes_its_steps:
+                self._after(WARNING_TIMEOUT, self._allocation.stop_steps)
+        else:
+            self.why = stop.why
+            self._order(Order[stop.method.name], f"stopping: {stop.why.message}")
+            self._after(UNKILLABLE, self._launch.abandon)
 
-    def end(self, why: Fault, order: Order = Order.END) -> None:
-        self.why = why
-        self._order(order, f"stopping: {why.message}")
-        self.after(UNKILLABLE, self._launch.abandon)
+    def ask_why(self, signalled: bool) -> Fault | None:
+        """Why the script was stopped, if it was.
+
+        The backend must be asked, since a preemption notice reaches the script but not the runner.
+        """
+        self.standing = self._allocation.standing()
+        return stopping.why_stopped(
+            runner_cause=self.why,
+            backend_cause=self.standing.cause,
+            permitted=self.why is not stopping.SUPERSEDED and self._is_permitted(),
+            signalled=signalled or signal.SIGTERM in self._signals.pending,
+        )
 
     def _on_sigterm(self) -> None:
-        why = self.ask_why(signalled=True) or SIGNALLED
-        if not self._allocation.enforces_time:
-            self.end(why)
-            return
-        # Slurm kills the job in a moment, and us with it, so write down what is known.
-        self.why = why
-        self._journal.record(fault=why, requeued=self.standing.requeued)
-        self._allocation.wake_keeper()
-        if self.standing.may_requeue:  # Only we were signalled, as by `scancel --batch`.
-            self._warn(why)
+        why = self.ask_why(signalled=True) or stopping.SIGNALLED
+        standing, kills = self.standing, self._allocation.enforces_time
+        if kills:  # The runner may die with the job in a moment, so record the cause now.
+            self.why = why
+            self._recorder.record(fault=why, requeued=standing.requeued)
+            self._allocation.wake_keeper()
+        stop = stopping.stop_for_sigterm(why, backend_kills=kills, may_requeue=standing.may_requeue)
+        self.carry_out(stop)
 
-    def _plan_for_time_limit(self) -> None:
-        """Slurm's warning can be a minute early, or stand for a preemption. So ask."""
+    def _check_time_limit(self) -> None:
         standing, enforced = self._allocation.standing(), self._allocation.enforces_time
         left = standing.ends_at - time.time() if standing.ends_at else math.inf
-        if standing.cause or (enforced and standing == Standing()):
-            self._warn(standing.cause or TIME_IS_UP)
-        elif standing.time_limit:
-            lead = self._claim.ticket.settings.retry.warning_lead(standing.time_limit)
-            if left - lead > 0.5:
-                self.after(left - lead, self._plan_for_time_limit)
-                return
-            self._warn(TIME_IS_UP)
+        warning = stopping.stop_for_time_limit(
+            self._claim.ticket.settings.retry,
+            time_limit=standing.time_limit,
+            time_left=left,
+            backend_cause=standing.cause,
+            backend_silent=enforced and standing == Standing(),
+        )
+        if warning and warning.delay:
+            self._after(warning.delay, self._check_time_limit)
+        elif warning:
+            self.carry_out(warning)
             if not enforced:
-                self.after(left, lambda: self.end(TIME_IS_UP))
+                self._after(left, lambda: self.carry_out(stopping.AT_THE_TIME_LIMIT))
 
-    def _check_fence(self) -> None:
-        files, attempt = self._claim.files, self._claim.attempt
+    def _check_claim(self) -> None:
         with suppress(OSError):
-            if files.last_number() > attempt.number:
-                self.end(FENCED, Order.KILL)
-            elif not files.permits(attempt.token):
-                self.end(STOPPED_BY_US)
-        self.after(FENCE_EVERY, self._check_fence)
+            superseded = self._claim.files.last_number() > self._claim.attempt.number
+            permitted = not superseded and self._is_permitted()
+            self.carry_out(stopping.stop_for_claim(superseded=superseded, permitted=permitted))
+        self._after(FENCE_EVERY, self._check_claim)
 
-    def _warn(self, why: Fault) -> None:
-        self.why = self.why or why
-        first = self._order(Order.WARN, "telling the trainer to save and stop")
-        # Such a trainer is below no agent. Its script is told first, or it would run its next line.
-        if first and self._claim.script.makes_its_steps:
-            self.after(TELLING, self._allocation.stop_steps)
+    def _is_permitted(self) -> bool:
+        return self._claim.files.permits(self._claim.attempt.token)
 
-    def _order(self, order: Order, saying: str) -> bool:
-        """Each order is given once. False if it was given before."""
+    def _kill_other_nodes(self) -> None:
+        if not self._script_was_told:  # After a preemption notice they may be saving.
+            self._launch.order(Order.KILL)
+
+    def _after(self, seconds: float, action: Callable[[], None]) -> None:
+        """Set a timer, unless this action already has one."""
+        self._timers.setdefault(action, time.monotonic() + seconds)
+
+    def _order(self, order: Order, message: str) -> bool:
+        """Log the message and send the order to the agents. False if it was sent before."""
         if order in self._ordered:
             return False
         self._ordered.add(order)
-        self._journal.say(saying)
+        self._recorder.say(message)
         self._launch.order(order)
         return True

@@ -1,55 +1,54 @@
-"""Seeing one attempt through: from its launch to its outcome and, maybe, its requeue."""
+"""Running one attempt: launch it, follow it, record its outcome and, if need be, requeue it."""
 
+import re
 import time
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import Attempt, Fault, Progress, Reason, carried_on, latest_progress
-from orchestrator.model.state import Status
-from orchestrator.policy.attempts import BLAMES_NODE, after, hang
+from orchestrator.policy.attempts import runner_requeues
 from orchestrator.policy.failed_commands import failed_training, likely_failure
-from orchestrator.policy.verdict import Evidence, verdict
-from orchestrator.runner.claim import Claim, Journal
+from orchestrator.policy.stopping import Activity, stop_for_log
+from orchestrator.policy.verdict import Evidence, verdict, with_tracked_step
+from orchestrator.runner.claim import Claim, Recorder
 from orchestrator.runner.launch import Launch
-from orchestrator.runner.marks import Order
 from orchestrator.runner.stopping import Signals, Stopper
 from orchestrator.runner.watcher import Watcher
+from orchestrator.store.attempts import read_tracked_step
 from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.trainer_logs.signatures import EXCEPTION
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
-TICK = 0.2
-ABSENT = 5.0
-KILLED = 143
-LAST_WORDS = 5.0  # When one node has failed, the others may still say why.
+TICK = 0.2  # Seconds between looks at a log that has nothing new.
+SUSPENDED = 5.0  # A longer gap between two ticks means that the job was suspended.
 
 
 def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> Attempt:
-    journal = Journal(claim)
-    journal.say(
+    recorder = Recorder(claim)
+    recorder.say(
         f"row {claim.task.idx}, attempt {claim.attempt.number}, "
         f"job {claim.attempt.job_id} on {', '.join(allocation.nodes)}"
     )
     try:
         claim.run_dir.mkdir(parents=True, exist_ok=True)
-        supervisor = Supervisor(claim, allocation, journal, signals)
-    except OSError as error:  # Without an outcome, a quota would be blamed on the node.
-        journal.say(message := f"the script could not be started: {error}")
-        journal.record(ended=True, fault=Fault(Reason.ERROR, message))
+        supervisor = Supervisor(claim, allocation, recorder, signals)
+    except OSError as error:  # Such as a full disk. With no outcome, the node would be blamed.
+        recorder.say(message := f"the script could not be started: {error}")
+        recorder.record(ended=True, fault=Fault(Reason.ERROR, message))
     else:
         supervisor.run()
-    return journal.attempt
+    return recorder.attempt
 
 
 class Supervisor:
     def __init__(
-        self, claim: Claim, allocation: Allocation, journal: Journal, signals: Signals
+        self, claim: Claim, allocation: Allocation, recorder: Recorder, signals: Signals
     ) -> None:
         self._claim, self._allocation = claim, allocation
         self._settings = claim.ticket.settings
         self._earlier = latest_progress(claim.earlier)
-        self._journal = journal
+        self._recorder = recorder
         self._launch = Launch(claim, allocation)
         self._awake_since = self._ticked_at = time.monotonic()
         reader = LogReader(
@@ -58,119 +57,97 @@ class Supervisor:
             divergence=self._settings.divergence,
         )
         self._watcher = Watcher(claim.log, claim.marks, reader)
-        self._stopper = Stopper(claim, allocation, self._launch, self._journal, signals)
+        self._stopper = Stopper(claim, allocation, self._launch, self._recorder, signals)
 
     def run(self) -> None:
         watcher = self._watcher
         while (exit_code := self._launch.wait(0 if watcher.read() else TICK)) is None:
-            self._note_absence()
+            self._note_suspension()
             self._stopper.poll(watcher.told_to_stop)
             if not (self._stopper.why or watcher.told_to_stop):
                 self._check_log()
-            if self._journal.is_due(watcher.progress):
+            if self._recorder.is_due(watcher.progress):
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
         watcher.close()
         self._conclude(exit_code)
 
-    def _note_absence(self) -> None:
-        """Time in which we too stood still, as in a suspended job, is no sign of a hang."""
+    def _note_suspension(self) -> None:
+        """Restart the hang timer after a suspension, during which the trainer could not log."""
         now = time.monotonic()
-        if now - self._ticked_at > ABSENT:
+        if now - self._ticked_at > SUSPENDED:
             self._awake_since = now
         self._ticked_at = now
 
     def _check_log(self) -> None:
-        watcher, policy, script = self._watcher, self._settings.retry, self._claim.script
-        since_step, since_output = (
-            time.monotonic() - max(moment or 0, self._awake_since)
-            for moment in (watcher.stepped_at, watcher.printed_at)
+        watcher, now = self._watcher, time.monotonic()
+        activity = Activity(
+            progress=watcher.progress,
+            since_step=now - max(watcher.stepped_at or 0, self._awake_since),
+            since_output=now - max(watcher.printed_at or 0, self._awake_since),
+            expects_steps=self._earlier.step is not None or self._claim.script.target is not None,
+            divergence=self._divergence(),
+            nodes=len(self._allocation.nodes),
+            script_failed=watcher.script_failed,
         )
-        expects_steps = self._earlier.step is not None or script.target is not None
-        if watcher.node_failed and len(self._allocation.nodes) > 1:
-            self._stopper.after(LAST_WORDS, self._end_other_nodes)
-        elif policy.stop_diverged and (diverged := self._divergence()):
-            self._stopper.end(diverged, Order.KILL)
-        elif hung := hang(watcher.progress, since_step, since_output, expects_steps, policy):
-            self._stopper.end(hung)
-
-    def _end_other_nodes(self) -> None:
-        if not self._watcher.told_to_stop:
-            self._launch.order(Order.KILL)
+        self._stopper.carry_out(stop_for_log(activity, self._settings.retry))
 
     def _divergence(self) -> Fault | None:
         fault = self._watcher.reader.fault
         return fault if fault and fault.reason is Reason.DIVERGED else None
 
     def _conclude(self, exit_code: int) -> None:
-        # Exit 0 alone proves nothing. A trainer gives it on a preemption notice, and so does an
-        # srun that has lost its node.
         stop = self._stopper.ask_why(self._watcher.told_to_stop)
         standing = self._stopper.standing
         if exit_code == 0 and not (stop or standing.is_ending):
             self._watcher.reader.exited_cleanly()
-        progress, evidence = self._evidence(exit_code or KILLED * standing.is_ending, stop)
+        progress, evidence = self._evidence(exit_code, stop)
         fault = verdict(evidence)
-        self._journal.say(f"{fault.reason}: {fault.message}" if fault else "done")
+        self._recorder.say(f"{fault.reason}: {fault.message}" if fault else "done")
         outcome = {"ended": True, "exit_code": exit_code, "progress": progress, "fault": fault}
-        requeue = self._should_requeue(replace(self._journal.attempt, **outcome))
+        attempts = [*self._claim.earlier, replace(self._recorder.attempt, **outcome)]
+        counted = attempts[self._claim.task.forgiven :]
+        requeue = runner_requeues(counted, self._settings, may_requeue=standing.may_requeue)
         self._record(**outcome, requeued=requeue or standing.requeued, cut_off=standing.is_ending)
         if requeue and not self._allocation.requeue():
             self._record(requeued=False)
 
     def _evidence(self, exit_code: int, stop: Fault | None) -> tuple[Progress, Evidence]:
+        """This attempt's own progress, and the facts that its verdict rests on."""
         script, watcher = self._claim.script, self._watcher
-        target = script.target
         began = [*self._claim.earlier, self._claim.attempt][0].started
         progress = with_trainer_state(
             watcher.progress, self._claim.run_dir, self._earlier, began, time.time()
         )
-        tracked = _read_step(Path(target.tracker)) if target and target.tracker else None
-        if target and tracked == target.steps:  # The last step is often in no line of the log.
-            progress = replace(progress, step=tracked, total_steps=tracked)
+        tracked = read_tracked_step(script.target)
+        progress = with_tracked_step(progress, script.target, tracked)
         logged = self._logged()
-        failed = failed_training(script.text, watcher.failures, logged if script.own else None)
-        # srun's complaint is only text, so it counts if Slurm too knows of a step that failed.
-        if script.own and watcher.srun_complaint and self._allocation.step_may_have_failed():
-            failed = watcher.srun_complaint
+        raised = bool(logged and re.match(EXCEPTION, logged.message))
+        failed = failed_training(script, watcher.failures, logged)
+        # A trainer could print srun's error from an old log, so Slurm must confirm a failed step.
+        if script.own and watcher.srun_error and self._allocation.step_may_have_failed():
+            failed = watcher.srun_error
         starts = [each.progress.first_step for each in self._claim.earlier] + [progress.first_step]
         return progress, Evidence(
             exit_code=exit_code,
             progress=carried_on(self._earlier, progress),
             logged=logged,
             stop=stop,
+            cut_off=self._stopper.standing.is_ending,
             failed_step=failed,
-            suspicion=likely_failure(script.text, watcher.failures, logged),
+            suspicion=likely_failure(
+                script.text, watcher.failures, logged, logged_exception=raised
+            ),
             stepped=progress.first_step is not None,
             counts_from_zero=0 in starts,
-            target=target,
+            target=script.target,
             tracked_step=tracked,
         )
 
     def _logged(self) -> Fault | None:
-        """Bash starts its complaints with the script's path, which would crowd out the rest."""
-        fault, path = (
-            self._watcher.reader.fault,
-            self._claim.files.file(self._claim.attempt.number, "sh"),
-        )
+        """The log's first error, without the script's long path that bash puts before its own."""
+        fault = self._watcher.reader.fault
+        path = self._claim.files.file(self._claim.attempt.number, "sh")
         return replace(fault, message=fault.message.removeprefix(f"{path}: ")) if fault else None
 
-    def _should_requeue(self, attempt: Attempt) -> bool:
-        """A pass knows which nodes to avoid and what the budget allows, so those are left to it."""
-        if attempt.fault is None or attempt.fault.reason in BLAMES_NODE:
-            return False
-        counted = [*self._claim.earlier, attempt][self._claim.task.forgiven :]
-        return (
-            self._stopper.standing.may_requeue
-            and self._settings.budget_gpu_hours is None
-            and after(counted, self._settings.retry)[0] is Status.WAITING
-        )
-
     def _record(self, **changes: object) -> None:
-        self._journal.record(step_seconds=self._watcher.step_seconds, **changes)
-
-
-def _read_step(tracker: Path) -> int | None:
-    try:
-        return int(tracker.read_text())
-    except (OSError, ValueError):
-        return None
+        self._recorder.record(step_seconds=self._watcher.step_seconds, **changes)

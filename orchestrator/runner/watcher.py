@@ -13,27 +13,27 @@ from orchestrator.runner import marks
 from orchestrator.trainer_logs.reader import LogReader
 
 _CHUNK = 1 << 18
-_FAR_BEHIND = 1 << 20
-_LONGEST_COMPLAINT = 4096
-_SRUN_COMPLAINT = re.compile(rb"srun: error: ([^\n]*: tasks? [\d,-]+: [^\n]*)\n")
+_FAR_BEHIND = 1 << 20  # With more bytes than this unread, the log is sampled and not read in full.
+_LONGEST_SRUN_ERROR = 4096
+_SRUN_ERROR = re.compile(rb"srun: error: ([^\n]*: tasks? [\d,-]+: [^\n]*)\n")
 
 
 class Watcher:
     def __init__(self, log: Path, marks_file: Path, reader: LogReader) -> None:
         self.reader = reader
         self.told_to_stop = False
-        self.node_failed = False  # The script has exited on some node, and not with 0.
-        # What has failed since training last advanced.
+        self.script_failed = False  # The script has exited on some node, and not with 0.
+        # The commands that failed, and srun's first error, since training last advanced.
         self.failures: deque[Failure] = deque(maxlen=100)
-        self.srun_complaint: Fault | None = None
+        self.srun_error: Fault | None = None
         self.stepped_at: float | None = None
         self.printed_at: float | None = None
-        self._first: tuple[int, float] | None = None
+        self._first: tuple[int, float] | None = None  # The first step seen, and when.
         self._step: int | None = None
         self._losses: tuple[float | None, float | None] = (None, None)
         self._file = log.open("rb", buffering=0)
         self._marks_file, self._marks_read = marks_file, 0
-        self._coming: deque[Failure] = deque()  # Marked at a place in the log not yet reached.
+        self._ahead: deque[Failure] = deque()  # Failures at offsets that are still unread.
         self._unscanned = b""
         self._flooded = False
 
@@ -50,12 +50,12 @@ class Watcher:
     def read(self) -> bool:
         """Take in the new marks and one chunk of the log. False if the log had nothing new."""
         start, chunk = self._file.tell(), self._file.read(_CHUNK)
-        self._read_marks()  # After the log, so that none is missed that belongs within the chunk.
+        self._read_marks()  # After the log, so that every mark within the chunk is known.
         far_behind = len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND
         self._flooded = far_behind or (self._flooded and bool(chunk))  # Until it has caught up.
         fed = 0
-        while self._coming and (self._coming[0].offset <= start + len(chunk) or not chunk):
-            failure = self._coming.popleft()
+        while self._ahead and (self._ahead[0].offset <= start + len(chunk) or not chunk):
+            failure = self._ahead.popleft()
             place = max(fed, failure.offset - start)
             self._scan(chunk[fed:place])
             self.failures.append(failure)
@@ -82,22 +82,22 @@ class Watcher:
             self._marks_read += len(whole)
             for mark in whole.decode(errors="replace").split("\n"):
                 self.told_to_stop |= mark == marks.STOPPED
-                self.node_failed |= mark == marks.EXITED
+                self.script_failed |= mark == marks.EXITED
                 if failed := re.fullmatch(marks.FAILED, mark):
                     offset, line, code, command = failed.groups()
-                    self._coming.append(Failure(command, int(line), int(code), int(offset)))
+                    self._ahead.append(Failure(command, int(line), int(code), int(offset)))
 
     def _scan(self, data: bytes) -> None:
-        """Feed the reader, and note srun's complaints in their order among the steps."""
+        """Feed the reader, and note srun's errors in order, so that a later step clears them."""
         text, fed = self._unscanned + data, len(self._unscanned)
         if b"srun: error" in text:
-            for complaint in _SRUN_COMPLAINT.finditer(text):
-                self._feed(text[fed : complaint.end()])
-                fed = complaint.end()
-                said = complaint[1].decode(errors="replace")
-                self.srun_complaint = self.srun_complaint or Fault(Reason.ERROR, f"srun: {said}")
+            for error in _SRUN_ERROR.finditer(text):
+                self._feed(text[fed : error.end()])
+                fed = error.end()
+                said = error[1].decode(errors="replace")
+                self.srun_error = self.srun_error or Fault(Reason.ERROR, f"srun: {said}")
         self._feed(text[fed:])
-        self._unscanned = text[text.rfind(b"\n") + 1 :][-_LONGEST_COMPLAINT:]
+        self._unscanned = text[text.rfind(b"\n") + 1 :][-_LONGEST_SRUN_ERROR:]
 
     def _feed(self, data: bytes) -> None:
         if not data:
@@ -110,5 +110,5 @@ class Watcher:
             self._first = self._first or (progress.step, self.stepped_at)
         if stepped or (progress.step is None and losses != self._losses):
             self.failures.clear()
-            self.srun_complaint = None
+            self.srun_error = None
         self._losses = losses

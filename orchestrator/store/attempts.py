@@ -1,4 +1,8 @@
-"""The files through which passes and runners speak: scripts, tickets, attempts and permits."""
+"""The files that passes and runners share.
+
+A pass writes the frozen scripts, a ticket that tells each job which rows it has, and a permit that
+names the one job that may work on a run. A runner writes the file of its own attempt.
+"""
 
 import os
 from pathlib import Path
@@ -6,19 +10,19 @@ from pathlib import Path
 import msgspec
 
 from orchestrator.model.attempt import Attempt
-from orchestrator.model.script import Script, ScriptRef
+from orchestrator.model.script import Script, ScriptRef, Target
 from orchestrator.model.state import Ticket
 from orchestrator.store.environment import freeze_environment
 from orchestrator.store.files import create_file, names_in, replace_file
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import refuse_if_newer
 
-NOBODY = "cancelled"
+NOBODY = "cancelled"  # The permit of a cancelled run, which is no job's token.
 _DECODER = msgspec.json.Decoder(Attempt)
 
 
 class AttemptFiles:
-    """Each runner writes its own `N.json`. Only passes write the permit."""
+    """One run's folder of attempts: `N.json` for attempt N, and the permit."""
 
     def __init__(self, paths: Paths, run_key: str) -> None:
         self.folder = paths.attempts / run_key
@@ -32,7 +36,7 @@ class AttemptFiles:
             try:
                 attempts.append(_DECODER.decode(self.file(number).read_bytes()))
             except (OSError, msgspec.DecodeError) as error:
-                # On NFS a file that was just replaced can be stale. The next pass reads it.
+                # NFS can fail to read a file that was just replaced. The next pass will get it.
                 refuse_if_newer(self.file(number), error)
         return attempts
 
@@ -44,7 +48,7 @@ class AttemptFiles:
         replace_file(self.file(attempt.number), msgspec.json.encode(attempt))
 
     def permit(self, token: str) -> None:
-        """Let only this job's runners work. `NOBODY` is the cancel marker."""
+        """Let only the job with this token work on the run. `NOBODY` cancels the run."""
         replace_file(self.folder / "permit", token.encode())
 
     def permits(self, token: str) -> bool:
@@ -53,7 +57,7 @@ class AttemptFiles:
     def permit_holder(self) -> str | None:
         try:
             return (self.folder / "permit").read_text()
-        except FileNotFoundError:  # A run's first job needs none, so no file exists before it.
+        except FileNotFoundError:  # A run's first job needs no permit, so none is written for it.
             return None
 
     def file(self, number: int, suffix: str = "json") -> Path:
@@ -85,6 +89,14 @@ def load_script(paths: Paths, ref: ScriptRef) -> Script:
     with (paths.scripts / ref.file).open("rb") as file:
         file.seek(ref.offset)
         return msgspec.json.decode(file.readline(), type=Script)
+
+
+def read_tracked_step(target: Target | None) -> int | None:
+    """The step of the last checkpoint, from the trainer's tracker file if the target names one."""
+    try:
+        return int(Path(target.tracker).read_text()) if target and target.tracker else None
+    except (OSError, ValueError):
+        return None
 
 
 def save_ticket(paths: Paths, ticket: Ticket) -> None:

@@ -1,4 +1,4 @@
-"""The variables that rows were submitted with, so that it is no matter who makes a later pass.
+"""The environment that rows were submitted with, which their jobs get whoever sends them later.
 
 Beside each file of scripts lie its variables (`.env`) and the names of its secrets (`.withheld`).
 A secret's value lives in memory alone: in the command that accepted the rows, and in a keeper.
@@ -13,11 +13,11 @@ from pathlib import Path
 from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths
 
-# A local keeper's variable, which holds the secrets of each file of scripts as JSON.
+# The variable that hands a local keeper the secrets for each file of scripts, as JSON.
 _CARRIED = "SWEEP_SECRETS"
 
 # These say how to reach the cluster now, so they always come from the process that sends a job.
-_OF_THE_SENDER = ("SLURM_CONF", "SLURM_JWT", "KRB5CCNAME")
+_FROM_SENDER = ("SLURM_CONF", "SLURM_JWT", "KRB5CCNAME")
 
 _SECRET_NAME = (
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEB_?HOOK|HOOK_UR[LI]|CONN(ECTION)?_?STR|AUTHORIZATION"
@@ -44,8 +44,8 @@ _SWITCH = r"|\d{1,2}|true|false|yes|no|on|off|none"
 _NUMBER_OR_SPECIAL_TOKEN = r"-?\d{1,7}(\.\d+)?(e-?\d{1,2})?[kmbt]?|<\S{1,30}>|\[\w{1,20}\]"
 _RANDOM_TEXT = r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}"
 
-# What a version that wrote no `.withheld` file left out of `.env`.
-_ONCE_WITHHELD = (
+# Older versions wrote no `.withheld` file. They left the variables that match this out of `.env`.
+_LEGACY_WITHHELD = (
     r"^[^=]*?(SECRET|PASSW|APIKEY|(^|_)(TOKEN|KEY|PASS|PWD|PAT|AUTH|CREDENTIALS?|JWT|COOKIE)[_=])"
     r"|://[^/\s]*@|^(SSH_|XDG_RUNTIME|XDG_SESSION|DBUS_|DISPLAY=)"
 )
@@ -54,7 +54,10 @@ _accepted_here: dict[Path, dict[str, str]] = {}  # The secrets of the files that
 
 
 def is_secret(name: str, value: str) -> bool:
-    """A guess, which leans to yes: a setting that is withheld is still handed on or named."""
+    """Whether a variable looks like a secret, and so must not be written to disk.
+
+    In doubt the answer is yes, since a job still gets a withheld variable from its sender.
+    """
     if _has(_SECRET_VALUE, value):
         return True
     if not (_has(_SECRET_NAME, name) or _has(_AMBIGUOUS_NAME, name)):
@@ -72,7 +75,7 @@ def own_secrets() -> dict[str, str]:
 
 
 def freeze_environment(paths: Paths, scripts: str) -> None:
-    """Keep this process's variables beside a file of scripts, for its owner's eyes alone."""
+    """Save this process's variables beside a file of scripts, readable only by their owner."""
     file, secrets = paths.scripts / scripts, own_secrets()
     entries = [f"{k}={v}" for k, v in _for_rows(os.environ).items() if k not in secrets]
     _write(file.with_suffix(".withheld"), secrets)
@@ -87,7 +90,7 @@ def environment_of(paths: Paths, scripts: str) -> dict[str, str]:
     except FileNotFoundError:
         return {name: value for name, value in os.environ.items() if name != _CARRIED}
     frozen = {name: value for name, _, value in (entry.partition("=") for entry in entries)}
-    ours = {name: value for name, value in os.environ.items() if name.startswith(_OF_THE_SENDER)}
+    ours = {name: value for name, value in os.environ.items() if name.startswith(_FROM_SENDER)}
     return secrets_given(paths, scripts, os.environ) | frozen | ours
 
 
@@ -96,7 +99,7 @@ def withheld_names(paths: Paths, scripts: str, sender: Mapping[str, str]) -> lis
     try:
         return _read((paths.scripts / scripts).with_suffix(".withheld"))
     except FileNotFoundError:
-        return [k for k, v in _for_rows(sender).items() if _has(_ONCE_WITHHELD, f"{k}={v}")]
+        return [k for k, v in _for_rows(sender).items() if _has(_LEGACY_WITHHELD, f"{k}={v}")]
 
 
 def secrets_given(paths: Paths, scripts: str, sender: Mapping[str, str]) -> dict[str, str]:
@@ -109,7 +112,10 @@ def secrets_given(paths: Paths, scripts: str, sender: Mapping[str, str]) -> dict
 def keeper_environment(
     paths: Paths, base: Mapping[str, str], in_use: Collection[str]
 ) -> dict[str, str]:
-    """`base`, carrying its secrets for the files `in_use` and those that this process accepted."""
+    """`base`, with the secrets that a local keeper needs.
+
+    Those are what `base` carries for the script files `in_use`, and what this process withheld.
+    """
     carried = {scripts: each for scripts, each in _carried(base).items() if scripts in in_use}
     for file, secrets in _accepted_here.items():
         if secrets and file.parent == paths.scripts:
@@ -122,7 +128,7 @@ def _carried(env: Mapping[str, str]) -> dict[str, dict[str, str]]:
 
 
 def _for_rows(env: Mapping[str, str]) -> dict[str, str]:
-    return {k: v for k, v in env.items() if k != _CARRIED and not k.startswith(_OF_THE_SENDER)}
+    return {k: v for k, v in env.items() if k != _CARRIED and not k.startswith(_FROM_SENDER)}
 
 
 def _has(pattern: str, text: str) -> bool:

@@ -1,8 +1,8 @@
 """The lock that a pass holds: safe on NFS, and taken over from a dead holder.
 
 The lock is a folder of numbered symbolic links, and the highest says who holds it. To take it
-is to create the next number, which only one process can do. A link is born with its content, so
-no crash or full disk leaves a lock that names nobody, as a written lock file can.
+is to create the next number, which only one process can do. A link and its target are created
+in one step, so no crash or full disk can leave an empty lock, as it can with a lock file.
 """
 
 import os
@@ -28,8 +28,8 @@ class Lease:
         self._link = link
 
     def confirm(self) -> None:
-        """Raise if the lock was taken over, as it is from a process that stood still for long."""
-        if _top(self._link.parent) != int(self._link.name):
+        """Raise if the lock was taken over, as happens to a process suspended past its lease."""
+        if _highest(self._link.parent) != int(self._link.name):
             raise Busy("Another process took over this sweep's lock. Run the command again.")
 
 
@@ -42,18 +42,18 @@ def locked(folder: Path, patience: float = 5 * LEASE) -> Iterator[Lease]:
             raise Busy(f"Another process still holds the lock {folder}. Try again later.")
         time.sleep(0.05)
     released = threading.Event()
-    heart = threading.Thread(target=_beat, args=(link, released), daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=_beat, args=(link, released), daemon=True)
+    heartbeat.start()
     try:
         yield Lease(link)
     finally:
         released.set()
-        heart.join()
+        heartbeat.join()
         _release(link)
 
 
 def _take(folder: Path) -> Path | None:
-    top = _top(folder)
+    top = _highest(folder)
     link = folder / str(top + 1)
     try:
         if top and _is_held(folder / str(top)):
@@ -61,7 +61,7 @@ def _take(folder: Path) -> Path | None:
         link.symlink_to(f"{os.uname().nodename}:{os.getpid()}")
     except (FileExistsError, FileNotFoundError):
         return None
-    if _top(folder) != top + 1:  # We were slow, and made a number that had come and gone.
+    if _highest(folder) != top + 1:  # Others used and removed this number in the meantime.
         return None
     for name in names_in(folder):
         if int(name) <= top:
@@ -72,12 +72,12 @@ def _take(folder: Path) -> Path | None:
 def _release(link: Path) -> None:
     try:
         link.with_name(str(int(link.name) + 1)).symlink_to(FREE)
-    except OSError:  # A full disk still lets the lease be run out.
+    except OSError:  # On a full disk no link can be made, so expire the lease by backdating it.
         with suppress(OSError):
             os.utime(link, (0, 0), follow_symlinks=False)
 
 
-def _top(folder: Path) -> int:
+def _highest(folder: Path) -> int:
     return max(map(int, names_in(folder)), default=0)
 
 

@@ -29,7 +29,7 @@ class Paths:
 
     @classmethod
     def of_sheet(cls, sheet: Path) -> "Paths":
-        # The home of a sheet that continues another's sweep is a link.
+        # If this sheet continues another sheet's sweep, its home is a link to that sweep's home.
         return cls(home_of(sheet).resolve())
 
     def ticket(self, token: str) -> Path:
@@ -73,15 +73,15 @@ def own_folder(root: Path, name: str, sweep_id: str) -> Path:
     return next(
         folder
         for folder in folders
-        if not _deed(folder).exists() or _deed(folder).read_text() == sweep_id
+        if not _owner_file(folder).exists() or _owner_file(folder).read_text() == sweep_id
     )
 
 
 def claim_folder(folder: Path, sweep_id: str) -> None:
-    if not _deed(folder).exists():
-        replace_file(_deed(folder), sweep_id.encode())
+    if not _owner_file(folder).exists():
+        replace_file(_owner_file(folder), sweep_id.encode())
     folder.mkdir(exist_ok=True)
 
 
-def _deed(folder: Path) -> Path:
+def _owner_file(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.sweep-id")

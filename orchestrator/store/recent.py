@@ -9,7 +9,7 @@ from orchestrator.store.state_file import load_state
 
 
 def remember(folder: Path, sheet: Path, *, submitted: bool = True) -> None:
-    """Note a sheet as used from `folder`. One that was only set up ranks after the submitted."""
+    """Note a sheet as used from `folder`: first in the list if it was submitted, or else last."""
     known = _remembered(folder)
     sheets = dict.fromkeys([sheet, *known] if submitted else [*known, sheet])
     # Relative where possible, so that a copy of the folder names its own sheets.
@@ -21,14 +21,14 @@ def remember(folder: Path, sheet: Path, *, submitted: bool = True) -> None:
 
 def sheets_near(start: Path) -> list[Path]:
     """The sheets of the nearest folder that has any, the last submitted first."""
-    names_in(start / STATE_FOLDER)  # If it cannot be read, say that, and not that there is none.
+    names_in(start / STATE_FOLDER)  # Raises if unreadable, which must not look like no sweep.
     for folder in (start, *start.parents):
         by_home: dict[Path, Path] = {}
         for sheet in _remembered(folder):
             paths = Paths.of_sheet(sheet)
             if sheet.exists() or paths.home.exists():
                 by_home.setdefault(paths.home, sheet)
-        for home in _homes_in(folder):  # Submitted from another folder.
+        for home in _homes_in(folder):  # Sweeps that were submitted from another folder.
             if home not in by_home and (state := load_state(Paths(home))):
                 by_home[home] = Paths(home).located(state.sheet)
         if by_home:
@@ -41,7 +41,7 @@ def _homes_in(folder: Path) -> list[Path]:
         return [
             (folder / STATE_FOLDER / n).resolve() for n in sorted(names_in(folder / STATE_FOLDER))
         ]
-    except OSError:  # Somebody else's parent folder.
+    except OSError:  # A parent folder may belong to somebody else.
         return []
 
 

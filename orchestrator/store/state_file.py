@@ -22,6 +22,15 @@ from orchestrator.model.state import Keeper, State
 from orchestrator.store.files import names_in, replace_file
 from orchestrator.store.paths import Paths
 
+# For each format after the first, the tests of whether a state uses something that needs it.
+_USES: dict[int, list[Callable[[State], bool]]] = {
+    2: [
+        lambda state: state.settings.divergence != "rise",
+        lambda state: any(run.trained_on is not None for run in state.runs.values()),
+    ],
+}
+NEWEST = max(_USES)
+
 
 class _Header(msgspec.Struct):
     format: int
@@ -85,15 +94,8 @@ def mark_woken(paths: Paths, keeper_id: str) -> None:
     replace_file(paths.keeper_woken, keeper_id.encode())
 
 
-_USES: dict[int, list[Callable[[State], bool]]] = {
-    2: [
-        lambda state: state.settings.divergence != "rise",
-        lambda state: any(run.trained_on is not None for run in state.runs.values()),
-    ],
-}
-NEWEST = max(_USES)
-
-# Where a script that was frozen before there was a marks file notes its failures, and where now.
+# Scripts frozen by older versions report a failed command in the log. The runner reads such
+# reports from the marks file only, so `upgraded` swaps the first trap for the second.
 _TO_THE_LOG = """trap 'echo "sweep: line $LINENO failed with $?: $BASH_COMMAND" >>"$SWEEP_LOG"'"""
 _TO_THE_MARKS = (
     """trap 'sweep_said="sweep: line $LINENO failed with $?: $BASH_COMMAND";"""
@@ -107,7 +109,7 @@ def format_of(state: State) -> int:
 
 
 def refuse_if_newer(path: Path, error: Exception) -> None:
-    """A file that has an unknown field or word is not damaged, and must not be written again."""
+    """Raise if decoding met an unknown field or value: a newer version of sweep wrote the file."""
     if re.search("unknown field|Invalid enum value", str(error)):
         raise InputError(
             f"{path} holds something that this version of sweep does not know, and would lose: "
