@@ -1,4 +1,8 @@
-"""The `sweep` command. Each subcommand is the `command` of the module of its name."""
+"""The `sweep` command. To add a subcommand, write a module with a `command`, and list it below.
+
+`sweep --help` imports every such module. So each imports what is slow to load (Jinja, pandas,
+psutil, and whatever needs them) only for type checking, or inside the function that uses it.
+"""
 
 import atexit
 import errno
@@ -39,10 +43,10 @@ class Commands(click.Group):
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
-        # A sheet becomes many small objects and no garbage, so collecting only costs time.
+        # Reading a sheet makes many small objects and no garbage, so collecting only costs time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal need not be UTF-8.
+        if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may not take UTF-8.
             sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
@@ -50,7 +54,7 @@ class Commands(click.Group):
             click.echo(error, err=True)
             sys.exit(error.exit_code)
         except OSError as error:
-            if error.errno == errno.EPIPE:  # click ends quietly.
+            if error.errno == errno.EPIPE:  # The reader left, as `head` does: click exits quietly.
                 raise
             place = f"{error.filename}: " if error.filename else ""
             click.echo(f"{place}{error.strerror or error}.", err=True)

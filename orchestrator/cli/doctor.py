@@ -1,19 +1,26 @@
 """`sweep doctor`."""
 
+from __future__ import annotations
+
 import shutil
 import signal
 import sys
 import textwrap
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.backends.probes import Verdict
 from orchestrator.cli.options import json_option, sheet_option
 from orchestrator.cli.output import print_json, print_lines, say
-from orchestrator.commands.doctor import Examination
 from orchestrator.model.errors import SweepError
 from orchestrator.model.units import count
+
+if TYPE_CHECKING:
+    from orchestrator.commands.doctor import Examination
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "magenta"}
+_INDENT = " " * 22
 
 
 @click.command()
@@ -40,28 +47,19 @@ def command(wait: int, sheet: Path | None, as_json: bool) -> None:
     from orchestrator.commands.doctor import examine
     from orchestrator.store.recent import sheets_near
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # As on Ctrl-C, the trial job is taken back.
+    for number in (signal.SIGTERM, signal.SIGHUP):  # As on Ctrl-C, the trial job is cancelled.
         signal.signal(number, signal.default_int_handler)
     sheet = sheet or next((each for each in sheets_near(Path.cwd()) if each.exists()), None)
     found = examine(sheet, wait=wait, tell=lambda news: say(click.style(news, dim=True)))
     if as_json:
         print_json(found.as_json())
     else:
-        print_lines(doctor_screen(found, shutil.get_terminal_size().columns))
+        print_lines(_screen(found, shutil.get_terminal_size().columns))
     if found.failed:
         sys.exit(SweepError.exit_code)
 
 
-_COLOURS = {
-    Verdict.OK: "green",
-    Verdict.WARNING: "yellow",
-    Verdict.FAILED: "red",
-    Verdict.UNKNOWN: "magenta",
-}
-_INDENT = " " * 22
-
-
-def doctor_screen(found: Examination, width: int) -> list[str]:
+def _screen(found: Examination, width: int) -> list[str]:
     place = f"{found.site} ({found.backend})" if found.site else found.backend
     lines = [click.style(f"{found.sweep} on {place}" if found.sweep else place, bold=True)]
     room = max(30, width - len(_INDENT))
@@ -79,6 +77,6 @@ def doctor_screen(found: Examination, width: int) -> list[str]:
 def _conclusion(found: Examination) -> str:
     if found.failed:
         return f"{count(len(found.failed), 'check')} failed."
-    if any(finding.verdict is Verdict.UNKNOWN for finding in found.findings):
+    if any(finding.verdict == "unknown" for finding in found.findings):
         return "Nothing failed, but not everything could be tried."
     return "Sweeps will work here."

@@ -1,13 +1,18 @@
 """`sweep gpus`."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from orchestrator.cli.options import json_option, open_sweep, sheet_option
 from orchestrator.cli.output import Column, bar, conclude, print_json, print_lines, table
-from orchestrator.commands.gpus import Gpu, GpuUse
 from orchestrator.model.units import count, name_rows
+
+if TYPE_CHECKING:
+    from orchestrator.commands.gpus import Gpu, GpuUse
 
 
 @click.command()
@@ -24,16 +29,15 @@ def command(idx: int | None, sheet: Path | None, as_json: bool) -> None:
       sweep gpus
       sweep gpus 39 --json
     """
-
     found = open_sweep(sheet).gpus(idx)
     if as_json:
         print_json(found)
     else:
-        print_lines(gpus_screen(found))
+        print_lines(_screen(found))
     conclude([], found.errors)
 
 
-def gpus_screen(found: GpuUse) -> list[str]:
+def _screen(found: GpuUse) -> list[str]:
     gpus, idle = found.gpus, [gpu for gpu in found.gpus if gpu.idle]
     if not gpus:
         return [] if found.errors else [f"{found.sweep}: no running row has a GPU."]

@@ -1,22 +1,24 @@
-"""The columns that tell a sweep's rows apart."""
+"""Chooses the few columns of a sheet that tell its rows apart, to show beside their results."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from orchestrator.cli.output import GAP, Column, clip, number
-from orchestrator.results.view import Entry
-from orchestrator.rows.plan import Plan
-from orchestrator.sheet import Cell
 
-SHORT, WIDEST = 16, 28
+if TYPE_CHECKING:
+    from orchestrator.results.view import Entry
+    from orchestrator.rows.plan import Plan
+    from orchestrator.sheet import Cell
+
+SHORT = 16  # A column with a longer cell is tried only after all the others.
+WIDEST = 28
 
 
-def telling_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> list[Column]:
-    return list(telling_by_name(plan, shown, room).values())
-
-
-def telling_by_name(plan: Plan | None, shown: Sequence[Entry], room: int) -> dict[str, Column]:
-    """People put what they vary first, so take each column in turn if it separates more rows."""
+def key_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> dict[str, Column]:
+    """Takes each column that separates more rows, from the left, where people put what varies."""
     if plan is None:
         return {}
     columns: dict[str, Column] = {}
@@ -52,7 +54,7 @@ def _column(name: str, texts: list[str], shown: Sequence[Entry], room: int) -> C
     if numeric:
         shorts = [_shortest(c) if c else "" for c in cells]
     else:
-        # What every row starts with, as commands and paths do, tells none apart.
+        # Long commands and paths often start alike in every row, so that start is cut off.
         shared = os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
         cut = max(shared.rfind(" "), shared.rfind("/")) + 1 if max(map(len, texts)) > room else 0
         shorts = [clip("…" * bool(cut) + c.text[cut:], max(room, 8)) if c else "" for c in cells]
@@ -63,6 +65,6 @@ def _column(name: str, texts: list[str], shown: Sequence[Entry], room: int) -> C
 
 
 def _shortest(cell: Cell) -> str:
-    """As typed, like `1.3B`, if that is no longer and has no comma, which could mean two things."""
+    """The number as typed, like `1.3B`, unless that is longer or has an ambiguous comma."""
     spelt = number(cell.value)
     return cell.text if len(cell.text) <= len(spelt) and "," not in cell.text else spelt

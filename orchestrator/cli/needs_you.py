@@ -1,20 +1,25 @@
-"""What needs the user, most urgent first and each cause once."""
+"""The "Needs you" part of `sweep status`: the most urgent first, and each cause once."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from orchestrator.cli.output import clip, wrap
-from orchestrator.commands.status import Overview
 from orchestrator.model.attempt import Fault
 from orchestrator.model.errors import spell_command
 from orchestrator.model.state import ENDED, Status
 from orchestrator.model.units import name_rows
-from orchestrator.results.view import RowStatus
+
+if TYPE_CHECKING:
+    from orchestrator.commands.status import Overview
+    from orchestrator.results.view import RowStatus
 
 MOST_CAUSES = 3
 
-# Which rows, and what to say of them.
+# A test for a row, and what the screen says of the rows that pass it.
 _FLAGS: list[tuple[Callable[[RowStatus], bool], str]] = [
     (lambda r: r.diverging, "diverged, and still running"),
     (
@@ -31,7 +36,8 @@ _FLAGS: list[tuple[Callable[[RowStatus], bool], str]] = [
 ]
 
 
-def attention(overview: Overview, width: int, everything: bool) -> list[str]:
+def needs_you(overview: Overview, width: int, everything: bool) -> list[str]:
+    """Without `everything`, only the commonest causes of failure are spelt out."""
     rows = overview.rows
     lines = [line for warning in overview.warnings for line in wrap(warning, width, "  ")]
     if overview.pause:

@@ -1,4 +1,4 @@
-"""What several commands take."""
+"""The flags and arguments that several commands share."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ def _complete_index(ctx: click.Context, _: click.Parameter, typed: str) -> list[
     except SweepError:
         return []
     latest = {str(run.idx): run.status for run in state.runs.values()} if state else {}
-    return [CompletionItem(idx, help=said) for idx, said in latest.items() if idx.startswith(typed)]
+    return [CompletionItem(i, help=status) for i, status in latest.items() if i.startswith(typed)]
 
 
 sheet_option = click.option(

@@ -14,9 +14,20 @@ from msgspec import Struct
 
 from orchestrator.model.errors import SweepError
 from orchestrator.model.state import Status
+from orchestrator.model.units import name_rows
 
 if TYPE_CHECKING:
     from orchestrator.commands.cancel_retry import Changed
+
+GAP = "  "
+COLOURS = {
+    Status.DONE: "green",
+    Status.RUNNING: "cyan",
+    Status.QUEUED: "blue",
+    Status.FAILED: "red",
+    Status.UNKNOWN: "magenta",
+    Status.WAITING: "yellow",
+}
 
 
 def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
@@ -33,22 +44,25 @@ def print_json(data: object) -> None:
 
 
 def say(*lines: str) -> None:
+    """Print a message for the user. It goes to stderr, since stdout is for data."""
     print_lines(lines, err=True)
 
 
 def conclude(warnings: Sequence[str], errors: Sequence[str] = ()) -> None:
+    """Print the warnings, and end the command with exit code 1 if there are errors."""
     say(*(click.style(warning, fg="yellow") for warning in warnings))
     if errors:
         raise SweepError("\n".join(errors))
 
 
-def report_change(report: "Changed", done: str, as_json: bool) -> None:
-    from orchestrator.cli.submit import change_screen
-
+def report_change(report: "Changed", verb: str, as_json: bool) -> None:
+    """Print what `cancel` or `retry` did. `verb` is "cancelled" or "retrying"."""
     if as_json:
         print_json(report)
     else:
-        print_lines(change_screen(report, done))
+        lines = [f"{report.sweep}: {verb} {name_rows(report.rows) if report.rows else 'nothing'}."]
+        lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
+        print_lines(lines + ["  The pause is lifted."] * report.unpaused)
     conclude(report.warnings, report.errors)
 
 
@@ -56,21 +70,10 @@ def on_terminal() -> bool:
     return sys.stdout.isatty()
 
 
-GAP = "  "
-COLOURS = {
-    Status.DONE: "green",
-    Status.RUNNING: "cyan",
-    Status.QUEUED: "blue",
-    Status.FAILED: "red",
-    Status.UNKNOWN: "magenta",
-    Status.WAITING: "yellow",
-}
-
-
 class Column(Struct, frozen=True):
     header: str
-    cells: Sequence[str]  # May hold colour.
-    right: bool = False
+    cells: Sequence[str]  # They may hold colour codes.
+    right: bool = False  # Whether the cells are aligned to the right.
 
     @property
     def width(self) -> int:
@@ -95,7 +98,7 @@ def width_of(columns: Sequence[Column]) -> int:
 
 
 def clip(text: str, width: int) -> str:
-    """One line, with nothing in it that a terminal would obey."""
+    """The text as one line that fits the width, without control characters."""
     text = text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
     return text if len(text) <= width else text[: max(0, width - 1)] + "…"
 
@@ -134,6 +137,6 @@ def coloured(status: Status, text: str | None = None) -> str:
     return click.style(text or status, fg=COLOURS.get(status))
 
 
-def near(path: str | Path) -> str:
-    """A path from the working folder, if it lies below it."""
+def short_path(path: str | Path) -> str:
+    """The path relative to the working folder if it lies below it, and otherwise in full."""
     return str(path).removeprefix(f"{Path.cwd()}/")

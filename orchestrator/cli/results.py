@@ -1,14 +1,17 @@
 """`sweep results`."""
 
+from __future__ import annotations
+
+import json
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.key_columns import telling_by_name
+from orchestrator.cli.key_columns import key_columns
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -29,16 +32,19 @@ from orchestrator.cli.output import (
     say,
     table,
     width_of,
+    wrap,
 )
-from orchestrator.commands.status import Overview
 from orchestrator.commands.sweep import Sweep
 from orchestrator.model.errors import InputError
-from orchestrator.results.columns import RESULTS, beside
-from orchestrator.results.tables import Record, own_columns
-from orchestrator.results.view import Entry
 from orchestrator.store.paths import home_of
 
+if TYPE_CHECKING:
+    from orchestrator.commands.status import Overview
+    from orchestrator.results.tables import Record
+    from orchestrator.results.view import Entry
+
 _NO_MATCH = "No row matches --where."
+_KEY_COLUMNS_WIDTH = 20  # Lesser results are dropped until the key columns have this much room.
 
 
 @click.command()
@@ -73,7 +79,6 @@ def command(
       sweep results --by width,tokens
       sweep results --curves -o curves.csv
     """
-
     sweep = open_sweep(sheet)
     if by and curves:
         raise click.UsageError("Give --by or --curves, not both.")
@@ -86,7 +91,7 @@ def command(
     if by or curves:
         records = _frame_records(sweep, rows, where, by)
     elif output:
-        records = _exported_records(sweep, rows, where, output)
+        records = _records_as_typed(sweep, rows, where, output)
     else:
         records = sweep.records(rows, where=where)
     if where and not records:
@@ -97,18 +102,17 @@ def command(
     elif as_json:
         print_json({"sweep": sweep.name, "rows": records})
     else:
-        print_lines(records_screen(records))
+        names = records[0] if records else ()
+        print_lines(table([_column(name, [each[name] for each in records]) for name in names]))
     return conclude(warnings)
 
 
 def _print_table(sweep: Sweep, rows: str | None, where: str | None) -> None:
-    from orchestrator.cli.output import wrap
-
     found, room = sweep.status(rows, where=where), shutil.get_terminal_size().columns
     say(click.style(sweep.name, bold=True))
     if where and not found.entries:
         return say(_NO_MATCH)
-    lines, hidden = results_screen(found, room if on_terminal() else sys.maxsize)
+    lines, hidden = _screen(found, room if on_terminal() else sys.maxsize)
     print_lines(lines)
     if hidden:
         note = f"Columns not shown (-o FILE exports them all): {', '.join(hidden)}"
@@ -126,7 +130,7 @@ def _check_target(output: Path, sweep: Sweep) -> None:
 
 
 def _update(sweep: Sweep, reparse: bool) -> list[str]:
-    """A colleague, or the owner on another machine, still gets the table."""
+    """Update the sheet if allowed. A colleague who may not write it still gets the table."""
     try:
         return sweep.update_sheet(reparse=reparse)
     except (InputError, PermissionError) as error:
@@ -135,9 +139,9 @@ def _update(sweep: Sweep, reparse: bool) -> list[str]:
         return [f"The sheet was not updated: {error}"]
 
 
-def _exported_records(
+def _records_as_typed(
     sweep: Sweep, rows: str | None, where: str | None, output: Path
-) -> list[dict[str, Any]]:
+) -> list[Record]:
     from orchestrator.results.tables import records, table
     from orchestrator.rows.plan import Plan
     from orchestrator.store.state_file import load_state
@@ -150,15 +154,13 @@ def _exported_records(
 
 def _frame_records(
     sweep: Sweep, rows: str | None, where: str | None, by: str | None
-) -> list[dict[str, Any]]:
+) -> list[Record]:
     frame = sweep.results(rows, where=where, by=by) if by else sweep.curves(rows, where=where)
     lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return [{str(name): value for name, value in line.items()} for line in lines]
 
 
-def _export(path: Path, records: list[dict[str, Any]]) -> None:
-    import json
-
+def _export(path: Path, records: list[Record]) -> None:
     from orchestrator.sheet import write_table
 
     if path.suffix.lower() == ".json":
@@ -167,49 +169,43 @@ def _export(path: Path, records: list[dict[str, Any]]) -> None:
         write_table(path, list(records[0]) if records else [], (list(r.values()) for r in records))
 
 
-TELLING_ROOM = 20
-
-
-def results_screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
+def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
     """The table's lines, and the names of the columns that it leaves out.
 
     It has the results, the columns that tell rows apart, and the trainer's metrics if they fit.
     """
+    from orchestrator.results.columns import RESULTS
+    from orchestrator.results.tables import user_columns
+
     entries = [entry for entry in overview.entries if not entry.report.removed]
-    theirs = own_columns(overview.plan) if overview.plan else []
+    theirs = user_columns(overview.plan) if overview.plan else []
     filled = _result_columns(entries, theirs)
     ours = {name: filled[name] for name in (*RESULTS, "val_step") if name in filled}
     first = Column("idx", [str(entry.idx) for entry in entries], right=True)
     for spare in ["attempts", "step", "gpu_hours", *["train_loss"] * ("val_loss" in ours)]:
-        if width_of([first, *ours.values()]) + TELLING_ROOM > width + 2:
+        if width_of([first, *ours.values()]) + _KEY_COLUMNS_WIDTH > width + 2:
             ours.pop(spare, None)
-    telling = telling_by_name(overview.plan, entries, width + 2 - width_of([first, *ours.values()]))
-    shown = [first, *telling.values(), *ours.values()]
+    keys = key_columns(overview.plan, entries, width + 2 - width_of([first, *ours.values()]))
+    shown = [first, *keys.values(), *ours.values()]
     hidden = []
     for column in (column for name, column in filled.items() if name not in ours):
         if width_of([*shown, column]) <= width + 2:
             shown.append(column)
         else:
             hidden.append(column.header)
-    return table(shown), hidden + [name for name in theirs if name not in telling]
+    return table(shown), hidden + [name for name in theirs if name not in keys]
 
 
 def _result_columns(entries: Sequence[Entry], theirs: Sequence[str]) -> dict[str, Column]:
-    """As the sheet has them, less those that say nothing, such as one attempt for every row."""
-    results = [
-        entry.sheet_cells() | {name: cell.value for name, cell in entry.standing.items()}
-        for entry in entries
-    ]
+    """The sheet's result columns, less those that say nothing, such as `attempts` all at 1."""
+    from orchestrator.results.columns import result_headers
+
+    results = [entry.sheet_line() for entry in entries]
     names = dict.fromkeys(name for cells in results for name in cells)
-    headers = beside(theirs, names)
+    headers = result_headers(theirs, names)
     columns = {name: _column(headers[name], [each.get(name) for each in results]) for name in names}
-    dull = {"attempts": {"", "0", "1"}, "gpu_hours": {"", "0"}}
-    return {n: c for n, c in columns.items() if not set(c.cells) <= dull.get(n, {""})}
-
-
-def records_screen(records: Sequence[Record]) -> list[str]:
-    names = records[0] if records else ()
-    return table([_column(name, [record[name] for record in records]) for name in names])
+    uninformative = {"attempts": {"", "0", "1"}, "gpu_hours": {"", "0"}}
+    return {n: c for n, c in columns.items() if not set(c.cells) <= uninformative.get(n, {""})}
 
 
 def _column(name: str, values: Sequence[object]) -> Column:

@@ -1,9 +1,12 @@
 """`sweep show`."""
 
+from __future__ import annotations
+
 import shlex
 import shutil
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,20 +18,21 @@ from orchestrator.cli.output import (
     conclude,
     hours,
     loss,
-    near,
     number,
     print_json,
     print_lines,
     say,
+    short_path,
     table,
     wrap,
 )
-from orchestrator.commands.show import Detail
-from orchestrator.model.attempt import Attempt
 from orchestrator.model.state import Status
 from orchestrator.model.units import brief_time
-from orchestrator.results.view import RowStatus
-from orchestrator.rows.fingerprint import CELL, FORMULA, spell_differences
+
+if TYPE_CHECKING:
+    from orchestrator.commands.show import Detail
+    from orchestrator.model.attempt import Attempt
+    from orchestrator.results.view import RowStatus
 
 
 @click.command()
@@ -44,13 +48,12 @@ def command(idx: int, script: bool, sheet: Path | None, as_json: bool) -> None:
       sweep show 39
       sweep show 39 --script
     """
-
     sweep = open_sweep(sheet)
     if not script:
         detail = sweep.show(idx)
         if as_json:
             return print_json(detail.as_json())
-        return print_lines(detail_screen(sweep.name, detail, shutil.get_terminal_size().columns))
+        return print_lines(_screen(sweep.name, detail, shutil.get_terminal_size().columns))
     found = sweep.script(idx)
     if as_json:
         return print_json(found)
@@ -61,7 +64,9 @@ def command(idx: int, script: bool, sheet: Path | None, as_json: bool) -> None:
     return conclude([f"It cannot be submitted yet: {fault}" for fault in found.faults])
 
 
-def detail_screen(sweep: str, detail: Detail, width: int) -> list[str]:
+def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
+    from orchestrator.rows.fingerprint import spell_differences
+
     row = detail.row
     flags = [name for name in ("stale", "removed", "restarted", "diverging") if getattr(row, name)]
     reason = row.current_reason if row.status is not Status.CANCELLED else None
@@ -84,9 +89,8 @@ def detail_screen(sweep: str, detail: Detail, width: int) -> list[str]:
     for label, fact in facts.items():
         wrapped = wrap(fact, width - 13) if fact else []
         lines += [f"  {'' if i else label:11}{line}" for i, line in enumerate(wrapped)]
-    lines += [
-        f"  {k:11}{near(v)}" for k, v in {"run folder": row.run_dir, "log": row.log}.items() if v
-    ]
+    paths = {"run folder": row.run_dir, "log": row.log}
+    lines += [f"  {label:11}{short_path(path)}" for label, path in paths.items() if path]
     lines += _section("Values", _values(detail.values, width - 2))
     lines += _section("Attempts", _attempts(detail.attempts))
     if row.status is Status.FAILED and row.error:
@@ -101,6 +105,9 @@ def _section(title: str, lines: list[str]) -> list[str]:
 
 
 def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:
+    """The values that `submit --keep` changed after the run had trained on them."""
+    from orchestrator.rows.fingerprint import CELL, FORMULA
+
     return ", ".join(
         f"another formula for {name.removesuffix(FORMULA)}"
         if name.endswith(FORMULA)
@@ -117,7 +124,7 @@ def _losses(row: RowStatus) -> str:
 
 
 def _values(values: dict[str, str], width: int) -> list[str]:
-    """In two columns where they are short enough."""
+    """The row's values: the short ones in two columns, then the long ones on a line each."""
     widest = max(map(len, values), default=0)
     pairs = [clip(f"{name:{widest}}  {value}", 1000) for name, value in values.items()]
     short = [pair for pair in pairs if len(pair) < width // 2]

@@ -1,15 +1,18 @@
 """`sweep status`: the counts, what needs the user, then as many rows as fit."""
 
+from __future__ import annotations
+
 import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.key_columns import telling_columns
-from orchestrator.cli.needs_you import attention
+from orchestrator.cli.key_columns import key_columns
+from orchestrator.cli.needs_you import needs_you
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -31,11 +34,17 @@ from orchestrator.cli.output import (
     table,
     width_of,
 )
-from orchestrator.commands.status import Overview
-from orchestrator.model.state import ENDED, Status
+from orchestrator.model.state import Status
 from orchestrator.model.units import brief_time, count
 from orchestrator.policy.attempts import CONTINUES
-from orchestrator.results.view import Entry, RowStatus
+
+if TYPE_CHECKING:
+    from orchestrator.commands.status import Overview
+    from orchestrator.results.view import Entry, RowStatus
+
+_TALLY_ORDER = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
+_ROW_ORDER = ("running", "unknown", "queued", "waiting", "failed", "done", "cancelled", "new")
+_NOTE_WIDTH = 26  # A longer note gets only the room that the key columns leave over.
 
 
 @click.command()
@@ -63,7 +72,6 @@ def command(
       sweep status --where "hidden_size == 256"
       sweep status --status failed --json
     """
-
     overview = open_sweep(sheet).status(rows, where=where, status=status)
     if as_json:
         return print_json(overview.as_json())
@@ -72,20 +80,15 @@ def command(
     return print_lines(status_screen(overview, width, None if whole else height - 1, on_terminal()))
 
 
-_TALLY = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
-_BY_INTEREST = ("running", "unknown", "queued", "waiting", "failed", "done", "cancelled", "new")
-_NOTE_BEFORE_VALUES = 26  # Beyond this width a note gets only the room that is left over.
-
-
 def status_screen(overview: Overview, width: int, height: int | None, bars: bool) -> list[str]:
     """With no `height`, every row is listed."""
     lines = [*_heading(overview, width), ""]
-    if needs := attention(overview, width, everything=height is None):
+    if needs := needs_you(overview, width, everything=height is None):
         lines += [*needs, ""]
     entries = overview.entries
     if height is None or len(entries) < height - len(lines):
         return lines + _rows(overview, entries, width, bars)
-    ranked = sorted(entries, key=lambda entry: _BY_INTEREST.index(entry.report.status))
+    ranked = sorted(entries, key=lambda entry: _ROW_ORDER.index(entry.report.status))
     room = max(3, height - len(lines) - 2)
     rest = _tally([entry.report for entry in ranked[room:]], plain=True)
     more = [click.style(clip(f"and {rest} (--all lists them)", width), dim=True)] if rest else []
@@ -114,8 +117,8 @@ def _heading(overview: Overview, width: int) -> list[str]:
 
 
 def _tally(rows: Sequence[RowStatus], plain: bool) -> str:
-    counts = Counter(None if row.stale and row.status in ENDED else row.status for row in rows)
-    parts = {s: f"{counts[s]:,} {s}" for s in map(Status, _TALLY) if counts[s]}
+    counts = Counter(None if row.ended_stale else row.status for row in rows)
+    parts = {s: f"{counts[s]:,} {s}" for s in map(Status, _TALLY_ORDER) if counts[s]}
     words = [text if plain else coloured(status, text) for status, text in parts.items()]
     words += [f"{counts[None]:,} stale"] * bool(counts[None])
     return (", " if plain else " · ").join(words)
@@ -131,13 +134,13 @@ def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) 
         Column("status", [_status(row) for row in rows]),
         Column("progress", [_progress(row, bars) for row in rows], right=True),
         Column("loss", [_loss(row) for row in rows], right=True),
-        Column("", [clip(note, _NOTE_BEFORE_VALUES) for note in notes]),
+        Column("", [clip(note, _NOTE_WIDTH) for note in notes]),
     ]
     figures = [column for column in figures if any(column.cells)]
     while len(figures) > 1 and width_of([first, *figures]) > width + 2:
         figures.pop()
-    telling = telling_columns(overview.plan, entries, width + 2 - width_of([first, *figures]))
-    columns = [first, *telling, *figures]
+    keys = key_columns(overview.plan, entries, width + 2 - width_of([first, *figures]))
+    columns = [first, *keys.values(), *figures]
     if not columns[-1].header:
         room = width - width_of(columns[:-1])
         columns[-1] = Column("", [clip(note, room) for note in notes])
@@ -145,32 +148,24 @@ def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) 
 
 
 def _status(row: RowStatus) -> str:
-    return (
-        click.style("stale", fg="yellow")
-        if row.stale and row.status in ENDED
-        else coloured(row.status)
-    )
+    return click.style("stale", fg="yellow") if row.ended_stale else coloured(row.status)
 
 
 def _progress(row: RowStatus, bars: bool) -> str:
-    if row.step is None or (row.stale and row.status in ENDED):
+    if row.step is None or row.ended_stale:
         return ""
     if not row.total_steps:
         return f"step {row.step}"
-    # A trainer that counts from 0 ends one short.
+    # A trainer that counts steps from 0 is done one step short of its total.
     fraction = min(1, (row.step + (row.status is Status.DONE)) / row.total_steps)
     return f"{bar(fraction, 8)} " * bars + f"{int(100 * fraction):3}%"
 
 
 def _loss(row: RowStatus) -> str:
-    """The result once there is one, and until then what moves."""
+    """The validation loss of a row that is done, and otherwise the training loss."""
     final = row.status is Status.DONE and not row.val_is_old
     choices = (row.val_loss, row.train_loss) if final else (row.train_loss, row.val_loss)
-    return (
-        ""
-        if row.stale and row.status in ENDED
-        else loss(next((c for c in choices if c is not None), None))
-    )
+    return "" if row.ended_stale else loss(next((c for c in choices if c is not None), None))
 
 
 def _note(row: RowStatus) -> str:

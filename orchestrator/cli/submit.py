@@ -1,5 +1,7 @@
 """`sweep submit`."""
 
+from __future__ import annotations
+
 import sys
 import textwrap
 from pathlib import Path
@@ -11,14 +13,24 @@ from msgspec.structs import asdict
 from orchestrator.cli.options import SHEET, json_option, rows_option, where_option
 from orchestrator.cli.output import clip, conclude, hours, print_json, print_lines, say
 from orchestrator.cli.watch import exit_code, follow
-from orchestrator.commands.review import Effect, PassedOver, Submission
 from orchestrator.commands.sweep import Sweep
 from orchestrator.model.units import brief_ranges, count, name_rows
-from orchestrator.rows.fingerprint import spell_differences
 
 if TYPE_CHECKING:
-    from orchestrator.commands.cancel_retry import Changed
-    from orchestrator.commands.review import Submission
+    from orchestrator.commands.review import PassedOver, Submission
+
+MOST_CHANGES = 20
+MOST_QUOTED = 5  # So many lines skipped for one reason are quoted. The rest are only numbered.
+
+# What each `Effect` of an edit means for the row.
+_MEANINGS = {
+    "stale": "stale: `--stale` starts a new run; `--keep` says it trains the same",
+    "kept": "keeps its run and results, under the new values",
+    "new_run": "starts again in a new run folder; the old run is kept",
+    "applied": "the checkpoint carries on, with the new values",
+    "on_retry": "the checkpoint carries on; the new values apply from the next `sweep retry`",
+    "none": "it is done, and its results stand",
+}
 
 
 @click.command()
@@ -49,8 +61,8 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
     asks = not (yes or how["continues"]) and sys.stdin.isatty() and sys.stderr.isatty()
     shown: list[str] = []
 
-    def ask(preview: "Submission") -> None:
-        if preview.backend == "slurm" and preview.started:
+    def ask(preview: Submission) -> None:
+        if preview.shared and preview.started:
             say(*_screen(preview))
             conclude(preview.warnings)
             shown.extend(preview.warnings)
@@ -70,26 +82,8 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
         sys.exit(exit_code(overview))
 
 
-def _screen(report: "Submission") -> list[str]:
-
-    return submission_screen(report)
-
-
-MOST_CHANGES = 20
-MOST_QUOTED = 5  # Of the lines passed over for one reason. The others are named by number.
-
-_MEANINGS = {
-    Effect.STALE: "stale: `--stale` starts a new run; `--keep` says it trains the same",
-    Effect.KEPT: "keeps its run and results, under the new values",
-    Effect.NEW_RUN: "starts again in a new run folder; the old run is kept",
-    Effect.APPLIED: "the checkpoint carries on, with the new values",
-    Effect.ON_RETRY: "the checkpoint carries on; the new values apply from the next `sweep retry`",
-    Effect.NONE: "it is done, and its results stand",
-}
-
-
-def submission_screen(report: Submission) -> list[str]:
-    lines = [*_reading(report), *_edits(report), _summary(report)]
+def _screen(report: Submission) -> list[str]:
+    lines = [*_skipped_lines(report), *_edits(report), _summary(report)]
     if report.started and report.gpus:
         cost = "There is no time limit to reckon GPU-hours by."
         if report.gpu_hours:
@@ -104,16 +98,14 @@ def _summary(report: Submission) -> str:
     if not report.started:
         return f"{report.sweep}: nothing to start{f' ({rest})' if rest else ''}."
     verb = "would submit" if report.dry_run else "submitted"
-    place = f"Slurm ({report.site})" if report.backend == "slurm" else "this machine"
-    arrays = f" in {count(report.arrays, 'array')}" * (
-        report.backend == "slurm" and report.arrays > 0
-    )
+    arrays = f" in {count(report.arrays, 'array')}" if report.shared and report.arrays else ""
+    rows = count(len(report.started), "row")
     others = f" Left as they are: {rest}." if rest else ""
-    return f"{report.sweep}: {verb} {count(len(report.started), 'row')} to {place}{arrays}.{others}"
+    return f"{report.sweep}: {verb} {rows} to {report.place}{arrays}.{others}"
 
 
-def _reading(report: Submission) -> list[str]:
-    """What was assumed about the sheet's lines."""
+def _skipped_lines(report: Submission) -> list[str]:
+    """Which line of the sheet was taken for the header, and which were not taken for rows."""
     alike: dict[str, list[PassedOver]] = {}
     for passed in report.passed_over:
         alike.setdefault(passed.why, []).append(passed)
@@ -135,6 +127,9 @@ def _labelled(label: str, text: str) -> list[str]:
 
 
 def _edits(report: Submission) -> list[str]:
+    from orchestrator.commands.review import Effect
+    from orchestrator.rows.fingerprint import spell_differences
+
     lines = []
     if report.added:
         lines.append(f"added    {name_rows(report.added)}")
@@ -157,9 +152,3 @@ def _edits(report: Submission) -> list[str]:
     if others := [idx for _, rows in groups[MOST_CHANGES:] for idx in rows]:
         lines.append(f"changed  {name_rows(others)} too; --json has every cell")
     return lines
-
-
-def change_screen(report: "Changed", done: str) -> list[str]:
-    lines = [f"{report.sweep}: {done} {name_rows(report.rows) if report.rows else 'nothing'}."]
-    lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
-    return lines + ["  The pause is lifted."] * report.unpaused

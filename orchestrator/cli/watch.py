@@ -1,5 +1,7 @@
 """`sweep watch`."""
 
+from __future__ import annotations
+
 import shutil
 import sys
 from pathlib import Path
@@ -10,12 +12,13 @@ import click
 from orchestrator.cli.options import open_sweep, sheet_option
 from orchestrator.cli.output import on_terminal, print_lines, say
 from orchestrator.cli.status import status_screen
-from orchestrator.commands.status import Overview
 from orchestrator.commands.sweep import Sweep
 from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
+
+_UP_AND_CLEAR = "\x1b[{}F\x1b[J"  # Moves the cursor up so many lines, and clears all below it.
 
 
 @click.command()
@@ -33,9 +36,9 @@ def command(sheet: Path | None) -> None:
     sys.exit(exit_code(follow(open_sweep(sheet), None)))
 
 
-def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> "Overview":
-
-    live = Live(quiet)
+def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> Overview:
+    """Show a live status until these rows have ended. `quiet` keeps it off stdout."""
+    live = LiveStatus(quiet)
     try:
         overview = sweep.wait(rows, each=live)
     except KeyboardInterrupt:
@@ -45,15 +48,12 @@ def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> "Overvi
     return overview
 
 
-def exit_code(overview: "Overview") -> int:
+def exit_code(overview: Overview) -> int:
     submitted = (row for row in overview.rows if row.status is not Status.NEW and not row.removed)
     return int(any(row.status is not Status.DONE or row.stale for row in submitted))
 
 
-_UP_AND_CLEAR = "\x1b[{}F\x1b[J"
-
-
-class Live:
+class LiveStatus:
     """Redraws in place on a terminal. Elsewhere it says each change of the counts on stderr."""
 
     def __init__(self, quiet: bool = False) -> None:

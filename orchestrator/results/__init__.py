@@ -1,1 +1,1 @@
-"""What the runs came to: as rows to report, as columns of the sheet, and as DataFrames."""
+"""One view of a row (view.py), which status, the sheet, exports and fits all use."""

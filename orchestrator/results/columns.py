@@ -6,7 +6,7 @@ from typing import Any
 from orchestrator.model.state import Status
 from orchestrator.sheet import column_name
 
-STALE = "stale"  # What stands in place of a stale row's status, in the sheet and on screen.
+STALE = "stale"  # Shown in place of a stale row's status, in the sheet and on screen.
 STATUSES = {*Status, STALE}
 
 RESULTS = ("status", "reason", "attempts", "step", "train_loss", "val_loss", "gpu_hours")
@@ -38,8 +38,8 @@ def metric_names(metrics: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def beside(theirs: Collection[str], results: Collection[str]) -> dict[str, str]:
-    """A column for each result in a table that also has the user's columns."""
+def result_headers(theirs: Collection[str], results: Collection[str]) -> dict[str, str]:
+    """A header for each result: its name, or `sweep_NAME` if one of the user's columns has that."""
     taken = {"idx", *theirs}
     columns = {name: name for name in results if name not in taken}
     taken |= columns.keys()

@@ -16,7 +16,7 @@ Rows = int | str | Iterable[int] | None
 
 
 class Selection(Struct, frozen=True):
-    """A row must pass all the parts that are given."""
+    """`--rows`, `--where` and `--status`. A row must match each of them that is given."""
 
     rows: Rows = None
     where: str | None = None
@@ -35,12 +35,16 @@ class Selection(Struct, frozen=True):
             chosen = _matching(self.where, chosen, entries)
         if self.status is not None:
             wanted = _statuses(self.status)
-            chosen = [entry for entry in chosen if not wanted.isdisjoint(_called(entry))]
+            chosen = [
+                entry
+                for entry in chosen
+                if entry.report.status in wanted or (entry.report.stale and STALE in wanted)
+            ]
         return chosen
 
 
 def _matching(expression: str, chosen: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
-    names = {entry.idx: entry.names() for entry in entries}
+    names = {entry.idx: entry.where_values() for entry in entries}
     known = {name for each in names.values() for name in each}
     columns = next((entry.row.scope.keys() for entry in entries if entry.row), ())
     passes = where(expression, {*known, *columns})
@@ -53,17 +57,6 @@ def _matching(expression: str, chosen: list[Entry], entries: Sequence[Entry]) ->
     return matching
 
 
-def _pick(rows: int | str | Iterable[int], known: set[int]) -> set[int]:
-    if isinstance(rows, str) or not isinstance(rows, Iterable):
-        return pick(str(rows), known)
-    listed = ",".join(map(str, rows))
-    return pick(listed, known) if listed else set()
-
-
-def _called(entry: Entry) -> list[str]:
-    return [entry.report.status, *[STALE] * entry.report.stale]
-
-
 def _statuses(text: str) -> set[str]:
     names = [name.strip().lower() for name in text.split(",")]
     known = [*map(str, Status), STALE]
@@ -73,8 +66,12 @@ def _statuses(text: str) -> set[str]:
     return set(names)
 
 
-def pick(text: str, known: Collection[int]) -> set[int]:
-    """The known indexes that `39`, `0-5`, `1,4,10-12` or `all` names."""
+def _pick(rows: int | str | Iterable[int], known: Collection[int]) -> set[int]:
+    """The known indexes that `39`, `0-5`, `1,4,10-12` or `all` names, or that a list holds."""
+    if isinstance(rows, str) or not isinstance(rows, Iterable):
+        text = str(rows)
+    elif not (text := ",".join(map(str, rows))):
+        return set()
     if text.strip().lower() == "all":
         return set(known)
     picked: set[int] = set()

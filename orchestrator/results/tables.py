@@ -1,27 +1,31 @@
-"""Results, curves and attempts as tables: plain records, and DataFrames."""
+"""Results, curves and attempts as tables: plain records, and DataFrames.
+
+Only the functions that make a DataFrame import pandas, which is slower than a whole `sweep status`.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
-from pandas.api.types import infer_dtype
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.config.file import RESOURCE_NAMES
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.state import Run
-from orchestrator.results.columns import beside
+from orchestrator.results.columns import result_headers
 from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, Row
 from orchestrator.sheet import column_name
 from orchestrator.sheet.values import Spelt
 from orchestrator.store.paths import attempt_log
-from orchestrator.trainer_logs.reader import read_curve
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Record = dict[str, Any]
 
 
-def own_columns(plan: Plan) -> list[str]:
+def user_columns(plan: Plan) -> list[str]:
     """The user's columns that hold something, and the values that are derived from them."""
     derived = [name for name in plan.config.values if plan.values.formulas[name].reads]
     filled = {name for row in plan.rows for name in row.cells}
@@ -30,20 +34,20 @@ def own_columns(plan: Plan) -> list[str]:
 
 def table(entries: Sequence[Entry], plan: Plan, *, as_typed: bool = False) -> list[Record]:
     """A record for each row of the sheet. `1.3B` is a number, unless `as_typed`."""
-    theirs = own_columns(plan)
+    theirs = user_columns(plan)
     rows = [(entry.row, entry.results(as_typed=as_typed)) for entry in entries if entry.row]
     names = dict.fromkeys(name for _, results in rows for name in results)
-    columns = beside(theirs, names)
+    columns = result_headers(theirs, names)
     return [
         {"idx": row.idx}
-        | {name: _own_value(row, name, plan, as_typed) for name in theirs}
+        | {name: _user_value(row, name, plan, as_typed) for name in theirs}
         | {columns[name]: _plain(results.get(name)) for name in names}
         for row, results in rows
     ]
 
 
 def records(entries: Sequence[Entry], plan: Plan, *, as_typed: bool = False) -> list[Record]:
-    """The table for programs, which also find a metric under the trainer's own spelling."""
+    """`table()`, with each metric also under the trainer's own spelling, such as `eval/acc`."""
     lines = table(entries, plan, as_typed=as_typed)
     rows = [entry for entry in entries if entry.row]
     current = [{} if entry.report.stale else entry.report.metrics for entry in rows]
@@ -55,10 +59,10 @@ def records(entries: Sequence[Entry], plan: Plan, *, as_typed: bool = False) -> 
     ]
 
 
-def _own_value(row: Row, name: str, plan: Plan, as_typed: bool) -> object:
+def _user_value(row: Row, name: str, plan: Plan, as_typed: bool) -> object:
     value, cell = row.scope[name], row.cells.get(name)
     if isinstance(value, Spelt) and value.text != str(_plain(value)):
-        # In `1.3B` the letter is a magnitude. `007`, `1.10` among words and a time are no amounts.
+        # `1.3B` is an amount. A label such as `007` or `1.10`, or a time such as `2h`, is not.
         is_amount = not value.text[-1].isdigit() and name not in RESOURCE_NAMES
         return _plain(value) if is_amount and not as_typed else value.text
     if as_typed and cell and isinstance(value, str) and name not in plan.config.values:
@@ -67,28 +71,30 @@ def _own_value(row: Row, name: str, plan: Plan, as_typed: bool) -> object:
 
 
 def _plain(value: object) -> object:
-    """A cell as one of JSON's own types."""
+    """The value as a plain bool, int, float or str, which JSON can hold. Otherwise None."""
     for kind in (bool, int, float, str):
         if isinstance(value, kind):
             return kind(value)
     return None
 
 
-_NUMBERS = ("integer", "mixed-integer-float")
-
-
 def results_frame(records: Sequence[Record]) -> pd.DataFrame:
+    import pandas as pd
+
     frame = pd.DataFrame(records)
     losses = [name for name in ("train_loss", "val_loss", "gpu_hours") if name in frame]
     floats = [name for name in losses if frame[name].isna().all()]
     # A budget such as 3e19 is a whole number too large for any integer column.
     untyped = (str(name) for name, kind in frame.dtypes.items() if kind == "O")
-    floats += [name for name in untyped if infer_dtype(frame[name]) in _NUMBERS]
+    numbers = ("integer", "mixed-integer-float")
+    floats += [name for name in untyped if pd.api.types.infer_dtype(frame[name]) in numbers]
     return frame.astype(dict.fromkeys(floats, float))
 
 
 def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """The mean, standard deviation and count of each loss, over the rows that are done."""
+    import pandas as pd
+
     names = (name.strip() for name in by if name.strip())
     by = list(
         dict.fromkeys(n if n.isidentifier() and n in frame else column_name(n) for n in names)
@@ -99,11 +105,11 @@ def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
             cure = nearest(name, list(map(str, frame)), "column")
             raise InputError(f"--by: there is no column {name!r}. {cure}")
 
-    def ours(name: str) -> "pd.Series[float]":
+    def ours(name: str) -> pd.Series[float]:
         return frame[f"sweep_{name}" if f"sweep_{name}" in frame else name]
 
-    def loss(name: str) -> "pd.Series[float]":
-        return pd.to_numeric(ours(name), errors="coerce")  # A word may be typed for a loss.
+    def loss(name: str) -> pd.Series[float]:
+        return pd.to_numeric(ours(name), errors="coerce")  # The user may have typed a word.
 
     done = (ours("status") == "done") & ~ours("stale").astype(bool)
     losses = pd.DataFrame(
@@ -121,6 +127,10 @@ def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 
 def curves_frame(runs: Sequence[Run], logs: Path, patterns: Sequence[str]) -> pd.DataFrame:
+    import pandas as pd
+
+    from orchestrator.trainer_logs.reader import read_curve
+
     points = [
         (run.idx, point.attempt, point.step, point.train_loss, point.val_loss)
         for run in runs
@@ -133,7 +143,9 @@ def curves_frame(runs: Sequence[Run], logs: Path, patterns: Sequence[str]) -> pd
 
 
 def attempts_frame(runs: Sequence[Run]) -> pd.DataFrame:
-    """An attempt that is still going has no end."""
+    """A line for each attempt. One that is still running has nothing under `ended`."""
+    import pandas as pd
+
     lines = [
         (
             *(run.idx, run.number, a.number, a.started, a.updated if a.ended else None),

@@ -1,4 +1,4 @@
-"""Tells the cells that a user typed into our columns from those that write-back put there.
+"""Tells the cells that a user typed into the result columns from those that we wrote there.
 
 Write-back never writes a figure without a count above 0 under `attempts`. So the figures on a line
 that lacks this count were typed, whatever has become of its row since.
@@ -13,7 +13,7 @@ from orchestrator.results.columns import STALE, STATUSES
 from orchestrator.rows.plan import Plan
 from orchestrator.sheet import Cell
 
-Cells = dict[str, Cell]  # A line's cells in our columns, by the name of the result.
+Cells = dict[str, Cell]  # A line's cells in the result columns, by the name of the result.
 
 # What write-back puts on a line whose row is new, is stale, or has had no attempt yet.
 _NEW = {("status", str(Status.NEW))}
@@ -40,18 +40,19 @@ def typed_results(
     originals = defaultdict(list)
     for idx in runs.keys() & lines.keys():
         if idx in started or not _counts_attempts(lines[idx]):
-            originals[_bookkeeping(lines[idx])].append(lines[idx])
+            originals[_copy_key(lines[idx])].append(lines[idx])
 
     def typed(idx: int, cells: Cells) -> Cells:
         if "attempts" not in cells:
-            if idx in started and counts_are_gone:
+            if idx in started and counts_are_gone:  # The user deleted the `attempts` column.
                 return {}
             return _without(cells, _NEW_OR_STALE if any_is_stale else _NEW)
         if idx in runs and not _counts_attempts(cells):
             return _without(cells, _BEFORE_AN_ATTEMPT)
-        if idx in started or (idx in runs and not started):  # The latter is `submit --new`.
+        # If no row has started, the counts came with a filled sheet given to `submit --new`.
+        if idx in started or (idx in runs and not started):
             return {}
-        return _less_what_was_copied(cells, originals[_bookkeeping(cells)])
+        return _less_what_was_copied(cells, originals[_copy_key(cells)])
 
     return {idx: found for idx, cells in lines.items() if (found := typed(idx, cells))}
 
@@ -68,12 +69,13 @@ def _counts_attempts(cells: Cells) -> bool:
     return "attempts" in cells and cells["attempts"].value != 0
 
 
-def _bookkeeping(cells: Cells) -> Hashable:
+def _copy_key(cells: Cells) -> Hashable:
+    """What a copied line shares with its original, and hardly any other line does."""
     return cells.get("attempts"), cells.get("gpu_hours")
 
 
 def _less_what_was_copied(cells: Cells, originals: Sequence[Cells]) -> Cells:
-    """A line is a copy only if every figure on it is also on the line of one row that ran."""
+    """The cells that did not come with copying a line. A copy has every figure of its original."""
     for original in originals:
         own = {name: cell for name, cell in cells.items() if original.get(name) != cell}
         if own.keys() <= {"status", "reason"}:

@@ -1,6 +1,8 @@
-"""The one view of a row: the sheet's line beside what its run has come to."""
+"""The one view of a row: its line in the sheet, with the status and results of its run."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -50,6 +52,11 @@ class RowStatus(Struct, frozen=True):
     metrics: dict[str, float] = {}
 
     @property
+    def ended_stale(self) -> bool:
+        """Whether the row was edited and its run has ended, so that screens call it stale."""
+        return self.stale and self.status in ENDED
+
+    @property
     def current_reason(self) -> Reason | None:
         """Why the row has ended or is back in the queue. A row that runs again has no reason."""
         requeued = self.status is not Status.RUNNING and self.reason in CONTINUES
@@ -57,14 +64,14 @@ class RowStatus(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True):
-    """All that is known of one index."""
+    """All that is known of one row. Screens, write-back, `--where`, exports and fits read this."""
 
     report: RowStatus
     row: Row | None  # None if it was removed from the sheet, or the sheet cannot be read.
-    run: Run | None  # The one that is reported.
-    runs: Sequence[Run]
-    typed: Cells  # What the user typed into our columns before the row ran.
-    metric_names: Mapping[str, str]  # For the whole sweep, so that all rows agree.
+    run: Run | None  # The run that `report` describes.
+    runs: Sequence[Run]  # Every run that the row has had, oldest first.
+    typed: Cells  # What the user typed into the result columns before the row ran.
+    metric_names: Mapping[str, str]  # Each metric's column name, the same in every row.
 
     @property
     def idx(self) -> int:
@@ -82,7 +89,7 @@ class Entry(Struct, frozen=True):
         return differences(run.trained_on, run.inputs) if run and run.trained_on is not None else {}
 
     @property
-    def standing(self) -> Cells:
+    def typed_in_place(self) -> Cells:
         """The typed cells that may stay where they are, since no run has anything to put there."""
         if not self.runs:
             return self.typed
@@ -92,14 +99,14 @@ class Entry(Struct, frozen=True):
 
     def results(self, *, as_typed: bool = False) -> dict[str, Any]:
         """Every result by its name, with what the user typed for a row that has not run."""
-        typed = {} if self.report.stale else self.standing
+        typed = {} if self.report.stale else self.typed_in_place
         return self._measured() | {
             name: cell.text if as_typed and isinstance(cell.value, Spelt) else cell.value
             for name, cell in typed.items()
         }
 
     def sheet_cells(self) -> dict[str, Value | None]:
-        """What write-back has for the row's line."""
+        """The results that write-back puts on the row's line, by name."""
         report = self.report
         if report.stale or report.status is Status.NEW:
             return dict.fromkeys(RESULTS) | {"status": STALE if report.stale else str(Status.NEW)}
@@ -110,13 +117,17 @@ class Entry(Struct, frozen=True):
             cells["val_step"] = report.val_step
         return cells | {k: int(v) if v % 1 == 0 else v for k, v in self.metrics.items()}
 
-    def names(self) -> dict[str, Any]:
+    def sheet_line(self) -> dict[str, Value | None]:
+        """The results that the row's line shows after write-back: ours, and what stays as typed."""
+        return self.sheet_cells() | {name: cell.value for name, cell in self.typed_in_place.items()}
+
+    def where_values(self) -> dict[str, Any]:
         """What `--where` sees: the row's values, its results and the rest of its status."""
         theirs = defined(self.row.scope) if self.row else {}
         return where_names(theirs, asdict(self.report) | self.results())
 
     def _measured(self) -> dict[str, Any]:
-        """A stale row has no figures, since they belong to other values."""
+        """The run's results. A stale row has no figures, since its run trained on other values."""
         report, reason = self.report, self.report.current_reason
         return {
             "status": str(report.status),
@@ -129,22 +140,20 @@ class Entry(Struct, frozen=True):
 
 
 def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:
-    """By index. Without a plan, no row can be called stale or removed."""
+    """Every row, by index. Without a plan (the sheet is unreadable), none is stale or removed."""
     runs = state.runs_by_row() if state else {}
-    reporter = _Reporter(paths, state)
+    report_of = partial(_report, paths, paths.located(state.logs if state else ""))
     found: dict[int, tuple[RowStatus, Row | None, Run | None]] = {}
     for row in plan.rows if plan else ():
         assert plan
         history = runs.get(row.idx, ())
         run, stale = plan.run_of(row, history)
         report = (
-            reporter.report(run, history, row.scope, stale)
-            if run
-            else RowStatus(row.idx, Status.NEW)
+            report_of(run, history, row.scope, stale) if run else RowStatus(row.idx, Status.NEW)
         )
         found[row.idx] = report, row, run
     for idx in runs.keys() - found.keys():
-        report = reporter.report(runs[idx][-1], runs[idx], {}, removed=plan is not None)
+        report = report_of(runs[idx][-1], runs[idx], {}, removed=plan is not None)
         found[idx] = report, None, runs[idx][-1]
     typed = typed_results(plan, state.columns, runs) if plan and state else {}
     names = metric_names(metric for report, _, _ in found.values() for metric in report.metrics)
@@ -161,64 +170,65 @@ def last_fault(run: Run) -> Fault | None:
 
 
 def _other_run(run: Run, history: Sequence[Run]) -> str | None:
+    """A note that another run of this row, from before or after an edit, is still live."""
     live = (each for each in history if each is not run and each.status not in ENDED)
     return next((f"run {each.number}, of other values, is {each.status}" for each in live), None)
 
 
-class _Reporter:
-    def __init__(self, paths: Paths, state: State | None) -> None:
-        self._paths = paths
-        self._logs = paths.located(state.logs if state else "")
+def _report(
+    paths: Paths,
+    logs: Path,
+    run: Run,
+    history: Sequence[Run],
+    values: Mapping[str, Any],
+    stale: bool = False,
+    removed: bool = False,
+) -> RowStatus:
+    progress, fault = latest_progress(run.attempts), last_fault(run)
+    last = run.attempts[-1] if run.attempts else None
+    return RowStatus(
+        idx=run.idx,
+        status=run.status,
+        reason=fault.reason if fault else None,
+        attempts=len(run.attempts),
+        job_id=run.job_id,
+        step=progress.step,
+        total_steps=progress.total_steps,
+        train_loss=progress.train_loss,
+        val_loss=progress.val_loss,
+        val_step=progress.val_step,
+        gpu_hours=run.gpu_hours and float(f"{run.gpu_hours:.5g}") if last else None,
+        log=_log(logs, run),
+        run_dir=paths.located_text(run.folder),
+        stale=stale,
+        removed=removed,
+        error=fault.message or None if fault else None,
+        note=run.note or _other_run(run, history),
+        blocked=run.blocked,
+        restarted=len(run.attempts) > 1 and restarted(run.attempts),
+        diverging=last is not None and last.diverging and not last.ended,
+        val_is_old=progress.val_is_old,
+        seconds_left=None if run.status in ENDED else seconds_left(run),
+        metrics=with_throughput(progress.metrics, last, values) if last else {},
+    )
 
-    def report(
-        self,
-        run: Run,
-        history: Sequence[Run],
-        values: Mapping[str, Any],
-        stale: bool = False,
-        removed: bool = False,
-    ) -> RowStatus:
-        progress, fault = latest_progress(run.attempts), last_fault(run)
-        last = run.attempts[-1] if run.attempts else None
 
-        return RowStatus(
-            idx=run.idx,
-            status=run.status,
-            reason=fault.reason if fault else None,
-            attempts=len(run.attempts),
-            job_id=run.job_id,
-            step=progress.step,
-            total_steps=progress.total_steps,
-            train_loss=progress.train_loss,
-            val_loss=progress.val_loss,
-            val_step=progress.val_step,
-            gpu_hours=run.gpu_hours and float(f"{run.gpu_hours:.5g}") if last else None,
-            log=self._log(run),
-            run_dir=self._paths.located_text(run.folder),
-            stale=stale,
-            removed=removed,
-            error=fault.message or None if fault else None,
-            note=run.note or _other_run(run, history),
-            blocked=run.blocked,
-            restarted=len(run.attempts) > 1 and restarted(run.attempts),
-            diverging=last is not None and last.diverging and not last.ended,
-            val_is_old=progress.val_is_old,
-            seconds_left=None if run.status in ENDED else seconds_left(run),
-            metrics=with_throughput(progress.metrics, last, values) if last else {},
-        )
-
-    def _log(self, run: Run) -> str | None:
-        if run.attempts:
-            return str(attempt_log(self._logs, run.key, run.attempts[-1].number))
-        if run.status is Status.FAILED and run.job_id:
-            return str(job_log(self._logs, *run.job_id.split("_")))
-        return None
+def _log(logs: Path, run: Run) -> str | None:
+    """The latest attempt's log, or the job's own if it failed before any attempt began."""
+    if run.attempts:
+        return str(attempt_log(logs, run.key, run.attempts[-1].number))
+    if run.status is Status.FAILED and run.job_id:
+        return str(job_log(logs, *run.job_id.split("_")))
+    return None
 
 
 def with_throughput(
     metrics: dict[str, float], attempt: Attempt, values: Mapping[str, Any]
 ) -> dict[str, float]:
-    """The trainer's own figure stands. Otherwise a token costs `flops_per_token`, or 6N."""
+    """The metrics with `tflops_per_gpu` and `mfu` added, where the trainer does not print them.
+
+    A token costs the row's `flops_per_token`, or else 6 FLOPs for each parameter.
+    """
     tflops = metrics.get("tflops_per_gpu")
     if tflops is None and attempt.gpus:
         tokens = metrics.get("tokens_per_second_per_gpu")

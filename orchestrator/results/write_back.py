@@ -1,4 +1,4 @@
-"""What goes into our columns of the sheet."""
+"""Write-back: which columns of the sheet hold the results, and what goes into each cell."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +15,8 @@ from orchestrator.rows.plan import Plan, typed_index
 from orchestrator.sheet import Cell, Delayed, Edits, Line, Sheet, Value, canonical, write_back
 from orchestrator.store.paths import Paths
 
-UPLOAD_PATIENCE = 10 * 60
+UPLOAD_SECONDS = 10 * 60  # For this long, a sheet that ends mid-line may still be uploading.
+_OUR_WORDS: dict[str, set[str]] = {"status": STATUSES, "reason": set(Reason)}
 
 
 def write_results(
@@ -31,14 +32,14 @@ def write_results(
         plan = known if known and known.sheet == sheet else Plan(sheet, config, state)
         everything = entries(paths, state, plan)
         rows = [entry for entry in everything if entry.row]
-        if len(rows) < len(everything) and _may_be_arriving(sheet):
+        if len(rows) < len(everything) and _may_be_uploading(sheet):
             raise Delayed(f"{sheet.path} may be half-saved: it ends in the middle of a line.")
         cells = [entry.sheet_cells() for entry in rows]
-        columns = claim_columns(
+        columns = _claim_columns(
             state.columns, (name for each in cells for name in each), rows, plan
         )
         if columns != state.columns:
-            # Before the sheet has them, or they would pass for the user's.
+            # Record new columns before writing them, or after a crash they would seem the user's.
             save(state := replace(state, columns=columns))
             rows = [entry for entry in entries(paths, state, plan) if entry.row]
         edits: Edits = {}
@@ -64,8 +65,8 @@ def write_results(
     return None
 
 
-def _may_be_arriving(sheet: Sheet) -> bool:
-    return sheet.breaks_off and time.time() - sheet.path.stat().st_mtime < UPLOAD_PATIENCE
+def _may_be_uploading(sheet: Sheet) -> bool:
+    return sheet.breaks_off and time.time() - sheet.path.stat().st_mtime < UPLOAD_SECONDS
 
 
 def _line_edits(
@@ -76,11 +77,9 @@ def _line_edits(
     if entry.runs or entry.idx in state.unstarted:
         index["idx"] = entry.idx
     elif typed_index(entry.row.line) not in (None, entry.idx):
-        index["idx"] = None  # A copied row. Only `submit` numbers it.
-    standing = entry.standing
-    return index | {
-        c: results.get(name) for name, c in state.columns.items() if name not in standing
-    }
+        index["idx"] = None  # A copied row has its original's index. `submit` gives it its own.
+    typed = entry.typed_in_place
+    return index | {c: results.get(name) for name, c in state.columns.items() if name not in typed}
 
 
 def _moved_aside(
@@ -91,7 +90,7 @@ def _moved_aside(
     displaced = {
         name: cell
         for name, cell in entry.typed.items()
-        if name not in entry.standing and not _holds(cell, results.get(name))
+        if name not in entry.typed_in_place and not _holds(cell, results.get(name))
     }
     if not displaced:
         return {}
@@ -105,10 +104,7 @@ def _holds(cell: Cell, value: Value | None) -> bool:
     return value is not None and canonical(cell.value) == canonical(value)
 
 
-_OUR_WORDS: dict[str, set[str]] = {"status": STATUSES, "reason": set(Reason)}
-
-
-def claim_columns(
+def _claim_columns(
     known: dict[str, str], names: Iterable[str], rows: Sequence[Entry], plan: Plan
 ) -> dict[str, str]:
     """A column for each result: its own name if that is free or empty, else `sweep_NAME`."""
@@ -125,7 +121,7 @@ def claim_columns(
 
 
 def _still_ours(known: dict[str, str], rows: Sequence[Entry], plan: Plan) -> dict[str, str]:
-    """A column is given up once a script reads it, or it holds what we cannot have written."""
+    """The result columns, less any that a script now reads or that holds the user's data."""
     ran = [entry.row.line for entry in rows if entry.row and entry.runs]
     unrun = [entry.row.line for entry in rows if entry.row and not entry.runs]
     lines = ran + unrun
@@ -137,7 +133,8 @@ def _still_ours(known: dict[str, str], rows: Sequence[Entry], plan: Plan) -> dic
         if name in _OUR_WORDS:
             texts = _texts(lines, column)
             return bool(texts) and texts.isdisjoint(_OUR_WORDS[name])
-        # A user may come to vary what the trainer reports. A row's copy brings only known values.
+        # The user may start to set a value, such as `lr`, that so far was a metric. Its column then
+        # has a value on an unrun row that no row which ran has, so it was not copied from one.
         typed = set() if name in (*RESULTS, "val_step") else _texts(unrun, column)
         return bool(typed and typed - _texts(ran, column))
 
@@ -145,7 +142,7 @@ def _still_ours(known: dict[str, str], rows: Sequence[Entry], plan: Plan) -> dic
 
 
 def columns_of_another_sweep(sheet: Sheet) -> dict[str, str]:
-    """Our columns in a sheet that has been written to before; empty if it has not."""
+    """The result columns of a sheet that some sweep has filled in. Empty if none has."""
     present = {column.name for column in sheet.columns}
     found = {n: c for n in RESULTS for c in (n, f"sweep_{n}") if c in present}
     if "status" not in found or len(found) + ("idx" in present) < 5:  # Some may have been deleted.

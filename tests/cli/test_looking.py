@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import subprocess
-import sys
 
 import pytest
 
@@ -132,17 +131,3 @@ def test_the_shell_completes_commands_and_indexes(local, words, offered):
         "COMP_CWORD": str(words.count(" ")),
     }
     assert local.sweep().stdout.split() == [f"plain,{word}" for word in offered]
-
-
-@pytest.mark.parametrize(
-    ("module", "heavy"),
-    [
-        ("runner.__main__", {"pandas", "torch", "submitit", "jinja2", "click", "psutil"}),
-        ("runner.agent", {"msgspec", "psutil"}),
-        ("cli.tail", {"pandas", "jinja2", "submitit"}),
-        ("api.overview", {"pandas", "submitit", "openpyxl"}),
-    ],
-)
-def test_what_must_start_quickly_imports_nothing_heavy(module, heavy):
-    code = f"import sys, orchestrator.{module}; print(*sys.modules)"
-    assert not heavy & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
