@@ -1,4 +1,4 @@
-"""What a GPT shape costs: its parameters, its FLOPs a token, and the peak of the GPU under it.
+"""Arithmetic for GPT models: parameter counts, FLOPs per token, and GPUs' peak speeds.
 
 The defaults are Megatron's: a GELU MLP four times as wide as the model, LayerNorm, biases, learned
 positions and tied embeddings. Templates call these functions, so a bad shape is a ValueError that
@@ -37,7 +37,7 @@ _PEAK_TFLOPS = {
     "3090": 71.0,
     "MI300X": 1307.0,
 }
-_NOT_THE_WHOLE_CARD = {"MIG", "LAPTOP"}
+_SLOWER_VARIANTS = {"MIG", "LAPTOP"}  # These share a card's name but not its peak.
 
 
 def gpt_params(
@@ -98,7 +98,7 @@ def gpt_flops(
 def peak_tflops(gpu_name: str) -> float | None:
     """The dense bf16 peak of a GPU named as nvidia-smi names it, or None if it is not known."""
     words = set(re.findall(r"[A-Z0-9]+", gpu_name.upper()))
-    if words & _NOT_THE_WHOLE_CARD:
+    if words & _SLOWER_VARIANTS:
         return None
     return next((peak for name, peak in _PEAK_TFLOPS.items() if words >= set(name.split())), None)
 

@@ -78,7 +78,7 @@ def test_the_reference_gpt_has_these_parameters_and_torch_counts_these_flops():
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    from orchestrator.trainers.gpt.engine import GPT
+    from orchestrator.trainers.accelerate_engine import GPT
 
     model = GPT(width=48, layers=3, heads=4, seq=16)
     # The counter has no formula for the CPU's fused attention, and would charge nothing for it.
@@ -90,7 +90,7 @@ def test_the_reference_gpt_has_these_parameters_and_torch_counts_these_flops():
 
 
 COUNT_MEGATRONS_MODEL = """
-from orchestrator.trainers.megatron_gpt.engine import MegatronEngine
+from orchestrator.trainers.megatron_engine import MegatronEngine
 from orchestrator.trainers.recipe import Recipe
 
 engine = MegatronEngine(Recipe(width=48, layers=3, heads=4, seq=16), tp=1, pp=1)

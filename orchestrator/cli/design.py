@@ -15,6 +15,7 @@ from orchestrator.cli.options import SHEET, json_option
 from orchestrator.cli.output import print_json, say
 from orchestrator.gpt import DEFAULT_SEQ, GPT2_VOCAB
 from orchestrator.model.errors import InputError, spell_command
+from orchestrator.model.units import count
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,7 +36,7 @@ def parse_axes(_context: click.Context, _option: click.Parameter, texts: list[st
 
 
 def positive(name: str, default: float, help: str) -> Callable[[Callable[..., None]], Any]:
-    """An option for a number above 0, which is whole if its default is."""
+    """An option for a number above 0, which must be an integer if its default is one."""
 
     def check(_context: click.Context, _option: click.Parameter, number: float) -> float:
         if not 0 < number < math.inf:
@@ -101,7 +102,6 @@ def command(
     if output and output.exists() and not force:
         raise InputError(f"{output} exists. Choose another name, or replace it with --force.")
     from orchestrator.scaling import design, grid
-    from orchestrator.scaling.quantities import plural
     from orchestrator.sheet import parse_value, write_table
 
     sheet = (
@@ -118,7 +118,7 @@ def command(
         _show_cost(sheet, settings["gpu"], settings["mfu"], settings["max_hours"])
     if output:
         init = spell_command("init", output, *(["--template", "megatron"] if budgets else []))
-        say(f"Wrote {plural(len(sheet), 'row')}. Next: {init}")
+        say(f"Wrote {count(len(sheet), 'row')}. Next: {init}")
 
 
 def _require_a_plain_grid(axes: dict[str, list[str]], isoflop_options: list[str]) -> None:
@@ -140,16 +140,15 @@ def _shapes(text: str | None) -> list[Shape]:
 
 
 def _show_cost(sheet: DataFrame, gpu: str, mfu: float, max_hours: float) -> None:
-    from orchestrator.scaling.quantities import count, scientific
-    from orchestrator.scaling.summary import aligned
+    from orchestrator.scaling.summary import abbreviated, aligned, scientific
 
     sheet = sheet.assign(gpu_hours=sheet.gpus * sheet.est_hours)
     cells = [["FLOPs", "rows", "parameters", "tokens", "most GPUs", "GPU-hours"]] + [
         [
             scientific(rows.compute.max()),
             str(len(rows)),
-            f"{count(rows.params.min())} to {count(rows.params.max())}",
-            f"{count(rows.tokens.max())} to {count(rows.tokens.min())}",
+            f"{abbreviated(rows.params.min())} to {abbreviated(rows.params.max())}",
+            f"{abbreviated(rows.tokens.max())} to {abbreviated(rows.tokens.min())}",
             str(rows.gpus.max()),
             f"{rows.gpu_hours.sum():,.1f}",
         ]

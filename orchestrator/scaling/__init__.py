@@ -1,10 +1,9 @@
 """From a compute budget to a sheet, and from its results to a scaling law.
 
-The core imports none of this. The page and its figures are in `orchestrator.scaling.report`.
+Running a sweep imports none of this. The HTML report is in `orchestrator.scaling.report`.
 """
 
-from orchestrator.scaling.designs import design, grid
+from orchestrator.scaling.designs import Shape, design, grid, read_shapes
 from orchestrator.scaling.fitting import Estimate, Fit, Optimum, fit
-from orchestrator.scaling.shapes import Shape, read_shapes
 
 __all__ = ["Estimate", "Fit", "Optimum", "Shape", "design", "fit", "grid", "read_shapes"]

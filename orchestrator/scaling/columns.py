@@ -26,7 +26,7 @@ _LOSS = ("val_loss", "valid_loss", "validation_loss", "eval_loss")
 _VALIDATION = {"val", "valid", "validation", "eval"}
 
 _UNIT_SUFFIX = re.compile(r"(?:_in)?_(?:(?P<M>m|millions?)|(?P<B>b|bn|billions?))$")
-_SURELY_PARAMS, _SURELY_TOKENS = 1e5, 1e6
+_SURELY_PARAMS, _SURELY_TOKENS = 1e5, 1e6  # Numbers this large are not in millions or billions.
 _USUAL_SIZE = 5e8
 _MOST = 1e40  # Beyond this, products of sizes and tokens overflow.
 
@@ -72,7 +72,7 @@ def find_columns(
     loss: str | None = None,
     params_unit: float | str | None = None,
 ) -> Columns:
-    """Whatever is not named is found under its usual names."""
+    """A column that the caller does not name is looked for under its usual names."""
     if tokens and flops:
         raise InputError("--tokens and --flops each give the tokens of a run. Use one of them.")
     params, tokens, flops, loss = (c and table.numeric(c) for c in (params, tokens, flops, loss))
@@ -99,7 +99,7 @@ def is_training_loss(column: str) -> bool:
 
 
 def _find_loss(table: Table) -> str:
-    # Our own column is the one that write-back keeps up to date.
+    # `sweep_val_loss` comes first, since write-back keeps it up to date.
     if loss := next(filter(table.filled, ["sweep_val_loss", *_LOSS]), None):
         return loss
     losses = [name for name in table.columns if "loss" in name.split("_") and table.filled(name)]
@@ -149,20 +149,20 @@ def _units(
     if not tokens and max(amounts) < _SURELY_TOKENS:
         raise CannotFit(f"{table.name}: `{flops}` is too small for FLOPs. A PF-day is 8.64e19.")
 
-    def oddness(units: tuple[float, float]) -> float:
+    def implausibility(units: tuple[float, float]) -> float:
         size, amount = median(sizes) * units[0], median(amounts) * units[1]
         ratio = amount / size if tokens else amount / FLOPS_PER_PARAM_TOKEN / size / size
-        # Millions for both have the same ratio as billions for both, so the size must settle it.
+        # Millions for both give the same ratio as billions for both. A usual size breaks the tie.
         unusual_size = abs(math.log(size / _USUAL_SIZE)) * (units[0] != 1)
         return abs(math.log(ratio / USUAL_TOKENS_PER_PARAM)) + unusual_size / 10
 
     for_params = [given] if given else _possible_units(params, sizes, 500, _SURELY_PARAMS)
     for_tokens = _possible_units(tokens, amounts, 1e4, _SURELY_TOKENS) if tokens else [1.0]
-    return min(product(for_params, for_tokens), key=oddness)
+    return min(product(for_params, for_tokens), key=implausibility)
 
 
 def _possible_units(column: str, amounts: list[float], fewest: float, surely: float) -> list[float]:
-    """No count is below `fewest`, and no one writes as much as `surely` in millions."""
+    """The units that put every amount at `fewest` or more. Amounts from `surely` up are in ones."""
     named = _named_unit(column)
     if max(amounts) >= surely * (100 if named else 1):
         return [1.0]

@@ -1,7 +1,8 @@
-"""Sheets to run: IsoFLOP curves for a list of budgets, or a plain grid."""
+"""`design` and `grid`: new sheets, with each row's model shape, batch and layout on GPUs."""
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,16 +12,64 @@ import pandas as pd
 from orchestrator.gpt import DEFAULT_SEQ, GPT2_VOCAB, gpt_flops, gpt_params, peak_tflops
 from orchestrator.model.errors import InputError
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, USUAL_TOKENS_PER_PARAM
-from orchestrator.scaling.quantities import scientific
-from orchestrator.scaling.shapes import Shape, ladder
+from orchestrator.scaling.summary import scientific
+from orchestrator.scaling.table import Row, Source, Table, load
 from orchestrator.sheet import Value, column_name
+
+Axes = Mapping[str, Sequence[Value]]
+
+_MOST_ROWS = 100_000
+_FEWEST_SIZES = 3  # A parabola needs three points.
+_FEWEST_STEPS = 100
+_ENOUGH_STEPS = 2000  # With fewer, a run's loss says more about its batch than about its size.
+_SMALLEST_BATCH = 8
+
+_SHAPE_COLUMNS = {
+    "layers": ("num_layers", "num_layer", "n_layers", "n_layer", "layers", "depth"),
+    "hidden": ("hidden_size", "hidden", "d_model", "model_dim", "n_embd", "width"),
+    "heads": ("num_heads", "n_heads", "n_head", "heads", "num_attention_heads"),
+}
+
+# Wider models take coarser steps, so that their heads divide among the GPUs they are split over.
+_WIDTHS = (
+    *range(64, 1024, 64),
+    *range(1024, 2048, 128),
+    *range(2048, 3072, 256),
+    *range(3072, 6144, 512),
+    *range(6144, 16385, 1024),
+)
 
 GPUS_PER_NODE = 8
 
 _USABLE_MEMORY = 0.8  # The rest goes to fragmentation, buffers and the CUDA context.
 _BYTES_PER_PARAM = 18  # A bf16 weight, and in fp32 its copy, its gradient and Adam's two moments.
-_BYTES_PER_ACTIVATION = 34  # A token, layer and hidden unit, with flash attention.
+_BYTES_PER_ACTIVATION = 34  # Per token, layer and hidden unit, with flash attention.
 _BYTES_PER_LOGIT = 10  # The bf16 logit, and its fp32 copy and gradient.
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    hidden: int
+    heads: int
+
+    def __post_init__(self) -> None:
+        if min(self.layers, self.hidden, self.heads) < 1:
+            raise InputError(f"Shape {self}: layers, hidden size and heads must each be above 0.")
+        if self.hidden % self.heads:
+            raise InputError(
+                f"Shape {self}: hidden size {self.hidden} is not a multiple of {self.heads} heads."
+            )
+
+    def __str__(self) -> str:
+        return f"{self.layers}x{self.hidden}x{self.heads}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Shape":
+        match = re.fullmatch(r"(\d+)x(\d+)x(\d+)", text)
+        if not match:
+            raise InputError(f"Shape {text}: write it as LAYERSxHIDDENxHEADS, such as 12x768x12.")
+        return cls(*map(int, match.groups()))
 
 
 @dataclass(frozen=True)
@@ -56,8 +105,163 @@ class Layout:
     hours: float
 
 
-def lay_out(model: Model, batch: int, steps: int, cluster: Cluster) -> Layout:
-    """On the fewest GPUs that end in time, or else on as many as the run can use.
+def design(
+    budgets: float | Iterable[float],
+    *,
+    sizes: int = 7,
+    spread: float = 4.0,
+    tokens_per_param: float = USUAL_TOKENS_PER_PARAM,
+    shapes: Iterable[Shape] = (),
+    axes: Axes | None = None,
+    seq: int = DEFAULT_SEQ,
+    vocab: int = GPT2_VOCAB,
+    gpu: str = "H100",
+    gpu_memory: float = 80.0,
+    mfu: float = 0.4,
+    max_gpus: int = 64,
+    max_hours: float = 24.0,
+) -> pd.DataFrame:
+    """An IsoFLOP sheet, crossed with `axes`. The other keywords are `sweep design`'s options."""
+    if mfu > 1:
+        raise InputError(f"--mfu {mfu:g}: give a share of the peak, such as 0.4.")
+    cluster = Cluster(_peak(gpu), mfu, gpu_memory, max_gpus, max_hours)
+    models = [Model(shape, vocab, seq) for shape in dict.fromkeys(shapes) or _default_shapes()]
+    rows = [
+        _row(model, budget, cluster)
+        for budget in sorted(set(budgets) if isinstance(budgets, Iterable) else [budgets])
+        for model in _around_the_optimum(models, budget, sizes, spread, tokens_per_param)
+    ]
+    if not rows:
+        raise InputError("There is no budget to design for. Give one in FLOPs, such as 3e18.")
+    return _crossed(pd.DataFrame(rows), axes) if axes else pd.DataFrame(rows)
+
+
+def grid(axes: Axes) -> pd.DataFrame:
+    """A row for each combination of values. The last axis changes fastest."""
+    _check_row_count(math.prod(map(len, axes.values())))
+    return pd.DataFrame(list(itertools.product(*axes.values())), columns=list(axes), dtype=object)
+
+
+def read_shapes(source: Source) -> list[Shape]:
+    """The shapes in a table with columns for layers, hidden size and heads."""
+    table = load(source)
+    columns = [_shape_column(table, what) for what in _SHAPE_COLUMNS]
+    rows = [row for row in table.rows if any(column in row.values for column in columns)]
+    return [Shape(*(_whole_number(table, row, column) for column in columns)) for row in rows]
+
+
+def _shape_column(table: Table, what: str) -> str:
+    if column := table.best_filled(_SHAPE_COLUMNS[what]):
+        return column
+    names = ", ".join(_SHAPE_COLUMNS[what])
+    raise InputError(f"{table.name}: no column gives the {what}. Call it one of: {names}.")
+
+
+def _whole_number(table: Table, row: Row, column: str) -> int:
+    number = row.number(column)
+    if number is None or number % 1:
+        place = f"line {row.line}" if row.line else f"row {row.idx}"
+        raise InputError(f"{table.name}: {place}: `{column}` must be a whole number.")
+    return int(number)
+
+
+def _default_shapes() -> list[Shape]:
+    """Shapes in the usual proportions: 12 layers at width 768, 24 at 2048, 40 at 4096."""
+    shapes = []
+    for hidden in _WIDTHS:
+        # Layers must divide among pipeline stages, of which a wider model needs more.
+        stages = max(2, 1 << (hidden // 1024).bit_length())
+        layers = stages * round(12 * (hidden / 768) ** 0.7 / stages)
+        shapes.append(Shape(layers, hidden, hidden // (64 if hidden < 2048 else 128)))
+    return shapes
+
+
+def _peak(gpu: str) -> float:
+    if peak := peak_tflops(gpu):
+        return peak
+    raise InputError(f"--gpu {gpu}: its speed is not known. Use the nearest, such as A100 or H100.")
+
+
+def _around_the_optimum(
+    models: list[Model], budget: float, sizes: int, spread: float, tokens_per_param: float
+) -> list[Model]:
+    """The models nearest to sizes evenly spaced, in ratio, around the expected optimum."""
+    if not 0 < budget < math.inf:
+        raise InputError(f"{budget:g} is not a budget. Give FLOPs, such as 3e18.")
+    left = [m for m in models if _tokens(m, budget) >= _FEWEST_STEPS * _SMALLEST_BATCH * m.seq]
+    if len(left) < min(_FEWEST_SIZES, len(models)):
+        raise InputError(
+            f"A budget of {scientific(budget)} FLOPs trains too few shapes for {_FEWEST_STEPS}"
+            " steps. Raise it, or lower --vocab and --seq, or give smaller shapes."
+        )
+    optimum = math.sqrt(budget / FLOPS_PER_PARAM_TOKEN / tokens_per_param)
+    chosen = []
+    # Targets near the optimum choose first, since a short list of shapes may run out.
+    places = np.linspace(-1, 1, sizes).tolist() if sizes > 1 else [0.0]
+    for place in sorted(places, key=abs)[: len(left)]:
+        target = optimum * spread**place
+        chosen.append(min(left, key=lambda model: abs(math.log(model.params / target))))
+        left.remove(chosen[-1])
+    return sorted(chosen, key=lambda model: model.params)
+
+
+def _tokens(model: Model, budget: float) -> float:
+    return budget / FLOPS_PER_PARAM_TOKEN / model.params
+
+
+def _row(model: Model, budget: float, cluster: Cluster) -> dict[str, Value]:
+    batch = _batch(model, budget)
+    steps = round(_tokens(model, budget) / (batch * model.seq))
+    layout = _lay_out(model, batch, steps, cluster)
+    return {
+        "compute": budget,
+        "params": model.params,
+        "tokens": steps * batch * model.seq,
+        "num_layers": model.shape.layers,
+        "hidden_size": model.shape.hidden,
+        "num_heads": model.shape.heads,
+        "seq_length": model.seq,
+        "global_batch_size": batch,
+        "micro_batch_size": layout.micro_batch,
+        "train_iters": steps,
+        "learning_rate": _learning_rate(model),
+        "gpus": layout.gpus,
+        "tensor_parallel": layout.tensor_parallel,
+        "pipeline_parallel": layout.pipeline_parallel,
+        "est_hours": float(f"{layout.hours:.3g}"),
+    }
+
+
+def _batch(model: Model, budget: float) -> int:
+    """Sequences a step: a quarter of a million tokens at 3e18 FLOPs, and two million at 1.5e21."""
+    usual = 2**18 * (budget / 3e18) ** (1 / 3) / model.seq
+    most = _tokens(model, budget) / _ENOUGH_STEPS / model.seq
+    power = min(round(math.log2(usual)), math.floor(math.log2(most)))
+    return max(_SMALLEST_BATCH, 1 << max(power, 0))
+
+
+def _learning_rate(model: Model) -> float:
+    """Follows the Pythia suite's rates: 6e-4 at 160M parameters and 3e-4 at 1B."""
+    return float(f"{min(6e-4 * (model.params / 160e6) ** (-1 / 3), 3e-3):.2g}")
+
+
+def _crossed(sheet: pd.DataFrame, axes: Axes) -> pd.DataFrame:
+    """Repeat each row for every grid point. Of its columns, only the learning rate may be set."""
+    points = grid(axes).rename(columns=lambda h: "learning_rate" if h.lower() == "lr" else h)
+    names = set(map(column_name, points.columns))
+    if derived := (names & set(sheet.columns)) - {"learning_rate"}:
+        raise InputError(f"--grid {min(derived)}: the budgets decide this column. Leave it out.")
+    _check_row_count(len(sheet) * len(points))
+    return sheet.drop(columns=list(names), errors="ignore").merge(points, how="cross")
+
+
+def _check_row_count(rows: int) -> None:
+    if rows > _MOST_ROWS:
+        raise InputError(f"That makes {rows:,} rows. Keep a sheet under {_MOST_ROWS:,}.")
+
+
+def _lay_out(model: Model, batch: int, steps: int, cluster: Cluster) -> Layout:
+    """Use the fewest GPUs that finish within `max_hours`, or else as many as the run can use.
 
     Every count here is a power of two, like `batch`, so each divides the next and fills its nodes.
     """
@@ -103,133 +307,3 @@ def _fits(model: Model, tensor: int, pipeline: int, micro_batch: int, cluster: C
 
 def _powers_of_two(limit: int) -> Iterator[int]:
     return (1 << power for power in range(limit.bit_length()))
-
-
-Axes = Mapping[str, Sequence[Value]]
-
-_MOST_ROWS = 100_000
-_FEWEST_SIZES = 3  # A parabola needs three points.
-_FEWEST_STEPS = 100
-_ENOUGH_STEPS = 2000  # With fewer, a run's loss says more about its batch than about its size.
-_SMALLEST_BATCH = 8
-
-
-def design(
-    budgets: float | Iterable[float],
-    *,
-    sizes: int = 7,
-    spread: float = 4.0,
-    tokens_per_param: float = USUAL_TOKENS_PER_PARAM,
-    shapes: Iterable[Shape] = (),
-    axes: Axes | None = None,
-    seq: int = DEFAULT_SEQ,
-    vocab: int = GPT2_VOCAB,
-    gpu: str = "H100",
-    gpu_memory: float = 80.0,
-    mfu: float = 0.4,
-    max_gpus: int = 64,
-    max_hours: float = 24.0,
-) -> pd.DataFrame:
-    """An IsoFLOP sheet, crossed with `axes`. The other keywords are `sweep design`'s options."""
-    if mfu > 1:
-        raise InputError(f"--mfu {mfu:g}: give a share of the peak, such as 0.4.")
-    cluster = Cluster(_peak(gpu), mfu, gpu_memory, max_gpus, max_hours)
-    models = [Model(shape, vocab, seq) for shape in dict.fromkeys(shapes) or ladder()]
-    rows = [
-        _row(model, budget, cluster)
-        for budget in sorted(set(budgets) if isinstance(budgets, Iterable) else [budgets])
-        for model in _around_the_optimum(models, budget, sizes, spread, tokens_per_param)
-    ]
-    if not rows:
-        raise InputError("There is no budget to design for. Give one in FLOPs, such as 3e18.")
-    return _crossed(pd.DataFrame(rows), axes) if axes else pd.DataFrame(rows)
-
-
-def grid(axes: Axes) -> pd.DataFrame:
-    """A row for each combination of values. The last axis changes fastest."""
-    _require_few(math.prod(map(len, axes.values())))
-    return pd.DataFrame(list(itertools.product(*axes.values())), columns=list(axes), dtype=object)
-
-
-def _peak(gpu: str) -> float:
-    if peak := peak_tflops(gpu):
-        return peak
-    raise InputError(f"--gpu {gpu}: its speed is not known. Use the nearest, such as A100 or H100.")
-
-
-def _around_the_optimum(
-    models: list[Model], budget: float, sizes: int, spread: float, tokens_per_param: float
-) -> list[Model]:
-    """The models nearest to sizes evenly spaced, in ratio, around the expected optimum."""
-    if not 0 < budget < math.inf:
-        raise InputError(f"{budget:g} is not a budget. Give FLOPs, such as 3e18.")
-    left = [m for m in models if _tokens(m, budget) >= _FEWEST_STEPS * _SMALLEST_BATCH * m.seq]
-    if len(left) < min(_FEWEST_SIZES, len(models)):
-        raise InputError(
-            f"A budget of {scientific(budget)} FLOPs trains too few shapes for {_FEWEST_STEPS}"
-            " steps. Raise it, or lower --vocab and --seq, or give smaller shapes."
-        )
-    optimum = math.sqrt(budget / FLOPS_PER_PARAM_TOKEN / tokens_per_param)
-    chosen = []
-    # The middle chooses first, so that a short list of shapes is spent near the optimum.
-    places = np.linspace(-1, 1, sizes).tolist() if sizes > 1 else [0.0]
-    for place in sorted(places, key=abs)[: len(left)]:
-        target = optimum * spread**place
-        chosen.append(min(left, key=lambda model: abs(math.log(model.params / target))))
-        left.remove(chosen[-1])
-    return sorted(chosen, key=lambda model: model.params)
-
-
-def _tokens(model: Model, budget: float) -> float:
-    return budget / FLOPS_PER_PARAM_TOKEN / model.params
-
-
-def _row(model: Model, budget: float, cluster: Cluster) -> dict[str, Value]:
-    batch = _batch(model, budget)
-    steps = round(_tokens(model, budget) / (batch * model.seq))
-    layout = lay_out(model, batch, steps, cluster)
-    return {
-        "compute": budget,
-        "params": model.params,
-        "tokens": steps * batch * model.seq,
-        "num_layers": model.shape.layers,
-        "hidden_size": model.shape.hidden,
-        "num_heads": model.shape.heads,
-        "seq_length": model.seq,
-        "global_batch_size": batch,
-        "micro_batch_size": layout.micro_batch,
-        "train_iters": steps,
-        "learning_rate": _learning_rate(model),
-        "gpus": layout.gpus,
-        "tensor_parallel": layout.tensor_parallel,
-        "pipeline_parallel": layout.pipeline_parallel,
-        "est_hours": float(f"{layout.hours:.3g}"),
-    }
-
-
-def _batch(model: Model, budget: float) -> int:
-    """Sequences a step: a quarter of a million tokens at 3e18 FLOPs, and two million at 1.5e21."""
-    usual = 2**18 * (budget / 3e18) ** (1 / 3) / model.seq
-    most = _tokens(model, budget) / _ENOUGH_STEPS / model.seq
-    power = min(round(math.log2(usual)), math.floor(math.log2(most)))
-    return max(_SMALLEST_BATCH, 1 << max(power, 0))
-
-
-def _learning_rate(model: Model) -> float:
-    """Follows the Pythia suite's rates: 6e-4 at 160M parameters and 3e-4 at 1B."""
-    return float(f"{min(6e-4 * (model.params / 160e6) ** (-1 / 3), 3e-3):.2g}")
-
-
-def _crossed(sheet: pd.DataFrame, axes: Axes) -> pd.DataFrame:
-    """Only the learning rate can be replaced: each of the other columns follows from another."""
-    points = grid(axes).rename(columns=lambda h: "learning_rate" if h.lower() == "lr" else h)
-    names = set(map(column_name, points.columns))
-    if derived := (names & set(sheet.columns)) - {"learning_rate"}:
-        raise InputError(f"--grid {min(derived)}: the budgets decide this column. Leave it out.")
-    _require_few(len(sheet) * len(points))
-    return sheet.drop(columns=list(names), errors="ignore").merge(points, how="cross")
-
-
-def _require_few(rows: int) -> None:
-    if rows > _MOST_ROWS:
-        raise InputError(f"That makes {rows:,} rows. Keep a sheet under {_MOST_ROWS:,}.")

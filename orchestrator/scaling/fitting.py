@@ -1,4 +1,4 @@
-"""From a table of runs to a law, its intervals, and what it says about a budget."""
+"""`fit`: a table's scaling law, with its intervals and its predictions for a budget."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -12,11 +12,12 @@ from orchestrator.scaling.columns import Columns, find_columns
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats, Law, interval, solve
 from orchestrator.scaling.runs import Excluded, Runs, select_runs, typed_rows
 from orchestrator.scaling.table import Source, load
-from orchestrator.scaling.warnings import cautions, doubts, require_enough, shortage
+from orchestrator.scaling.warnings import other_warnings, require_enough, shortage, unpinned_reasons
 
 RESAMPLES = 1000
 
-# A budget exactly a tenth of the largest is not in the top decade, however its cells were rounded.
+# Runs above this share of the largest budget are held out. The extra 1% keeps a budget of exactly
+# a tenth in the fit, however its cells were rounded.
 _TOP_DECADE = 0.1 * 1.01
 
 
@@ -35,7 +36,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Optimum:
-    """The best use of a budget by the law, and beside it by the IsoFLOP parabolas."""
+    """The best size and tokens for a budget, by the law and by the IsoFLOP parabolas."""
 
     flops: float
     params: Estimate
@@ -47,7 +48,7 @@ class Optimum:
 
 @dataclass(frozen=True)
 class Holdout:
-    """How a law fitted without the top decade of compute does on it."""
+    """The error on the top decade of compute, of a law that was fitted without those runs."""
 
     n: int
     error_pct: float  # The mean of the absolute errors.
@@ -66,7 +67,7 @@ class Fit:
     holdout: Holdout | None  # None with too few runs below the top decade.
     curves: list[isoflop.Curve]
     doubts: list[str]  # Why the runs do not pin the law down.
-    cautions: list[str]
+    cautions: list[str]  # All other warnings.
     typed: list[int]  # The rows in the fit whose loss the user typed.
 
     def __repr__(self) -> str:
@@ -82,7 +83,7 @@ class Fit:
         return isoflop.frontier_through(self.curves)
 
     def estimate(self, name: str) -> Estimate:
-        """Of E, A, B, alpha, beta or size_exponent."""
+        """The estimate of E, A, B, alpha, beta or size_exponent."""
         return Estimate.of(getattr(self.law, name), getattr(self.resampled, name))
 
     def stderr(self, name: str) -> float:
@@ -103,7 +104,7 @@ class Fit:
         )
 
     def optima(self, budgets: Iterable[float] = ()) -> list[Optimum]:
-        """For these budgets; by default for the largest that was run, and ten times that."""
+        """The optimum for each budget: by default the largest that was run, and ten times that."""
         largest = float(f"{self.runs.flops.max():.1e}")
         return [self.predict(flops) for flops in list(budgets) or [largest, 10 * largest]]
 
@@ -172,8 +173,8 @@ def fit(
         resampled=solution.resampled,
         holdout=holdout,
         curves=isoflop.find_curves(runs),
-        doubts=list(doubts(runs, solution.law, solution.resampled)),
-        cautions=list(cautions(runs, excluded, columns, holdout.error_pct if holdout else 0)),
+        doubts=list(unpinned_reasons(runs, solution.law, solution.resampled)),
+        cautions=list(other_warnings(runs, excluded, columns, holdout.error_pct if holdout else 0)),
         typed=sorted(row.idx for seeds in runs.rows for row in seeds if row in typed),
     )
 

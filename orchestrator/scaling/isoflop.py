@@ -15,7 +15,9 @@ from orchestrator.scaling.runs import Runs
 
 _BUDGET_WIDTH = np.log(1.2)  # Whole steps and rounded cells blur a budget by a few percent.
 _FEWEST_SIZES = 3
-_PLANNED = 0.4  # Of the fullest budget's runs, for a budget; of all the runs, for a table.
+# A budget counts as planned if it has this share of the fullest budget's runs. A table has curves
+# if its planned budgets hold this share of all its runs.
+_PLANNED = 0.4
 _REACH = np.log(6)  # Further from its best size than this, a curve is no longer a parabola.
 
 
@@ -48,7 +50,7 @@ class Frontier:
 
 
 def find_curves(runs: Runs) -> list[Curve]:
-    """The budgets that were planned. In any large table, a few runs share one by chance."""
+    """A curve for each planned budget, ignoring the few runs that share a budget by chance."""
     budgets = list(_budgets(runs))
     planned = [members for members in budgets if len(members) >= _PLANNED * len(budgets[0])]
     if sum(map(len, planned)) < _PLANNED * len(runs):
@@ -67,7 +69,7 @@ def frontier_through(curves: list[Curve]) -> Frontier | None:
 
 
 def _budgets(runs: Runs) -> Iterator[NDArray[np.intp]]:
-    """The runs of each budget, the best attended first."""
+    """The runs of each budget, the budget with the most runs first."""
     left = np.argsort(runs.budget)
     while left.size:
         logs = np.log(runs.budget[left])

@@ -1,9 +1,9 @@
-"""The law L = E + A/N^α + B/D^β, and what it says about a budget of C = 6ND FLOPs.
+"""The law L = E + A/N^α + B/D^β, its optimum for a budget of C = 6ND FLOPs, and its solver.
 
-With the exponents fixed the law is linear, so a scan over them finds every basin that thousands of
-blind starts would. With δ = 0.001 the objective is nearly a sum of absolute values, on whose
-creases a general optimiser stops early. The descent here is built for that shape, and it moves all
-of a bootstrap's resamples at once.
+With α and β fixed the law is linear in E, A and B, so a scan over the two exponents finds good
+starting points cheaply. The Huber objective (δ = 0.001) is nearly a sum of absolute values, and a
+general optimiser stops early at its kinks. So the solver is a damped Gauss-Newton descent of our
+own, which also moves all of a bootstrap's resamples at once.
 """
 
 import itertools
@@ -18,6 +18,19 @@ Floats = NDArray[np.float64]
 FLOPS_PER_PARAM_TOKEN = 6
 USUAL_TOKENS_PER_PARAM = 20  # Where Hoffmann et al. found the optimum.
 PARAMETERS = ("E", "A", "B", "alpha", "beta")
+HUBER_DELTA = 1e-3
+MIN_EXPONENT, MAX_EXPONENT = 0.01, 3.0
+
+_SCANNED_EXPONENTS = np.geomspace(0.03, 2.0, 20)
+_STARTS = 8
+_MAX_STEPS = 300
+_TOLERANCE = 1e-10
+_CELLS_PER_BATCH = 20_000  # Resamples × runs that stay in a CPU's cache.
+
+# A point is (E, log A, log B, α, β), for runs divided by their geometric means. Uncentred,
+# log A and α are so nearly collinear that no step can move one without the other.
+_LOWEST = np.array([0.0, -20.0, -20.0, MIN_EXPONENT, MIN_EXPONENT])
+_HIGHEST = np.array([np.inf, 20.0, 20.0, MAX_EXPONENT, MAX_EXPONENT])
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +49,13 @@ class Law:
 
     @property
     def size_exponent(self) -> Floats:
-        """The optimal size grows as compute to this power, and the tokens as the rest."""
+        """The optimal size grows as compute to this power, and the tokens as 1 minus it."""
         return self.beta / (self.alpha + self.beta)
 
     def optimal_params(self, flops: ArrayLike) -> Floats:
         product = np.asarray(flops, float) / FLOPS_PER_PARAM_TOKEN
         balance = np.log(self.alpha * self.A / (self.beta * self.B)) / (self.alpha + self.beta)
-        # A law with a flat term puts its optimum at no size at all, or past any float.
+        # With a nearly flat term the optimum would be 0 or overflow, so keep N and D at least 1.
         log_params = np.clip(balance + self.size_exponent * np.log(product), 0, np.log(product))
         return np.asarray(np.exp(log_params))
 
@@ -56,21 +69,6 @@ class Law:
 def interval(samples: Floats) -> Floats:
     """The low and high ends of the central 95% of a bootstrap, whose laws run along axis 0."""
     return np.quantile(samples, [0.025, 0.975], axis=0)
-
-
-HUBER_DELTA = 1e-3
-MIN_EXPONENT, MAX_EXPONENT = 0.01, 3.0
-
-_SCANNED_EXPONENTS = np.geomspace(0.03, 2.0, 20)
-_STARTS = 8
-_MAX_STEPS = 300
-_TOLERANCE = 1e-10
-_CELLS_A_BATCH = 20_000  # Resamples × runs that stay in a CPU's cache.
-
-# A point is (E, log A, log B, α, β), for runs divided by their geometric means. Uncentred,
-# log A and α are so nearly collinear that no step can move one without the other.
-_LOWEST = np.array([0.0, -20.0, -20.0, MIN_EXPONENT, MIN_EXPONENT])
-_HIGHEST = np.array([np.inf, 20.0, 20.0, MAX_EXPONENT, MAX_EXPONENT])
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +139,7 @@ def _bootstrap(runs: _CentredRuns, start: Floats, resamples: int) -> Floats:
     """
     weights = np.random.default_rng(0).exponential(size=(resamples, len(runs.log_loss)))
     points = np.tile(start, (resamples, 1))
-    for batch in np.array_split(np.arange(resamples), 1 + weights.size // _CELLS_A_BATCH):
+    for batch in np.array_split(np.arange(resamples), 1 + weights.size // _CELLS_PER_BATCH):
         points[batch], _ = _descend(runs, points[batch], weights[batch])
     return points
 
@@ -150,35 +148,36 @@ def _descend(runs: _CentredRuns, starts: Floats, weights: Floats) -> tuple[Float
     """Takes each start to its minimum, with the runs weighted by its line of `weights`."""
     points = starts.copy()
     objectives = runs.objective(points, weights)
-    caution = np.ones(len(points))
+    damping = np.ones(len(points))
     moving = np.arange(len(points))
     for _ in range(_MAX_STEPS):
         if not moving.size:
             break
-        step, promised = _step(runs, points[moving], weights[moving], caution[moving])
+        step, predicted = _step(runs, points[moving], weights[moving], damping[moving])
         trials = np.clip(points[moving] + step, _LOWEST, _HIGHEST)
         reached = runs.objective(trials, weights[moving])
         better = reached < objectives[moving]
         points[moving[better]], objectives[moving[better]] = trials[better], reached[better]
-        caution[moving] *= np.where(better, 1 / 3, 5)
-        moving = moving[promised > _TOLERANCE * (objectives[moving] + HUBER_DELTA**2)]
+        damping[moving] *= np.where(better, 1 / 3, 5)
+        moving = moving[predicted > _TOLERANCE * (objectives[moving] + HUBER_DELTA**2)]
     return points, objectives
 
 
 def _step(
-    runs: _CentredRuns, points: Floats, weights: Floats, caution: Floats
+    runs: _CentredRuns, points: Floats, weights: Floats, damping: Floats
 ) -> tuple[Floats, Floats]:
-    """A damped Gauss-Newton step from each point, and the fall in the objective that it promises.
+    """A damped Gauss-Newton step from each point, and the fall in the objective that it predicts.
 
-    Runs beyond δ have no curvature, so Newton's step alone overshoots. They are lent some: at a
-    caution of 1 this is reweighted least squares, safe but slow, and near 0 it is Newton's method.
+    The Huber loss has no curvature for residuals beyond δ, so Newton's step would overshoot.
+    `damping` gives those runs some: at 1 the step is that of reweighted least squares, which is
+    safe but slow, and near 0 it is Newton's.
     """
     residuals, slopes = runs.linearise(points)
     pull = HUBER_DELTA / np.maximum(np.abs(residuals), HUBER_DELTA)
     gradient = (slopes @ (weights * pull * residuals)[..., None])[..., 0]
-    curvature = weights * np.where(pull == 1, 1, caution[:, None] * pull)
+    curvature = weights * np.where(pull == 1, 1, damping[:, None] * pull)
     hessian = (slopes * curvature[:, None]) @ slopes.transpose(0, 2, 1)
-    hessian += (1e-12 + 1e-5 * caution)[:, None, None] * np.eye(len(_LOWEST))
+    hessian += (1e-12 + 1e-5 * damping)[:, None, None] * np.eye(len(_LOWEST))
 
     step = _newton(hessian, gradient, held=_blocked(points, -gradient))
     step = _newton(hessian, gradient, held=_blocked(points, -gradient) | _blocked(points, step))
@@ -186,6 +185,7 @@ def _step(
 
 
 def _blocked(points: Floats, direction: Floats) -> NDArray[np.bool_]:
+    """Which parameters are at a bound that `direction` would cross."""
     return np.where(direction < 0, points <= _LOWEST, points >= _HIGHEST)
 
 

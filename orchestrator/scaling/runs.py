@@ -15,7 +15,7 @@ from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats
 from orchestrator.scaling.table import Row, Table
 
-# Ours, and those of the usual experiment trackers. Any other word is the user's own business.
+# Unfinished statuses, of `sweep` and of common experiment trackers. Any other word counts as done.
 _NOT_DONE = re.compile(
     r"\b(?:new|waiting|queued|pending|running|progress|unknown|fail|cancel|crash|kill|preempt"
     r"|oom|out.of.memory|time.?out|error|abort|unfinished|incomplete)"
@@ -30,7 +30,7 @@ _OUTCOME = re.compile(
 )
 
 
-class Why(StrEnum):
+class Exclusion(StrEnum):
     """Why a row is left out."""
 
     FILTERED = "filtered"
@@ -45,7 +45,7 @@ class Why(StrEnum):
 @dataclass(frozen=True)
 class Excluded:
     row: Row
-    reason: Why
+    reason: Exclusion
     detail: str
 
 
@@ -85,9 +85,9 @@ def select_runs(
 
     wanted = set(table.where(where).rows)
     unwanted = [row for row in table.rows if row not in wanted]
-    excluded = [Excluded(row, Why.FILTERED, "not matched by --where") for row in unwanted]
+    excluded = [Excluded(row, Exclusion.FILTERED, "not matched by --where") for row in unwanted]
     typed = typed_rows(table, columns)
-    faults = {row: _fault(row, columns, row in typed) for row in table.rows if row in wanted}
+    faults = {row: _why_unusable(row, columns, row in typed) for row in table.rows if row in wanted}
     excluded += [Excluded(row, *fault) for row, fault in faults.items() if fault]
 
     points = []
@@ -96,16 +96,16 @@ def select_runs(
         best, *others = sorted(_by_setting(rivals, table.columns), key=loss)
         points.append(best)
         detail = "another run of this size and token count did better"
-        excluded += [Excluded(row, Why.BEATEN, detail) for seeds in others for row in seeds]
+        excluded += [Excluded(row, Exclusion.BEATEN, detail) for seeds in others for row in seeds]
 
     for seeds in sorted(points, key=loss, reverse=True)[:drop_worst]:
         points.remove(seeds)
-        excluded += [Excluded(row, Why.WORST, "dropped by --drop-worst") for row in seeds]
+        excluded += [Excluded(row, Exclusion.WORST, "dropped by --drop-worst") for row in seeds]
     return _runs(points, columns, loss), sorted(excluded, key=lambda left_out: left_out.row.idx)
 
 
 def typed_rows(table: Table, columns: Columns) -> set[Row]:
-    """The rows of a sweep whose loss the user typed: beside ours, or on a row that never ran."""
+    """A sweep's rows whose loss was typed: in the user's own column, or on a row that never ran."""
 
     def is_typed(row: Row) -> bool:
         column = columns.loss_column(row)
@@ -116,12 +116,12 @@ def typed_rows(table: Table, columns: Columns) -> set[Row]:
 
 
 def _never_ran(row: Row) -> bool:
-    return not row.ours("attempts")
+    return not row.result("attempts")
 
 
 def _status(row: Row, is_typed: bool) -> str:
-    """Our status of a row that never ran says nothing of a loss from earlier work."""
-    status = row.ours("status") or row.ours("state")
+    """The row's status. For a typed loss on a row that never ran, only the user's own counts."""
+    status = row.result("status") or row.result("state")
     if is_typed and _never_ran(row) and status in _BEFORE_A_RUN:
         theirs = row.values.get("status") if "sweep_status" in row.values else None
         status = theirs or row.values.get("state")
@@ -129,32 +129,32 @@ def _status(row: Row, is_typed: bool) -> str:
 
 
 def _validated_early(row: Row) -> bool:
-    """A sweep says so itself. A sheet that it has filled has the steps."""
-    step, val_step = row.ours("step"), row.ours("val_step")
+    """Whether `val_loss` is from long before the end: by a sheet's steps, or a sweep's flag."""
+    step, val_step = row.result("step"), row.result("val_step")
     if isinstance(step, int) and isinstance(val_step, int):
         return Progress(step=step, val_step=val_step).val_is_old
     return row.flag("val_is_old")
 
 
-def _fault(row: Row, columns: Columns, is_typed: bool) -> tuple[Why, str] | None:
-    status, reason, loss = _status(row, is_typed), row.ours("reason"), columns.loss_column(row)
+def _why_unusable(row: Row, columns: Columns, is_typed: bool) -> tuple[Exclusion, str] | None:
+    status, reason, loss = _status(row, is_typed), row.result("reason"), columns.loss_column(row)
     if status == "stale" or row.flag("stale"):
-        return Why.STALE, "edited since it ran"
+        return Exclusion.STALE, "edited since it ran"
     if reason == "diverged" or status == "diverged":
-        return Why.DIVERGED, "its loss blew up"
+        return Exclusion.DIVERGED, "its loss blew up"
     if _NOT_DONE.search(status):
-        return Why.UNFINISHED, f"{status} ({reason})" if reason else status
+        return Exclusion.UNFINISHED, f"{status} ({reason})" if reason else status
     if str(row.values.get(loss)).lower() in _NOT_FINITE:
-        return Why.DIVERGED, "its loss is not finite"
+        return Exclusion.DIVERGED, "its loss is not finite"
     if loss.endswith("val_loss") and not is_typed and _validated_early(row):
-        return Why.INCOMPLETE, "last validated long before its end"
+        return Exclusion.INCOMPLETE, "last validated long before its end"
     needed = {
         loss: row.number(loss),
         columns.params: columns.params_of(row),
         columns.tokens or columns.flops: columns.tokens_of(row),
     }
     lacking = next((name for name, value in needed.items() if not value or value < 0), None)
-    return (Why.INCOMPLETE, f"no number above 0 in `{lacking}`") if lacking else None
+    return (Exclusion.INCOMPLETE, f"no number above 0 in `{lacking}`") if lacking else None
 
 
 def _size_and_tokens(row: Row, columns: Columns) -> Hashable:
@@ -169,8 +169,8 @@ def _by_setting(rivals: list[Row], columns: list[str]) -> list[list[Row]]:
         return [[row] for row in rivals]
 
     def is_setting(column: str) -> bool:
-        # A table does not say which columns were chosen and which were measured. A chosen one
-        # tells apart the runs of one seed, and its values come again under another.
+        # A table does not say which columns are settings and which are measurements. A setting
+        # differs between the runs of one seed, and its values recur under other seeds.
         varies = any(len(_grouped(rows, _values_in([column]))) > 1 for rows in by_seed)
         recurs = len(_grouped(rivals, _values_in([column]))) < len(rivals)
         return varies and recurs

@@ -1,18 +1,20 @@
-"""A fit in words, for the terminal and for the report."""
+"""Fits and their numbers as text, for the terminal and for the report."""
 
+import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from orchestrator.model.units import count, spans
 from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.fitting import Estimate, Fit, Optimum
 from orchestrator.scaling.law import PARAMETERS
-from orchestrator.scaling.quantities import count, figures, plural, ranges, scientific
 from orchestrator.scaling.runs import Excluded
 
 NOT_PINNED = "These runs do not pin the law down."
 
 _WIDTH = 80
+_SUFFIXES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
 _UNIT_WORDS = {1e6: " × 1e6 (it is in millions)", 1e9: " × 1e9 (it is in billions)"}
 
 Cells = list[list[str]]  # A header, then the body.
@@ -21,7 +23,7 @@ Cells = list[list[str]]  # A header, then the body.
 def as_text(fit: Fit, budgets: Iterable[float] = ()) -> str:
     e, a, b, alpha, beta = (figures(getattr(fit.law, name)) for name in PARAMETERS)
     doubts = [NOT_PINNED, *(_wrap(doubt, "  - ") for doubt in fit.doubts)]
-    left_out = [f"Left out {plural(len(fit.excluded), 'row')}:"]
+    left_out = [f"Left out {count(len(fit.excluded), 'row')}:"]
     left_out += [_wrap(group, "  ") for group in exclusions(fit.excluded)]
     paragraphs = [
         [_wrap(f"{fit.name}: {sources(fit)}")],
@@ -37,6 +39,7 @@ def as_text(fit: Fit, budgets: Iterable[float] = ()) -> str:
 
 
 def sources(fit: Fit) -> str:
+    """The sentence that says which runs, columns and units the fit used."""
     columns = fit.columns
     rows = sum(map(len, fit.runs.rows))
     seeds = f" ({rows:,} rows, seeds averaged)" if rows > len(fit.runs) else ""
@@ -44,7 +47,7 @@ def sources(fit: Fit) -> str:
     were = "loss was" if len(fit.typed) == 1 else "losses were"
     typed = f" {len(fit.typed):,} {were} typed, not measured by this sweep." if fit.typed else ""
     return (
-        f"{plural(len(fit.runs), 'run')}{seeds}. L is `{columns.loss}`{other},"
+        f"{count(len(fit.runs), 'run')}{seeds}. L is `{columns.loss}`{other},"
         f" N is `{columns.params}`{_UNIT_WORDS.get(columns.params_unit, '')},"
         f" D is {_tokens_source(columns)}.{typed}"
     )
@@ -59,6 +62,7 @@ def parameter_cells(fit: Fit) -> Cells:
 
 
 def growth(fit: Fit) -> str:
+    """The sentence that says how the optimal size grows with compute."""
     exponent = fit.estimate("size_exponent")
     by_law = f"The optimal size grows as C^{exponent.value:.2f} ({_span(exponent, _two_places)})"
     if not fit.frontier:
@@ -87,22 +91,47 @@ def holdout(fit: Fit) -> str:
         return "No held-out error: too few runs lie below the top decade of compute."
     return (
         f"Held-out error {fit.holdout.error_pct:.2f}% (bias {fit.holdout.bias_pct:+.2f}%), on the"
-        f" {plural(fit.holdout.n, 'run')} in the top decade of compute, by a fit to the rest."
+        f" {count(fit.holdout.n, 'run')} in the top decade of compute, by a fit to the rest."
     )
 
 
 def exclusions(excluded: Iterable[Excluded], *, by_line: bool = True) -> list[str]:
-    """One line for each reason. Rows go by their index, or by their line where they show none."""
+    """One line for each reason. Rows are named by index, or by line if the file has no idx."""
     groups = defaultdict(list)
     for left_out in excluded:
         row = left_out.row
-        line = row.line if by_line and row.ours("idx") is None else None
+        line = row.line if by_line and row.result("idx") is None else None
         noun = "line" if line else "row"
         groups[left_out.reason, left_out.detail, noun].append(line or row.idx)
     return [
-        f"{reason}, {detail}: {noun}{'s' * (len(numbers) > 1)} {ranges(numbers)}"
+        f"{reason}, {detail}: {noun}{'s' * (len(numbers) > 1)} {', '.join(spans(numbers))}"
         for (reason, detail, noun), numbers in groups.items()
     ]
+
+
+def abbreviated(number: float) -> str:
+    """Parameters or tokens to three figures: 74.7M, 1.31B."""
+    number = float(f"{number:.3g}")
+    if number >= 1e15:
+        return scientific(number)
+    suffix = next((suffix for suffix, unit in _SUFFIXES.items() if number >= unit), "")
+    return f"{number / _SUFFIXES.get(suffix, 1):g}{suffix}"
+
+
+def scientific(number: float, digits: int = 2) -> str:
+    """FLOPs as they are typed on a command line: 3e18, 5.8e23."""
+    mantissa, exponent = f"{number:.{digits - 1}e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}"
+
+
+def figures(number: float, digits: int = 4) -> str:
+    """A fitted value: 0.3473, 2143, 1.049e5."""
+    if not number:
+        return "0"
+    rounded = float(f"{number:.{digits}g}")
+    if not 1e-4 <= rounded < 1e4:
+        return scientific(number, digits)
+    return f"{rounded:.{max(0, digits - 1 - math.floor(math.log10(rounded)))}f}"
 
 
 def aligned(cells: Cells) -> list[str]:
@@ -117,7 +146,11 @@ def _tokens_source(columns: Columns) -> str:
 
 
 def _both(by_law: Estimate, by_parabolas: float | None) -> list[str]:
-    return [count(by_law.value), _span(by_law, count), count(by_parabolas) if by_parabolas else ""]
+    return [
+        abbreviated(by_law.value),
+        _span(by_law, abbreviated),
+        abbreviated(by_parabolas) if by_parabolas else "",
+    ]
 
 
 def _span(estimate: Estimate, spell: Callable[[float], str]) -> str:

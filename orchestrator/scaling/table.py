@@ -1,29 +1,34 @@
-"""A file, a DataFrame or a sweep's results, as rows of values."""
+"""The table that a fit reads, and how it is loaded from a file, a DataFrame or a sweep."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
-from orchestrator.commands.sweep import Sweep
-from orchestrator.model.errors import InputError
+from orchestrator.config.expressions import where
+from orchestrator.model.errors import InputError, SweepError
 from orchestrator.results.columns import where_names
+from orchestrator.results.tables import table as results_table
+from orchestrator.results.view import Entry, entries
+from orchestrator.rows.fingerprint import CELL
+from orchestrator.rows.plan import Plan
 from orchestrator.sheet import Value, column_name, parse_value, read_sheet
+from orchestrator.store.attempts import load_script
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from orchestrator.commands.status import Overview
-
 
 @runtime_checkable
 class SweepLike(Protocol):
-    """As much of `orchestrator.Sweep` as a fit and a report read."""
+    """The part of `orchestrator.Sweep` that a fit and a report read."""
 
     @property
     def name(self) -> str: ...
@@ -33,35 +38,46 @@ class SweepLike(Protocol):
     def status(self) -> Any: ...
 
 
+@runtime_checkable
+class StoredSweep(SweepLike, Protocol):
+    """A sweep with state on disk, which also gives each row its `Provenance`."""
+
+    paths: Paths
+
+
 Source: TypeAlias = "Table | SweepLike | DataFrame | PathLike[str] | str"
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a sweep knows of a row's run that no column says."""
+    """Where a row's loss came from, which the sweep's state knows and no column shows.
+
+    `kept` maps each value that `submit --keep` changed to its old and new text. `feeds` maps each
+    value to the columns that are derived from it.
+    """
 
     commit: str | None = None
     kept: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
-    feeds: Mapping[str, set[str]] = field(default_factory=dict)  # The columns made of each value.
+    feeds: Mapping[str, set[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
     idx: int  # From the table's own idx column, or else its position from 0.
     values: dict[str, Value]  # The filled cells.
-    line: int | None = None  # In its file.
+    line: int | None = None  # The line number, if the table is a file.
     provenance: Provenance = field(default_factory=Provenance)
 
     def number(self, column: str | None) -> float | None:
         value = self.values.get(column or "")
         return float(value) if isinstance(value, int | float) else None
 
-    def ours(self, column: str) -> Value | None:
-        """A result, which is `sweep_NAME` in a sheet whose user had a column of that name."""
+    def result(self, column: str) -> Value | None:
+        """A value that `sweep` wrote. It is under `sweep_NAME` if the user has a column NAME."""
         return self.values.get(f"sweep_{column}", self.values.get(column))
 
     def flag(self, column: str) -> bool:
-        return str(self.ours(column)).lower() == "true"
+        return str(self.result(column)).lower() == "true"
 
 
 @dataclass(frozen=True)
@@ -73,8 +89,6 @@ class Table:
     def where(self, expression: str | None) -> Table:
         if expression is None:
             return self
-        from orchestrator.config.expressions import where
-
         # In order of length, so that `sweep_NAME` takes the place of the user's NAME.
         ours = {name.removeprefix("sweep_"): name for name in sorted(self.columns, key=len)}
         matches = where(expression, {"idx", *self.columns, *where_names({}, ours)})
@@ -117,7 +131,7 @@ def load(source: Source) -> Table:
         return source
     if isinstance(source, str | PathLike):
         return _from_file(Path(source))
-    if isinstance(source, Sweep):
+    if isinstance(source, StoredSweep):
         return _from_sweep(source)
     if isinstance(source, SweepLike):
         return _from_frame(source.results(write=False), source.name)
@@ -132,39 +146,45 @@ def _from_file(path: Path) -> Table:
     ]
     table = Table(path.name, [column.name for column in sheet.columns], rows)
     if table.is_of_a_sweep:
-        with suppress(InputError):  # An export or a copy has no sweep of its own.
-            sweep = Sweep(path)
-            if sweep.paths.state.exists():
-                return _with_provenance(table, sweep, sweep.status())
+        with suppress(InputError):  # The file can be fitted even if its sweep cannot be opened.
+            return _with_stored_provenance(table, path.expanduser().resolve())
     return table
 
 
-def _from_sweep(sweep: Sweep) -> Table:
-    from orchestrator.results.tables import table
-
+def _from_sweep(sweep: StoredSweep) -> Table:
     found = sweep.status()
     if found.plan is None:
         raise InputError(found.warnings[0])
-    records = table(found.entries, found.plan)
+    records = results_table(found.entries, found.plan)
     headers = list(records[0]) if records else []
-    made = _from_cells(sweep.name, headers, [list(record.values()) for record in records])
-    return _with_provenance(made, sweep, found)
+    table = _from_cells(sweep.name, headers, [list(record.values()) for record in records])
+    return _with_provenance(table, sweep.paths, found.entries, found.plan)
 
 
-def _with_provenance(table: Table, sweep: Sweep, found: Overview) -> Table:
-    from orchestrator.rows.fingerprint import CELL
-    from orchestrator.store.attempts import load_script
+def _with_stored_provenance(table: Table, sheet: Path) -> Table:
+    """Only a sweep's own sheet has provenance: an export or a copy of it has none."""
+    paths, plan = Paths.of_sheet(sheet), None
+    state = load_state(paths)
+    if state is None or ((own := paths.located(state.sheet)) != sheet and own.exists()):
+        return table
+    with suppress(SweepError):  # With a broken config, the runs' commits are still known.
+        plan = Plan.load(sheet, state)
+    return _with_provenance(table, paths, entries(paths, state, plan), plan)
 
+
+def _with_provenance(
+    table: Table, paths: Paths, views: Sequence[Entry], plan: Plan | None
+) -> Table:
     feeds: dict[str, set[str]] = {}
-    if plan := found.plan:
+    if plan:
         for column in (*plan.columns, *plan.config.values):
             for name in plan.values.reach([column]):
                 feeds.setdefault(name, set()).add(column_name(column))
     known = {}
-    for entry in found.entries:
+    for entry in views:
         if entry.run and entry.run.attempts:
-            commit = load_script(sweep.paths, entry.run.script).commit
-            # A value that left one name and came to another is a renamed column, and is unchanged.
+            commit = load_script(paths, entry.run.script).commit
+            # A value that only moved to another name is a renamed column, not an edit.
             renamed = {(None, then) for then, now in entry.kept.values() if now is None}
             kept = {k.removesuffix(CELL): v for k, v in entry.kept.items() if v not in renamed}
             known[entry.idx] = Provenance(commit, kept, feeds)
@@ -178,7 +198,7 @@ def _from_frame(frame: DataFrame, name: str) -> Table:
 
 
 def _from_cells(name: str, headers: list[str], lines: list[list[Any]]) -> Table:
-    """Of `eval/acc` and `eval_acc`, the header that is already a column's name is that column."""
+    """If two headers give one name, as `eval/acc` and `eval_acc` do, the exact one wins."""
     places = {column_name(header): place for place, header in enumerate(headers)}
     places |= {header: place for place, header in enumerate(headers) if header in places}
     rows = [
@@ -196,5 +216,5 @@ def _value(cell: object) -> Value:
 
 def _row(position: int, values: dict[str, Value], line: int | None = None) -> Row:
     row = Row(position, values, line)
-    idx = row.ours("idx")
+    idx = row.result("idx")
     return replace(row, idx=int(idx)) if isinstance(idx, int | float) else row

@@ -1,20 +1,19 @@
-"""The ways in which a table fails to pin a law down, each said plainly, with the cure."""
+"""Checks of a fit: too few runs, a law that the runs do not determine, and other warnings."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.model.units import name_rows
+from orchestrator.model.units import count, name_rows
 from orchestrator.scaling.columns import CannotFit, Columns, is_training_loss
 from orchestrator.scaling.law import MAX_EXPONENT, MIN_EXPONENT, PARAMETERS, Law, interval
-from orchestrator.scaling.quantities import plural
-from orchestrator.scaling.runs import Excluded, Runs, Why
+from orchestrator.scaling.runs import Excluded, Exclusion, Runs
 from orchestrator.scaling.table import Row
 
 _FEWEST_RUNS = len(PARAMETERS) + 1
 _FEWEST_VALUES = 3  # A power law and its floor need three points along each axis.
-_WIDE = 2.0  # An interval whose high end is this many times its low end.
+_WIDE = 2.0  # An interval is too wide if its high end is this many times its low end.
 _NO_EFFECT = 1e-3
 _COLLINEAR = 0.995
 _POOR_HOLDOUT_PCT = 5.0
@@ -22,7 +21,7 @@ _MOST_KINDS = 5
 
 
 def shortage(runs: Runs) -> str | None:
-    """What these runs lack for any fit at all."""
+    """Why these runs are too few to fit, or None if they are enough."""
     if len(runs) < _FEWEST_RUNS:
         return f"a fit needs {_FEWEST_RUNS} finished runs, and has {len(runs)}"
     for values, what in (runs.params, "model sizes"), (runs.tokens, "token counts"):
@@ -34,12 +33,12 @@ def shortage(runs: Runs) -> str | None:
 def require_enough(name: str, runs: Runs, excluded: list[Excluded]) -> None:
     if lack := shortage(runs):
         reasons = [left_out.reason for left_out in excluded]
-        tally = ", ".join(f"{reasons.count(why)} {why}" for why in Why if why in reasons)
+        tally = ", ".join(f"{reasons.count(why)} {why}" for why in Exclusion if why in reasons)
         left_out = f" Left out: {tally}." if tally else ""
         raise CannotFit(f"{name}: {lack}.{left_out} Add runs, or wait for more to finish.")
 
 
-def doubts(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
+def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
     """Reasons not to trust the exponents. A law with none is pinned down."""
     correlation = np.corrcoef(np.log(runs.params), np.log(runs.tokens))[0, 1]
     if correlation > _COLLINEAR:
@@ -68,7 +67,7 @@ def doubts(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
         yield "The loss shows no floor yet (E is 0), so predictions far ahead will be too low."
 
 
-def cautions(
+def other_warnings(
     runs: Runs, excluded: list[Excluded], columns: Columns, holdout_error_pct: float
 ) -> Iterator[str]:
     """What else a reader should know before using the law."""
@@ -84,7 +83,7 @@ def cautions(
             f"`{columns.flops}` is not 6 × parameters × tokens, which is what a budget means in"
             " these predictions."
         )
-    yield from _mixtures(runs, [e for e in excluded if e.reason is Why.BEATEN])
+    yield from _mixtures(runs, [e for e in excluded if e.reason is Exclusion.BEATEN])
     rows = [row for seeds in runs.rows for row in seeds]
     yield from _kept_values(rows, columns)
     yield from _commits(rows)
@@ -123,7 +122,7 @@ def _commits(rows: list[Row]) -> Iterator[str]:
 
 
 def _mixtures(runs: Runs, beaten: list[Excluded]) -> Iterator[str]:
-    """Runs on different datasets follow different laws, yet compete for the same point."""
+    """Warn if many runs were beaten and a text column, such as the dataset, may explain why."""
     if len(beaten) < len(runs) / 2:
         return
     rows = [seeds[0] for seeds in runs.rows] + [left_out.row for left_out in beaten]
@@ -131,6 +130,6 @@ def _mixtures(runs: Runs, beaten: list[Excluded]) -> Iterator[str]:
         kinds = {row.values.get(column) for row in rows}
         if 1 < len(kinds) <= _MOST_KINDS and all(isinstance(kind, str) for kind in kinds):
             yield (
-                f"The rows mix {plural(len(kinds), 'kind')} of `{column}`. For a law of one kind,"
+                f"The rows mix {count(len(kinds), 'kind')} of `{column}`. For a law of one kind,"
                 f' use --where "{column} == {rows[0].values[column]!r}".'
             )

@@ -1,1 +1,1 @@
-"""Reference trainers. To `sweep` they are like any user's script: neither imports the other."""
+"""Reference trainers. `sweep` runs them like any other script, and they use none of its code."""

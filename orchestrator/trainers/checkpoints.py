@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from orchestrator.trainers.ranks import Ranks
 from orchestrator.trainers.recipe import Recipe
 
 if TYPE_CHECKING:
-    from orchestrator.trainers.loop import Engine
+    from orchestrator.trainers.loop import Engine, Ranks
 
 PROGRESS_FILE = "progress.json"
 
@@ -27,7 +26,7 @@ class Progress:
     recipe: Recipe
     step: int = 0
     train_loss: float | None = None
-    seconds: float = 0.0  # Inside training steps, over all attempts.
+    seconds: float = 0.0  # Time spent in training steps, over all attempts.
     results: dict[str, int | float] | None = None  # Set by the last step.
 
 
@@ -40,8 +39,8 @@ class Checkpoints:
 
     def resume(self, recipe: Recipe) -> Progress:
         """Load the latest checkpoint into the engine, if there is one."""
-        # Nodes may see different cached listings of a shared folder, so the first rank's counts.
-        latest = self._ranks.gather(max(self._whole(), default=None))[0]
+        # Nodes may see different cached listings of a shared folder, so the first rank chooses.
+        latest = self._ranks.gather(max(self._complete(), default=None))[0]
         if latest is None:
             return Progress(recipe)
         progress = msgspec.json.decode((latest / PROGRESS_FILE).read_bytes(), type=Progress)
@@ -65,7 +64,7 @@ class Checkpoints:
         self._saved_step = progress.step
 
     def _publish(self, partial: Path, progress: Progress) -> None:
-        superseded = self._whole()
+        superseded = self._complete()
         (partial / PROGRESS_FILE).write_bytes(msgspec.json.encode(progress))
         _sync(*partial.iterdir(), partial)
         partial.rename(self._folder / f"step-{progress.step:09d}")
@@ -73,7 +72,7 @@ class Checkpoints:
         for checkpoint in superseded:
             shutil.rmtree(checkpoint)
 
-    def _whole(self) -> list[Path]:
+    def _complete(self) -> list[Path]:
         return list(self._folder.glob("step-" + "[0-9]" * 9))
 
     def _require_same(self, saved: Recipe, wanted: Recipe) -> None:

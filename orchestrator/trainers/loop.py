@@ -1,4 +1,4 @@
-"""The training loop: resume, step, report, and stop together when told to."""
+"""The training loop of both trainers. It resumes, steps, reports, and saves on SIGTERM."""
 
 import json
 import math
@@ -10,23 +10,26 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn, Protocol
+from typing import NoReturn, Protocol, TypeVar
 
 import click
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
-from orchestrator.trainers import sigterm
+from orchestrator.trainers import process
 from orchestrator.trainers.checkpoints import Checkpoints, Progress
 from orchestrator.trainers.corpus import Corpus
-from orchestrator.trainers.ranks import Ranks
 from orchestrator.trainers.recipe import Flags
+
+T = TypeVar("T")
 
 
 class Engine(Protocol):
-    """Every rank is given the whole batch, and returns its share of the loss.
+    """A model and its optimizer, on one rank.
 
-    The shares of all ranks add up to the batch's mean loss.
+    Every rank is given the whole batch and returns its share of the loss. The shares of all ranks
+    add up to the batch's mean loss.
     """
 
     device: torch.device
@@ -55,6 +58,44 @@ def make_repeatable(seed: int) -> None:
         torch.use_deterministic_algorithms(True)
 
 
+class Ranks:
+    """The processes of a run, one or many. Every rank must make the same calls."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._alone = not dist.is_initialized()
+        self.is_first = self._alone or dist.get_rank() == 0
+
+    def sum(self, value: float) -> float:
+        total = torch.tensor(value, dtype=torch.float64, device=self.device)
+        if not self._alone:
+            dist.all_reduce(total)
+        return total.item()
+
+    def any(self, condition: bool) -> bool:
+        return self.sum(condition) > 0
+
+    def count(self) -> int:
+        """The ranks that answer. WORLD_SIZE also counts any that a launcher left unconnected."""
+        return round(self.sum(1))
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+        if self._alone:
+            return [value]
+        values = [value] * dist.get_world_size()
+        dist.all_gather_object(values, value)
+        return values
+
+    def wait_for_all(self) -> None:
+        self.sum(0)
+
+    def disconnect(self) -> None:
+        if not self._alone:
+            self.wait_for_all()
+            dist.destroy_process_group()
+
+
 class Loop:
     def __init__(self, flags: Flags, engine: Engine) -> None:
         self._flags = flags
@@ -67,8 +108,8 @@ class Loop:
     def run(self) -> NoReturn:
         progress = self._checkpoints.resume(self._recipe)
         self._report(progress)
-        # A rank that stopped on its own signal would leave the others waiting in a collective.
-        while not progress.results and not self._ranks.any(sigterm.received()):
+        # All ranks stop if any got SIGTERM. One that stopped alone would hang the others.
+        while not progress.results and not self._ranks.any(process.sigterm_received()):
             progress = self._step(progress)
             if progress.step == self._recipe.total_steps:
                 progress = replace(progress, results=self._results(progress))
@@ -78,7 +119,8 @@ class Loop:
                 self._report(progress)
         if not progress.results:
             self._stop(progress)
-        self._ranks.exit()
+        self._ranks.disconnect()
+        process.exit_cleanly(self._engine)
 
     def _step(self, before: Progress) -> Progress:
         started = time.perf_counter()

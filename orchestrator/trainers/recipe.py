@@ -1,4 +1,4 @@
-"""What a run trains: the model's shape, the token budget and the learning-rate schedule."""
+"""What a run trains (shape, tokens and learning-rate schedule), and the flags that set it."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ WARMUP_FRACTION = 0.05
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything that the loss depends on. A run folder holds one recipe for life."""
+    """Everything that the loss depends on. A run resumes only with the recipe that it began."""
 
     width: int = 32
     layers: int = 2
@@ -50,7 +50,7 @@ class Recipe:
 
 
 def initial_std(width: int) -> float:
-    """GPT-2's 0.02 at width 1,000. Held at 0.02, tiny models do not improve steadily with size."""
+    """GPT-2's 0.02 at width 1,000. With a fixed 0.02, tiny models improve unevenly with size."""
     return math.sqrt(0.4 / width)
 
 
@@ -58,7 +58,7 @@ POSITIVE = click.IntRange(min=1)
 RATE = click.FloatRange(min=0, min_open=True)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
-SHARED = [
+SHARED_OPTIONS = [
     click.option("--width", type=POSITIVE, default=Recipe.width, help="Hidden size."),
     click.option("--layers", type=POSITIVE, default=Recipe.layers, help="Transformer blocks."),
     click.option("--heads", type=POSITIVE, default=Recipe.heads, help="Attention heads."),
@@ -89,7 +89,7 @@ class Flags:
 
 def trainer_command(main: Callable[..., None]) -> click.Command:
     """Make `main` a command that takes the shared flags, besides any of its own."""
-    for option in reversed(SHARED):
+    for option in reversed(SHARED_OPTIONS):
         main = option(main)
     return click.command(context_settings={"show_default": True})(main)
 

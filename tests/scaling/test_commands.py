@@ -109,3 +109,25 @@ def test_a_sweep_that_was_run_is_fitted_and_reported(sweep, tmp_path):
 
     written_back = json.loads(sweep("fit", "tiny.csv", "--json").stdout)
     assert written_back["n"] == 7
+
+
+def test_a_size_changed_by_keep_is_a_warning_for_the_sweep_and_its_own_sheet(sweep, tmp_path):
+    sheet = tmp_path / "tiny.csv"
+    table = isoflop_table([1e18, 1e20], sizes=3).rename(columns={"val_loss": "reaches"})
+    table.assign(params=table.params.round().astype(int)).to_csv(sheet, index=False)
+    line = '{"step": 1, "total_steps": 1, "val_loss": %s}\\n'
+    command = f": {{{{ params }}}}; printf '{line}' {{{{ reaches }}}}"
+    (tmp_path / "tiny.toml").write_text(f"backend = 'local'\ncommand = {json.dumps(command)}\n")
+    sweep("submit", sheet, "--wait")
+    size = round(table.params[0])
+    sheet.write_text(sheet.read_text().replace(f"{size},", f"{size + 1},"))
+    sweep("submit", sheet, "--keep", "--wait")
+    (tmp_path / "tiny.tsv").write_text(sheet.read_text().replace(",", "\t"))
+
+    def warnings(*table):
+        return " ".join(json.loads(sweep("fit", *table, "--json").stdout)["warnings"])
+
+    kept = f"Row 0 trained with `params` {size}, but `submit --keep` made it {size + 1}"
+    assert kept in warnings()
+    assert kept in warnings("tiny.csv")
+    assert kept not in warnings("tiny.tsv")

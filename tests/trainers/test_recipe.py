@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from orchestrator.trainers.accelerate_engine import GPT
 from orchestrator.trainers.corpus import Corpus
-from orchestrator.trainers.gpt.engine import GPT
 from orchestrator.trainers.recipe import Recipe
 
 

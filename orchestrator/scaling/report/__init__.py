@@ -16,23 +16,44 @@ import pandas as pd
 from markupsafe import Markup, escape
 
 from orchestrator.model.errors import InputError
-from orchestrator.scaling import quantities, summary
+from orchestrator.model.units import count
+from orchestrator.scaling import summary
 from orchestrator.scaling.columns import CannotFit, Columns, find_columns
 from orchestrator.scaling.fitting import Fit, fit
-from orchestrator.scaling.quantities import figures, scientific
 from orchestrator.scaling.report.plots import MAKER, Plot, law_plots, loss_curves, styled, timeline
 from orchestrator.scaling.runs import Excluded, select_runs
+from orchestrator.scaling.summary import figures, scientific
 from orchestrator.scaling.table import Row, Source, SweepLike, Table, load
 from orchestrator.sheet import Value
 
 _HERE = Path(__file__).parent
+
+STATUSES = ("done", "running", "queued", "waiting", "new", "stale", "cancelled", "failed")
+
+_HIDDEN_COLUMNS = {"idx", "sweep_idx", "stale", "val_is_old"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A cell of the page's table."""
+
+    text: str
+    number: float | None = None  # What it sorts by.
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    header: list[str]
+    numeric: list[bool]
+    lines: list[tuple[int, list[Cell]]]  # With the row's index.
 
 
 @dataclass(frozen=True)
 class Report:
     table: Table
     made: pd.Timestamp
-    gpu_hours: dict[str, float]  # Those known, of spent, lost and left.
+    gpu_hours: dict[str, float]  # Under "spent", "lost" and "left", where they are known.
     columns: Columns | None
     fit: Fit | None
     why_no_fit: str | None
@@ -51,7 +72,7 @@ class Report:
         plots = {Path(figures, f"{p.name}.{format}"): p for p in self.plots} if figures else {}
         try:
             if not force:
-                _require_ours([Path(page), *plots])
+                _refuse_to_overwrite([Path(page), *plots])
             _write(Path(page), self.html().encode())
             for path, plot in plots.items():
                 _write(path, plot.image(format))
@@ -78,7 +99,7 @@ class Report:
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
             summary=summary,
-            quantities=quantities,
+            plural=count,
         )
 
 
@@ -111,12 +132,12 @@ def report(
 
 
 def _prose(text: str) -> Markup:
-    """A sentence written for the terminal, with its `names` and powers set in type."""
+    """A terminal sentence as HTML: `names` become code, and powers superscripts."""
     named = re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text)))
     return Markup(re.sub(r"C\^(-?\d+\.\d+)", r"<var>C</var><sup>\1</sup>", named))
 
 
-def _require_ours(paths: list[Path]) -> None:
+def _refuse_to_overwrite(paths: list[Path]) -> None:
     for path in filter(Path.is_file, paths):
         if MAKER.encode() not in path.read_bytes():
             raise InputError(
@@ -131,7 +152,7 @@ def _write(path: Path, data: bytes) -> None:
 
 
 def _sizes(table: Table, columns: Columns | None) -> dict[int, float]:
-    """A sweep has loss curves to colour before it has the losses that `columns` needs."""
+    """Each row's size, to colour its curve. `columns` is None until some row has a final loss."""
     sizes = {r.idx: columns.params_of(r) if columns else r.number("params") for r in table.rows}
     return {idx: size for idx, size in sizes.items() if size and size > 0}
 
@@ -143,28 +164,9 @@ def _spend(sweep: SweepLike) -> dict[str, float]:
 
 
 def _hours_in(table: Table) -> dict[str, float]:
-    hours = [row.ours("gpu_hours") for row in table.rows]
+    hours = [row.result("gpu_hours") for row in table.rows]
     spent = sum(amount for amount in hours if isinstance(amount, int | float))
     return {"spent": spent} if spent else {}
-
-
-STATUSES = ("done", "running", "queued", "waiting", "new", "stale", "cancelled", "failed")
-
-_SAID_ELSEWHERE = {"idx", "sweep_idx", "stale", "val_is_old"}
-
-
-@dataclass(frozen=True)
-class Entry:
-    text: str
-    number: float | None = None  # What it sorts by.
-    hint: str = ""
-
-
-@dataclass(frozen=True)
-class Listing:
-    header: list[str]
-    numeric: list[bool]
-    lines: list[tuple[int, list[Entry]]]  # With the row's index.
 
 
 def tally(table: Table) -> dict[str, int]:
@@ -174,17 +176,17 @@ def tally(table: Table) -> dict[str, int]:
 
 
 def listing(table: Table, columns: Columns | None, excluded: list[Excluded] | None) -> Listing:
-    """What a reader looks for first comes first. `excluded` is None where there is no fit."""
+    """The page's table, with status and loss first. `excluded` is None where there is no fit."""
     first: list[str | None] = ["status", "sweep_status", "reason", "sweep_reason"]
     if columns:
         first += [columns.loss, columns.other_loss, columns.params, columns.tokens, columns.flops]
-    filled = {name for row in table.rows for name in row.values} - _SAID_ELSEWHERE
+    filled = {name for row in table.rows for name in row.values} - _HIDDEN_COLUMNS
     names = [name for name in dict.fromkeys([*first, *table.columns]) if name and name in filled]
-    left_out = {e.row: Entry(e.reason, hint=e.detail) for e in excluded or []}
+    left_out = {e.row: Cell(e.reason, hint=e.detail) for e in excluded or []}
 
-    def entries(row: Row) -> list[Entry]:
-        in_fit = [] if excluded is None else [left_out.get(row, Entry("used"))]
-        return [Entry(str(row.idx), row.idx), *in_fit, *(_cell(row, name) for name in names)]
+    def entries(row: Row) -> list[Cell]:
+        in_fit = [] if excluded is None else [left_out.get(row, Cell("used"))]
+        return [Cell(str(row.idx), row.idx), *in_fit, *(_cell(row, name) for name in names)]
 
     lead = {"idx": True} if excluded is None else {"idx": True, "in the fit": False}
     return Listing(
@@ -195,13 +197,13 @@ def listing(table: Table, columns: Columns | None, excluded: list[Excluded] | No
 
 
 def _status(row: Row) -> str | None:
-    status = "stale" if row.flag("stale") else row.ours("status")
+    status = "stale" if row.flag("stale") else row.result("status")
     return None if status is None else str(status)
 
 
-def _cell(row: Row, name: str) -> Entry:
+def _cell(row: Row, name: str) -> Cell:
     value = _status(row) if name == "status" and row.flag("stale") else row.values.get(name)
-    return Entry("" if value is None else _spell(value), row.number(name))
+    return Cell("" if value is None else _spell(value), row.number(name))
 
 
 def _spell(value: Value) -> str:
@@ -213,6 +215,3 @@ def _spell(value: Value) -> str:
         return f"{value:,.0f}"
     is_as_typed = float(f"{value:.6g}") == value
     return f"{value:,g}" if is_as_typed or value < 0 else figures(value, 5)
-
-
-__all__ = ["Report", "report"]

@@ -22,14 +22,16 @@ from orchestrator.model.attempt import Reason
 from orchestrator.scaling.fitting import Fit
 from orchestrator.scaling.isoflop import Curve, find_curves
 from orchestrator.scaling.law import Floats, Law, interval
-from orchestrator.scaling.quantities import count, scientific
 from orchestrator.scaling.runs import Runs
+from orchestrator.scaling.summary import abbreviated, scientific
 
-MAKER = "sweep-orchestrator report"  # In every file, so that the next report may replace it.
+Spelling = Callable[[float], str]
+
+MAKER = "sweep-orchestrator report"  # Marks a file as one that a later report may replace.
 
 INK, GREY, ACCENT = "#1c2430", "#9aa3af", "#c2410c"
 
-# Viridis reads in greyscale and to the colour-blind. Its yellow end is lost on white.
+# Viridis reads in greyscale and to the colour-blind. Its yellow end is too pale on white.
 _COLOURS = ListedColormap(mpl.colormaps["viridis"](np.linspace(0, 0.9, 256)))
 
 _STYLE: Any = {
@@ -52,10 +54,31 @@ _STYLE: Any = {
     "svg.fonttype": "none",
 }
 
+_COMPUTE = "Training FLOPs (6ND)"
+_LOSS = "Loss"
+_MOST_LINES = 20
+_MOST_LABELS = 14
+_POINTS_PER_CURVE = 40  # Smooths the batches' noise, and keeps a page of a thousand curves small.
+_UNITS = {"Days": 86400, "Hours": 3600, "Minutes": 60, "Seconds": 1}
+
+_ENDINGS = {
+    "done": "#2f8f6b",
+    "running": "#3b78d8",
+    "preempted": "#e0a020",
+    "interrupted": "#9568c9",
+    "failed": "#cf3f3f",
+    "cancelled": GREY,
+}
+_ENDING_OF: dict[str, str] = {
+    Reason.PREEMPTED: "preempted",
+    Reason.CANCELLED: "cancelled",
+    **dict.fromkeys([Reason.OUT_OF_MEMORY, Reason.DIVERGED, Reason.ERROR], "failed"),
+}
+
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # Of its file.
+    name: str  # The stem of its file name.
     title: str
     caption: str
     figure: Figure
@@ -77,52 +100,6 @@ def styled() -> AbstractContextManager[None]:
     return mpl.rc_context(_STYLE)
 
 
-def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(5.5, 3.7), layout="constrained")  # As wide as a paper's text.
-    return figure, figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
-
-
-def label_log_axis(axis: Axis, spell: Callable[[float], str]) -> None:
-    """Round ticks, however few decades the data span. Call it once the data are drawn."""
-    low, high = axis.get_view_interval()
-    decades = np.log10(high / low)
-    if decades < 0.8:
-        axis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
-    else:
-        subs = (1, 2, 5) if decades < 1.5 else (1, 3) if decades < 3.2 else (1,)
-        axis.set_major_locator(LogLocator(subs=subs, numticks=10))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: spell(value)))
-    axis.set_minor_formatter(NullFormatter())
-
-
-def shades(values: Floats) -> ScalarMappable:
-    return ScalarMappable(LogNorm(values.min() / 1.05, values.max() * 1.05), _COLOURS)
-
-
-def add_size_bar(figure: Figure, axes: Axes, sizes: ScalarMappable) -> None:
-    bar = figure.colorbar(sizes, ax=axes, label="Parameters", aspect=35, pad=0.02)
-    bar.ax.spines[:].set_visible(False)
-    label_log_axis(bar.ax.yaxis, count)
-
-
-def dots(
-    axes: Axes, x: Floats, y: Floats, colour: Any, indexes: Sequence[int], **more: Any
-) -> None:
-    """In the page, each dot is a link to its row."""
-    marks = axes.scatter(x, y, s=20, color=colour, edgecolors="white", lw=0.4, zorder=3, **more)
-    marks.set_urls([row_link(idx) for idx in indexes])
-
-
-def row_link(idx: int) -> str:
-    return f"#row-{idx}"
-
-
-_COMPUTE = "Training FLOPs (6ND)"
-_LOSS = "Loss"
-_MOST_LINES = 20
-_MOST_LABELS = 14
-
-
 def law_plots(runs: Runs, fit: Fit | None, budgets: Sequence[float]) -> Iterator[Plot]:
     curves = find_curves(runs)
     if not any(curve.minimum for curve in curves):
@@ -138,21 +115,19 @@ def law_plots(runs: Runs, fit: Fit | None, budgets: Sequence[float]) -> Iterator
 
 
 def _isoflop(curves: list[Curve]) -> Plot:
-    figure, axes = new_axes("Parameters", _LOSS)
-    axes.set(xscale="log", yscale="log")
-    budgets = shades(np.array([curve.budget for curve in curves]))
+    figure, axes = _new_axes("Parameters", _LOSS)
+    budgets = _shades(np.array([curve.budget for curve in curves]))
     labelled = curves[:: math.ceil(len(curves) / _MOST_LABELS)]
     for curve in curves:
         runs, (colour,) = curve.runs, budgets.to_rgba(np.array([curve.budget]))
-        dots(axes, runs.params, runs.loss, colour, runs.indexes)
+        _dots(axes, runs.params, runs.loss, colour, runs.indexes)
         log_n, loss = curve.parabola.linspace()
         label = scientific(curve.budget) if curve in labelled else None
         axes.plot(np.exp(log_n), loss, color=colour, label=label)
     if minima := [curve.minimum for curve in curves if curve.minimum]:
         _diamonds(axes, [m.params for m in minima], [m.loss for m in minima], "minimum")
     figure.legend(title="FLOPs", loc="outside right upper", handlelength=1.2)
-    label_log_axis(axes.xaxis, count)
-    label_log_axis(axes.yaxis, "{:g}".format)
+    _label_axes(axes, abbreviated)
     caption = (
         "A parabola through the best runs of each budget, and its minimum."
         if minima
@@ -162,10 +137,9 @@ def _isoflop(curves: list[Curve]) -> Plot:
 
 
 def _by_size(runs: Runs, law: Law | None) -> Plot:
-    figure, axes = new_axes("Tokens", _LOSS)
-    axes.set(xscale="log", yscale="log")
-    sizes = shades(runs.params)
-    dots(axes, runs.tokens, runs.loss, sizes.to_rgba(runs.params), runs.indexes)
+    figure, axes = _new_axes("Tokens", _LOSS)
+    sizes = _shades(runs.params)
+    _dots(axes, runs.tokens, runs.loss, sizes.to_rgba(runs.params), runs.indexes)
     caption = "Each dot is a finished run."
     distinct = np.unique(runs.params)
     if law and len(distinct) <= _MOST_LINES:
@@ -174,30 +148,26 @@ def _by_size(runs: Runs, law: Law | None) -> Plot:
             trained = runs.tokens[runs.params == size]
             tokens = np.geomspace(trained.min() / 1.2, trained.max() * 1.2)
             axes.plot(tokens, law.loss(size, tokens), color=colour)
-    add_size_bar(figure, axes, sizes)
-    label_log_axis(axes.xaxis, count)
-    label_log_axis(axes.yaxis, "{:g}".format)
+    _add_size_bar(figure, axes, sizes)
+    _label_axes(axes, abbreviated)
     return Plot("sizes", "Loss by size and tokens", caption, figure)
 
 
 def _frontier(fit: Fit, flops: Floats) -> Plot:
-    figure, axes = new_axes(_COMPUTE, _LOSS)
-    axes.set(xscale="log", yscale="log")
-    runs, sizes = fit.runs, shades(fit.runs.params)
-    dots(axes, runs.flops, runs.loss, sizes.to_rgba(runs.params), runs.indexes)
+    figure, axes = _new_axes(_COMPUTE, _LOSS)
+    runs, sizes = fit.runs, _shades(fit.runs.params)
+    _dots(axes, runs.flops, runs.loss, sizes.to_rgba(runs.params), runs.indexes)
     _band(axes, fit, flops, fit.law.optimal_loss(flops), fit.resampled.optimal_loss(flops))
     axes.legend(loc="lower left")
-    add_size_bar(figure, axes, sizes)
-    label_log_axis(axes.xaxis, scientific)
-    label_log_axis(axes.yaxis, "{:g}".format)
+    _add_size_bar(figure, axes, sizes)
+    _label_axes(axes, scientific)
     caption = "The lowest loss that each budget can reach. It is dashed beyond the largest run."
     return Plot("frontier", "Compute frontier", caption, figure)
 
 
 def _optimal_size(fit: Fit, flops: Floats) -> Plot:
-    figure, axes = new_axes(_COMPUTE, "Parameters")
-    axes.set(xscale="log", yscale="log")
-    dots(axes, fit.runs.flops, fit.runs.params, GREY, fit.runs.indexes, alpha=0.6, label="runs")
+    figure, axes = _new_axes(_COMPUTE, "Parameters")
+    _dots(axes, fit.runs.flops, fit.runs.params, GREY, fit.runs.indexes, alpha=0.6, label="runs")
     _band(axes, fit, flops, fit.law.optimal_params(flops), fit.resampled.optimal_params(flops))
     if frontier := fit.frontier:
         minima = [curve.minimum for curve in fit.curves if curve.minimum]
@@ -210,21 +180,19 @@ def _optimal_size(fit: Fit, flops: Floats) -> Plot:
         )
         _diamonds(axes, [m.flops for m in minima], [m.params for m in minima], "IsoFLOP minima")
     axes.legend(loc="lower right")
-    label_log_axis(axes.xaxis, scientific)
-    label_log_axis(axes.yaxis, count)
+    _label_axes(axes, scientific, abbreviated)
     caption = "The size at which each budget reaches its lowest loss."
     return Plot("optimal-size", "Compute-optimal size", caption, figure)
 
 
 def _residuals(fit: Fit) -> Plot:
-    figure, axes = new_axes(_COMPUTE, "Loss above the law (%)")
-    axes.set(xscale="log")
-    runs, sizes = fit.runs, shades(fit.runs.params)
+    figure, axes = _new_axes(_COMPUTE, "Loss above the law (%)", y="linear")
+    runs, sizes = fit.runs, _shades(fit.runs.params)
     misses = 100 * (runs.loss / fit.law.loss(runs.params, runs.tokens) - 1)
     axes.axhline(0, color=INK, lw=0.8)
-    dots(axes, runs.flops, misses, sizes.to_rgba(runs.params), runs.indexes)
-    add_size_bar(figure, axes, sizes)
-    label_log_axis(axes.xaxis, scientific)
+    _dots(axes, runs.flops, misses, sizes.to_rgba(runs.params), runs.indexes)
+    _add_size_bar(figure, axes, sizes)
+    _label_log_axis(axes.xaxis, scientific)
     caption = "A lone high run may be badly tuned. A trend is a flaw in the law."
     return Plot("residuals", "Residuals", caption, figure)
 
@@ -242,24 +210,6 @@ def _diamonds(axes: Axes, x: list[float], y: list[float], label: str) -> None:
     axes.plot(x, y, "D", color=ACCENT, markersize=5, mec="white", mew=0.6, zorder=5, label=label)
 
 
-_POINTS_A_CURVE = 40  # Smooths the batches' noise, and keeps a page of a thousand curves small.
-_UNITS = {"Days": 86400, "Hours": 3600, "Minutes": 60, "Seconds": 1}
-
-_ENDINGS = {
-    "done": "#2f8f6b",
-    "running": "#3b78d8",
-    "preempted": "#e0a020",
-    "interrupted": "#9568c9",
-    "failed": "#cf3f3f",
-    "cancelled": GREY,
-}
-_ENDING_OF: dict[str, str] = {
-    Reason.PREEMPTED: "preempted",
-    Reason.CANCELLED: "cancelled",
-    **dict.fromkeys([Reason.OUT_OF_MEMORY, Reason.DIVERGED, Reason.ERROR], "failed"),
-}
-
-
 def loss_curves(curves: pd.DataFrame, params: Mapping[int, float]) -> Plot | None:
     """`curves` is what `Sweep.curves` returns, and `params` gives the size of a row."""
     kind = "train_loss" if curves["train_loss"].notna().any() else "val_loss"
@@ -267,22 +217,20 @@ def loss_curves(curves: pd.DataFrame, params: Mapping[int, float]) -> Plot | Non
     if logged.empty:
         return None
     lines = {int(rows["idx"].iloc[0]): _curve(rows, kind) for _, rows in logged.groupby("idx")}
-    figure, axes = new_axes("Step", "Training loss" if kind == "train_loss" else "Validation loss")
-    axes.set(xscale="log", yscale="log")
+    figure, axes = _new_axes("Step", "Training loss" if kind == "train_loss" else "Validation loss")
     drawn = LineCollection(list(lines.values()), linewidths=0.9, alpha=0.85, colors=GREY)
-    drawn.set_urls(list(map(row_link, lines)))
+    drawn.set_urls(list(map(_row_link, lines)))
     if known := [params[idx] for idx in lines if idx in params]:
-        sizes = shades(np.array(known))
+        sizes = _shades(np.array(known))
         colours = dict(zip(params, sizes.to_rgba(np.array(list(params.values()))), strict=True))
         drawn.set_color([colours.get(idx, GREY) for idx in lines])
-        add_size_bar(figure, axes, sizes)
+        _add_size_bar(figure, axes, sizes)
     axes.add_collection(drawn)
     axes.autoscale_view()
     # One diverged run must not flatten the rest.
     lowest = min(line[:, 1].min() for line in lines.values())
     axes.set_ylim(lowest / 1.05, 1.15 * max(line[0, 1] for line in lines.values()))
-    label_log_axis(axes.xaxis, count)
-    label_log_axis(axes.yaxis, "{:g}".format)
+    _label_axes(axes, abbreviated)
     return Plot("loss-curves", "Loss curves", "Each row across its attempts, smoothed.", figure)
 
 
@@ -296,7 +244,9 @@ def timeline(attempts: pd.DataFrame, now: pd.Timestamp) -> Plot | None:
     seconds = np.array([[(time - began).total_seconds() for time in side] for side in times])
     unit = next((unit for unit, size in _UNITS.items() if seconds.max() > 3 * size), "Seconds")
     starts, ends = seconds / _UNITS[unit]
-    figure, axes = new_axes(f"{unit} since {began:%Y-%m-%d %H:%M} UTC", "Row")
+    figure, axes = _new_axes(
+        f"{unit} since {began:%Y-%m-%d %H:%M} UTC", "Row", x="linear", y="linear"
+    )
     endings = np.array(list(map(_ending, attempts["reason"], attempts["ended"])))
     rows = attempts["idx"].to_numpy(int)
     thickness = np.clip(140 / (np.ptp(rows) + 1), 0.4, 9)
@@ -304,7 +254,7 @@ def timeline(attempts: pd.DataFrame, now: pd.Timestamp) -> Plot | None:
         if (these := endings == ending).any():
             label = f"{ending} ({these.sum()})"
             bars = axes.hlines(rows[these], starts[these], ends[these], colour, label=label)
-            bars.set(linewidth=thickness, urls=list(map(row_link, rows[these])))
+            bars.set(linewidth=thickness, urls=list(map(_row_link, rows[these])))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_ylim(rows.max() + 0.7, rows.min() - 0.7)
     legend = figure.legend(loc="outside upper center", ncols=3, handlelength=1)
@@ -320,7 +270,7 @@ def _curve(rows: pd.DataFrame, kind: str) -> Floats:
     rows = rows.sort_values(["step", "attempt"]).drop_duplicates("step", keep="last")
     points = rows[["step", kind]].astype(float)
     return (
-        points.groupby(pd.cut(np.log(points["step"]), _POINTS_A_CURVE)).mean().dropna().to_numpy()
+        points.groupby(pd.cut(np.log(points["step"]), _POINTS_PER_CURVE)).mean().dropna().to_numpy()
     )
 
 
@@ -328,3 +278,48 @@ def _ending(reason: object, ended: pd.Timestamp) -> str:
     if isinstance(reason, str):
         return _ENDING_OF.get(reason, "interrupted")
     return "running" if pd.isna(ended) else "done"
+
+
+def _new_axes(xlabel: str, ylabel: str, x: str = "log", y: str = "log") -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(5.5, 3.7), layout="constrained")  # As wide as a paper's text.
+    return figure, figure.add_subplot(xlabel=xlabel, ylabel=ylabel, xscale=x, yscale=y)
+
+
+def _label_axes(axes: Axes, x: Spelling, y: Spelling = "{:g}".format) -> None:
+    _label_log_axis(axes.xaxis, x)
+    _label_log_axis(axes.yaxis, y)
+
+
+def _label_log_axis(axis: Axis, spell: Spelling) -> None:
+    """Round ticks, however few decades the data span. Call it once the data are drawn."""
+    low, high = axis.get_view_interval()
+    decades = np.log10(high / low)
+    if decades < 0.8:
+        axis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
+    else:
+        subs = (1, 2, 5) if decades < 1.5 else (1, 3) if decades < 3.2 else (1,)
+        axis.set_major_locator(LogLocator(subs=subs, numticks=10))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: spell(value)))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _shades(values: Floats) -> ScalarMappable:
+    return ScalarMappable(LogNorm(values.min() / 1.05, values.max() * 1.05), _COLOURS)
+
+
+def _add_size_bar(figure: Figure, axes: Axes, sizes: ScalarMappable) -> None:
+    bar = figure.colorbar(sizes, ax=axes, label="Parameters", aspect=35, pad=0.02)
+    bar.ax.spines[:].set_visible(False)
+    _label_log_axis(bar.ax.yaxis, abbreviated)
+
+
+def _dots(
+    axes: Axes, x: Floats, y: Floats, colour: Any, indexes: Sequence[int], **more: Any
+) -> None:
+    """In the page, each dot is a link to its row."""
+    marks = axes.scatter(x, y, s=20, color=colour, edgecolors="white", lw=0.4, zorder=3, **more)
+    marks.set_urls([_row_link(idx) for idx in indexes])
+
+
+def _row_link(idx: int) -> str:
+    return f"#row-{idx}"

@@ -1,4 +1,4 @@
-"""The model cut into tensor shards and pipeline stages, and run by Megatron's own schedules.
+"""The engine that trains megatron-core's GPTModel, in tensor shards and pipeline stages.
 
 The optimizer is torch's AdamW, since Megatron's own needs CUDA.
 """
@@ -6,6 +6,7 @@ The optimizer is torch's AdamW, since Megatron's own needs CUDA.
 import os
 import queue
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,11 @@ from megatron.core.distributed import (
 from megatron.core.models.gpt import GPTModel
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 from megatron.core.pipeline_parallel import get_forward_backward_func
+from megatron.core.tensor_parallel.random import CudaRNGStatesTracker
 from megatron.core.transformer import TransformerConfig
 from torch import Tensor, nn
 
 from orchestrator.trainers.loop import adamw, make_repeatable
-from orchestrator.trainers.megatron_gpt import cpu_shims
 from orchestrator.trainers.recipe import VOCABULARY, Recipe, initial_std
 
 
@@ -44,8 +45,9 @@ class MegatronEngine:
             self._model.config, DistributedDataParallelConfig(), self._model
         )
         self.optimizer = adamw(self._model.parameters())
-        # Megatron passes write results through a server process that it spawns, which takes
-        # seconds and dies of the very SIGTERM we are saving for. A blocking save needs none.
+        # Megatron's checkpoint writers report through a multiprocessing manager, which takes
+        # seconds to spawn and is killed by the SIGTERM that triggers the save. A blocking save
+        # needs only a plain queue, for which Megatron has no public setting.
         filesystem_async._results_queue = queue.Queue()
 
     def backward(self, batch: Tensor) -> float:
@@ -95,7 +97,7 @@ class MegatronEngine:
         return {"model": model, "optimizer": optimizer, "optimizer_step": step}
 
     def _allocate_moments(self) -> None:
-        """A checkpoint loads into existing tensors, and AdamW makes its own in its first step."""
+        """A checkpoint loads into existing tensors, and AdamW creates them in its first step."""
         for parameter in self._model.parameters():
             parameter.grad = torch.zeros_like(parameter)
         self.optimizer.step()
@@ -108,14 +110,39 @@ def _join_ranks(seed: int, tp: int, pp: int) -> torch.device:
         torch.cuda.set_device(device)
     else:
         device = torch.device("cpu")
-        cpu_shims.install()
+        _patch_for_cpu()
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     parallel_state.initialize_model_parallel(tp, pp)
-    # With one seed, stages would start with copies of each other's layers.
+    # Each pipeline stage gets its own seed, or all stages would start with the same weights.
     make_repeatable(seed * pp + parallel_state.get_pipeline_model_parallel_rank())
     if device.type == "cuda":
         tensor_parallel.model_parallel_cuda_manual_seed(seed)
     return device
+
+
+def _patch_for_cpu() -> None:
+    """megatron-core assumes CUDA. Point the CUDA calls that this trainer reaches at the CPU."""
+    torch_zeros = torch.zeros
+
+    def zeros(*args: Any, **options: Any) -> Tensor:
+        if options.get("device") == "cuda":
+            options["device"] = "cpu"
+        return torch_zeros(*args, **options)
+
+    patches: list[tuple[object, str, object]] = [
+        # Megatron allocates its scratch, gradient and pipeline buffers on this device.
+        (torch.cuda, "current_device", lambda: torch.device("cpu")),
+        # The schedules create their token counter with device="cuda".
+        (torch, "zeros", zeros),
+        # Pipeline transfers and checkpoint staging wait for the GPU.
+        (torch.cuda, "synchronize", lambda: None),
+        # The last stage moves its copy of the tied embedding to the GPU.
+        (Tensor, "cuda", lambda tensor: tensor),
+        # Attention forks CUDA's random state for dropout, even when dropout is off.
+        (CudaRNGStatesTracker, "fork", lambda *_: nullcontext()),
+    ]
+    for owner, name, replacement in patches:
+        setattr(owner, name, replacement)
 
 
 def _build_stage(recipe: Recipe, tp: int, pp: int) -> Any:
@@ -155,6 +182,6 @@ def _forward(
 
 
 def _mean_loss(token_losses: Tensor) -> tuple[Tensor, float]:
-    """The loss to differentiate, and the one for the schedule to hand back."""
+    """The loss as a tensor to differentiate, and as a number for the schedule to return."""
     loss = token_losses.mean()
     return loss, loss.item()

@@ -1,10 +1,12 @@
+"""The reference trainer on megatron-core, with tensor, pipeline and data parallelism."""
+
 import os
 import warnings
 from typing import Any
 
 import click
 
-from orchestrator.trainers import sigterm
+from orchestrator.trainers import process
 from orchestrator.trainers.recipe import (
     POSITIVE,
     VOCABULARY,
@@ -21,14 +23,14 @@ def main(tp: int, pp: int, **shared: Any) -> None:
     """Train megatron-core's GPTModel under torchrun. Ranks beyond tp × pp are data-parallel."""
     flags = Flags.parse(**shared)
     _check_layout(flags, tp, pp)
-    sigterm.hold()
+    process.set_up()
     # Compiling Megatron's fused functions would add seconds to every attempt.
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
-    # Every rank would list the optional kernels it lacks and Megatron's own deprecated calls.
+    # Silence each rank's warnings about missing optional kernels and Megatron's deprecated calls.
     warnings.filterwarnings("ignore", module=r"megatron|torch\.distributed\.checkpoint")
-    # These import torch, which takes seconds: long enough to be preempted in.
+    # Importing torch takes seconds, so it comes after SIGTERM is blocked.
     from orchestrator.trainers.loop import Loop
-    from orchestrator.trainers.megatron_gpt.engine import MegatronEngine
+    from orchestrator.trainers.megatron_engine import MegatronEngine
 
     Loop(flags, MegatronEngine(flags.recipe, tp=tp, pp=pp)).run()
 

@@ -1,4 +1,7 @@
-"""GPT-2's architecture: pre-norm blocks, biases, learned positions and tied embeddings."""
+"""A plain torch GPT, and the engine that trains it with accelerate.
+
+The architecture is GPT-2's: pre-norm blocks, biases, learned positions and tied embeddings.
+"""
 
 from pathlib import Path
 
@@ -77,7 +80,7 @@ class AccelerateEngine:
         # DDP regroups its gradient buckets after a process's first step, unless it is looking
         # for unused parameters. A resumed run would then add gradients in another order.
         fixed_buckets = DistributedDataParallelKwargs(find_unused_parameters=True)
-        # Without cpu=True, ranks that have no GPU each train alone, and nothing says so.
+        # Without cpu=True, ranks that have no GPU would each silently train a separate model.
         self._accelerator = Accelerator(
             cpu=not torch.cuda.is_available(), kwargs_handlers=[fixed_buckets]
         )

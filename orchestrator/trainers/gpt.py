@@ -1,6 +1,8 @@
+"""The reference trainer on torch and accelerate, with data parallelism."""
+
 from typing import Any
 
-from orchestrator.trainers import sigterm
+from orchestrator.trainers import process
 from orchestrator.trainers.recipe import Flags, trainer_command
 
 
@@ -8,9 +10,9 @@ from orchestrator.trainers.recipe import Flags, trainer_command
 def main(**shared: Any) -> None:
     """Train a small GPT, alone or under torchrun or accelerate launch."""
     flags = Flags.parse(**shared)
-    sigterm.hold()
-    # These import torch, which takes seconds: long enough to be preempted in.
-    from orchestrator.trainers.gpt.engine import AccelerateEngine
+    process.set_up()
+    # Importing torch takes seconds, so it comes after SIGTERM is blocked.
+    from orchestrator.trainers.accelerate_engine import AccelerateEngine
     from orchestrator.trainers.loop import Loop
 
     Loop(flags, AccelerateEngine(flags.recipe)).run()

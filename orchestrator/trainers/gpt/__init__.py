@@ -1,1 +1,0 @@
-"""A small GPT on torch and accelerate, with data parallelism."""

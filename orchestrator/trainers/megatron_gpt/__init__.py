@@ -1,1 +1,0 @@
-"""megatron-core's GPTModel, with tensor, pipeline and data parallelism."""

@@ -1,0 +1,45 @@
+"""How a trainer's process takes SIGTERM, and how it exits. This module must not import torch.
+
+SIGTERM is blocked and left pending, and the training loop checks for it between steps. A handler
+would interrupt the system calls that connect the ranks. Python also removes handlers as it shuts
+down, when a second SIGTERM would kill a trainer that was stopping cleanly.
+"""
+
+import atexit
+import os
+import signal
+import sys
+from typing import NoReturn
+
+_finished_engines: list[object] = []
+
+
+def set_up() -> None:
+    """Call this before importing torch.
+
+    Only threads that start later inherit the blocked signal. Exit hooks run in reverse order, so
+    ours then runs after those of torch and Megatron.
+    """
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    atexit.register(_skip_teardown)
+
+
+def sigterm_received() -> bool:
+    return signal.SIGTERM in signal.sigpending()
+
+
+def exit_cleanly(engine: object) -> NoReturn:
+    """Exit with code 0, destroying neither the engine nor the interpreter.
+
+    Gloo's threads live as long as a model refers to their group. A thread that frees a tensor
+    during Python's teardown aborts the process, which would make a finished run look failed.
+    """
+    _finished_engines.append(engine)
+    sys.exit(0)
+
+
+def _skip_teardown() -> None:
+    if _finished_engines:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
