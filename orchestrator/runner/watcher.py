@@ -102,7 +102,7 @@ class Watcher:
     def _feed(self, data: bytes) -> None:
         if not data:
             return
-        (self.reader.skim if self._flooded else self.reader.feed)(data)
+        (self.reader.feed_sample if self._flooded else self.reader.feed)(data)
         progress = self.progress
         losses, stepped = (progress.train_loss, progress.val_loss), progress.step != self._step
         if progress.step is not None and stepped:

@@ -1,1 +1,4 @@
-"""Reads a trainer's output: how far it came, and the first thing that went wrong."""
+"""Reads a trainer's output into its progress and its first real error.
+
+A framework's log format is an entry in formats.py, and a kind of failure one in signatures.py.
+"""

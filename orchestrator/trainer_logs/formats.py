@@ -1,4 +1,8 @@
-"""The lines that frameworks print. To add a framework, add its entries to `FORMATS`."""
+"""The log formats of training frameworks.
+
+To add a framework, add one entry to `FORMATS`. Most lines need only a trigger and a regex whose
+groups are named `step`, `total_steps`, `train_loss`, `val_loss`, `val_step`, or after a metric.
+"""
 
 import math
 import re
@@ -7,8 +11,24 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.trainer_logs.figures import NUMBER, Figures, Report, number, numbers
 from orchestrator.trainer_logs.lines import regex
+from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, number, numbers
+
+
+class Format(Struct, frozen=True):
+    """One kind of line that a framework prints."""
+
+    trigger: str  # Text that every such line holds, unbroken by colour codes.
+    pattern: str
+    # What a match reports: by default its named groups, else a fixed report or a function's.
+    report: Report | Callable[[re.Match[str]], Report] | None = None
+    # Any program might print this line, so it counts only after another line of its framework.
+    ambiguous: bool = False
+
+
+_FINISHED = Report(finished=True)
+_CUT_SHORT = Report(cut_short=True)
+_MODEL_IS_SPLIT = Report(model_is_split=True)
 
 # The `key: value |` fields of a training line in Megatron, its forks and nanotron.
 _FIELDS = {
@@ -28,18 +48,6 @@ _FIELDS = {
 }
 
 
-def _groups(match: re.Match[str]) -> Report:
-    return Report(numbers(match.groupdict()))
-
-
-def _end(match: re.Match[str]) -> Report:
-    return Report(finished=True)
-
-
-def _cut_short(match: re.Match[str]) -> Report:
-    return Report(cut_short=True)
-
-
 def _training_line(match: re.Match[str]) -> Report:
     fields = {}
     for field in match["fields"].split("|"):
@@ -51,7 +59,7 @@ def _training_line(match: re.Match[str]) -> Report:
         figures["tflops_per_gpu"] = flops / 1e12
     if not figures.get("train_loss"):
         figures.pop("train_loss", None)
-        figures.update(_absent_loss(numbers(fields)))
+        figures.update(_omitted_nan_loss(numbers(fields)))
     return Report(figures)
 
 
@@ -68,18 +76,14 @@ def _log_interval(match: re.Match[str]) -> Report:
     return Report(log_interval=int(match[1]))
 
 
-def _model_is_split(match: re.Match[str]) -> Report:
-    return Report(model_is_split=True)
-
-
-def _absent_loss(fields: Figures) -> Figures:
-    """Megatron leaves out a NaN loss, but also that of steps skipped while fp16 finds its scale."""
+def _omitted_nan_loss(fields: Figures) -> Figures:
+    """Megatron omits a NaN loss. It also omits the loss while fp16 settles on a loss scale."""
     settling = fields.get("number of skipped iterations") and fields.get("loss scale", 1) > 1
     nan = fields.get("number of nan iterations") or math.isnan(fields.get("grad norm", 0))
     return {"train_loss": math.nan} if nan and not settling else {}
 
 
-def _evaluation(match: re.Match[str]) -> Report:
+def _megatron_evaluation(match: re.Match[str]) -> Report:
     # The loss on the test set is also printed as "validation loss".
     if regex(r"(?i)(?<![a-z])test").search(f"{match['name']} {match['when']}"):
         return Report()
@@ -90,112 +94,95 @@ def _evaluation(match: re.Match[str]) -> Report:
     )
 
 
-def _rank_params(match: re.Match[str]) -> Report:
+def _megatron_params(match: re.Match[str]) -> Report:
     # Ranks print at the same moment, so one line can hold several counts.
     if any(rank.strip("(0, )") for rank, _ in match.re.findall(match.string)):
-        return Report(model_is_split=True)
+        return _MODEL_IS_SPLIT
     return Report(rank_params=number(match[2]))
 
 
-class Format(Struct, frozen=True):
-    """One kind of line. By default the pattern's named groups are its figures."""
-
-    framework: str
-    trigger: str  # Text that every such line holds, unbroken by colour codes.
-    pattern: str
-    read: Callable[[re.Match[str]], Report] = _groups
-    ambiguous: bool = False  # Anyone might print it: it counts after another of its framework's.
-
-
-FORMATS = (
+# In this order, the first format that matches a line reads it.
+FORMATS: dict[str, list[Format]] = {
     # Megatron-LM, Megatron-DeepSpeed, BigCode's fork and GPT-NeoX.
-    Format(
-        "megatron",
-        "iteration",
-        r"iteration +(?P<step>\d+)/ *(?P<total_steps>\d+) \|(?P<fields>.*)",
-        _training_line,
-    ),
-    Format(
-        "megatron",
-        " value: ",
-        r"(?<!\S)(?P<name>\S+) (?:loss|results) at "
-        r"(?P<when>iteration (?P<step>\d+)(?P<split> on [^|]* set)?|the end of training[\w ]*) ?\|"
-        rf"(?:[^|]*\|){{0,20}}? (?:lm[ _-])?loss value: (?P<loss>{NUMBER})",
-        _evaluation,
-    ),
-    Format("megatron", "train_iters", r"^ *train_iters \.+ (?P<total_steps>\d+)"),
-    Format("megatron", "iteration", r"setting training iterations to (?P<total_steps>\d+)"),
-    Format("megatron", "training is done", r"\[after training is done\]", _end),
-    Format(
-        "megatron",
-        " parameters",
-        r"number of parameters on (?:\([\w, ]+\) )?model parallel rank ([(\d, )]+): (\d+)",
-        _rank_params,
-    ),
-    Format(
-        "megatron",
-        "parallel_size ",
-        r"^ *(?:(?:tensor_|pipeline_|expert_)?model|pipe|moe_expert)_parallel_size"
-        r" \.+ (?![01]\b)\d",
-        _model_is_split,
-    ),
-    Format("deepspeed", "UNIQUE_PARAMS", r"UNIQUE_PARAMS=(?P<params>\d+)"),
-    Format(
-        "nanotron",
-        "iteration",
-        r"iteration: (?P<step>\d{1,15}) / (?P<total_steps>\d+) \|(?P<fields>.*)",
-        _nanotron_line,
-    ),
-    Format(
-        "nanotron",
-        "iteration",
-        r"train_steps: (?P<total>\d+) \| start_iteration_step: (?P<start>\d{1,15})",
-        _nanotron_start,
-    ),
-    Format("nanotron", "iteration", r"iteration_step_info_interval=(\d{1,15})", _log_interval),
-    Format("nanotron", "kill switch", r"Detected kill switch", _cut_short, ambiguous=True),
-    Format("nanotron", " parameters", r"Total number of parameters: (?P<params>[\d.]+[KMGBT]?) \("),
-    Format(
-        "nanotron",
-        "Saving checkpoint at",
-        r"Saving checkpoint at \S*/(?P<step>\d+)$",
-        ambiguous=True,
-    ),
-    Format(
-        "torchtitan",
-        "step: ",
-        rf"validate step: +(?P<val_step>\d+) +loss: +(?P<val_loss>{NUMBER})",
-    ),
-    # Pipeline stages other than the last print a loss of -1.
-    Format(
-        "torchtitan",
-        "step: ",
-        rf"step: +(?P<step>\d+) +loss: +(?:-1\.0+|(?P<train_loss>{NUMBER})) .{{0,80}}?memory: "
-        r".{0,80}?[tw]ps: (?P<tokens_per_second_per_gpu>[\d,]+)"
-        r"(?: +tflops: (?P<tflops_per_gpu>[\d,.]+))?",
-    ),
-    Format("torchtitan", " steps ", r"total steps (?P<total_steps>\d+) \(warmup"),
-    Format("torchtitan", " parameters", r"size: (?P<params>[\d,]+) total parameters"),
-    Format("torchtitan", "Ran out of data", r"Ran out of data; last step", _cut_short),
-    Format("torchtitan", "Training completed", r"Training completed$", _end, ambiguous=True),
-    # The Trainer's own log lines and its progress bar are read together, in huggingface.py.
-    Format("transformers", " steps ", r"Total optimization steps = (?P<total_steps>[\d,]+)"),
-    Format("transformers", " parameters", r"Number of trainable parameters = (?P<params>[\d,]+)"),
-    Format("transformers", "eval_loss", rf"(?:^|>>) +eval_loss += +(?P<val_loss>{NUMBER})$"),
-)
+    "megatron": [
+        Format(
+            "iteration",
+            r"iteration +(?P<step>\d+)/ *(?P<total_steps>\d+) \|(?P<fields>.*)",
+            _training_line,
+        ),
+        Format(
+            " value: ",
+            r"(?<!\S)(?P<name>\S+) (?:loss|results) at (?P<when>iteration (?P<step>\d+)"
+            r"(?P<split> on [^|]* set)?|the end of training[\w ]*) ?\|"
+            rf"(?:[^|]*\|){{0,20}}? (?:lm[ _-])?loss value: (?P<loss>{NUMBER})",
+            _megatron_evaluation,
+        ),
+        Format("train_iters", r"^ *train_iters \.+ (?P<total_steps>\d+)"),
+        Format("iteration", r"setting training iterations to (?P<total_steps>\d+)"),
+        Format("training is done", r"\[after training is done\]", _FINISHED),
+        Format(
+            " parameters",
+            r"number of parameters on (?:\([\w, ]+\) )?model parallel rank ([(\d, )]+): (\d+)",
+            _megatron_params,
+        ),
+        Format(
+            "parallel_size ",
+            r"^ *(?:(?:tensor_|pipeline_|expert_)?model|pipe|moe_expert)_parallel_size"
+            r" \.+ (?![01]\b)\d",
+            _MODEL_IS_SPLIT,
+        ),
+    ],
+    "deepspeed": [Format("UNIQUE_PARAMS", r"UNIQUE_PARAMS=(?P<params>\d+)")],
+    "nanotron": [
+        Format(
+            "iteration",
+            r"iteration: (?P<step>\d{1,15}) / (?P<total_steps>\d+) \|(?P<fields>.*)",
+            _nanotron_line,
+        ),
+        Format(
+            "iteration",
+            r"train_steps: (?P<total>\d+) \| start_iteration_step: (?P<start>\d{1,15})",
+            _nanotron_start,
+        ),
+        Format("iteration", r"iteration_step_info_interval=(\d{1,15})", _log_interval),
+        Format("kill switch", r"Detected kill switch", _CUT_SHORT, ambiguous=True),
+        Format(" parameters", r"Total number of parameters: (?P<params>[\d.]+[KMGBT]?) \("),
+        Format("Saving checkpoint at", r"Saving checkpoint at \S*/(?P<step>\d+)$", ambiguous=True),
+    ],
+    "torchtitan": [
+        Format("step: ", rf"validate step: +(?P<val_step>\d+) +loss: +(?P<val_loss>{NUMBER})"),
+        # Pipeline stages other than the last print a loss of -1.
+        Format(
+            "step: ",
+            rf"step: +(?P<step>\d+) +loss: +(?:-1\.0+|(?P<train_loss>{NUMBER})) .{{0,80}}?memory: "
+            r".{0,80}?[tw]ps: (?P<tokens_per_second_per_gpu>[\d,]+)"
+            r"(?: +tflops: (?P<tflops_per_gpu>[\d,.]+))?",
+        ),
+        Format(" steps ", r"total steps (?P<total_steps>\d+) \(warmup"),
+        Format(" parameters", r"size: (?P<params>[\d,]+) total parameters"),
+        Format("Ran out of data", r"Ran out of data; last step", _CUT_SHORT),
+        Format("Training completed", r"Training completed$", _FINISHED, ambiguous=True),
+    ],
+    # The Trainer's loss lines are read together with its progress bar, in huggingface.py.
+    "transformers": [
+        Format(" steps ", r"Total optimization steps = (?P<total_steps>[\d,]+)"),
+        Format(" parameters", r"Number of trainable parameters = (?P<params>[\d,]+)"),
+        Format("eval_loss", rf"(?:^|>>) +eval_loss += +(?P<val_loss>{NUMBER})$"),
+    ],
+}
+
+_ENTRIES = [(framework, entry) for framework, entries in FORMATS.items() for entry in entries]
+FORMAT_TRIGGERS = [entry.trigger for _, entry in _ENTRIES]
 
 
-class Formats:
-    """Reads lines by `FORMATS`, and remembers which frameworks have spoken."""
-
-    def __init__(self) -> None:
-        self.seen: set[str] = set()
-
-    def read(self, text: str) -> Report | None:
-        for entry in FORMATS:
-            if entry.trigger not in text or (entry.ambiguous and entry.framework not in self.seen):
-                continue
-            if match := regex(entry.pattern).search(text):
-                self.seen.add(entry.framework)
-                return entry.read(match)
-        return None
+def read_format(text: str, frameworks_seen: set[str]) -> Report | None:
+    """What the line reports in the first format that matches. Adds its framework to the set."""
+    for framework, entry in _ENTRIES:
+        if entry.trigger not in text or (entry.ambiguous and framework not in frameworks_seen):
+            continue
+        if match := regex(entry.pattern).search(text):
+            frameworks_seen.add(framework)
+            if callable(entry.report):
+                return entry.report(match)
+            return entry.report or Report(numbers(match.groupdict()))
+    return None

@@ -1,7 +1,7 @@
 """Hugging Face's Trainer, which prints its losses on one line and its step only in a tqdm bar.
 
-That bar has no label, and nor has evaluation's or many a script's own. So a bar is training's
-only once the Trainer vouches for it, by announcing its total or by logging a loss under it.
+That bar has no label, and neither has the evaluation's bar or many a script's own. So a bar counts
+as training's only once it is confirmed: the Trainer announced its total, or logged a loss under it.
 """
 
 import math
@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from orchestrator.model.attempt import Progress
-from orchestrator.trainer_logs.figures import NUMBER, Figures, Report, report_of
 from orchestrator.trainer_logs.lines import Line, clean, regex
+from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, report_of
 
 _BAR = (
     r"%\|[^|]*\| *(?P<n>[\w.]{1,18})/(?P<total>[\w.]{1,18}) "
@@ -55,7 +55,7 @@ def split_bar(line: Line) -> tuple[Drawing | None, Line]:
     ), rest
 
 
-# Version 5 quotes its numbers.
+# transformers 5 prints its numbers in quotes.
 _FIELD = rf"'([^']+)': '?({NUMBER})'?(?=[,}}])"
 _NAMES = {
     "loss": "train_loss",
@@ -67,7 +67,7 @@ _NAMES = {
 
 
 class _Bar(Struct):
-    """A bar through all its drawings."""
+    """One progress bar, followed across its drawings."""
 
     now: Drawing
     first_step: int = 0  # After a resume it shows 0, then jumps to this.
@@ -91,14 +91,14 @@ class Trainer:
         self._reported: _Bar | None = None
         self._held: list[Figures] = []  # Logged under a bar that is about to be redrawn.
         self._summarised = False
-        self._end_reported = False  # Once only, since another training may follow.
+        self._end_reported = False  # The end is reported once, as another training may follow.
         self._interrupted = False
 
-    def guess(self, unsettled: bool, earlier_target: int | None) -> Progress | None:
-        """Where the run stands by a bar that nothing vouches for, if that is safe to say.
+    def unconfirmed_progress(self, unsettled: bool, earlier_target: int | None) -> Progress | None:
+        """Where the run stands according to an unconfirmed bar, if that is safe to say.
 
-        It may be anyone's bar, so it must neither make a run done nor keep one that ends well from
-        being so. `unsettled` is whether the attempt is still running or has a fault.
+        The bar may not be training's, so it must never decide whether a run is done.
+        `unsettled` says that the attempt is still running, or has a fault.
         """
         bar = self._latest
         if self._training or not bar or not bar.now.step:
@@ -117,15 +117,15 @@ class Trainer:
             bar.now, bar.first_step = drawing, bar.first_step or drawing.step
         if self._held or bar is self._training:
             yield from self.flush()
-        # The summary's redrawing is the last. What follows is an evaluation's bar.
+        # The training bar is drawn once more after the summary. Later bars are an evaluation's.
         if self._summarised and bar is self._training:
             bar.closed = True
 
     def log(self, text: str) -> Iterator[Report]:
-        """Reads a printed dict."""
+        """Reads a line on which the Trainer printed a Python dict."""
         fields = {key: float(value.replace(",", "")) for key, value in regex(_FIELD).findall(text)}
         if "train_runtime" in fields and "train_samples_per_second" in fields:
-            # Its train_loss is the mean of the whole run.
+            # The final summary. Its train_loss is the mean of the whole run, so it is not read.
             self._summarised, self._end_reported = True, False
             self._training = self._training or self._latest
             yield from self.flush()
@@ -167,7 +167,8 @@ class Trainer:
         if bar and not (bar.full or bar.closed):
             self._training = bar
         self._held.append(figures)
-        # tqdm redraws an open bar, up to date, after each line. A full one may be long closed.
+        # tqdm redraws an open bar with the current step after each line, so the figures wait
+        # for that. A full bar may have closed long ago, and would not be redrawn.
         if not (bar and len(self._held) == 1 and (bar.now.lagging or bar is not self._training)):
             yield from self.flush()
 

@@ -1,4 +1,4 @@
-"""Picks the few lines that matter out of a stream of bytes, without visiting the others."""
+"""Splits a stream of bytes into lines, and decodes only those that can matter."""
 
 import re
 from collections import defaultdict
@@ -15,6 +15,11 @@ LONGEST_LINE = 1 << 16
 # srun --label, torchrun --tee and torch's excepthook, mpirun --tag-output. They nest.
 _RANK = r"(?: *\d+: |\[[A-Za-z_]*\d+\]: ?|\[\d+,\d+\] ?<std(?:out|err)>: ?)+"
 
+_PROGRESS_WORDS = (b"step", b"iter", b"loss", b"%|")
+_NUMBER_BYTES = bytes(range(ord("0"), ord("9") + 1)) + b" .,+-eE#" + "▏▎▍▌▋▊▉█".encode()
+_ENDS_KEPT = 8
+_KEEP_ONE_IN = 64
+
 # Compiling every pattern up front would delay each job's start; most are never needed.
 regex: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
@@ -29,7 +34,7 @@ class Line(Struct, frozen=True, gc=False):
 
 
 def clean(raw: str, offset: int = 0) -> Line:
-    """Parts what a process wrote from what its launchers and its logger put around it."""
+    """Separates what a process wrote from the rank prefixes and colour codes around it."""
     text = strip_colour(raw)
     prefix = regex(_RANK).match(text)
     rank = prefix[0] if prefix else ""
@@ -39,7 +44,7 @@ def clean(raw: str, offset: int = 0) -> Line:
 class LineScanner:
     """Yields the lines that hold a trigger, and all others while `wants_all()` is true.
 
-    Every line holds the empty trigger.
+    A trigger is a literal text. The empty trigger selects every line.
     """
 
     def __init__(self, triggers: Iterable[str], wants_all: Callable[[], bool]) -> None:
@@ -58,12 +63,12 @@ class LineScanner:
         return self._scan(data[:end], offset) if end else iter(())
 
     def skip(self, length: int) -> None:
-        """Account for whole lines that will not be fed."""
+        """Advances the offset past whole lines that will not be fed."""
         self._offset += length
 
     def _scan(self, block: bytes, offset: int) -> Iterator[Line]:
         start = 0
-        for mark in [*self._marks(block), len(block)]:
+        for mark in [*self._triggered_lines(block), len(block)]:
             while start <= mark and start < len(block):
                 if start < mark and not self._wants_all():
                     start = mark
@@ -73,7 +78,7 @@ class LineScanner:
                 yield clean(raw.decode(errors="replace"), offset + start)
                 start = end
 
-    def _marks(self, block: bytes) -> list[int]:
+    def _triggered_lines(self, block: bytes) -> list[int]:
         """Where the lines that hold a trigger start."""
         marks = set()
         for trigger in self._triggers:
@@ -85,37 +90,30 @@ class LineScanner:
 
 
 def shortest(triggers: Iterable[str]) -> list[str]:
-    """Each trigger costs a pass over the text; one that contains another finds nothing new."""
+    """Drops each trigger that contains another: it would cost a search and find nothing new."""
     unique = set(triggers)
     return sorted(one for one in unique if not any(other in one for other in unique - {one}))
 
 
-_PROGRESS_WORDS = (b"step", b"iter", b"loss", b"%|")
-_FIGURES = bytes(range(ord("0"), ord("9") + 1)) + b" .,+-eE#" + "▏▎▍▌▋▊▉█".encode()
-_ENDS_KEPT = 8
-_ONE_IN = 64
+def sample_lines(chunk: bytes) -> Iterator[tuple[int, bytes]]:
+    """Thins out a flood of progress lines. Yields (bytes skipped, lines to read) in order.
 
-
-def skimmed(chunk: bytes) -> Iterator[tuple[int, bytes]]:
-    """The lines that are worth reading, each after how many bytes were passed over.
-
-    Lines are of one kind if they differ only in their figures. So an error, an end marker, a rare
-    evaluation or a NaN is of its own kind, and is kept, as are the first and last of every kind.
+    Lines are of one kind if they differ only in their numbers. An error, an end marker, a rare
+    evaluation or a NaN is thus a kind of its own, and is kept. So are each kind's first and last.
     """
     chunk = chunk.replace(b"\r", b"\n")
     places: dict[bytes, list[int]] = defaultdict(list)
-    for place, kind in enumerate(chunk.translate(None, _FIGURES).split(b"\n")):
+    for place, kind in enumerate(chunk.translate(None, _NUMBER_BYTES).split(b"\n")):
         places[kind].append(place)
     lines = chunk.split(b"\n")
-    passed_over = set()
+    dropped = set()
     for alike in places.values():
-        first = lines[alike[0]]
-        if len(alike) > _ONE_IN and (not first.strip() or any(w in first for w in _PROGRESS_WORDS)):
+        if len(alike) > _KEEP_ONE_IN and _is_progress_or_blank(lines[alike[0]]):
             middle = alike[_ENDS_KEPT:-_ENDS_KEPT]
-            del middle[::_ONE_IN]
-            passed_over.update(middle)
+            del middle[::_KEEP_ONE_IN]
+            dropped.update(middle)
     lengths = [0, *accumulate(map(len, lines))]  # Without the line ends.
-    kept = sorted(set(range(len(lines))) - passed_over) if passed_over else []
+    kept = sorted(set(range(len(lines))) - dropped) if dropped else []
     start = end = skipped = 0
     for place in kept:
         if (here := lengths[place] + place) > end:
@@ -123,3 +121,7 @@ def skimmed(chunk: bytes) -> Iterator[tuple[int, bytes]]:
             start, skipped = here, here - end
         end = lengths[place + 1] + place + 1
     yield skipped, chunk[start:]
+
+
+def _is_progress_or_blank(line: bytes) -> bool:
+    return not line.strip() or any(word in line for word in _PROGRESS_WORDS)

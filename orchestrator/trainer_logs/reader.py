@@ -1,4 +1,4 @@
-"""Follows one attempt's output as it streams."""
+"""Reads an attempt's log: as it streams, or from its file for results, curves and excerpts."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -8,23 +8,22 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import Fault, Point, Progress
 from orchestrator.model.settings import DivergenceRule
-from orchestrator.trainer_logs.errors import TRACEBACK, TRIGGERS, FaultFinder
-from orchestrator.trainer_logs.figures import (
-    Figures,
-    Report,
-    read_json,
-    read_patterns,
-    trigger_of,
-)
-from orchestrator.trainer_logs.formats import FORMATS, Formats
+from orchestrator.trainer_logs.first_error import ERROR_TRIGGERS, TRACEBACK, FaultFinder
+from orchestrator.trainer_logs.formats import FORMAT_TRIGGERS, read_format
 from orchestrator.trainer_logs.huggingface import Trainer, split_bar
-from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, skimmed
+from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, sample_lines
+from orchestrator.trainer_logs.progress import OnLoss, ProgressTracker
+from orchestrator.trainer_logs.reports import Figures, Report, read_json
 from orchestrator.trainer_logs.tail import as_drawn
-from orchestrator.trainer_logs.tally import OnLoss, Tally
+from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
 
 _BAR = "%|"
 _JIT_CHECKPOINT = "will request JIT checkpoint"
-_TRIGGERS = ("{", _BAR, _JIT_CHECKPOINT, *TRIGGERS, *(entry.trigger for entry in FORMATS))
+_TRIGGERS = ("{", _BAR, _JIT_CHECKPOINT, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+
+_CHUNK = 1 << 18
+_MESSAGE_PREFIX = 40  # Characters of a fault's message by which its line is found.
+_EXCERPT_REACH = 1 << 21  # Bytes. Hundreds of ranks can print between two frames of one rank.
 
 
 class LogReader:
@@ -42,23 +41,24 @@ class LogReader:
     ) -> None:
         self._patterns = patterns
         self._earlier_target = earlier.total_steps if earlier else None
-        triggers = [*_TRIGGERS, *map(trigger_of, patterns)]
+        triggers = [*_TRIGGERS, *(word for pattern in patterns for word in triggers_of(pattern))]
         self._scanner = LineScanner(triggers, lambda: self._faults.in_traceback)
-        self._formats = Formats()
+        self._frameworks_seen: set[str] = set()
         self._trainer = Trainer()
-        self._tally = Tally(earlier, on_loss, divergence)
+        self._tracker = ProgressTracker(earlier, on_loss, divergence)
         self._faults = FaultFinder()
         self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
-        self._by_lines: set[str] = set()  # Those that any line has: a bar gives way to them.
+        self._by_lines: set[str] = set()  # Figures that log lines give, which outrank a bar's.
         self._offset = 0
         self._closed = False
 
     @property
     def progress(self) -> Progress:
-        progress = self._tally.progress
+        progress = self._tracker.progress
         if progress.step is not None or progress.total_steps:
             return progress
-        bar = self._trainer.guess(not self._closed or bool(self.fault), self._earlier_target)
+        unsettled = not self._closed or bool(self.fault)
+        bar = self._trainer.unconfirmed_progress(unsettled, self._earlier_target)
         if bar is None:
             return progress
         return replace(
@@ -68,15 +68,15 @@ class LogReader:
     @property
     def fault(self) -> Fault | None:
         """The first real error so far. It is withdrawn if training recovers."""
-        return self._tally.divergence.fault or self._faults.fault
+        return self._tracker.divergence.fault or self._faults.fault
 
     def feed(self, chunk: bytes) -> None:
         for line in self._scanner.feed(chunk):
             self._read(line)
 
-    def skim(self, chunk: bytes) -> None:
-        """As `feed`, but of a flood of progress lines only some are read."""
-        for skipped, lines in skimmed(chunk):
+    def feed_sample(self, chunk: bytes) -> None:
+        """Like `feed`, but reads only a sample of a flood of progress lines."""
+        for skipped, lines in sample_lines(chunk):
             self._scanner.skip(skipped)
             self.feed(lines)
 
@@ -87,9 +87,9 @@ class LogReader:
         self._closed = True
 
     def exited_cleanly(self) -> None:
-        """The script exited 0 and nobody had told it to stop, which is all nanotron's end shows."""
+        """Notes that the script exited 0 unasked, which is the only sign that nanotron ended."""
         if not self._faults.fault:
-            self._tally.exited_cleanly()
+            self._tracker.exited_cleanly()
 
     def _read(self, line: Line) -> None:
         self._offset = line.offset
@@ -105,7 +105,8 @@ class LogReader:
     def _read_bar(self, line: Line) -> Line:
         drawing, rest = split_bar(line)
         if drawing:
-            announced = self._tally.total_steps if "transformers" in self._formats.seen else None
+            is_trainer = "transformers" in self._frameworks_seen
+            announced = self._tracker.total_steps if is_trainer else None
             self._add_from_trainer(self._trainer.draw(drawing, announced))
         return rest
 
@@ -117,26 +118,26 @@ class LogReader:
                 self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
         if _JIT_CHECKPOINT in text:
             self._trainer.interrupt()
-        return self._formats.read(text)
+        return read_format(text, self._frameworks_seen)
 
     def _add_from_trainer(self, reports: Iterable[Report]) -> None:
         for report in reports:
-            self._count(_without(report, self._by_patterns | self._by_lines))
+            self._track(_without(report, self._by_patterns | self._by_lines))
 
     def _add(self, report: Report, own: Figures) -> None:
         if "step" in own and "step" not in self._by_patterns:
-            self._tally.first_step = self._tally.step = None
+            self._tracker.first_step = self._tracker.step = None
         self._by_patterns.update(own)
         if self._by_patterns:
             report = _without(report, self._by_patterns)
             report = replace(report, figures=report.figures | own)
-        self._count(report)
-        evaluation = self._tally.evaluation
+        self._track(report)
+        evaluation = self._tracker.evaluation
         if "step" in report.figures and (evaluation.shortfall or not evaluation.running):
             self._by_lines.update(("step", "total_steps"))
 
-    def _count(self, report: Report) -> None:
-        if self._tally.add(report, self._offset):
+    def _track(self, report: Report) -> None:
+        if self._tracker.add(report, self._offset):
             self._faults.training_went_on()
 
 
@@ -150,11 +151,6 @@ def _without(report: Report, names: set[str]) -> Report:
     )
 
 
-_CHUNK = 1 << 18
-_OPENING = 40  # Characters of a message to look for.
-_EXCERPT_REACH = 1 << 21  # Hundreds of ranks' frames can lie between two of one rank's.
-
-
 def read_log(
     path: Path,
     patterns: Sequence[str] = (),
@@ -166,20 +162,20 @@ def read_log(
 
 
 def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> list[Point]:
-    """The losses by step over a run's attempts. Of a repeated step the later attempt counts."""
+    """The losses by step over a run's attempts. If a step repeats, the later attempt wins."""
     curve: dict[int, Point] = {}
     for attempt, path in enumerate(paths, 1):
         # An attempt that was cancelled in the queue has no log.
         with suppress(FileNotFoundError):
             for step, point in _points(path, attempt, patterns).items():
-                # An evaluation on resuming adds to the step that the checkpoint came from.
+                # An evaluation just after a resume keeps the earlier attempt's training loss.
                 resumed = point.train_loss is None and point.val_loss is not None and step in curve
                 curve[step] = replace(curve[step], val_loss=point.val_loss) if resumed else point
     return [curve[step] for step in sorted(curve)]
 
 
 def error_excerpt(path: Path, fault: Fault, lines: int = 15) -> list[str]:
-    """The lines that the failing rank wrote up to its fault, from its traceback's start at most."""
+    """The failing rank's last lines up to its fault, going no further back than its traceback."""
     through = _lines_through(path, fault)
     if not through:
         return [fault.message] if fault.message else []
@@ -221,7 +217,7 @@ def _lines_through(path: Path, fault: Fault) -> list[Line]:
         start = file.seek(max(0, fault.offset - _EXCERPT_REACH))
         before, after = file.read(fault.offset - start), file.read(2 * LONGEST_LINE)
     # The log may hold lines that the reader was not fed, such as the runner's own.
-    shift = max(0, after.find(fault.message[:_OPENING].encode()))
+    shift = max(0, after.find(fault.message[:_MESSAGE_PREFIX].encode()))
     last = after[shift:].replace(b"\r", b"\n").partition(b"\n")[0]
     raw = (before + after[:shift] + last).split(b"\n") if after else []
     return [clean(as_drawn(line)) for line in raw]

@@ -1,7 +1,7 @@
-"""What errors look like, and what they mean.
+"""Failure signatures: what errors look like in a log, and what they mean.
 
-A line is an error only if it has one of the `SHAPES`; the word "error" alone makes none.
-`MEANINGS` then says what kind it is. In both tables the first match wins.
+A line is an error only if it has one of the `SHAPES`; the word "error" alone is not enough.
+`MEANINGS` then says what kind of error it is. In each table the first match wins.
 """
 
 from enum import IntEnum, auto
@@ -14,23 +14,25 @@ from orchestrator.model.attempt import Reason
 class Weight(IntEnum):
     """How well a line explains an attempt's end. The first of the heaviest lines is the fault."""
 
-    STEP_ENDED = auto()  # srun also cancels a step because one of its tasks failed.
+    STEP_ENDED = auto()  # A job step was cancelled, which srun also does after a task fails.
     ECHO = auto()  # A launcher says that something under it died.
     LOST_PEER = auto()  # The network failed, or the rank at its other end did.
-    SUSPECT = auto()  # A script can survive it, or a later line may say more.
+    SUSPECT = auto()  # An error that a script can survive, or that a later line may explain.
     CANCELLED = auto()
     EVICTED = auto()  # Slurm says why it ends the job.
-    CAUSE = auto()
+    CAUSE = auto()  # An error that is fatal in itself.
 
 
 class Shape(Struct, frozen=True):
+    """A kind of line that is an error."""
+
     trigger: str  # Text that every such line holds.
     pattern: str
     weight: Weight
 
 
 class Notice(Struct, frozen=True):
-    """Slurm's word that it is ending the job. Errors printed after one are its echoes."""
+    """Slurm's announcement that it is ending the job. Later errors are only its consequences."""
 
     pattern: str
     reason: Reason
@@ -38,6 +40,8 @@ class Notice(Struct, frozen=True):
 
 
 class Meaning(Struct, frozen=True):
+    """The reason for errors whose message matches. Its weight replaces that of the shape."""
+
     pattern: str
     reason: Reason
     weight: Weight
@@ -112,7 +116,7 @@ MEANINGS = (
     # A step that Slurm could not start, as while its controller restarts, may start next time.
     Meaning(r"Task launch for \S+ failed on node", Reason.NODE_FAILURE, Weight.SUSPECT),
     Meaning(r"Unable to (?:create step|confirm allocation)", Reason.NETWORK, Weight.SUSPECT),
-    # CUDA reports these too, but another GPU would fail the same way.
+    # These are bugs in the script or its setup, even where CUDA reports them: any GPU would fail.
     Meaning(
         r"device-side assert|invalid device ordinal|no kernel image|invalid (?:argument|usage)"
         r"|invalid configuration|driver version is insufficient|CUBLAS_STATUS_(?:INVALID|NOT_SUPP)"
@@ -145,7 +149,7 @@ MEANINGS = (
         Reason.NETWORK,
         Weight.LOST_PEER,
     ),
-    # The worker's own traceback follows, or Slurm's word on who killed it.
+    # The real cause follows: the worker's own traceback, or Slurm's out-of-memory line.
     Meaning(
         r"Caught \w+ in (?:DataLoader|replica)|DataLoader worker", Reason.ERROR, Weight.SUSPECT
     ),

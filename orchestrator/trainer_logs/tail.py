@@ -1,4 +1,7 @@
-"""The end of a log, as a terminal would have shown it."""
+"""The end of a log, as a terminal would have shown it.
+
+`sweep tail` must start quickly, so this module imports nothing else from the package.
+"""
 
 import os
 import re

@@ -2,7 +2,8 @@
 
 A run's folder can also hold the state of another training, such as the base model that it copied.
 A copy may have a new time, so a state's figures count only if its loss is one that the run logged.
-Where the run logged nothing, they count if it was written late: a copy is made before training.
+If the run logged nothing, they count if the file was written in the second half of the run,
+because a copy is made before training starts.
 """
 
 import json
@@ -53,7 +54,7 @@ def with_trainer_state(
     since: float = 0,
     until: float = math.inf,
 ) -> Progress:
-    """The progress, improved by the newest state that this run wrote, unless the log went further.
+    """The progress with the figures of this run's newest state, unless the log went further.
 
     `earlier` is what the run's earlier attempts reported, and it ran from `since` until `until`.
     """
@@ -67,7 +68,7 @@ def with_trainer_state(
         if _agrees_with_logs(state, progress, earlier) or (silent and written > late):
             return _with_losses(_with_position(progress, state), state)
         newest = newest or state
-    if newest and _may_hold_back(newest, progress, earlier):
+    if newest and _may_give_step(newest, progress, earlier):
         return _with_position(progress, newest)
     return progress
 
@@ -93,16 +94,17 @@ def _agrees_with_logs(state: _State, progress: Progress, earlier: Progress) -> b
     )
 
 
-def _may_hold_back(state: _State, progress: Progress, earlier: Progress) -> bool:
-    """Whether a state that no logged loss vouches for may still say how far the run is.
+def _may_give_step(state: _State, progress: Progress, earlier: Progress) -> bool:
+    """Whether to take the step from a state whose loss the log does not confirm.
 
-    Where the log does not say, it can keep a run from being done, and later lift that verdict.
+    If the log shows no step, a state short of its target keeps the run from being done, and a
+    later attempt's state can then show that it is.
     """
     known = carried_on(earlier, progress)
     short = state.global_step < state.max_steps
     if (step := _logged_step(progress)) is not None:
         return short and step == state.global_step and known.train_loss is None
-    if progress.finished:  # Had the state been saved at this end, it would hold the last loss.
+    if progress.finished:  # A state saved at this end would hold the last logged loss.
         return short and not (state.logged("loss") and known.train_loss is not None)
     if earlier.first_step is not None:
         return False

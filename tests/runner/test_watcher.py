@@ -2,7 +2,7 @@ import json
 
 from orchestrator.model.attempt import Reason
 from orchestrator.runner.watcher import Watcher
-from orchestrator.trainer_logs.lines import skimmed
+from orchestrator.trainer_logs.lines import sample_lines
 from orchestrator.trainer_logs.reader import LogReader, error_excerpt, read_log
 
 STEPS = 40_000
@@ -19,10 +19,10 @@ def watched(log):
     return watcher.reader
 
 
-def test_a_flood_that_is_skimmed_gives_the_figures_of_one_read_in_full(tmp_path):
+def test_a_flood_that_is_sampled_gives_the_figures_of_one_read_in_full(tmp_path):
     log = tmp_path / "log"
     log.write_text(steps(7, 999) + '{"step": 999, "val_loss": 2.75}\n' + steps(1000, STEPS))
-    pieces = list(skimmed(log.read_bytes()))
+    pieces = list(sample_lines(log.read_bytes()))
     assert sum(lines.count(b"\n") for _, lines in pieces) < STEPS / 10
     assert sum(skipped + len(lines) for skipped, lines in pieces) == log.stat().st_size
     progress = watched(log).progress

@@ -8,9 +8,9 @@ import pytest
 
 from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import InputError
-from orchestrator.trainer_logs.figures import check_pattern
+from orchestrator.trainer_logs.progress import MOST_METRICS
 from orchestrator.trainer_logs.reader import LogReader
-from orchestrator.trainer_logs.tally import MOST_METRICS
+from orchestrator.trainer_logs.user_patterns import check_pattern
 from tests.trainer_logs.reading import read, steps
 
 

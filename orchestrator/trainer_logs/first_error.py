@@ -19,20 +19,20 @@ from orchestrator.trainer_logs.signatures import (
 
 TRACEBACK = "Traceback (most recent call last):"
 _HARMLESS_TRACEBACKS = ("Exception ignored", "--- Logging error ---")
-TRIGGERS = shortest(
+ERROR_TRIGGERS = shortest(
     [TRACEBACK, *_HARMLESS_TRACEBACKS, *NOTICE_TRIGGERS, *(shape.trigger for shape in SHAPES)]
 )
 
 _ANY_EXCEPTION = r"(?:[\w<>]+\.)*_?[A-Z]\w*[a-z]\w*(?:: |:?$)"
 _PREAMBLE = r"^(?:[EW]\d{4} [^\]]*\] |\[[^\]]*\] ?|what\(\): )+"  # Times, ranks, source lines.
-_PATIENCE = 1000  # Lines to wait for a traceback's next frame.
-_RELAY_LAG = 10  # In steps. torchrun --tee relays each rank in turn, out of order.
+_LONGEST_FRAME_GAP = 1000  # Lines to wait for a traceback's next frame.
+_RELAY_LAG = 10  # Steps by which `torchrun --tee` can relay one rank's lines after another's.
 _MOST_RANKS = 1 << 14
 _LONGEST_MESSAGE = 500
 
 
 class _Traceback(Enum):
-    """How far a rank is through printing one."""
+    """How far a rank has come in printing a traceback."""
 
     BEGUN = auto()
     IN_FRAMES = auto()
@@ -54,7 +54,7 @@ class FaultFinder:
         self._steps_since_error = 0
         self._tracebacks: dict[str, _Traceback] = {}
         self._hosts: set[str] = set()
-        self._patience = 0
+        self._lines_to_wait = 0
 
     @property
     def fault(self) -> Fault | None:
@@ -64,8 +64,8 @@ class FaultFinder:
 
     @property
     def in_traceback(self) -> bool:
-        """An exception can have any name, so until it comes no line may be skipped."""
-        return self._patience > 0
+        """Whether a traceback is open. Its exception can have any name, so no line is skipped."""
+        return self._lines_to_wait > 0
 
     def training_went_on(self) -> None:
         self._steps_since_error += 1
@@ -86,7 +86,7 @@ class FaultFinder:
             self._add(_explain(line, weight))
 
     def _without_host(self, line: Line) -> Line:
-        """pdsh puts `host: ` before each line. A traceback after it shows that it is a host."""
+        """Moves pdsh's `host: ` prefix into the rank. A host is recognised by its traceback."""
         host, _, rest = line.text.partition(": ")
         if host not in self._hosts:
             if not rest.endswith(TRACEBACK) or clean(rest).text != TRACEBACK or " " in host:
@@ -98,12 +98,12 @@ class FaultFinder:
     def _add(self, error: _Finding) -> None:
         if self._notice and not regex(KILLED_FOR_MEMORY).search(error.fault.message):
             return
-        if self._steps_since_error and not self._is_late_echo(error):
+        if self._steps_since_error and not self._is_late_consequence(error):
             self._error = None
         self._error, self._steps_since_error = _heavier(self._error, error), 0
 
-    def _is_late_echo(self, error: _Finding) -> bool:
-        """Whether the steps since the last error were other ranks' late lines, not a recovery."""
+    def _is_late_consequence(self, error: _Finding) -> bool:
+        """Whether this error only follows from the last, with just delayed step lines between."""
         relayed = self._error and self._error.rank not in ("", error.rank)
         late_steps = _RELAY_LAG if relayed else 1
         return error.weight <= Weight.LOST_PEER and self._steps_since_error <= late_steps
@@ -123,16 +123,16 @@ class FaultFinder:
                 state is _Traceback.IN_FRAMES and regex(_ANY_EXCEPTION).match(text)
             ):
                 return tracebacks.pop(line.rank)
-        self._patience -= 1
-        if self._patience <= 0 or not tracebacks:
-            self._patience = 0
+        self._lines_to_wait -= 1
+        if self._lines_to_wait <= 0 or not tracebacks:
+            self._lines_to_wait = 0
             tracebacks.clear()
         return None
 
     def _begin(self, rank: str, state: _Traceback) -> None:
         if len(self._tracebacks) < _MOST_RANKS:
             self._tracebacks[rank] = state
-            self._patience = _PATIENCE
+            self._lines_to_wait = _LONGEST_FRAME_GAP
 
 
 def _heavier(first: _Finding | None, second: _Finding) -> _Finding:

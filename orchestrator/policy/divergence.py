@@ -9,13 +9,13 @@ from orchestrator.model.settings import DivergenceRule
 # A loss is high when it exceeds the best level by all three of these.
 _MARGIN = 1.0
 _SHARE_OF_BEST = 0.5
-_JITTERS = 6
+_JITTERS = 6  # The jitter is the usual change in the loss between two reports.
 
-# It has stayed high after both of these.
+# The loss has stayed high once it has been so for this many reports and this share of the steps.
 _REPORTS = 5
 _SHARE_OF_STEPS = 0.01
 
-_JITTER_MEMORY = 20  # In reports.
+_JITTER_MEMORY = 20  # The jitter is a moving average over about this many reports.
 
 _IF_INTENDED = (
     '. If that is intended, set [logs] divergence = "nan" and run `sweep results --reparse`'
@@ -36,7 +36,7 @@ class Divergence:
         self._high_since: int | None = None
 
     def add(self, loss: float, step: int | None, offset: int) -> None:
-        self._catch_up(step)
+        self._inherit_best(step)
         if not math.isfinite(loss):
             self._diverge(f"The loss became {'NaN' if math.isnan(loss) else loss}", step, offset)
             return
@@ -48,10 +48,13 @@ class Divergence:
                 self._diverge(message, step, offset, _IF_INTENDED)
             self._recent.append(loss)
         else:
-            self._settle(loss)
+            self._add_normal_loss(loss)
 
-    def _catch_up(self, step: int | None) -> None:
-        """An attempt that went back to an old checkpoint, or to none, starts high by right."""
+    def _inherit_best(self, step: int | None) -> None:
+        """Adopts the previous attempt's best loss, but only once this one has passed its step.
+
+        An attempt that restarts from an old checkpoint, or from none, rightly starts higher.
+        """
         earlier = self._earlier
         if earlier and earlier.best_loss is not None and (step or 0) > (earlier.step or 0):
             self._lower_best(earlier.best_loss)
@@ -67,7 +70,7 @@ class Divergence:
             return False
         return not step or not self._high_since or step - self._high_since >= _SHARE_OF_STEPS * step
 
-    def _settle(self, loss: float) -> None:
+    def _add_normal_loss(self, loss: float) -> None:
         self.fault, self._high_reports, self._high_since = None, 0, None
         recent = self._recent
         if recent:

@@ -1,17 +1,11 @@
-"""A line's figures, and the two general ways to print them: JSON, and the user's own patterns."""
+"""What one log line reports, and how JSON lines are read into such a report."""
 
 import json
-import re
-from collections.abc import Sequence
-from re import _parser  # type: ignore[attr-defined]  # The one way to see a pattern's literals.
 from typing import Any
 
 from msgspec import Struct
 
-from orchestrator.model.errors import InputError
-from orchestrator.trainer_logs.lines import regex
-
-# Numbers by name: the five below, and any metric. A loss may be NaN.
+# Numbers by name: those in STANDARD, and any other metric. A loss may be NaN.
 Figures = dict[str, float]
 
 STANDARD = frozenset({"step", "total_steps", "train_loss", "val_loss", "val_step"})
@@ -21,15 +15,17 @@ _SUFFIXES = {"K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12, "P": 1
 
 
 class Report(Struct, frozen=True, gc=False):
+    """What one log line says about the run."""
+
     figures: Figures = {}
     finished: bool = False
-    cut_short: bool = False  # The end marker that follows does not mean the target.
-    evaluated_last: bool = False
-    rank_params: float | None = None  # The parameters that the first model-parallel rank holds.
-    model_is_split: bool = False  # Over several ranks, whose counts do not add up to the model's.
+    cut_short: bool = False  # Training stopped early, so the next end marker means nothing.
+    evaluated_last: bool = False  # The validation loss is that of the final evaluation.
+    rank_params: float | None = None  # The parameter count of the first model-parallel rank.
+    model_is_split: bool = False  # The model spans ranks, so `rank_params` is not its size.
     scores: Figures = {}  # Numbers with no step or loss beside them: results, or a config.
-    log_interval: int | None = None  # As the config of a trainer with no end marker states it.
-    interval_from: int | None = None  # The step after which that trainer's next line is due.
+    log_interval: int | None = None  # Steps between log lines, for a trainer with no end marker.
+    interval_from: int | None = None  # The step from which that interval is counted.
 
 
 def number(text: str) -> float | None:
@@ -43,7 +39,7 @@ def number(text: str) -> float | None:
 
 
 def numbers(texts: dict[str, str]) -> Figures:
-    """Those of a match's groups that hold a number."""
+    """The entries whose text is a number, parsed."""
     return {
         name: value for name, text in texts.items() if text and (value := number(text)) is not None
     }
@@ -60,8 +56,8 @@ _NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases
 _SPLITS = {"val": "val", "valid": "val", "validation": "val", "eval": "val", "test": "test"}
 
 # A line with neither step nor loss may be a dump of the config. Until training has ended, only
-# these are believed of it.
-_STANDING_ALONE = (
+# these keys are read from it.
+_VALID_WITHOUT_A_STEP = (
     "total_steps",
     "params",
     "tokens_per_second",
@@ -69,12 +65,12 @@ _STANDING_ALONE = (
     "tflops_per_gpu",
 )
 
-# Unlike msgspec it accepts NaN, and reading integers as floats lets none overflow.
+# Unlike msgspec, json accepts NaN. Integers are read as floats, so a huge one cannot overflow.
 _DECODER = json.JSONDecoder(parse_int=float)
 
 
 def read_json(text: str) -> Report | None:
-    """What the object that ends the line says; None if there is no object."""
+    """Reads the JSON object that ends the line; None if there is none."""
     try:
         fields, end = _DECODER.raw_decode(text, text.index("{"))
     except (ValueError, RecursionError):
@@ -95,39 +91,5 @@ def report_of(fields: dict[str, Any]) -> Report:
             figures[f"{split}_loss"] = figures.pop("train_loss")
     if "step" in figures or "train_loss" in figures or "val_loss" in figures:
         return Report(figures)
-    believed: Figures = {key: given[key] for key in _STANDING_ALONE if key in given}
-    return Report(believed, scores=figures)
-
-
-_EXAMPLE = r"'step (?P<step>\d+): loss (?P<train_loss>\S+)'"
-
-
-def check_pattern(pattern: str) -> None:
-    """Raises InputError unless the pattern can read something from a log."""
-    where = f"[logs] patterns: '{pattern}'"
-    try:
-        names = regex(pattern).groupindex
-    except re.error as error:
-        raise InputError(
-            f"{where} is not a regex: {error}. Write it in Python's syntax, such as {_EXAMPLE}."
-        ) from None
-    if not names:
-        raise InputError(f"{where} names no group. Name each number to read: {_EXAMPLE}.")
-
-
-def trigger_of(pattern: str) -> str:
-    """The longest word that every match holds, so that lines without it can be skipped."""
-    parsed = _parser.parse(pattern)
-    if parsed.state.flags & re.IGNORECASE:
-        return ""
-    literals = "".join(chr(value) if kind is _parser.LITERAL else " " for kind, value in parsed)
-    return max(re.split(r"\W", literals), key=len)
-
-
-def read_patterns(patterns: Sequence[str], text: str) -> Figures:
-    """What all the patterns find in one line."""
-    figures: Figures = {}
-    for pattern in patterns:
-        if match := regex(pattern).search(text):
-            figures |= numbers(match.groupdict())
-    return figures
+    trusted: Figures = {key: given[key] for key in _VALID_WITHOUT_A_STEP if key in given}
+    return Report(trusted, scores=figures)

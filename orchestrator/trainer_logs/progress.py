@@ -1,17 +1,19 @@
-"""Adds up an attempt's reports to its progress.
-
-An evaluation may count steps of its own after it, and nanotron may end between two log lines.
-"""
+"""Adds up the reports of an attempt's log lines to its progress."""
 
 import math
 from collections.abc import Callable
 
 from orchestrator.model.attempt import Progress
 from orchestrator.model.settings import DivergenceRule
-from orchestrator.trainer_logs.divergence import Divergence
-from orchestrator.trainer_logs.figures import STANDARD, Figures, Report
+from orchestrator.policy.divergence import Divergence
+from orchestrator.trainer_logs.reports import STANDARD, Figures, Report
 
 _COUNTERS = frozenset({"step", "total_steps"})
+MOST_METRICS = 50  # Each becomes a column of the sheet.
+_LONGEST_NAME = 100
+
+# Called with a step, "train_loss" or "val_loss", and the loss.
+OnLoss = Callable[[int, str, float | None], None]
 
 
 class Evaluation:
@@ -30,11 +32,11 @@ class Evaluation:
 
     @property
     def shortfall(self) -> tuple[int, int] | None:
-        """Its step and target if it is short of one, since it may be a training with no loss."""
+        """Its step and target, if it fell short. It may really be a training that logs no loss."""
         short = self.running and self._step + self._counts_from_zero < self._total
         return (self._step, self._total) if short else None
 
-    def claims(self, figures: Figures, went_back: bool, training_ended: bool) -> bool:
+    def owns_step(self, figures: Figures, went_back: bool, training_ended: bool) -> bool:
         """Whether the step among these figures is an evaluation's."""
         goes_on = self.running and (training_ended or figures.keys() == self._names)
         if not (went_back or goes_on) or self._is_like_training(figures):
@@ -47,7 +49,7 @@ class Evaluation:
 
     def count(self, step: int, total: int | None) -> None:
         self._counts_from_zero |= step == 0
-        # A line of scores that follows the loop, with a step and no target, is not the loop's.
+        # Scores printed after the loop may carry a lower step and no target. That is no progress.
         if total or step > self._step:
             self._step, self._total = step, total or self._total
 
@@ -71,7 +73,7 @@ class LogInterval:
         self._stated = report.log_interval or self._stated
         self._cut_short |= report.cut_short
         if (step := report.interval_from) is not None:
-            # After a resume the first gap may be short, which cannot make a run done too early.
+            # The first gap after a resume may be short. That errs towards "not finished".
             if self._step is not None and step > self._step:
                 self._measured = step - self._step
             self._step = step
@@ -85,14 +87,7 @@ class LogInterval:
         return self._measured is not None and self._step + self._measured > total
 
 
-MOST_METRICS = 50  # Each becomes a column of the sheet.
-_LONGEST_NAME = 100
-
-# Called with a step, "train_loss" or "val_loss", and the loss.
-OnLoss = Callable[[int, str, float | None], None]
-
-
-class Tally:
+class ProgressTracker:
     """The latest of each figure, whichever format gave it."""
 
     def __init__(
@@ -106,14 +101,14 @@ class Tally:
         self._earlier = earlier or Progress()
         self._on_loss = on_loss
         self._interval = LogInterval()
-        self._stride: int | None = None  # The most steps between two reports.
+        self._widest_gap: int | None = None  # The most steps between two reports.
         self._train_loss: float | None = None
         self._val_loss: float | None = None
         self._val_step: int | None = None
         self._finished = self._cut_short = False
         self._evaluated_last = False
         self._metrics: Figures = {}
-        self._scores: Figures = {}  # Printed with no step, since training's latest.
+        self._scores: Figures = {}  # Numbers printed without a step since the last training step.
         self._rank_params: int | None = None
         self._model_is_split = False
 
@@ -158,14 +153,14 @@ class Tally:
     def add(self, report: Report, offset: int) -> bool:
         """Takes in a report, and says whether it shows that training went on."""
         figures, before, was_finished = report.figures, self.step, self._finished
-        step, total = _count(figures.get("step")), _count(figures.get("total_steps"))
+        step, total = _step_count(figures.get("step")), _step_count(figures.get("total_steps"))
         if step is not None and self._is_evaluation(figures, step, total):
             self.evaluation.count(step, total)
         else:
             if total and total != self.total_steps:
-                self._retarget(total)
+                self._set_total(total)
             if step is not None and step != before:
-                self._move(step)
+                self._set_step(step)
         stepped = self.step != before or (step is None and "train_loss" in figures)
         if "train_loss" in figures:
             self._add_train_loss(figures["train_loss"], offset)
@@ -173,8 +168,8 @@ class Tally:
         if report.finished and not self._cut_short:
             self._finish()
         if "val_loss" in figures:
-            self._add_val_loss(figures["val_loss"], _count(figures.get("val_step")), report)
-        self._add_others(report, stepped)
+            self._add_val_loss(figures["val_loss"], _step_count(figures.get("val_step")), report)
+        self._add_metrics_and_scores(report, stepped)
         self._interval.add(report)
         return stepped or (self._finished and not was_finished)
 
@@ -183,8 +178,8 @@ class Tally:
             self.step, self._finished = self.total_steps, True
 
     def _is_evaluation(self, figures: Figures, step: int, total: int | None) -> bool:
-        if "train_loss" in figures:  # Most lines have one, and need no more thought.
-            return self.evaluation.claims(figures, went_back=False, training_ended=False)
+        if "train_loss" in figures:  # The common case: a training loss marks a training step.
+            return self.evaluation.owns_step(figures, went_back=False, training_ended=False)
         ended = self._has_ended
         reached: float | None = self.step
         if reached is None and ended:
@@ -192,15 +187,15 @@ class Tally:
         # Another rank's line can arrive late, with training's own target.
         late = total is not None and total == self.total_steps and step > (self.first_step or 0)
         went_back = reached is not None and step < reached and not late
-        return self.evaluation.claims(figures, went_back, ended)
+        return self.evaluation.owns_step(figures, went_back, ended)
 
-    def _retarget(self, total: int) -> None:
+    def _set_total(self, total: int) -> None:
         if self._finished and self.total_steps is not None:
             self._begin_again()
             self.step = None
         self.total_steps = total
 
-    def _move(self, step: int) -> None:
+    def _set_step(self, step: int) -> None:
         if self.first_step is None:
             self.first_step = step
         elif self.step is not None and step <= self.first_step:
@@ -208,7 +203,7 @@ class Tally:
         elif self._finished:
             return  # The last rank's last line can arrive after rank 0's end marker.
         if self.step is not None:
-            self._stride = max(self._stride or 0, step - self.step)
+            self._widest_gap = max(self._widest_gap or 0, step - self.step)
         self.step = step
 
     def _begin_again(self) -> None:
@@ -220,8 +215,10 @@ class Tally:
         self._finished = True
         if self.total_steps is None:
             return
-        # A longer gap than between log lines means another limit ended it, such as --train-tokens.
-        if self.step is None or not self._stride or self.total_steps - self.step <= self._stride:
+        # If more steps remain than lie between two log lines, another limit ended the run,
+        # such as Megatron's --train-tokens.
+        gap = self._widest_gap
+        if self.step is None or not gap or self.total_steps - self.step <= gap:
             self.step = self.total_steps
 
     def _add_train_loss(self, loss: float, offset: int) -> None:
@@ -240,7 +237,7 @@ class Tally:
         if self._on_loss and self._val_step is not None:
             self._on_loss(self._val_step, "val_loss", self._val_loss)
 
-    def _add_others(self, report: Report, stepped: bool) -> None:
+    def _add_metrics_and_scores(self, report: Report, stepped: bool) -> None:
         _add_metrics(self._metrics, report.figures)
         if stepped:
             self._scores.clear()
@@ -248,7 +245,7 @@ class Tally:
             self._scores = {k: v for k, v in self._scores.items() if k not in report.figures}
         if report.scores:
             _add_metrics(self._scores, report.scores)
-        self._rank_params = _count(report.rank_params) or self._rank_params
+        self._rank_params = _step_count(report.rank_params) or self._rank_params
         self._model_is_split |= report.model_is_split
 
 
@@ -262,6 +259,6 @@ def _add_metrics(metrics: Figures, figures: Figures) -> None:
             metrics[name] = value
 
 
-def _count(value: float | None) -> int | None:
+def _step_count(value: float | None) -> int | None:
     """The value, if it can be a number of steps."""
     return int(value) if value is not None and 0 <= value < 2**53 and not value % 1 else None
