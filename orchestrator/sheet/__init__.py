@@ -1,4 +1,4 @@
-"""Sheets as people keep them: read into values, and written back with everything else intact."""
+"""The user's sheet: read into values, and written back with everything else intact."""
 
 from orchestrator.sheet.cells import (
     Cell,
@@ -11,11 +11,10 @@ from orchestrator.sheet.cells import (
     SkippedLine,
     Value,
 )
-from orchestrator.sheet.export import write_table
 from orchestrator.sheet.layout import CHOOSE_HEADER, column_name
 from orchestrator.sheet.reading import read_sheet
 from orchestrator.sheet.values import canonical, parse_value
-from orchestrator.sheet.writing import write_back
+from orchestrator.sheet.writing import write_back, write_table
 
 __all__ = [
     "CHOOSE_HEADER",

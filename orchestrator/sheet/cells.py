@@ -1,4 +1,4 @@
-"""A sheet as the rest of the program sees it, and the grid of texts that any file becomes."""
+"""The types of a parsed sheet, its size limits, and what CSV files and workbooks share."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -9,18 +9,32 @@ from msgspec import Struct
 
 from orchestrator.model.errors import SweepError
 
+MAX_ROWS = 100_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 5_000_000
+# Empty lines and cells cost time too. A spreadsheet can save 1,048,576 lines of 16,384 cells.
+MAX_LINES = 1_100_000
+MAX_FIELDS = 16_384
+MAX_EMPTY_ELEMENTS = 2_000_000  # A workbook's rows and cells that hold no value.
+MAX_FILE_MB = 64
+MAX_UNPACKED_MB = 200
+HEADER_WITHIN = 50  # The header must be among this many first filled lines.
+
 Value = int | float | str
+
+# Line number to that line's stripped texts, up to its last filled cell. No blank lines.
+Grid = dict[int, list[str]]
 
 # Line number, then column name, to the new value. None empties the cell.
 Edits = dict[int, dict[str, Value | None]]
 
 
-class Cell(Struct, frozen=True, gc=False):  # Never in a cycle, and there can be millions.
+class Cell(Struct, frozen=True, gc=False):  # There can be millions, and none is in a cycle.
     """A filled cell. A script gets `str(value)`."""
 
-    text: str  # As typed, less the space around it.
+    text: str  # As typed, without the space around it.
     value: Value
-    problem: str | None = None  # Why a script must not read it, and the cure.
+    problem: str | None = None  # Why a script must not read it, and how to fix that.
 
 
 class Column(Struct, frozen=True):
@@ -55,9 +69,9 @@ class Sheet(Struct, frozen=True):
     path: Path
     columns: list[Column]
     lines: list[Line]
-    breaks_off: bool = False  # Its last line is short and unended: typed so, or still arriving.
+    breaks_off: bool = False  # Its last line is short and has no line end, as in mid-upload.
     header_line: int = 1
-    rival_header: int | None = None  # A row that may be the real header, under a wide title.
+    rival_header: int | None = None  # A later line that may be the real header.
     skipped: list[SkippedLine] = []
 
 
@@ -65,37 +79,22 @@ class Delayed(SweepError):
     """The sheet cannot be written now. It is unharmed, and a later pass can try again."""
 
 
-MAX_ROWS = 100_000
-MAX_COLUMNS = 1_000
-MAX_CELLS = 5_000_000
-# Empty lines and cells cost time too. A spreadsheet can save 1,048,576 lines of 16,384 cells.
-MAX_LINES = 1_100_000
-MAX_FIELDS = 16_384
-MAX_EMPTY_ELEMENTS = 2_000_000  # A workbook's rows and cells that hold no value.
-MAX_FILE_MB = 64
-MAX_UNPACKED_MB = 200
-HEADER_WITHIN = 50  # Filled lines; whatever is above the header is a title.
-
-# Line number to that line's stripped texts, up to its last filled cell. No blank lines.
-Grid = dict[int, list[str]]
-
-
 class Unreadable(Exception):
-    """What is wrong with a file and the cure, from code that does not know the file's name."""
+    """What is wrong with a file and how to fix it. The caller adds the file's name."""
 
 
-class Fragile(Exception):
-    """Why these changes cannot be made without harm to the rest of the file."""
+class UnsafeEdit(Exception):
+    """The changes would harm the rest of the workbook, so they go to a file beside it."""
 
 
 class Changes(Struct, frozen=True):
-    """Edits by position, less those that would change nothing."""
+    """Edits by position, without those that would change nothing."""
 
-    header: int
-    lines: list[int]
+    header: int  # The header's line number.
+    lines: list[int]  # The line numbers of all the runs.
     added: dict[int, str]  # The headers of new columns.
     cells: dict[int, dict[int, Value | None]]  # By line, then column; with the new headers.
-    decimal: str
+    decimal: str  # The sheet's decimal mark.
 
 
 class Document(Protocol):
@@ -110,10 +109,10 @@ class Document(Protocol):
         """How many cells the file gives its header, empty ones included."""
 
     def edited(self, changes: Changes) -> bytes:
-        """The whole file with these changes made. May raise Fragile."""
+        """The whole file with these changes made. May raise UnsafeEdit."""
 
 
-def gather(rows: Iterable[tuple[int, list[str]]]) -> Grid:
+def build_grid(rows: Iterable[tuple[int, list[str]]]) -> Grid:
     """Collects the filled rows, and stops at the first one past a limit."""
     grid: Grid = {}
     widest = 0

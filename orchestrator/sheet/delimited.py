@@ -1,10 +1,8 @@
-"""CSV and TSV, kept field by field as they were written.
+"""CSV and TSV files, parsed so that each untouched field is written back exactly as it was.
 
-The csv module cannot serve: it forgets which fields were quoted, and where it reads
-`"$PYTHON" train.py` it drops the quotes.
-
-csv.Sniffer goes by which character is most regular, so decimal commas, a title, or one column
-of shell commands all mislead it. Here each candidate is judged by the table that it gives.
+The csv module does not fit: it forgets which fields were quoted, and drops the quotes from
+`"$PYTHON" train.py`. Nor does csv.Sniffer, which picks the most regular character, and so is misled
+by decimal commas, a title or a column of shell commands.
 """
 
 import codecs
@@ -22,22 +20,27 @@ from orchestrator.sheet.cells import (
     Grid,
     Unreadable,
     Value,
+    build_grid,
     check_size,
-    gather,
     letters,
 )
 from orchestrator.sheet.layout import find_header
 from orchestrator.sheet.numerals import is_numeral
 
-_LONE = "\n"  # Separates nothing within a line: the sheet has one column.
+_ONE_COLUMN = "\n"  # The separator of a one-column sheet: it never occurs within a line.
 
-# Latin-1 fits anything, and gives the bytes of any other code page back unharmed.
+# Latin-1 comes last: it decodes any bytes, so other code pages are written back unchanged.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _BYTE_ORDERS = {codecs.BOM_UTF16_LE: "utf_16_le", codecs.BOM_UTF16_BE: "utf_16_be"}
 
 _PREAMBLE = re.compile(r'\ufeff*(?:"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n|\n|\r))?', re.IGNORECASE)
 _QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
 _NEEDS_QUOTES = re.compile(r'[\t;,|"\r\n]')
+
+_CANDIDATES = "\t;,|"  # Separators. A tie goes to the first, the least likely inside a cell.
+_SAMPLE = 32_000  # Characters from which the separator is found.
+_QUOTED_FIELD = re.compile(r'(?<![^\t;,|\r\n]) *+"((?:[^"]++|"")*+)"(?= *(?:[\t;,|\r\n]|\Z))')
+_MASK = str.maketrans(dict.fromkeys(f"{_CANDIDATES}\r\n", "_"))
 
 
 class Delimited:
@@ -50,9 +53,9 @@ class Delimited:
             raise Unreadable("it is not text, or was only partly saved. Save it as CSV UTF-8.")
         _, declared, self._text = _PREAMBLE.split(text, maxsplit=1)
         self._preamble = text[: len(text) - len(self._text)]
-        self._split_at = declared or find_separator(self._text) or _LONE
-        self.separator = usual_separator if self._split_at == _LONE else self._split_at
-        self.grid = gather(_rows(self._text, self._split_at))
+        self._split_at = declared or _find_separator(self._text) or _ONE_COLUMN
+        self.separator = usual_separator if self._split_at == _ONE_COLUMN else self._split_at
+        self.grid = build_grid(_rows(self._text, self._split_at))
         self.footers: Grid = {}
         last = self._text[self._text.rfind("\n") + 1 :].rpartition("\r")[2]
         widest = max(map(len, self.grid.values()), default=0)
@@ -65,7 +68,7 @@ class Delimited:
     def edited(self, changes: Changes) -> bytes:
         full = self.width(changes.header)
         widened = set(changes.lines) if changes.added else set()
-        becomes_a_table = bool(changes.added) and self._split_at == _LONE
+        becomes_a_table = bool(changes.added) and self._split_at == _ONE_COLUMN
         written = [self._preamble]
         for number, (line, end) in enumerate(_records(self._text, self._split_at), 1):
             gains_separators = becomes_a_table and number >= changes.header
@@ -77,14 +80,15 @@ class Delimited:
                     _pad(fields, max(changes.added) + 1)
                 for column, value in changes.cells.get(number, {}).items():
                     _pad(fields, column + 1)
-                    fields[column] = field(spell(value, changes.decimal), self.separator)
+                    text = cell_text(value, changes.decimal)
+                    fields[column] = quote_if_needed(text, self.separator)
                 written += [self.separator.join(fields), end]
             else:
                 written += [line, end]
         return _encode("".join(written), like=self._source)
 
 
-def spell(value: Value | None, decimal: str = ".") -> str:
+def cell_text(value: Value | None, decimal: str = ".") -> str:
     """A value as text that no spreadsheet takes for a formula."""
     if value is None:
         return ""
@@ -94,7 +98,7 @@ def spell(value: Value | None, decimal: str = ".") -> str:
     return f"'{text}" if text.startswith(tuple("=+-@")) and not is_numeral(text) else text
 
 
-def field(text: str, separator: str) -> str:
+def quote_if_needed(text: str, separator: str) -> str:
     bare = separator not in text and (not _NEEDS_QUOTES.search(text) or is_numeral(text))
     return text if bare else _quote(text)
 
@@ -138,7 +142,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 def _records(text: str, separator: str) -> Iterator[tuple[str, str]]:
     """Each line as written, and its line end. A field that is quoted as a whole may span lines."""
     one = _field_pattern(separator)
-    more = "" if separator == _LONE else rf"(?:{re.escape(separator)}(?:{one}))*+"
+    more = "" if separator == _ONE_COLUMN else rf"(?:{re.escape(separator)}(?:{one}))*+"
     record = re.compile(rf'(?!\Z)([^"\r\n]*+(?!")|(?:{one}){more})(\r\n|\n|\r|\Z)')
     return ((found[1], found[2]) for found in record.finditer(text))
 
@@ -157,7 +161,7 @@ def _after_separator(separator: str) -> re.Pattern[str]:
 
 
 def _field_pattern(separator: str) -> str:
-    mark = "" if separator == _LONE else re.escape(separator)
+    mark = "" if separator == _ONE_COLUMN else re.escape(separator)
     return rf' *"(?:[^"]++|"")*+" *(?=[{mark}\r\n]|\Z)|[^{mark}\r\n]*+'
 
 
@@ -180,13 +184,7 @@ def _pad(fields: list[str], width: int) -> None:
     fields += [""] * (width - len(fields))
 
 
-_CANDIDATES = "\t;,|"  # A tie goes to the one less likely to be part of a cell.
-_SAMPLE = 32_000  # Characters.
-_QUOTED_FIELD = re.compile(r'(?<![^\t;,|\r\n]) *+"((?:[^"]++|"")*+)"(?= *(?:[\t;,|\r\n]|\Z))')
-_MASK = str.maketrans(dict.fromkeys(f"{_CANDIDATES}\r\n", "_"))
-
-
-def find_separator(text: str) -> str | None:
+def _find_separator(text: str) -> str | None:
     """The separator that makes the best table of the first lines; None for a single column."""
     top = _QUOTED_FIELD.sub(lambda quoted: quoted[1].translate(_MASK), text[:_SAMPLE])
     lines = top.splitlines()
@@ -208,7 +206,7 @@ def _fit(lines: list[str], separator: str) -> tuple[int, ...] | None:
 
 
 def _is_one_column_of_words(grid: Grid, header: int) -> bool:
-    """One word, and under it a table without a number, is a column's name rather than a title."""
+    """Whether the first line is one word above lines with no number: a header, not a title."""
     first, texts = next(iter(grid.items()))
     named = first == header - 1 and len(texts) == 1 and texts[0].isidentifier()
     return named and not any(is_numeral(text) for texts in grid.values() for text in texts)

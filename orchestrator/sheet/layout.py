@@ -1,4 +1,4 @@
-"""Which line is the header, what its columns are called, and which lines are no rows."""
+"""Finds a sheet's header, names its columns, and picks out the lines that are not runs."""
 
 import re
 import unicodedata
@@ -8,9 +8,19 @@ from itertools import islice, zip_longest
 
 from orchestrator.sheet.cells import HEADER_WITHIN, Grid, Skip, cell_at
 from orchestrator.sheet.numerals import Notation, is_numeral, read_numeral
-from orchestrator.sheet.values import is_stand_in
+from orchestrator.sheet.values import is_placeholder
 
 CHOOSE_HEADER = "To choose another line, add an empty column named idx at its far right."
+
+_TOTALS = {"Total", "Totals", "TOTAL"}
+_AVERAGES = {"Average", "Averages", "AVERAGE"}
+_ALWAYS_LABELS = {"Grand Total", "Grand total", "Subtotal"}
+_ALWAYS_LABELS |= {f"{label}:" for label in _TOTALS | _AVERAGES | _ALWAYS_LABELS}
+SUMMARY_LABELS = _TOTALS | _AVERAGES | _ALWAYS_LABELS
+
+_RULE = re.compile(r":?[-–—=_*`]{3,}:?|```\w+")  # A lone dash is a value: "none".
+_UNIT = re.compile(r"[(\[]([^\d,]+)[)\]]|[-–—]")
+_SAMPLE = 50  # How many lines are read to tell whether a column holds numbers.
 
 
 def column_name(header: str) -> str:
@@ -23,7 +33,7 @@ def column_name(header: str) -> str:
 
 def find_header(grid: Grid) -> int | None:
     """The number of the header's line: the first line of names that is not part of a title."""
-    top = _top(grid)
+    top = _first_lines(grid)
     for number in top:
         if _is_pinned(top, number):
             return number
@@ -44,9 +54,9 @@ def find_header(grid: Grid) -> int | None:
     return header
 
 
-def find_rival(grid: Grid, header: int) -> int | None:
-    """The line that would be the header if `header` were a title, where that is as likely."""
-    top = _top(grid)
+def find_rival_header(grid: Grid, header: int) -> int | None:
+    """A later line that could as well be the header, if `header` is really a wide title."""
+    top = _first_lines(grid)
     if _is_pinned(top, header):
         return None
     for number in (number for number in top if number > header):
@@ -60,7 +70,8 @@ def find_rival(grid: Grid, header: int) -> int | None:
 def _is_pinned(top: Grid, number: int) -> bool:
     """Whether a line heads the `idx` column or a list of commands, whatever stands above it.
 
-    Write-back adds `idx`, so later edits cannot move the header. A row may hold the word too.
+    Write-back adds `idx`, so later edits cannot move the header. A run's cell can also say
+    `idx`, so the rest of the line and column must fit a header.
     """
     names = [text.lower() for text in top[number]]
     if _filled(names) == ["command"]:
@@ -92,7 +103,7 @@ def _number_columns_named(top: Grid, number: int) -> int:
     """How many columns have a word on this line, and nothing but numbers under it."""
     words = [at for at, text in enumerate(top[number]) if text[:1].isalpha()]
     columns = (
-        _column_around(top, number, at)[1] for at in words if not is_stand_in(top[number][at])
+        _column_around(top, number, at)[1] for at in words if not is_placeholder(top[number][at])
     )
     return sum(bool(below) and all(map(is_numeral, below)) for below in columns)
 
@@ -104,7 +115,7 @@ def _column_around(top: Grid, number: int, column: int) -> tuple[list[str], list
     return _filled(above), _filled(below)
 
 
-def _top(grid: Grid) -> Grid:
+def _first_lines(grid: Grid) -> Grid:
     return dict(islice(grid.items(), HEADER_WITHIN))
 
 
@@ -114,17 +125,6 @@ def _filled(texts: list[str]) -> list[str]:
 
 def _is_value(text: str) -> bool:
     return is_numeral(text) or (text.startswith("--") and " " in text)
-
-
-_TOTALS = {"Total", "Totals", "TOTAL"}
-_AVERAGES = {"Average", "Averages", "AVERAGE"}
-_NEVER_VALUES = {"Grand Total", "Grand total", "Subtotal"}
-_NEVER_VALUES |= {f"{label}:" for label in _TOTALS | _AVERAGES | _NEVER_VALUES}
-SUMMARY_LABELS = _TOTALS | _AVERAGES | _NEVER_VALUES
-
-_RULE = re.compile(r":?[-–—=_*`]{3,}:?|```\w+")  # A lone dash is a value: "none".
-_UNIT = re.compile(r"[(\[]([^\d,]+)[)\]]|[-–—]")
-_SAMPLE = 50  # Lines enough to tell whether a column holds numbers.
 
 
 def find_skips(body: Grid, headers: list[str], notation: Notation) -> dict[int, Skip]:
@@ -173,16 +173,16 @@ def _repeats(texts: list[str], headers: list[str]) -> bool:
 
 
 def _is_units(texts: list[str], headers: list[str], numeric: set[int]) -> bool:
-    """Whether a line is all brackets and dashes, in a way that a baseline's `-,(none)` is not."""
+    """Whether a line gives units, as `-,(ms)` does. A baseline's `-,(none)` is a run."""
     units = {column: _UNIT.fullmatch(text) for column, text in enumerate(texts) if text}
     if not all(units.values()):
         return False
     words = [unit[1] for column, unit in units.items() if unit and unit[1] and column in numeric]
     if words:
-        return not all(map(is_stand_in, words))
+        return not all(map(is_placeholder, words))
     # Bare dashes are units where they stand above every column of numbers, and above no other.
-    theirs = set(range(headers.index("idx") if "idx" in headers else len(headers)))
-    return len(units) > 1 and units.keys() == numeric & theirs != theirs
+    users_columns = set(range(headers.index("idx") if "idx" in headers else len(headers)))
+    return len(units) > 1 and units.keys() == numeric & users_columns != users_columns
 
 
 def _has_only_figures(texts: list[str], label: str) -> bool:
@@ -195,10 +195,10 @@ def _is_summary(
 ) -> bool:
     """Whether a label and figures sum up the rows above. `Average` is also a kind of pooling."""
     (place, label), *figures = [(at, text) for at, text in enumerate(texts) if text]
-    if label in _NEVER_VALUES or any(text.startswith("=") for _, text in figures):
+    if label in _ALWAYS_LABELS or any(text.startswith("=") for _, text in figures):
         return True
     above = [[cell_at(row, at) for row in rows] for at in range(len(texts))]
-    if all(text in above[at] for at, text in figures):  # The same settings as other rows have.
+    if all(text in above[at] for at, text in figures):  # Its numbers occur above, so it is a run.
         return False
     if (last or label in _TOTALS) and all(
         _adds_up(text, above[at], notation, mean=label in _AVERAGES) for at, text in figures
@@ -221,8 +221,8 @@ def _adds_up(figure: str, column: list[str], notation: Notation, *, mean: bool) 
 
 
 def _amounts(texts: Iterable[str], notation: Notation) -> list[Decimal]:
-    undoubted = Notation(notation.decimal)
-    return [numeral.amount for text in texts if (numeral := read_numeral(text, undoubted))]
+    unambiguous = Notation(notation.decimal)
+    return [numeral.amount for text in texts if (numeral := read_numeral(text, unambiguous))]
 
 
 def _number_columns(lines: list[list[str]]) -> set[int]:

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them, with either decimal mark."""
+"""Numbers as spreadsheets write them, with a decimal point or a decimal comma."""
 
 import re
 from collections.abc import Collection
@@ -33,22 +33,22 @@ class Notation(Struct, frozen=True):
     """How one sheet writes its numbers."""
 
     decimal: str = "."
-    doubted: str = ""  # The marks with which 1,024 or 1.024 could mean either number.
+    ambiguous_marks: str = ""  # The marks that make a number such as 1,024 or 1.024 ambiguous.
 
 
 class Numeral(Struct, frozen=True):
     amount: Decimal
-    spelt: bool  # Its spelling carries meaning, as in 007 or 16G.
+    spelt: bool  # Its spelling matters, as in 007 or 16G, so a script gets it as typed.
 
 
 class Ambiguous(ValueError):
-    """A number that the two decimal marks read differently, in a sheet that settles neither."""
+    """A number such as 1,024, in a sheet that does not show which decimal mark it uses."""
 
 
 def read_numeral(text: str, notation: Notation) -> Numeral | None:
     """The number that this text is, if any. Raises Ambiguous."""
     usual = _read(text, notation.decimal)
-    if usual and not any(mark in text for mark in notation.doubted):
+    if usual and not any(mark in text for mark in notation.ambiguous_marks):
         return usual
     other = _read(text, _OTHER_MARK[notation.decimal])
     if usual and other and usual != other:
@@ -68,21 +68,21 @@ def is_numeral(text: str) -> bool:
 
 
 def find_notation(texts: Collection[str], separator: str) -> Notation:
-    """Lets the cells that only one decimal mark explains vote for it."""
-    commas = [text for text in texts if "," in text and _needs(text, ",")]
-    # Semicolons are what a spreadsheet separates with where the comma is the decimal mark.
+    """The sheet's decimal mark, by a vote of the cells that are numbers with only one mark."""
+    commas = [text for text in texts if "," in text and _is_number_only_with(text, ",")]
+    # Spreadsheets separate with semicolons in the locales that have a decimal comma.
     if separator != ";" and not any(map(_SURELY_A_DECIMAL_COMMA.fullmatch, commas)):
         return Notation()
     if not separator:  # A workbook stores numbers with a point, so these were typed as text.
-        return Notation(doubted=".,")
-    points = [text for text in texts if "." in text and _needs(text, ".")]
+        return Notation(ambiguous_marks=".,")
+    points = [text for text in texts if "." in text and _is_number_only_with(text, ".")]
     if not commas and not points:
-        return Notation(",", doubted=".,")
+        return Notation(",", ambiguous_marks=".,")
     decimal = "," if len(commas) > len(points) else "."
-    return Notation(decimal, doubted=_OTHER_MARK[decimal] if commas and points else "")
+    return Notation(decimal, ambiguous_marks=_OTHER_MARK[decimal] if commas and points else "")
 
 
-def _needs(text: str, decimal: str) -> bool:
+def _is_number_only_with(text: str, decimal: str) -> bool:
     return bool(_read(text, decimal)) and not _read(text, _OTHER_MARK[decimal])
 
 

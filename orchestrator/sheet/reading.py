@@ -1,4 +1,4 @@
-"""From a file to a Sheet."""
+"""Reads a CSV, TSV or XLSX file into a Sheet."""
 
 from functools import lru_cache
 from itertools import zip_longest
@@ -22,7 +22,7 @@ from orchestrator.sheet.cells import (
     letters,
 )
 from orchestrator.sheet.delimited import Delimited
-from orchestrator.sheet.layout import column_name, find_header, find_rival, find_skips
+from orchestrator.sheet.layout import column_name, find_header, find_rival_header, find_skips
 from orchestrator.sheet.numerals import Notation, find_notation, is_numeral
 from orchestrator.sheet.values import read_column
 
@@ -30,21 +30,20 @@ _ZIP = b"PK\x03\x04"
 _OLD_OR_ENCRYPTED_WORKBOOK = b"\xd0\xcf\x11\xe0"
 
 
-class Reading(Struct, frozen=True):
+class ParsedSheet(Struct, frozen=True):
     """A sheet, and where in its file everything is."""
 
     sheet: Sheet
     document: Document
-    header: int
     width: int  # New columns go after this many.
-    positions: dict[str, list[int]]  # Several where headers give the same name.
+    positions: dict[str, list[int]]  # Column numbers by name. Two headers can give one name.
     notation: Notation
 
 
 def read_sheet(path: Path) -> Sheet:
     """Reads a CSV, TSV or XLSX file. A fault in one cell is that cell's `problem`, not an error."""
     try:
-        return interpret(path, read_bytes(path)).sheet
+        return parse_sheet(path, read_bytes(path)).sheet
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the name and the folder.") from None
     except OSError as error:
@@ -60,7 +59,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 @lru_cache(maxsize=1)  # A command reads the sheet, and then again to write back.
-def interpret(path: Path, data: bytes) -> Reading:
+def parse_sheet(path: Path, data: bytes) -> ParsedSheet:
     document = _open(path, data)
     header = _require_header(document.grid)
     headers = document.grid[header]
@@ -69,17 +68,18 @@ def interpret(path: Path, data: bytes) -> Reading:
     skips = find_skips(below, headers, notation)
     body = {number: texts for number, texts in below.items() if number not in skips}
     check_size(len(body), len(headers))
-    if skips:  # Only the runs settle the decimal mark.
+    if skips:  # Vote on the decimal mark again, without the lines that are not runs.
         notation = find_notation(set().union(*body.values()), document.separator)
     positions = _positions(headers)
     columns = [Column(name, headers[places[0]]) for name, places in positions.items()]
-    lines = read_lines(body, headers, positions, notation)
+    lines = _read_lines(body, headers, positions, notation)
     width = document.width(header)
-    doubt_overflows(lines, body, width, columns[-1].name)
+    _flag_overflowing_lines(lines, body, width, columns[-1].name)
     width = max(width, *map(len, document.grid.values()))
-    rival, skipped = find_rival(document.grid, header), _skipped_lines(document, header, skips)
+    rival = find_rival_header(document.grid, header)
+    skipped = _skipped_lines(document, header, skips)
     sheet = Sheet(path, columns, lines, document.breaks_off, header, rival, skipped)
-    return Reading(sheet, document, header, width, positions, notation)
+    return ParsedSheet(sheet, document, width, positions, notation)
 
 
 def _skipped_lines(document: Document, header: int, skips: dict[int, Skip]) -> list[SkippedLine]:
@@ -123,16 +123,16 @@ def _positions(headers: list[str]) -> dict[str, list[int]]:
     return positions
 
 
-def read_lines(
+def _read_lines(
     body: Grid, headers: list[str], positions: dict[str, list[int]], notation: Notation
 ) -> list[Line]:
     by_column = [set(texts[1:]) for texts in zip_longest(headers, *body.values(), fillvalue="")]
     columns = []
     for name, places in positions.items():
-        for place in reversed(places):  # Of two with one name, the first filled one is kept.
+        for place in reversed(places):  # Of two columns with one name, the first filled wins.
             cells = read_column(by_column[place], notation)
             if len(places) > 1:
-                clash = _clash(name, {other: headers[other] for other in places})
+                clash = _duplicate_name_problem(name, {other: headers[other] for other in places})
                 cells = {text: replace(cell, problem=clash) for text, cell in cells.items()}
             columns.append((name, place, cells))
     lines = []
@@ -143,7 +143,7 @@ def read_lines(
     return lines
 
 
-def doubt_overflows(lines: list[Line], body: Grid, width: int, last_name: str) -> None:
+def _flag_overflowing_lines(lines: list[Line], body: Grid, width: int, last_name: str) -> None:
     """Marks the cells that an unquoted separator may have cut short or pushed aside."""
     regular = next((texts for texts in body.values() if len(texts) <= width), [])
     for line in lines:
@@ -165,6 +165,6 @@ def _look_alike(texts: list[str], others: list[str]) -> bool:
     return all(is_numeral(one) == is_numeral(other) for one, other in pairs if one and other)
 
 
-def _clash(name: str, headers: dict[int, str]) -> str:
+def _duplicate_name_problem(name: str, headers: dict[int, str]) -> str:
     both = " and ".join(f'{letters(place)} ("{header}")' for place, header in headers.items())
     return f"Columns {both} have the same name, {name}. Rename one of them."

@@ -15,24 +15,34 @@ _LOCAL_BOOLEANS = {
     **dict.fromkeys(["FALSCH", "FAUX", "FALSO", "ONWAAR", "FAŁSZ"], "FALSE"),
 }
 
-# Words that stand where a number would, and leave its column numeric.
-_STAND_INS = {"tbd", "tba", "todo", "?", "??", "???", "-", "–", "—", "n/a", "na"}
-_STAND_INS |= {"nan", "inf", "-inf", "none", "null", "auto", "default"}
+# Placeholders for a number. A column that holds them still counts as numeric.
+_PLACEHOLDERS = {"tbd", "tba", "todo", "?", "??", "???", "-", "–", "—", "n/a", "na"}
+_PLACEHOLDERS |= {"nan", "inf", "-inf", "none", "null", "auto", "default"}
 
 # Errors are translated too (#BEZUG!, #¡REF!), so most are known by their shape.
 _ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/_0]+[!?]|#N/[ABD]|#NV|#{3,}|Err:\d{3}")
 _FORMULA = re.compile(r"=[-+]?[\w($'…].*", re.DOTALL)
-_PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # How exporters keep Excel's hands off 007.
+_PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # Exporters write ="007" so that Excel keeps the zeros.
 _PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(\.[0-9]{0,20}[1-9])?")
 
-# A command pasted from a web page looks right with these in it, and does not run.
+# No-break and zero-width spaces, which break a command that was pasted from a web page.
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 
+_TIME = re.compile(
+    r"""
+    (?: (?P<days>\d{1,3})\ days?,?\ +                # pandas
+      # Excel counts days from 0 January 1900, and shows 24 hours and more as such a date.
+      | (?: 1900[-/]0?1[-/](?P<iso>\d\d?)
+          | 0?1[-/.](?P<american>\d\d?)[-/.]1900
+          | (?P<european>\d\d?)[-/.]0?1[-/.]1900 ) [ T]+
+    )?
+    (?P<hours>\d{1,4}) : (?P<minutes>[0-5]\d) (?: : (?P<seconds>[0-5]\d) )?
+    (?: \s? (?P<half>[AP])M )?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
 _POINT = Notation()
-
-
-def is_stand_in(text: str) -> bool:
-    return text.lower() in _STAND_INS
 
 
 class Spelt:
@@ -53,14 +63,18 @@ class SpeltFloat(Spelt, float):
 
 
 class Boolean(str):
-    """A word such as FALSE or no, which `{% if %}` takes for what it says."""
+    """A word such as FALSE or no, which prints as typed but is false in `{% if %}`."""
 
     def __bool__(self) -> bool:
         return _TRUTH[self.lower()]
 
 
+def is_placeholder(text: str) -> bool:
+    return text.lower() in _PLACEHOLDERS
+
+
 def parse_value(text: str) -> Value:
-    """The value of one text with no sheet around it. The decimal mark is the point."""
+    """The value of a text that comes from no sheet, read with a decimal point."""
     return read_cell(text.strip(), _POINT).value
 
 
@@ -82,7 +96,7 @@ def canonical(value: Value) -> str:
     if not math.isfinite(value):
         return str(value)
     if 1e-4 <= abs(value) < 1e14 and "." in (digits := f"{value:.15g}"):
-        return digits  # The commonest, for which Decimal would only take time.
+        return digits  # A fast path for ordinary fractions, which need no Decimal.
     # A spreadsheet keeps 15 digits of a fraction when it saves.
     amount = Decimal(repr(float(value)) if value.is_integer() else f"{value:.15g}")
     return str(int(amount)) if amount == int(amount) else f"{amount:f}"
@@ -102,16 +116,16 @@ def read_column(texts: set[str], notation: Notation) -> dict[str, Cell]:
 
 
 def read_cell(text: str, notation: Notation) -> Cell:
-    # Most cells are plain numbers, and `sweep status` reads them all.
-    if not notation.doubted and (plain := _PLAIN_NUMBER.fullmatch(text)):
+    # A fast path: most cells are plain numbers, and `sweep status` reads them all.
+    if not notation.ambiguous_marks and (plain := _PLAIN_NUMBER.fullmatch(text)):
         if not plain[1]:
             return Cell(text, int(text))
         if notation.decimal == ".":
             return Cell(text, float(text))
     try:
         numeral = read_numeral(text, notation)
-    except Ambiguous as doubt:
-        return Cell(text, text, str(doubt))
+    except Ambiguous as error:
+        return Cell(text, text, str(error))
     if not numeral:
         return Cell(text, _read_words(text), _problem(text))
     whole = int(numeral.amount)
@@ -140,28 +154,13 @@ def _problem(text: str) -> str | None:
 
 
 def _fits_among_numbers(cell: Cell) -> bool:
-    return not isinstance(cell.value, str) or bool(cell.problem) or is_stand_in(cell.text)
+    return not isinstance(cell.value, str) or bool(cell.problem) or is_placeholder(cell.text)
 
 
 def _spelt(number: int | float, text: str) -> SpeltInt | SpeltFloat:
     spelt = SpeltInt(number) if isinstance(number, int) else SpeltFloat(number)
     spelt.text = text
     return spelt
-
-
-_TIME = re.compile(
-    r"""
-    (?: (?P<days>\d{1,3})\ days?,?\ +                # pandas
-      # Excel counts days from 0 January 1900, and shows 24 hours and more as such a date.
-      | (?: 1900[-/]0?1[-/](?P<iso>\d\d?)
-          | 0?1[-/.](?P<american>\d\d?)[-/.]1900
-          | (?P<european>\d\d?)[-/.]0?1[-/.]1900 ) [ T]+
-    )?
-    (?P<hours>\d{1,4}) : (?P<minutes>[0-5]\d) (?: : (?P<seconds>[0-5]\d) )?
-    (?: \s? (?P<half>[AP])M )?
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
 
 
 def read_duration(text: str) -> str | None:
@@ -176,8 +175,8 @@ def read_duration(text: str) -> str | None:
     if time["half"]:
         hours = hours % 12 + (12 if time["half"] in "Pp" else 0)
     hours += 24 * int(days or 0)
-    return clock(3600 * hours + 60 * int(time["minutes"]) + int(time["seconds"] or 0))
+    return format_duration(3600 * hours + 60 * int(time["minutes"]) + int(time["seconds"] or 0))
 
 
-def clock(seconds: int) -> str:
+def format_duration(seconds: int) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"

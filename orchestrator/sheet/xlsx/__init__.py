@@ -1,4 +1,7 @@
-"""The tab of a workbook that holds the runs."""
+"""Excel workbooks: finds the tab that holds the runs, reads it and edits it.
+
+The XML is patched in place, because saving through openpyxl would lose charts and computed values.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,18 +13,18 @@ from orchestrator.sheet.cells import (
     MAX_COLUMNS,
     MAX_EMPTY_ELEMENTS,
     Changes,
-    Fragile,
     Grid,
     Unreadable,
+    UnsafeEdit,
+    build_grid,
     check_size,
-    gather,
 )
 from orchestrator.sheet.layout import SUMMARY_LABELS, find_header
 from orchestrator.sheet.numerals import is_numeral
 from orchestrator.sheet.xlsx import patching
 from orchestrator.sheet.xlsx.cells import CellReader
 from orchestrator.sheet.xlsx.package import (
-    DAMAGE,
+    DAMAGE_ERRORS,
     Element,
     Package,
     cells_of,
@@ -36,7 +39,7 @@ _SUMMARY = re.compile(
     r"\((?:\d+,)?\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)"
 )
 _RELATION_ID = "}id"
-_NEVER_CALCULATED = "124519"  # The calculation engine that Python's workbook writers claim.
+_NEVER_CALCULATED = "124519"  # The calcId that openpyxl and XlsxWriter write.
 
 
 class Workbook:
@@ -59,7 +62,7 @@ class Workbook:
 
     def edited(self, changes: Changes) -> bytes:
         if any(name.startswith("_xmlsignatures/") for name in self._package.names):
-            raise Fragile("the workbook is signed")
+            raise UnsafeEdit("the workbook is signed")
         tab, book = deepcopy(self._tab), deepcopy(self._book)
         with _reporting_damage():
             patching.check_harmless(tab, changes)
@@ -73,7 +76,7 @@ class Workbook:
             return self._package.with_parts(parts)
 
     def _find_tab(self) -> tuple[str, Element, Grid, Grid]:
-        """The tab named for us, else the first with runs, with a table, or with anything.
+        """The tab named `runs` or `sweep`, else the first with runs, a table, or any content.
 
         Never the active tab: that changes whenever somebody looks at another and saves.
         """
@@ -103,8 +106,8 @@ class Workbook:
         xml = self._package.read(name)
         self._check_size(xml)
         tab = parse(xml)
-        self._drop_placeholders(tab)
-        grid = gather((number, self._texts(row)) for number, row in rows_of(tab))
+        self._drop_uncomputed_zeros(tab)
+        grid = build_grid((number, self._texts(row)) for number, row in rows_of(tab))
         summing = _summing_rows(tab)
         footers = {
             number: grid.pop(number)
@@ -140,7 +143,7 @@ class Workbook:
                 texts.append(text)
         return texts
 
-    def _drop_placeholders(self, tab: Element) -> None:
+    def _drop_uncomputed_zeros(self, tab: Element) -> None:
         """XlsxWriter, which pandas uses, stores 0 as the value of every formula."""
         if any(c.get("calcId") == _NEVER_CALCULATED for c in self._book.iter("{*}calcPr")):
             values = [v for formula in tab.iter("{*}f") for v in formula.itersiblings("{*}v")]
@@ -153,7 +156,7 @@ class Workbook:
 def _reporting_damage() -> Iterator[None]:
     try:
         yield
-    except (*DAMAGE, ValueError):
+    except (*DAMAGE_ERRORS, ValueError):
         raise Unreadable("it is not a complete Excel workbook. Save it again as .xlsx.") from None
 
 
@@ -171,7 +174,7 @@ def _summing_rows(tab: Element) -> set[Element | None]:
 
 
 def _has_runs(grid: Grid) -> bool:
-    """Whether a table has numbers or commands, which one of notes has not."""
+    """Whether a table has numbers or commands, unlike a table of notes."""
     texts = (text for line in grid.values() for text in line)
     return any(is_numeral(text) or text.lower() == "command" for text in texts)
 
@@ -194,6 +197,3 @@ def _fill_merged_down(tab: Element, grid: Grid) -> None:
             for line in filter(grid.__contains__, range(area.top + 1, area.bottom + 1)):
                 grid[line] += [""] * (area.left + 1 - len(grid[line]))
                 grid[line][area.left] = shown[0]
-
-
-__all__ = ["Workbook"]

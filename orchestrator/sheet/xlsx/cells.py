@@ -5,7 +5,7 @@ import re
 from datetime import datetime, timedelta
 
 from orchestrator.sheet.cells import Value
-from orchestrator.sheet.values import clock
+from orchestrator.sheet.values import format_duration
 from orchestrator.sheet.xlsx.package import Element, Package, add_child
 
 _BUILT_IN_CALENDAR = {*range(14, 23), *range(27, 37), *range(45, 48), *range(50, 59)}
@@ -17,7 +17,7 @@ _LONGEST_DURATION = 1_000  # Days. A larger number in a calendar format is a dat
 
 
 class CellReader:
-    """Holds what cells refer to in the rest of the workbook."""
+    """Reads cells, with the shared strings and date formats that they refer to."""
 
     def __init__(self, package: Package, book_name: str, book: Element) -> None:
         self._strings = [
@@ -58,7 +58,7 @@ class CellReader:
         if style in self._calendar_styles and 0 <= (days := float(stored)) < 1e6:
             seconds = round(days * 86_400)
             if days < _LONGEST_DURATION:
-                return clock(seconds)
+                return format_duration(seconds)
             return str(self._epoch + timedelta(seconds=seconds)).removesuffix(" 00:00:00")
         if stored.isdigit():
             return stored

@@ -1,7 +1,8 @@
-"""The zip of XML parts that a workbook is."""
+"""A workbook as a zip of XML parts, and the addresses of rows, cells and ranges in them."""
 
 import io
 import posixpath
+import string
 import zlib
 from collections.abc import Iterator
 from copy import copy
@@ -17,10 +18,12 @@ from orchestrator.sheet.cells import MAX_UNPACKED_MB, Unreadable, letters
 Element = etree._Element
 
 # What reading a cut-off or foreign zip raises, anywhere from its directory to a cell.
-DAMAGE = (BadZipFile, zlib.error, EOFError, RuntimeError, etree.XMLSyntaxError, LookupError)
+DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, RuntimeError, etree.XMLSyntaxError, LookupError)
 
 
 class Package:
+    """The zip file, whose entries the file format calls parts."""
+
     def __init__(self, data: bytes) -> None:
         self._zip = ZipFile(io.BytesIO(data))
         self.names = self._zip.namelist()
@@ -37,7 +40,7 @@ class Package:
         return parse(self.read(name))
 
     def related(self, name: str, kind: str) -> dict[str, str]:
-        """The parts of one kind that a part refers to, by the id that it knows them by."""
+        """The names of the parts of one kind that a part links to, by relationship id."""
         folder, file = posixpath.split(name)
         index = posixpath.join(folder, "_rels", f"{file}.rels")
         links = self.parse(index) if index in self.names else ()
@@ -75,9 +78,6 @@ def _resolve(folder: str, target: str) -> str:
     return posixpath.normpath(posixpath.join("/", folder, target)).lstrip("/")
 
 
-_DIGITS = "0123456789"
-
-
 class Area(Struct, frozen=True):
     """A rectangle such as A1:C9, ends included. Lines count from 1 and columns from 0."""
 
@@ -101,7 +101,7 @@ class Area(Struct, frozen=True):
 def rows_of(tab: Element) -> Iterator[tuple[int, Element]]:
     number = 0
     for row in tab.iterfind("{*}sheetData/{*}row"):
-        number = int(row.get("r") or number + 1)  # An address is optional, and then the next.
+        number = int(row.get("r") or number + 1)  # A row with no number follows the one before.
         yield number, row
 
 
@@ -118,7 +118,7 @@ def merged_areas(tab: Element) -> list[Area]:
 
 
 def column_of(address: str) -> int:
-    return _column_number(address.rstrip(_DIGITS)) - 1
+    return _column_number(address.rstrip(string.digits)) - 1
 
 
 def _line_of(address: str) -> int:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.sheet.cells import Changes, Fragile, Value, letters
+from orchestrator.sheet.cells import Changes, UnsafeEdit, Value, letters
 from orchestrator.sheet.xlsx.cells import set_value
 from orchestrator.sheet.xlsx.package import (
     Area,
@@ -18,14 +18,14 @@ _BEFORE_CALCULATION = ["sheets", "functionGroups", "externalReferences", "define
 
 
 def check_harmless(tab: Element, changes: Changes) -> None:
-    """Raises Fragile if the changes would undo something that the user built."""
+    """Raises UnsafeEdit if the changes would undo something that the user built."""
     if any(lock.get("sheet") in {"1", "true"} for lock in tab.iterchildren("{*}sheetProtection")):
-        raise Fragile("the tab is protected")
+        raise UnsafeEdit("the tab is protected")
     arrays = [Area.of(formula) for formula in tab.iter("{*}f") if formula.get("t") == "array"]
     for area in merged_areas(tab) + arrays:
         for line in range(area.top, min(area.bottom, max(changes.cells)) + 1):
             if any(area.holds(line, column) for column in changes.cells.get(line, ())):
-                raise Fragile(f"{area} is merged, or filled by one formula")
+                raise UnsafeEdit(f"{area} is merged, or filled by one formula")
 
 
 def patch_cells(tab: Element, changes: Changes) -> None:
@@ -40,9 +40,9 @@ def patch_cells(tab: Element, changes: Changes) -> None:
 
 
 def widen_filter(owner: Element, changes: Changes) -> None:
-    """Takes the new columns into a filter, or sorting by it would leave them behind."""
-    for sieve in owner.iterchildren("{*}autoFilter"):
-        _widen(sieve, changes)
+    """Extends a filter over the new columns, so that sorting by it moves them too."""
+    for auto_filter in owner.iterchildren("{*}autoFilter"):
+        _widen(auto_filter, changes)
 
 
 def widen_table(table: Element, changes: Changes) -> None:
@@ -57,7 +57,7 @@ def widen_table(table: Element, changes: Changes) -> None:
 
 
 def recalculate_on_opening(book: Element) -> None:
-    """Formulas and charts that read our columns hold the values from before this write."""
+    """Has Excel recalculate, since formulas that read result columns now hold old values."""
     calculation = book.find("{*}calcPr")
     if calculation is None:
         *_, previous = book.iterchildren(*(f"{{*}}{name}" for name in _BEFORE_CALCULATION))
@@ -72,7 +72,7 @@ def _patch_row(row: Element, number: int, values: dict[int, Value | None]) -> No
         if column not in cells:
             cells[column] = add_child(row, "c")
         elif cells[column].find("{*}f") is not None:
-            raise Fragile(f"{letters(column)}{number} holds a formula")
+            raise UnsafeEdit(f"{letters(column)}{number} holds a formula")
         set_value(cells[column], value)
     for column in sorted(cells, reverse=True):
         cells[column].set("r", f"{letters(column)}{number}")
