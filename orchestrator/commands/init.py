@@ -1,4 +1,4 @@
-"""`init`: a sheet's first config."""
+"""`sweep init`: writing a sheet's first config, from starter.toml.j2 and the column names."""
 
 import json
 from collections.abc import Iterable
@@ -12,20 +12,7 @@ from orchestrator.render.templates import built_in_names
 from orchestrator.sheet import Sheet, read_sheet
 from orchestrator.store.recent import remember
 
-
-def write_config(sheet: Path, template: str | None) -> Path:
-    """Write the config beside the sheet, and return its path. One that exists is left alone."""
-    path, text = config_path(sheet), starter_config(read_sheet(sheet), template)
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path.name} exists. Edit it, or move it away first.") from None
-    remember(Path.cwd(), sheet, submitted=False)
-    return path
-
-
-# What people call each name, in order of preference after the name itself.
+# Common column names for each setting, in order of preference after the setting's own name.
 _GPUS = "num_gpu num_gpus n_gpu n_gpus ngpu ngpus gpu_count world_size"
 _NODES = "num_nodes num_node n_nodes nnodes"
 _MEGATRON = {
@@ -64,8 +51,20 @@ _NOTES = {
     *("step", "loss", "train_loss", "val_loss", "valid_loss", "gpu_hours"),
 }
 
-_SURELY_TOKENS = 65_536  # No batch has this many sequences.
-_SURELY_BILLIONS = 10_000  # No run has this few tokens.
+_SURELY_TOKENS = 65_536  # A batch size this large counts tokens, not sequences.
+_SURELY_BILLIONS = 10_000  # A token count this small is in billions.
+
+
+def write_config(sheet: Path, template: str | None) -> Path:
+    """Write the config beside the sheet, and return its path. One that exists is left alone."""
+    path, text = config_path(sheet), starter_config(read_sheet(sheet), template)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{path.name} exists. Edit it, or move it away first.") from None
+    remember(Path.cwd(), sheet, submitted=False)
+    return path
 
 
 def starter_config(sheet: Sheet, template: str | None) -> str:
@@ -85,13 +84,15 @@ def starter_config(sheet: Sheet, template: str | None) -> str:
 
 
 class _Columns:
+    """`columns` in starter.toml.j2: the sheet's columns, by what each is probably for."""
+
     def __init__(self, sheet: Sheet) -> None:
         self._lines = sheet.lines
         self.filled = [column.name for column in sheet.columns if self._values(column.name)]
         self.resources = self._matched({"gpus": _GPUS, "nodes": _NODES})
         self.megatron = self._matched(_MEGATRON)
-        placing = {*RESOURCE_NAMES, *self.resources.values()}
-        self._free = [name for name in self.filled if name not in placing]
+        for_resources = {*RESOURCE_NAMES, *self.resources.values()}
+        self._free = [name for name in self.filled if name not in for_resources]
         self.arguments = [name for name in self._free if name not in _NOTES]
         self.tuning = [name for name in self.arguments if name in _TUNING]
 
@@ -102,7 +103,7 @@ class _Columns:
 
     @property
     def megatron_formulas(self) -> dict[str, str]:
-        """For the names that no column holds as they are."""
+        """Formulas for the settings whose column has another name or another unit."""
         formulas = dict(self.megatron)
         if min(self._numbers(batch := formulas.get("global_batch_size"))) >= _SURELY_TOKENS:
             formulas["global_batch_size"] = f"({batch} / seq_length) | round"

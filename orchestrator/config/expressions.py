@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.exceptions import TemplateRuntimeError, UndefinedError
 
-from orchestrator.config.budget import Budget, charged
+from orchestrator.config.limits import TemplateBudget, charged
 from orchestrator.config.sandbox import Function, Sandbox
 from orchestrator.gpt import gpt_flops, gpt_params
 from orchestrator.model.errors import InputError, explain, nearest
@@ -28,6 +28,10 @@ class Blank(StrictUndefined):
     __eq__ = Undefined.__eq__  # type: ignore[assignment]
     __ne__ = Undefined.__ne__  # type: ignore[assignment]
     __hash__ = Undefined.__hash__  # type: ignore[assignment]
+
+
+class SweepPath(str):
+    """A path that sweep supplies, such as `run_dir`. Unlike a cell, it may stand between quotes."""
 
 
 class _TypedInt(int):
@@ -74,7 +78,7 @@ def new_environment(filters: Mapping[str, Function] = {}, **options: Any) -> San
 
 
 def names_read(tree: nodes.Template) -> set[str]:
-    """Every outside name in a template, also a column that shares its name with a function."""
+    """The variables that a template reads. Functions count, since `log` may also be a column."""
     assert tree.environment
     names = {node.name for node in tree.find_all(nodes.Name)}
     return meta.find_undeclared_variables(tree) | names & tree.environment.globals.keys()
@@ -97,7 +101,7 @@ class Formula:
 
     @property
     def alias(self) -> str | None:
-        """The name that it merely repeats, as `{{ num_gpu }}` does."""
+        """The name that the formula only repeats: `num_gpu` for `{{ num_gpu }}`."""
         found = re.fullmatch(r"\s*\{\{\s*(\w+)\s*(?:\|\s*int\s*)?\}\}\s*", str(self.definition))
         return found[1] if found else None
 
@@ -112,7 +116,7 @@ class Formula:
             return lambda _: plain(definition)
         reads = names_read(_VALUES.parse(definition))
         self.reads |= reads
-        if (name := definition.strip("{ }")) in reads:  # The commonest, and worth a short cut.
+        if (name := definition.strip("{ }")) in reads:  # A bare `{{ name }}` needs no Jinja.
             return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
         if sole := _SOLE_EXPRESSION.fullmatch(definition):
             expression = _VALUES.compile_expression(sole[1], undefined_to_none=False)
@@ -121,7 +125,8 @@ class Formula:
 
 
 def _result(value: Any) -> Any:
-    return None if type(value) is Undefined else plain(value)  # `x if y`, with y false.
+    """Jinja gives a plain Undefined for `x if y` when y is false, which means "no value"."""
+    return None if type(value) is Undefined else plain(value)
 
 
 def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, object]], bool]:
@@ -138,7 +143,7 @@ def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, obj
         cure = nearest(unknown[0], names, "name")
         raise InputError(f"--where: there is no {unknown[0]!r}. {cure} Put text in quotes.")
     blanks = {name: Blank(name=name) for name in read if name in names}
-    budget = Budget()
+    budget = TemplateBudget()
 
     def passes(row: Mapping[str, object]) -> bool:
         try:

@@ -70,7 +70,7 @@ class LogsTable(Struct, frozen=True):
 class ContainerTable(Struct, frozen=True):
     image: str = ""
     runtime: Literal["apptainer", "singularity", "pyxis"] | None = None
-    wrapper: str = ""  # Shell code, in place of a runtime.
+    wrapper: str = ""  # A site's own command that starts containers, in place of `runtime`.
     mounts: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
 
@@ -120,17 +120,17 @@ def load_config(sheet: Path) -> Config:
 
 
 def settings_of(config: Config, account: str | None) -> Settings:
-    """`account` is the rows' own, which the keeper uses unless it is given another."""
+    """The part of the config that is stored. The keeper defaults to the rows' `account`."""
     slurm = config.slurm
     retry = {k: v for k, v in msgspec.structs.asdict(config.retry).items() if v is not None}
     retry |= {key: _seconds(retry[key]) for key in _DURATIONS["retry"] if key in retry}
-    placing = {
+    keeper_job = {
         "time": "10",
         "partition": slurm.keeper_partition,
         "account": slurm.keeper_account or account,
         "qos": slurm.keeper_qos,
     }
-    options = {name: value for name, value in placing.items() if value}
+    options = {name: value for name, value in keeper_job.items() if value}
     return Settings(
         retry=RetryPolicy(**retry),
         patterns=config.logs.patterns,
@@ -150,7 +150,7 @@ def _seconds(duration: Duration) -> float:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """One file, checked on its own so that a message can name it."""
+    """Read and check one file before it is merged, so that an error can name the file."""
     try:
         tables = tomllib.loads(_text_of(path))
         has_nul = _has_nul(tables)
@@ -170,8 +170,8 @@ def _read(path: Path) -> dict[str, Any]:
     except msgspec.ValidationError as error:
         what, _, where = str(error).replace(" | null", "").partition(" - at ")
         key = where.replace("$.", "").replace("`", "")
-        faults.append(f"{key}: {what}. {_cure(key, what)}".strip())
-    except (ValueError, OverflowError, RecursionError) as error:  # From a length or a pattern.
+        faults.append(f"{key}: {what}. {_hint_for(key, what)}".strip())
+    except (ValueError, OverflowError, RecursionError) as error:  # From a duration or a regex.
         faults.append(f"a setting cannot be read: {explain(error)}.")
     if faults:
         raise InputError("\n".join(f"{path.name}: {fault}" for fault in faults))
@@ -194,7 +194,7 @@ def _has_nul(value: object) -> bool:
     return isinstance(value, str) and "\0" in value
 
 
-def _cure(key: str, complaint: str) -> str:
+def _hint_for(key: str, complaint: str) -> str:
     if "enum" in complaint:
         kind = get_type_hints(_TABLES.get(key.partition(".")[0], Config))[key.rpartition(".")[2]]
         return "The choices are " + ", ".join(re.findall(r"'(.+?)'", str(kind))) + "."
@@ -235,7 +235,7 @@ def _bad_values(config: Config) -> list[str]:
     try:
         parse_options(config.slurm.options + config.slurm.keeper_options)
         if config.logs.patterns:
-            from orchestrator.trainer_logs.figures import (
+            from orchestrator.trainer_logs.user_patterns import (
                 check_pattern,  # Slow to import, seldom needed.
             )
 

@@ -1,18 +1,22 @@
-"""Jinja's sandbox, which keeps a template from Python's insides, made to keep to a Budget too."""
+"""Jinja's sandbox, extended so that every step of a template is charged to a TemplateBudget.
+
+Three overrides are public in Jinja but not in its manual, and no documented hook replaces them:
+`concat` alone sees the output of a macro or a block, `wrap_str_format` alone sees a `str.format`
+before it runs, and `handle_exception` alone can skip the rewriting of a traceback.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, NoReturn
 
 from jinja2 import Environment, StrictUndefined, nodes, pass_context
-from jinja2.compiler import CodeGenerator, Frame
 from jinja2.nodes import EvalContext
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment, SandboxedFormatter
 from jinja2.visitor import NodeTransformer
 
-from orchestrator.config.budget import (
+from orchestrator.config.limits import (
     AMPLIFYING,
     active_budget,
     charged,
@@ -23,11 +27,10 @@ from orchestrator.config.budget import (
 
 Function = Callable[..., Any]
 
-_CHARGE = "(charge)"  # A filter that no template can spell.
-_SAFE: dict[tuple[type, str], bool] = {}
+_CHARGE = "(charge)"  # A filter's name. The brackets keep templates from using it.
 
 
-class _Charges(NodeTransformer):
+class _InsertCharges(NodeTransformer):
     """Adds a charge to the steps for which Jinja's sandbox has no hook."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
@@ -54,16 +57,10 @@ def _step() -> nodes.Stmt:
     return nodes.ExprStmt(_charge(nodes.Const("", lineno=1)), lineno=1)
 
 
-@pass_context  # Jinja does not call such a filter while it compiles.
+@pass_context  # Keeps Jinja from evaluating the filter at compile time.
 def _charge_filter(_: Context, value: Any) -> Any:
     active_budget().spend(0)
     return charged(value)
-
-
-class _ChargingGenerator(CodeGenerator):
-    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
-        _Charges().visit(node).set_environment(self.environment)
-        super().visit_Template(node, frame)
 
 
 class _MeasuringFormatter(SandboxedFormatter):
@@ -80,9 +77,8 @@ class _MeasuringFormatter(SandboxedFormatter):
 
 
 class Sandbox(SandboxedEnvironment):
-    """Its templates are rendered inside `with Budget():`."""
+    """Its templates are rendered inside `with TemplateBudget():`."""
 
-    code_generator_class = _ChargingGenerator
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def __init__(
@@ -105,7 +101,11 @@ class Sandbox(SandboxedEnvironment):
         self._text_type = text_type
         self.filters = {name: _limited(name, f) for name, f in {**self.filters, **filters}.items()}
         self.filters[_CHARGE] = _charge_filter
-        del self.globals["lipsum"]  # It makes any amount of text in one call.
+        del self.globals["lipsum"]  # One call of it can make any amount of text.
+
+    def compile(self, source: str | nodes.Template, *args: Any, **kwargs: Any) -> Any:
+        tree = self.parse(source) if isinstance(source, str) else source
+        return super().compile(_InsertCharges().visit(tree).set_environment(self), *args, **kwargs)
 
     def concat(self, parts: Iterable[str]) -> str:
         parts = list(parts)
@@ -140,30 +140,19 @@ class Sandbox(SandboxedEnvironment):
         return measured
 
     def handle_exception(self, source: str | None = None) -> NoReturn:
-        """Jinja would rewrite the traceback, which is slow, and which nobody sees."""
+        """Skip Jinja's rewriting of the traceback, which would use up a failed row's budget."""
         raise
-
-    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
-        """A plain dict. Copying Jinja's ChainMap would take most of the time of each render."""
-        return {**self.globals, **(d or {})}
-
-    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """Jinja's answer turns on the type alone, and is slow to give."""
-        key = type(obj), attr
-        if key not in _SAFE:
-            _SAFE[key] = super().is_safe_attribute(obj, attr, value)
-        return _SAFE[key]
 
 
 def _named_arguments(kwargs: Mapping[str, Any]) -> list[Any]:
-    """Inside a loop or a block, Jinja adds its local variables under a name with an underscore."""
+    """The template's own keyword arguments. Those that Jinja adds start with an underscore."""
     return [value for name, value in kwargs.items() if not name.startswith("_")]
 
 
 def _limited(name: str, function: Function) -> Function:
     @wraps(function)
     def limited(*args: Any, **kwargs: Any) -> Any:
-        # With no budget this raises, which makes Jinja's compiler leave the call to the render.
+        # At compile time there is no budget, so this raises and Jinja does not fold the call.
         active_budget().spend(0)
         if name in AMPLIFYING:
             subject, *rest = (a for a in args if not isinstance(a, Environment | EvalContext))

@@ -1,4 +1,4 @@
-"""The names that a row's script sees: its cells, under the config's values."""
+"""The variables of a row's templates: its cells, and the values that the config derives."""
 
 import sys
 from collections.abc import Collection, Iterable, Mapping
@@ -7,23 +7,25 @@ from graphlib import CycleError, TopologicalSorter
 from jinja2 import StrictUndefined, Undefined, UndefinedError
 from msgspec.structs import asdict
 
-from orchestrator.config.budget import Budget, OverBudget
-from orchestrator.config.expressions import Blank, Formula, Scope, cell_value
+from orchestrator.config.expressions import Blank, Formula, Scope, SweepPath, cell_value
 from orchestrator.config.file import Config
+from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.model.errors import InputError, explain
-from orchestrator.render.quoting import OurPath
 from orchestrator.sheet import Cell
 
-PLACED = frozenset({"idx", "run_dir", "python"})
+LOCATION_NAMES = frozenset({"idx", "run_dir", "python"})
 """Names that say where a row runs, not what it is."""
 
 
 class Values:
-    """An entry of `[args]` or `[env]` is a value too, named `args.KEY` or `env.KEY`."""
+    """The config's formulas, and how they depend on each other and on the sheet's columns.
 
-    def __init__(self, config: Config, columns: Collection[str], place: str) -> None:
+    An entry of `[args]` or `[env]` is a formula too, named `args.KEY` or `env.KEY`.
+    """
+
+    def __init__(self, config: Config, columns: Collection[str], config_name: str) -> None:
         self.columns = columns
-        self._place, self._budget = place, Budget()
+        self._config_name, self._budget = config_name, TemplateBudget()
         resources = {k: v for k, v in asdict(config.resources).items() if v is not None}
         definitions = {
             **resources,
@@ -32,14 +34,19 @@ class Values:
             **{f"env.{key}": value for key, value in config.env.items()},
         }
         if taken := config.values.keys() & {"idx", "run_dir", "sweep"}:
-            raise InputError(f"{place}: {taken.pop()!r} is set by sweep. Rename it in [values].")
-        self.formulas = {name: Formula(d, f"{place}: {name}") for name, d in definitions.items()}
+            raise InputError(
+                f"{config_name}: {taken.pop()!r} is set by sweep. Rename it in [values]."
+            )
+        self.formulas = {
+            name: Formula(d, f"{config_name}: {name}") for name, d in definitions.items()
+        }
         self.args = {key: f"args.{key}" for key in config.args}
         self.env = {key: f"env.{key}" for key in config.env}
         self._defaults = resources.keys() - config.values.keys()  # A filled cell wins over these.
-        self._order = self._sorted(place)
-        self._by_place = [name for name in self._order if self.reach([name]) & {"idx", "run_dir"}]
-        self._base: Scope = {"python": OurPath(sys.executable)}
+        self._order = self._dependency_order()
+        # These formulas are evaluated again once the row's idx and run_dir are known.
+        self._per_run = [name for name in self._order if self.reach([name]) & {"idx", "run_dir"}]
+        self._base: Scope = {"python": SweepPath(sys.executable)}
         for name in columns:
             hint = f"column {name} is empty. Fill it, or write {{{{ {name} | default(…) }}}}."
             self._base[name] = Blank(hint=hint)
@@ -51,10 +58,10 @@ class Values:
 
     def placed(self, scope: Scope, cells: Mapping[str, Cell], idx: int, run_dir: str) -> Scope:
         """The scope once the row's index and run folder are known."""
-        scope = scope | {"idx": idx, "run_dir": OurPath(run_dir)}
-        for name in self._by_place:  # Its formula may read the column of its own name.
+        scope = scope | {"idx": idx, "run_dir": SweepPath(run_dir)}
+        for name in self._per_run:  # Its formula may read the column of its own name.
             scope[name] = cell_value(cells[name]) if name in cells else self._base.get(name)
-        return self._evaluate(self._by_place, scope, cells)
+        return self._evaluate(self._per_run, scope, cells)
 
     def _evaluate(self, names: list[str], scope: Scope, cells: Mapping[str, Cell]) -> Scope:
         with self._budget:
@@ -69,9 +76,11 @@ class Values:
         try:
             return self._budget.keep(self.formulas[name].evaluate(scope))
         except OverBudget as error:
-            raise InputError(f"{self._place}: {name} cannot be worked out: {error}.") from None
+            raise InputError(
+                f"{self._config_name}: {name} cannot be worked out: {error}."
+            ) from None
         except Exception as error:
-            if not isinstance(error, UndefinedError):  # An empty cell is ordinary.
+            if not isinstance(error, UndefinedError):  # Empty cells are common, and cheap.
                 self._budget.note_failure()
             return StrictUndefined(hint=f"{name} cannot be worked out: {explain(error)}")
 
@@ -92,17 +101,20 @@ class Values:
         return found
 
     def reads_cell(self, name: str) -> bool:
+        """Whether the column of this name is read, and not hidden by a value of the same name."""
         formula = self.formulas.get(name)
         unshadowed = formula is None or name in self._defaults or name in formula.reads
         return unshadowed and name in self.columns
 
-    def _sorted(self, place: str) -> list[str]:
+    def _dependency_order(self) -> list[str]:
         graph = {name: self.needs(name) & self.formulas.keys() for name in self.formulas}
         try:
             return list(TopologicalSorter(graph).static_order())
         except CycleError as error:
             circle = " → ".join(error.args[1])
-            raise InputError(f"{place}: these values depend on each other: {circle}.") from None
+            raise InputError(
+                f"{self._config_name}: these values depend on each other: {circle}."
+            ) from None
 
 
 def defined(scope: Scope) -> Scope:

@@ -13,7 +13,7 @@ from orchestrator.model.errors import RowError
 from orchestrator.render.quoting import CONTINUED, Raw, word
 
 Args = Mapping[str, Any] | str
-"""A table, or a cell that holds the words as they would be typed."""
+"""The `[args]` table, or an `args` cell that holds a command line."""
 
 _BARE_FOR_HYDRA = re.compile(r"[\w./:@+-]+|\[.*\]|\{.*\}", re.ASCII)
 

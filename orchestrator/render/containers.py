@@ -15,14 +15,21 @@ from orchestrator.render.quoting import Raw
 
 _FILE = re.compile(r"[/.~].*|[^:#]*\.(?:sif|simg|img|sqsh|squashfs)")
 _GPU_SWITCHES = {"--nv", "--nvccli", "--rocm"}
-_OURS = ("MASTER_ADDR", "MASTER_PORT", "WANDB_RUN_ID", "WANDB_RESUME", "TMPDIR", "PYTHONUNBUFFERED")
+_JOB_VARIABLES = (
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "WANDB_RUN_ID",
+    "WANDB_RESUME",
+    "TMPDIR",
+    "PYTHONUNBUFFERED",
+)
 
 
-class Entrance(Struct, frozen=True):
+class ContainerLaunch(Struct, frozen=True):
     """`sweep.container` in a template. `words` use the variables of `_container.sh.j2`."""
 
     words: Raw
-    variables: tuple[str, ...]  # Those that must outrank the image's own.
+    variables: tuple[str, ...]  # Environment variables that override the image's.
     pyxis: bool
 
 
@@ -32,10 +39,10 @@ class Container:
     ) -> None:
         """`shared` are the folders that the job needs, besides its run folder and TMPDIR."""
         self._table = table
-        self._variables = tuple(dict.fromkeys([*_OURS, *env]))
+        self._variables = tuple(dict.fromkeys([*_JOB_VARIABLES, *env]))
         self._shared = _outermost(shared)
         self._image = os.path.expanduser(table.image)  # noqa: PTH111 (Path would fold docker://)
-        # What a wrapper makes of its argument, and what a variable holds in a job, is not known.
+        # An image that goes to a wrapper, or has a $VARIABLE in it, cannot be checked as a file.
         self._is_file = bool(_FILE.fullmatch(table.image)) and not (
             table.wrapper or "$" in table.image
         )
@@ -61,21 +68,24 @@ class Container:
             ]
         return faults
 
-    def entrance(self, gpus: int) -> Entrance:
+    def launch(self, gpus: int) -> ContainerLaunch:
         pyxis = self._table.runtime == "pyxis"
         words = self._pyxis() if pyxis else [*self._runtime(gpus), 'bash "$SWEEP_VARIABLES"']
-        return Entrance(Raw(" \\\n    ".join(words)), self._variables, pyxis)
+        return ContainerLaunch(Raw(" \\\n    ".join(words)), self._variables, pyxis)
 
     def _runtime(self, gpus: int) -> list[str]:
         table = self._table
-        rest = [*map(_expanding, table.options), *[_expanding(self._image)] * bool(self._image)]
+        rest = [
+            *map(_double_quoted, table.options),
+            *[_double_quoted(self._image)] * bool(self._image),
+        ]
         if table.wrapper:
             return [table.wrapper, *rest]
         nvidia = " --nv" if gpus and not _GPU_SWITCHES & set(table.options) else ""
         mounts = ",".join(self._mounts()) + "${SWEEP_LINKED:+,$SWEEP_LINKED}"
         return [
             f'{table.runtime or "apptainer"} exec{nvidia} --pwd "$PWD"',
-            f"--bind {_expanding(mounts)}",
+            f"--bind {_double_quoted(mounts)}",
             *rest,
         ]
 
@@ -83,10 +93,10 @@ class Container:
         pairs = (mount if ":" in mount else f"{mount}:{mount}" for mount in self._mounts())
         return [
             'srun "${step[@]}" --overlap --export=ALL',
-            f'--container-image={_expanding(self._image)} --container-workdir="$PWD"',
-            f"--container-mounts={_expanding(','.join(pairs))}",
+            f'--container-image={_double_quoted(self._image)} --container-workdir="$PWD"',
+            f"--container-mounts={_double_quoted(','.join(pairs))}",
             f"--container-env={','.join(self._variables)}",
-            *map(_expanding, self._table.options),
+            *map(_double_quoted, self._table.options),
         ]
 
     def _mounts(self) -> list[str]:
@@ -100,6 +110,6 @@ def _outermost(folders: Iterable[Path]) -> list[Path]:
     return sorted(folder for folder in known if not known & set(folder.parents))
 
 
-def _expanding(text: str) -> str:
-    """One word, in which the job fills in variables such as $SCRATCH."""
+def _double_quoted(text: str) -> str:
+    """One shell word, in which variables such as $SCRATCH are still expanded in the job."""
     return text if shlex.quote(text) == text else '"' + text.replace('"', r"\"") + '"'

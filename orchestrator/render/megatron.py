@@ -28,12 +28,12 @@ _LISTINGS = (
 )
 _OTHER_DATA = ("mock-data", "train-data-path", "train-weighted-split-paths", *_LISTINGS)
 _FILES = ("vocab-file", "merge-file", "pretrained-checkpoint", *_LISTINGS)
-_NO_HUB_NAME = re.compile(r"^[/.~]|/.*/|\.(?:json|model)$")
+_LOCAL_PATH = re.compile(r"^[/.~]|/.*/|\.(?:json|model)$")
 _WEIGHT = re.compile(r"[\d.]+(?:e[-+]?\d+)?")
 
 
 class Pretraining:
-    """`given` are the template's flags, in NVIDIA's spelling, and the user's `args` win."""
+    """Used by megatron.sh.j2. `given` are its flags, in NVIDIA's spelling; `args` override them."""
 
     def __init__(
         self,
@@ -64,13 +64,13 @@ class Pretraining:
         self._add_tokenizer(self._tokenizer)
         self._add_switches(dialect, precision)
         self.faults = rules.faults_of(self.flags, ranks)
-        self._spell_groups()
+        self._translate_query_groups()
         in_place = {flag: self.flags[flag] for flag in given if flag in self.flags}
         self.flags = Flags(in_place | self.flags)
 
     @property
     def steps(self) -> int | None:
-        """None where the batch grows, and only Megatron's log can tell."""
+        """The run's last step. None if the batch size ramps up, when only the log can tell."""
         if "train-iters" in self.flags:
             return self.flags.whole("train-iters")
         if self.flags.has_any("rampup-batch-size", "step-batch-size-schedule"):
@@ -90,14 +90,14 @@ class Pretraining:
 
     @property
     def files(self) -> Iterator[tuple[str, str]]:
-        """What must exist, each with the name that gave it."""
+        """The files that the run needs, as (setting, path)."""
         for flag in _BLENDS:
             for prefix in self.flags.words(flag):
                 if not _WEIGHT.fullmatch(prefix) and "://" not in prefix:
                     yield our_name(flag), f"{prefix}.idx"
         for flag in _FILES:
             yield from ((our_name(flag), path) for path in self.flags.words(flag))
-        if self._tokenizer and (self._bigcode or _NO_HUB_NAME.search(self._tokenizer)):
+        if self._tokenizer and (self._bigcode or _LOCAL_PATH.search(self._tokenizer)):
             yield "tokenizer", self._tokenizer
 
     def _add(self, flag: str, value: Any) -> None:
@@ -164,7 +164,7 @@ class Pretraining:
         for flag in switches:
             self._add(flag, True)
 
-    def _spell_groups(self) -> None:
+    def _translate_query_groups(self) -> None:
         heads = self.flags.whole(HEADS)
         groups = self.flags.pop(GROUPS, heads)
         if self._bigcode and self.flags.pop(rules.CONTEXT, 1) > 1:

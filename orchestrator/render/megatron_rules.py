@@ -1,4 +1,4 @@
-"""Megatron's flags as a table, and what it would refuse once it has its GPUs."""
+"""Megatron's checks of its flags, made before submission so that no job queues only to fail."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.model.errors import RowError
 
-# A message names what the user can change. Any other flag is known by its own name.
+# The template's names for flags. Messages use them, since those are what the user sets.
 _OUR_NAMES = {
     "num-attention-heads": "num_heads",
     "num-query-groups": "kv_heads",
@@ -47,8 +47,8 @@ class Flags(dict[str, Any]):
     def has_any(self, *flags: str) -> bool:
         return not self.keys().isdisjoint(flags)
 
-    def said(self, flag: str) -> str:
-        """`num_heads 12`."""
+    def shown(self, flag: str) -> str:
+        """The setting as a message shows it: `num_heads 12`."""
         return f"{our_name(flag)} {self.get(flag, 1)}"
 
 
@@ -83,16 +83,16 @@ _STYLES = {
     "lr-wsd-decay-style": ("exponential", "linear", "cosine", "minus_sqrt"),
     "weight-decay-incr-style": ("constant", "linear", "cosine"),
 }
-_LARGEST_CURE = 2**16  # No count that is searched for is higher, whatever a cell says.
+_SEARCH_LIMIT = 2**16  # Bounds the search for a value that works, however large a cell is.
 _PRETRAINED = "To start from other weights, use pretrained-checkpoint."
-_SPOILERS = {
+_HARMFUL_FLAGS = {
     "checkpoint-activations": "makes Megatron exit 0 without training. Use recompute-activations.",
     "finetune": f"would start every attempt at step 0. {_PRETRAINED}",
 }
 
 
 def faults_of(flags: Flags, ranks: int) -> list[str]:
-    """Each with a value that would work."""
+    """All that Megatron would refuse in these flags, each with a value that would work."""
     schedule = [*_styles(flags), *_rates(flags), *_lengths(flags), *_weight_decay(flags)]
     return [*_shape(flags), *_splits(flags, ranks), *schedule, *_clashes(flags)]
 
@@ -103,7 +103,7 @@ def replicas_of(flags: Flags, ranks: int) -> int:
 
 
 def largest(ceiling: int, works: Callable[[int], bool]) -> int:
-    return next(filter(works, range(min(ceiling, _LARGEST_CURE), 1, -1)), 1)
+    return next(filter(works, range(min(ceiling, _SEARCH_LIMIT), 1, -1)), 1)
 
 
 def largest_micro_batch(flags: Flags, ranks: int, ceiling: int) -> int:
@@ -118,14 +118,14 @@ def _model_ranks(flags: Flags) -> int:
 def _shape(flags: Flags) -> Iterator[str]:
     hidden, heads = flags.whole("hidden-size"), flags.whole(HEADS)
     if hidden % heads and "kv-channels" not in flags:
-        cure = largest(heads, lambda count: hidden % count == 0)
-        yield f"{_not_multiple(flags, 'hidden-size', HEADS)}\nUse num_heads {cure}."
+        fix = largest(heads, lambda count: hidden % count == 0)
+        yield f"{_not_multiple(flags, 'hidden-size', HEADS)}\nUse num_heads {fix}."
     if heads % flags.whole(GROUPS):
-        cure = largest(flags.whole(GROUPS), lambda count: heads % count == 0)
-        yield f"{_not_multiple(flags, HEADS, GROUPS)}\nUse kv_heads {cure}."
+        fix = largest(flags.whole(GROUPS), lambda count: heads % count == 0)
+        yield f"{_not_multiple(flags, HEADS, GROUPS)}\nUse kv_heads {fix}."
     if (length := flags.whole("seq-length")) > flags.whole("max-position-embeddings", length):
         yield (
-            f"{flags.said('seq-length')} is above {flags.said('max-position-embeddings')}.\n"
+            f"{flags.shown('seq-length')} is above {flags.shown('max-position-embeddings')}.\n"
             f"Use max_position_embeddings {length}."
         )
 
@@ -134,21 +134,23 @@ def _splits(flags: Flags, ranks: int) -> Iterator[str]:
     faults = [fault for split in SPLITS if (fault := _split_fault(flags, split, ranks))]
     model = _model_ranks(flags)
     if ranks % model:
-        splits = " × ".join(flags.said(split) for split in SPLITS if flags.whole(split) > 1)
-        faults.append(f"gpus {ranks} is not a multiple of {splits}.\nUse gpus {_up(ranks, model)}.")
-    # Another split would change the share of the batch, so a cure for that can wait.
+        splits = " × ".join(flags.shown(split) for split in SPLITS if flags.whole(split) > 1)
+        faults.append(
+            f"gpus {ranks} is not a multiple of {splits}.\nUse gpus {_round_up(ranks, model)}."
+        )
+    # Correcting a split changes the number of replicas, so the batch is checked only after that.
     yield from faults or _batch(flags, ranks)
 
 
 def _split_fault(flags: Flags, split: str, ranks: int) -> str | None:
     if not (obstacle := _obstacle(flags, split, flags.whole(split))):
         return None
-    cure = largest(
+    fix = largest(
         flags.whole(split), lambda size: ranks % size == 0 and not _obstacle(flags, split, size)
     )
     return (
-        f"{flags.said(obstacle)} cannot be split over {flags.said(split)}.\n"
-        f"Use {our_name(split)} {cure}."
+        f"{flags.shown(obstacle)} cannot be split over {flags.shown(split)}.\n"
+        f"Use {our_name(split)} {fix}."
     )
 
 
@@ -179,7 +181,7 @@ def _batch(flags: Flags, ranks: int) -> Iterator[str]:
         fewer = largest(replicas, lambda count: batch % count == 0) * _model_ranks(flags)
         yield (
             f"global_batch_size {batch} cannot be shared by {sharers}.\n"
-            f"Use global_batch_size {_up(batch, micro * replicas)}, or gpus {fewer}."
+            f"Use global_batch_size {_round_up(batch, micro * replicas)}, or gpus {fewer}."
         )
     else:
         yield (
@@ -192,37 +194,37 @@ def _batch(flags: Flags, ranks: int) -> Iterator[str]:
 def _styles(flags: Flags) -> Iterator[str]:
     for flag, styles in _STYLES.items():
         if flag in flags and flags[flag] not in styles:
-            yield f"Megatron has no {flags.said(flag)}.\nUse one of {', '.join(styles)}."
+            yield f"Megatron has no {flags.shown(flag)}.\nUse one of {', '.join(styles)}."
 
 
 def _rates(flags: Flags) -> Iterator[str]:
     rate = flags.number("lr")
     for flag in ("min-lr", "lr-warmup-init"):
         if flag in flags and flags.number(flag) > rate:
-            cure = f"Use {our_name(flag)} {rate / 10:g}."
-            yield f"{flags.said(flag)} is above {flags.said('lr')}.\n{cure}"
+            fix = f"Use {our_name(flag)} {rate / 10:g}."
+            yield f"{flags.shown(flag)} is above {flags.shown('lr')}.\n{fix}"
     for flag in ("min-lr", "weight-decay", "start-weight-decay"):
         if flag in flags and flags.number(flag) < 0:
-            yield f"{flags.said(flag)} is negative.\nUse {our_name(flag)} 0."
+            yield f"{flags.shown(flag)} is negative.\nUse {our_name(flag)} 0."
 
 
 def _lengths(flags: Flags) -> Iterator[str]:
-    """Megatron reads the schedule in the run's own unit, and passes over the other."""
+    """A run's length is in samples or in iterations. Megatron ignores flags in the other unit."""
     unit = "samples" if "train-samples" in flags else "iters"
     span = f"lr-decay-{unit}" if f"lr-decay-{unit}" in flags else f"train-{unit}"
     warmup, decay, tenth = f"lr-warmup-{unit}", f"lr-wsd-decay-{unit}", flags.whole(span) // 10
     if flags.whole(warmup, 0, least=0) >= flags.whole(span):
-        cure = f"Use {our_name(warmup)} {tenth}."
-        yield f"{flags.said(warmup)} is not below {flags.said(span)}.\n{cure}"
+        fix = f"Use {our_name(warmup)} {tenth}."
+        yield f"{flags.shown(warmup)} is not below {flags.shown(span)}.\n{fix}"
     if "lr-warmup-fraction" in flags and flags.number("lr-warmup-fraction") >= 1:
-        yield f"{flags.said('lr-warmup-fraction')} is not below 1.\nUse lr_warmup_fraction 0.01."
+        yield f"{flags.shown('lr-warmup-fraction')} is not below 1.\nUse lr_warmup_fraction 0.01."
     if flags.get("lr-decay-style") != "WSD":
         return
-    cure = f"Set {decay} = {max(tenth, 1)} in [args]."
+    fix = f"Set {decay} = {max(tenth, 1)} in [args]."
     if decay not in flags:
-        yield f"lr_decay_style WSD needs the length of its decay.\n{cure}"
+        yield f"lr_decay_style WSD needs the length of its decay.\n{fix}"
     elif flags.whole(decay, least=0) > flags.whole(span):
-        yield f"{flags.said(decay)} is above {flags.said(span)}.\n{cure}"
+        yield f"{flags.shown(decay)} is above {flags.shown(span)}.\n{fix}"
 
 
 def _weight_decay(flags: Flags) -> Iterator[str]:
@@ -231,23 +233,23 @@ def _weight_decay(flags: Flags) -> Iterator[str]:
         if flags.has_any(*ends):
             yield f'{start} and {end} need weight-decay-incr-style = "linear" in [args].'
     elif start not in flags or end not in flags:
-        yield f"{flags.said('weight-decay-incr-style')} needs {start} and {end} in [args]."
+        yield f"{flags.shown('weight-decay-incr-style')} needs {start} and {end} in [args]."
     elif flags.number(start) > flags.number(end):
-        yield f"{flags.said(start)} is above {flags.said(end)}. Swap them."
+        yield f"{flags.shown(start)} is above {flags.shown(end)}. Swap them."
 
 
 def _clashes(flags: Flags) -> Iterator[str]:
     for one, other in _EXCLUSIVE:
         if one in flags and other in flags:
             yield f"Megatron takes {one} or {other}, not both. Set one to false in [args]."
-    yield from (f"{flag} {why}" for flag, why in _SPOILERS.items() if flag in flags)
+    yield from (f"{flag} {why}" for flag, why in _HARMFUL_FLAGS.items() if flag in flags)
     if flags.get("load") != flags.get("save"):
         yield f"load differs from save, so the run could not resume. {_PRETRAINED}"
 
 
 def _not_multiple(flags: Flags, flag: str, of: str) -> str:
-    return f"{flags.said(flag)} is not a multiple of {flags.said(of)}."
+    return f"{flags.shown(flag)} is not a multiple of {flags.shown(of)}."
 
 
-def _up(number: int, step: int) -> int:
+def _round_up(number: int, step: int) -> int:
     return number + -number % step

@@ -11,23 +11,21 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Undefined
 
-from orchestrator.config.expressions import plain, why_undefined
+from orchestrator.config.expressions import SweepPath, plain, why_undefined
 
 
 class Raw(str):
-    """Shell code, by the user's leave."""
-
-
-class OurPath(str):
-    """A path that sweep made, which may stand between quotes."""
+    """Text that is shell code, and so goes into a script unquoted."""
 
 
 CONTINUED = " \\\n    "
 
 _HARMLESS = re.compile(r"[\w@%+=:,./-]*")
+# A marker is one of these private-use characters, then its text in hex, then U+E003.
 _TEXT, _PATH, _UNDEFINED = "\ue000", "\ue001", "\ue002"
 _MARKER = re.compile("([\ue000-\ue002])([0-9a-fA-F]*)\ue003")
 
+# Bash's tokens that open or close a context: quotes, comments, here-documents, substitutions.
 _TOKEN = re.compile(
     _MARKER.pattern
     + r"""|<<<|<<-?[ \t]*\\?(?P<quote>['"]?)(?P<delimiter>[^\s'"<>|&;()]+)(?P=quote)"""
@@ -55,7 +53,7 @@ def word(value: Any) -> str:
     text = str(value).lower() if isinstance(value, bool) else str(plain(value))
     if _HARMLESS.fullmatch(text):
         return text
-    return _marker(_PATH if isinstance(value, OurPath) else _TEXT, text)
+    return _marker(_PATH if isinstance(value, SweepPath) else _TEXT, text)
 
 
 def raw(value: Any) -> Raw:
@@ -63,7 +61,7 @@ def raw(value: Any) -> Raw:
 
 
 def quote(value: Any) -> Raw:
-    """Quoted wherever it stands: the user vouches that the place is safe."""
+    """The `| quote` filter: quote the value without checking what surrounds it."""
     return Raw(word(value) if isinstance(value, Undefined) else shlex.quote(str(plain(value))))
 
 
@@ -74,7 +72,7 @@ def one_command(text: str) -> Raw:
 
 
 def resolve(script: str, own: bool, name_of: Callable[[str], str]) -> tuple[str, list[str]]:
-    """The script with its markers filled in, and what had to be refused."""
+    """The script with its markers filled in, and a fault for each value that is unsafe there."""
     if "\ue003" not in script:
         return str(script), []
     places, faults = _places(script), []
@@ -117,7 +115,7 @@ def _places(script: str) -> Iterator[str | None]:
         if token[1]:
             yield _place(inside, script[token.start() - 1 : token.start()])
         elif innermost in ("'", "#") and (text[0] in "\\<" or text == "$'"):
-            position = token.start() + 1  # Nothing is special here but the end.
+            position = token.start() + 1  # Backslashes and << are plain text in this context.
         elif text == _CLOSERS.get(innermost):
             inside.pop()
         elif token["delimiter"] and innermost in ("", "(", "$(") and "((" not in "".join(inside):

@@ -1,4 +1,4 @@
-"""What a row asks for: its columns over the config, over its script's #SBATCH lines."""
+"""A row's resources. Its columns override the config, which overrides #SBATCH lines."""
 
 import re
 from collections.abc import Mapping
@@ -21,8 +21,8 @@ _NAME = r"[\w.,:@+-]+"
 _NAMED = {"partition": _NAME, "account": _NAME, "qos": _NAME, "constraint": r"[\w.,:&|*()\[\]-]+"}
 
 
-class Requests:
-    """Works out resources, and remembers them: a thousand rows have a handful of shapes."""
+class ResourceResolver:
+    """Turns requests into Resources, with a cache, since a thousand rows make only a few."""
 
     def __init__(self, slurm: SlurmTable, site: Site | None) -> None:
         self._slurm, self._site = slurm, site
@@ -89,7 +89,7 @@ def _describe(options: Options, most_gpus: int | None) -> Resources:
         found = re.search(r"(\d+)$", options.get(name) or "")
         return int(found[1]) if found else 0
 
-    least = re.match(r"\d+", options.get("nodes") or "")  # It may be a range.
+    least = re.match(r"\d+", options.get("nodes") or "")  # --nodes may be a range, as in 2-4.
     nodes, a_node = int(least[0]) if least else 0, last_number("ntasks-per-node")
     tasks = last_number("ntasks") or (nodes or 1) * (a_node or 1)
     in_all = last_number("gpus") or last_number("gpus-per-task") * tasks

@@ -11,57 +11,24 @@ from typing import TYPE_CHECKING
 from jinja2 import Undefined
 from msgspec import Struct
 
-from orchestrator.backends.slurm.options import directives, split_header
 from orchestrator.backends.interface import backend_for
-from orchestrator.config.budget import Budget, OverBudget
-from orchestrator.config.expressions import Blank, Scope, why_undefined
+from orchestrator.backends.slurm.options import directives, split_header
+from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
 from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, config_path
+from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.config.values import defined
 from orchestrator.model.errors import RowError, explain, nearest, refusal
 from orchestrator.model.script import Resources, Script, Target
 from orchestrator.model.site import Site
-from orchestrator.render import git, quoting
-from orchestrator.render.resources import Requests
+from orchestrator.render import quoting
+from orchestrator.render.resources import ResourceResolver
+from orchestrator.render.snapshot import CodeSnapshot, git_commit
 from orchestrator.render.templates import Recipe
-from orchestrator.rows.plan import Plan, Row
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
     from orchestrator.render.containers import Container
-    from orchestrator.render.snapshot import CodeSnapshot
-
-
-class Surroundings:
-    """The code is looked at only when a row is frozen, and then once."""
-
-    def __init__(self, plan: Plan, paths: Paths, workdir: Path, outputs: set[Path]) -> None:
-        self.workdir = workdir
-        self._config, self._sheet = plan.config, plan.sheet.path
-        self._paths, self._outputs = paths, outputs
-
-    @cached_property
-    def commit(self) -> str | None:
-        return git.commit(self.workdir, self._sheet)
-
-    @cached_property
-    def snapshot(self) -> CodeSnapshot | None:
-        if not self._config.snapshot:
-            return None
-        from orchestrator.render.snapshot import CodeSnapshot
-
-        # The configs are frozen into the script, and an edit to one is no new code.
-        left_out = self._outputs | {config_path(self._sheet), self._sheet.with_name(SHARED_CONFIG)}
-        store, globs = self._paths.snapshots, self._config.snapshot_exclude
-        return CodeSnapshot(self.workdir, store, left_out, globs)
-
-    @cached_property
-    def container(self) -> Container | None:
-        if not self._config.container.is_used:
-            return None
-        from orchestrator.render.containers import Container
-
-        shared = [self.snapshot.root if self.snapshot else self.workdir, self._paths.home]
-        return Container(self._config.container, self.workdir, self._config.env, shared)
+    from orchestrator.rows.plan import Plan, Row
 
 
 _OWN_IN_CONTAINER = (
@@ -71,27 +38,29 @@ _OWN_IN_CONTAINER = (
 _HAS_NUL = "its script holds a NUL character, which bash cannot run. Remove it."
 
 
-class Frozen(Struct, frozen=True):
-    script: Script | None  # There may be a script to look at in spite of faults.
+class RenderedRow(Struct, frozen=True):
+    script: Script | None  # A row with faults may still have one, for `show --script`.
     resources: Resources
     faults: list[str]
 
 
-class Hooks:
-    """`sweep` in a template: what it may know of the job, and what it may say about it."""
+class TemplateApi:
+    """The `sweep` object in a template: facts about the job, and checks that a template can add.
 
-    def __init__(self, freezer: Freezer, resources: Resources, env: Scope, own: bool) -> None:
-        self.name = freezer.name
+    Users' templates use these attributes and methods, so their names must not change.
+    """
+
+    def __init__(self, renderer: Renderer, resources: Resources, env: Scope, own: bool) -> None:
+        self.name = renderer.name
         self.resources = resources
         self.env = env
-        self.own = own
-        self.snapshot = freezer.surroundings.snapshot
-        container = freezer.surroundings.container
-        self.container = container.entrance(resources.gpus) if container else None
-        self.preamble = quoting.Raw()  # `_preamble`, rendered for this row.
-        self._freezer = freezer
+        self.own = own  # Whether the template is the user's own sbatch script.
+        self.snapshot = renderer.snapshot
+        self.container = renderer.container.launch(resources.gpus) if renderer.container else None
+        self.preamble = quoting.Raw()  # The `_preamble` template, rendered for this row.
         self.faults: list[str] = []
         self.declared_target: Target | None = None
+        self._exists = renderer.exists
 
     def refuse(self, message: str) -> None:
         """Keep the row from being submitted. The message should name a value that would work."""
@@ -99,55 +68,85 @@ class Hooks:
 
     def needs_file(self, name: str, path: str) -> None:
         may_be_in_the_image = self.container and Path(str(path)).is_absolute()
-        if not (may_be_in_the_image or self._freezer.exists(str(path))):
+        if not (may_be_in_the_image or self._exists(str(path))):
             self.refuse(f"{name}: there is no file {path}. Set {name} to the right path.")
 
     def target(self, steps: int, tracker: str | None = None, evaluated: bool = False) -> None:
         self.declared_target = Target(int(steps), tracker and str(tracker), bool(evaluated))
 
 
-class Freezer:
-    def __init__(self, plan: Plan, site: Site | None, surroundings: Surroundings) -> None:
+class Renderer:
+    """Renders the rows of one sheet. What they share, such as the commit, is worked out once."""
+
+    def __init__(
+        self, plan: Plan, site: Site | None, paths: Paths, workdir: Path, outputs: set[Path]
+    ) -> None:
+        """With no `site`, no limits are checked. `outputs` are folders that a snapshot omits."""
         self.name = plan.sheet.path.stem
-        self.surroundings = surroundings
-        # Unlike Path.exists, this does not raise on a name that no file could have.
-        self.exists = cache(lambda path: os.path.exists(surroundings.workdir / path))  # noqa: PTH110
-        container = surroundings.container
-        self._container_faults = container.faults(site) if container else []
-        self._plan = plan
-        self._budget = Budget()
+        self._plan, self._paths, self._workdir, self._outputs = plan, paths, workdir, outputs
+        # Unlike Path.exists, os.path.exists does not raise on a name that is too long for a file.
+        self.exists = cache(lambda path: os.path.exists(workdir / path))  # noqa: PTH110
+        self._container_faults = self.container.faults(site) if self.container else []
+        self._budget = TemplateBudget()
         self._preambles: dict[tuple[object, ...], quoting.Raw] = {}
-        self._beyond_limits = cache(lambda asked: backend_for(site).beyond_limits(asked, site) if site else [])
-        self._requests = Requests(plan.config.slurm, site)
+        self._beyond_limits = cache(
+            lambda asked: backend_for(site).beyond_limits(asked, site) if site else []
+        )
+        self._resources = ResourceResolver(plan.config.slurm, site)
         self._cells_read = cache(self._find_cells_read)
 
-    def freeze(self, row: Row, run_dir: str) -> Frozen:
+    @cached_property
+    def commit(self) -> str | None:
+        return git_commit(self._workdir, self._plan.sheet.path)
+
+    @cached_property
+    def snapshot(self) -> CodeSnapshot | None:
+        config, sheet = self._plan.config, self._plan.sheet.path
+        if not config.snapshot:
+            return None
+        # A config is already rendered into the scripts, so editing it needs no new snapshot.
+        left_out = self._outputs | {config_path(sheet), sheet.with_name(SHARED_CONFIG)}
+        return CodeSnapshot(self._workdir, self._paths.snapshots, left_out, config.snapshot_exclude)
+
+    @cached_property
+    def container(self) -> Container | None:
+        config = self._plan.config
+        if not config.container.is_used:
+            return None
+        from orchestrator.render.containers import Container
+
+        mounted = [self.snapshot.root if self.snapshot else self._workdir, self._paths.home]
+        return Container(config.container, self._workdir, config.env, mounted)
+
+    def render(self, row: Row, run_dir: str) -> RenderedRow:
         if isinstance(row.recipe, RowError):
-            return Frozen(None, Resources(), [str(row.recipe)])
+            return RenderedRow(None, Resources(), [str(row.recipe)])
         scope = self._plan.values.placed(row.scope, row.cells, row.idx, run_dir)
         faults = self._cell_faults(row, row.recipe) + self._container_faults
         script, resources = None, Resources()
         try:
-            asked = self._asked(row, scope)
-            resources = self._requests.resolve(asked)
+            asked = self._requested(row, scope)
+            resources = self._resources.resolve(asked)
         except Exception as error:
             asked = {}
             faults.append(explain(error))
         env = {key: scope[name] for key, name in self._plan.values.env.items()}
-        hooks = Hooks(self, resources, env, row.recipe.own)
+        api = TemplateApi(self, resources, env, row.recipe.own)
         try:
-            script = self._render(row.recipe, scope, hooks, faults)
+            script = self._script(row.recipe, scope, api, faults)
             if row.recipe.own:
-                resources = self._requests.resolve(asked, directives(script.text))
+                resources = self._resources.resolve(asked, directives(script.text))
         except OverBudget as error:
             fault = f"its script cannot be made: {error}. Later rows were not checked."
             raise refusal(self._plan.sheet.path.name, {row.idx: [fault]}) from None
         except Exception as error:  # A template may raise anything, and that is its row's fault.
             faults.append(explain(error))
         faults += self._beyond_limits(resources)
-        return Frozen(script, resources, [self._with_cure(fault, scope) for fault in faults])
+        return RenderedRow(
+            script, resources, [self._explain_undefined(fault, scope) for fault in faults]
+        )
 
-    def _asked(self, row: Row, scope: Scope) -> dict[str, str]:
+    def _requested(self, row: Row, scope: Scope) -> dict[str, str]:
         """The resources that the row names, as text."""
         _check_time_cell(row)
         formulas = self._plan.values.formulas
@@ -159,21 +158,21 @@ class Freezer:
                 raise RowError(why_undefined(value))
         return {name: str(value) for name, value in named.items() if value is not None}
 
-    def _render(self, recipe: Recipe, scope: Scope, hooks: Hooks, faults: list[str]) -> Script:
-        context = scope | {"sweep": hooks}
+    def _script(self, recipe: Recipe, scope: Scope, api: TemplateApi, faults: list[str]) -> Script:
+        context = scope | {"sweep": api}
         for name in ("gpus", "nodes", "gpus_per_node"):
             if name not in scope or isinstance(scope[name], Blank):
-                context[name] = getattr(hooks.resources, name)
+                context[name] = getattr(api.resources, name)
         if isinstance(scope.get("command"), str):
             context["command"] = quoting.Raw(scope["command"])
-        if hooks.container and isinstance(scope["python"], quoting.OurPath):
-            context["python"] = "python"  # The image's, and not the one that runs sweep.
+        if api.container and isinstance(scope["python"], SweepPath):
+            context["python"] = "python"  # The host's interpreter may not exist in the image.
 
-        template = recipe.template  # Compiling a command cell is not charged to the budget.
+        template = recipe.template  # Compiled here, so that it is not charged to the budget.
         if isinstance(template, RowError):
             raise RowError(str(template))
         with self._budget:
-            hooks.preamble = self._preamble(context, hooks)
+            api.preamble = self._preamble(context, api)
             rendered = self._budget.keep(template.render(context))
 
         def name_of(text: str) -> str:
@@ -181,19 +180,19 @@ class Freezer:
 
         text, refused = quoting.resolve(rendered, recipe.own, name_of)
         if recipe.own:
-            preamble, also_refused = quoting.resolve(hooks.preamble, False, name_of)
+            preamble, also_refused = quoting.resolve(api.preamble, False, name_of)
             header, body = split_header(text)
             text, refused = header + preamble + body, refused + also_refused + _not_bash(text)
-            refused += [_OWN_IN_CONTAINER] * bool(hooks.container)
-        faults += refused + hooks.faults + _ends_in_background(text)
+            refused += [_OWN_IN_CONTAINER] * bool(api.container)
+        faults += refused + api.faults + _ends_in_background(text)
         faults += [_HAS_NUL] * ("\0" in text and not refused)
-        enter = str(hooks.container.words) if hooks.container else ""
-        return Script(text, recipe.own, hooks.declared_target, enter, self.surroundings.commit)
+        enter = str(api.container.words) if api.container else ""
+        return Script(text, recipe.own, api.declared_target, enter, self.commit)
 
-    def _preamble(self, context: Scope, hooks: Hooks) -> quoting.Raw:
-        """It is most of a short script, and the same for every row unless `setup` reads the row."""
+    def _preamble(self, context: Scope, api: TemplateApi) -> quoting.Raw:
+        """The preamble is most of a short script, so rows share it unless `setup` reads the row."""
         library = self._plan.library
-        key = hooks.own, *map(quoting.word, hooks.env.values())
+        key = api.own, *map(quoting.word, api.env.values())
         if key not in self._preambles or library.named("_preamble").reads != {"sweep"}:
             self._preambles[key] = quoting.Raw(
                 library.environment.get_template("_preamble").render(context)
@@ -210,7 +209,7 @@ class Freezer:
             f"column {name}: {cell.problem}"
             for name in self._cells_read(recipe)
             if (cell := row.cells.get(name)) and cell.problem
-            # `| text` settles which number an ambiguous cell is, but does not mend #REF!.
+            # `| text` makes an ambiguous number usable, but not an error (#REF!) or a formula.
             if cell.text[0] in "#=" or not self._is_read_as_text(name, recipe)
         ]
 
@@ -219,7 +218,7 @@ class Freezer:
         as_text = re.compile(rf"\b{name}\s*\|\s*text\b")
         return any(map(as_text.search, [*recipe.sources.values(), *definitions]))
 
-    def _with_cure(self, fault: str, scope: Scope) -> str:
+    def _explain_undefined(self, fault: str, scope: Scope) -> str:
         missing = re.search(r"'(\w+)' is undefined$", fault)
         if not missing:
             return fault
@@ -252,7 +251,7 @@ def _not_bash(script: str) -> list[str]:
 
 
 def _ends_in_background(script: str) -> list[str]:
-    afterthoughts = r"(?:[\s;]+(?:(?:echo|disown|#)[^;\n]*+|fi\b))*+\s*\Z"
-    if "&" in script and re.search(rf"^[^#\n]*(?<![&\\])&{afterthoughts}", script, re.MULTILINE):
+    trailing_lines = r"(?:[\s;]+(?:(?:echo|disown|#)[^;\n]*+|fi\b))*+\s*\Z"
+    if "&" in script and re.search(rf"^[^#\n]*(?<![&\\])&{trailing_lines}", script, re.MULTILINE):
         return ["its last command ends in &, so the job would end at once. Remove the &."]
     return []

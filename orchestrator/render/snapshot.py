@@ -1,11 +1,12 @@
-"""A frozen copy of the code, in which jobs start in place of the working folder.
+"""The code that jobs run: its git commit, and the snapshot that `snapshot = true` starts them in.
 
-Only code is copied. Every other name is a link to the real thing, so relative paths still work.
+A snapshot copies only code. Every other file is a link to the original, so relative paths work.
 """
 
 import hashlib
 import os
 import shutil
+import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,12 +14,29 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator.model.errors import InputError
-from orchestrator.render.git import ignored_folders, repository
 from orchestrator.store.paths import STATE_FOLDER
 
-LEVELS_ABOVE = 2  # So that ../data and ../../data lead where they did.
+GIT_STATUS_TIMEOUT = 1.0  # Seconds. On Lustre, `git status` can take minutes.
+LEVELS_ABOVE = 2  # Parent folders that are mirrored, so that ../data and ../../data still work.
+MOST_MB = 50
+MOST_NAMES = 50_000  # Files and folders that are looked at, code or not.
+CROWDED = 1000  # A folder with this many names, and no source file among them, holds data.
+LARGEST_SETTINGS = 100_000  # Bytes. A larger JSON file is a tokenizer or a data set.
 
-_UNLINKED = {"__pycache__", STATE_FOLDER}
+SOURCE = {".py", ".pyx", ".sh", ".bash", ".sbatch", ".slurm", ".jl", ".lua", ".r"}
+SOURCE |= {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
+SETTINGS = {".yaml", ".yml", ".toml", ".json", ".jsonnet", ".gin", ".cfg", ".ini", ".j2", ".jinja"}
+DATA = {".bin", ".pt", ".pth", ".ckpt", ".safetensors", ".distcp", ".npy", ".npz", ".arrow"}
+DATA |= {".parquet", ".jsonl", ".h5"}
+
+_NEVER_LINKED = {"__pycache__", STATE_FOLDER}
+_NEVER_COPIED = {"__pycache__", "node_modules", "site-packages"}
+_VIRTUALENV_MARKERS = {"pyvenv.cfg", "conda-meta"}
+# Folders with these names hold outputs and are skipped, unless they are Python packages.
+_OUTPUTS = {"logs", "runs", "outputs", "multirun", "checkpoints", "wandb", "mlruns"}
+# A JSON or YAML file below one of these is data, unless it is also below a settings folder.
+_DATA_FOLDERS = {"data", "datasets", "results"}
+_SETTINGS_FOLDERS = {"conf", "config", "configs"}  # Hydra has settings in conf/data/.
 
 
 class CodeSnapshot:
@@ -36,22 +54,22 @@ class CodeSnapshot:
 
     @property
     def start(self) -> Path:
-        """The working folder's counterpart."""
-        return self._in(self._folder, self._workdir)
+        """The snapshot's copy of the working folder, in which jobs start."""
+        return self._mirrored(self._folder, self._workdir)
 
     @property
     def imports(self) -> Path | None:
-        """Where the packages lie, if the code is a project that may be installed."""
+        """The folder for PYTHONPATH, if the code is a project that pip may have installed."""
         if not self._files.keys() & {self.root / "pyproject.toml", self.root / "setup.py"}:
             return None
         source = self.root / "src"
         has_source = any(source in path.parents for path in self._files)
-        return self._in(self._folder, source if has_source else self.root)
+        return self._mirrored(self._folder, source if has_source else self.root)
 
     def save(self) -> None:
-        """Code that was saved before only gains links, to the data that has appeared since."""
+        """Write the snapshot. If it exists, only add links to files that have appeared since."""
         if not self._folder.exists():
-            draft = self._folder.with_name(".draft")  # The sweep's lock is held.
+            draft = self._folder.with_name(".draft")  # One name will do, under the sweep's lock.
             shutil.rmtree(draft, ignore_errors=True)
             self._copy(draft)
             draft.rename(self._folder)
@@ -61,23 +79,24 @@ class CodeSnapshot:
                 self._link(folder)
 
     def _copy(self, draft: Path) -> None:
-        self._in(draft, self._workdir).mkdir(parents=True)
+        self._mirrored(draft, self._workdir).mkdir(parents=True)
         for path, (content, executable) in self._files.items():
-            copy = self._in(draft, path)
+            copy = self._mirrored(draft, path)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
             if executable:
                 shutil.copymode(path, copy)
 
     def _link(self, folder: Path) -> None:
-        mirror = self._in(self._folder, folder)
-        most = None if folder.is_relative_to(self.root) else CROWDED  # Above it may be /home.
+        mirror = self._mirrored(self._folder, folder)
+        # A parent of the project may be as large as /home, so only its first names are linked.
+        most = None if folder.is_relative_to(self.root) else CROWDED
         with suppress(PermissionError), os.scandir(folder) as entries:
-            names = {entry.name for entry in islice(entries, most)} - _UNLINKED
+            names = {entry.name for entry in islice(entries, most)} - _NEVER_LINKED
             for name in names - {path.name for path in mirror.iterdir()}:
                 (mirror / name).symlink_to(folder / name)
 
-    def _in(self, copy: Path, path: Path) -> Path:
+    def _mirrored(self, copy: Path, path: Path) -> Path:
         return copy / path.relative_to(self._top)
 
     def _digest(self) -> str:
@@ -88,30 +107,12 @@ class CodeSnapshot:
         return digest.hexdigest()[:12]
 
 
-MOST_MB = 50
-MOST_NAMES = 50_000  # Files and folders that are looked at, code or not.
-CROWDED = 1000  # A folder with more names than this, and no source among them, holds data.
-LARGEST_SETTINGS = 100_000  # Bytes. A larger JSON file is a tokenizer or a data set.
-
-SOURCE = {".py", ".pyx", ".sh", ".bash", ".sbatch", ".slurm", ".jl", ".lua", ".r"}
-SOURCE |= {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
-SETTINGS = {".yaml", ".yml", ".toml", ".json", ".jsonnet", ".gin", ".cfg", ".ini", ".j2", ".jinja"}
-DATA = {".bin", ".pt", ".pth", ".ckpt", ".safetensors", ".distcp", ".npy", ".npz", ".arrow"}
-DATA |= {".parquet", ".jsonl", ".h5"}
-
-_NEVER = {"__pycache__", "node_modules", "site-packages"}
-_OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
-# Of outputs, unless the folder is a Python package.
-_OUTPUTS = {"logs", "runs", "outputs", "multirun", "checkpoints", "wandb", "mlruns"}
-# Nothing but source counts in these, or below them.
-_DATA_FOLDERS = {"data", "datasets", "results"}
-_SETTINGS_FOLDERS = {"conf", "config", "configs"}  # Hydra keeps its `data` group in one.
-
-
 class CodeFinder:
+    """Walks a project for the files that a snapshot copies."""
+
     def __init__(self, root: Path, left_out: set[Path], globs: Sequence[str]) -> None:
         self._root, self._left_out, self._globs = root, left_out, globs
-        self._names: Counter[str] = Counter()  # By what they lie under in the root.
+        self._names: Counter[str] = Counter()  # By top-level folder, to name the largest.
         self._bytes: Counter[str] = Counter()
 
     def find(self) -> list[Path]:
@@ -127,7 +128,7 @@ class CodeFinder:
         self._count(self._names, folder, len(entries), MOST_NAMES, f"{MOST_NAMES:,} files")
         for entry in entries:
             path = folder / entry.name
-            if entry.name.startswith(".") or entry.name in _NEVER or self._is_left_out(path):
+            if entry.name.startswith(".") or entry.name in _NEVER_COPIED or self._is_left_out(path):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 yield from self._walk(path)
@@ -137,7 +138,7 @@ class CodeFinder:
                 yield path
 
     def _entries(self, folder: Path) -> list[os.DirEntry[str]]:
-        """None for a folder that holds no code, which is known without reading all of it."""
+        """Empty for a folder of data or outputs, or a virtualenv. A huge one is not read whole."""
         try:
             with os.scandir(folder) as listing:
                 entries = list(islice(listing, CROWDED))
@@ -149,7 +150,9 @@ class CodeFinder:
             return []
         names = {entry.name for entry in entries}
         is_output = folder.name in _OUTPUTS and "__init__.py" not in names
-        return [] if folder != self._root and (is_output or names & _OF_AN_ENVIRONMENT) else entries
+        return (
+            [] if folder != self._root and (is_output or names & _VIRTUALENV_MARKERS) else entries
+        )
 
     def _is_left_out(self, path: Path) -> bool:
         return path in self._left_out or any(map(path.match, self._globs))
@@ -176,3 +179,47 @@ def _is_code(entry: os.DirEntry[str], with_settings: bool) -> bool:
 
 def _suffix(entry: os.DirEntry[str]) -> str:
     return Path(entry.name).suffix.lower()
+
+
+def git_commit(folder: Path, sheet: Path) -> str | None:
+    """HEAD, with `-dirty` if a tracked file differs, or `-unchecked` if git was too slow to say."""
+    head = _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+    if head is None:
+        return None
+    changes = _git(folder, "status", "--porcelain", "-z", "-uno", timeout=GIT_STATUS_TIMEOUT)
+    if changes is None:
+        return f"{head}-unchecked"
+    # Results are written to the sheet, so it differs in every sweep that has run.
+    names = (Path(line[3:]).name for line in changes.split("\0") if line)
+    return f"{head}-dirty" if any(name != sheet.name for name in names) else head
+
+
+def repository(folder: Path) -> Path | None:
+    """The root of the git repository around the folder. A dotfiles one in ~ does not count."""
+    root = _git(folder, "rev-parse", "--show-toplevel")
+    if root is None or Path(root) == Path.home() or not folder.is_relative_to(root):
+        return None
+    is_ignored = Path(root) != folder and _git(folder, "check-ignore", ".") is not None
+    return None if is_ignored else Path(root)
+
+
+def ignored_folders(root: Path) -> set[Path]:
+    """The folders that git ignores, except nested repositories, such as a trainer's clone."""
+    listing = _git(root, "ls-files", "-zoi", "--exclude-standard", "--directory") or ""
+    folders = (root / name for name in listing.split("\0") if name.endswith("/"))
+    return {folder for folder in folders if not os.access(folder / ".git", os.F_OK)}
+
+
+def _git(folder: Path, *arguments: str, timeout: float = 20) -> str | None:
+    """Git's output, or None if git is missing, fails or is too slow."""
+    try:
+        output = subprocess.check_output(
+            ["git", "--no-optional-locks", *arguments],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=timeout,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return os.fsdecode(output).removesuffix("\n")

@@ -8,9 +8,9 @@ from typing import Any
 
 from jinja2 import FunctionLoader, StrictUndefined, Template, TemplateSyntaxError, meta
 
-from orchestrator.config.budget import MOST_CHARACTERS
 from orchestrator.config.expressions import Blank, names_read, new_environment, why_undefined
 from orchestrator.config.file import Config
+from orchestrator.config.limits import MOST_CHARACTERS
 from orchestrator.model.errors import RowError, explain, nearest
 from orchestrator.render import arguments, quoting
 from orchestrator.render.megatron import Pretraining
@@ -35,7 +35,7 @@ class Unset(StrictUndefined):
 
 
 def otherwise(value: Any, default: Any = None) -> Any:
-    """As `default`, but a value that could not be worked out stays an error."""
+    """Like Jinja's `default`, except that the error of a failed formula is not hidden."""
     if value is None or isinstance(value, Unset | Blank):
         return default
     if isinstance(value, StrictUndefined):
@@ -54,15 +54,15 @@ FILTERS = {
 }
 
 
-class Library:
+class TemplateLibrary:
     """The built-in templates and the user's, which lie relative to the config."""
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._folder = folder
-        self._made = {"_setup": "".join(f"{line}\n" for line in config.setup)}
+        self._generated = {"_setup": "".join(f"{line}\n" for line in config.setup)}
         self._recipes: dict[str, Recipe] = {}
         self._analysed: dict[str, tuple[set[str], list[str]]] = {}
-        self.salt = repr(
+        self.digested_config = repr(
             [sorted(config.env.items()), config.container.image, config.container.wrapper]
         )
         self.environment = new_environment(
@@ -84,7 +84,9 @@ class Library:
 
     def for_command(self, command: str) -> "Recipe":
         name = f"command {command!r}"
-        self._made[name] = _launching(command)
+        self._generated[name] = (
+            '{% extends "base" %}{% block launch %}' + command.strip() + "{% endblock %}"
+        )
         return self.named(name)
 
     def source(self, name: str) -> str:
@@ -108,9 +110,9 @@ class Library:
         return self._analysed[name]
 
     def _read(self, name: str) -> str:
-        if name in self._made:
-            return self._made[name]
-        # Unlike Path's methods, these do not raise on a name that no file could have.
+        if name in self._generated:
+            return self._generated[name]
+        # Unlike Path's methods, os.path does not raise on an unknown ~user or an overlong name.
         path = _built_in_files().get(name) or self._folder / os.path.expanduser(name)  # noqa: PTH111
         if not os.path.isfile(path):  # noqa: PTH113
             raise RowError(
@@ -125,23 +127,19 @@ class Library:
             raise RowError(f"the template {name} cannot be read: {error.strerror}.") from None
 
 
-def _launching(command: str) -> str:
-    return '{% extends "base" %}{% block launch %}' + command.strip() + "{% endblock %}"
-
-
 class Recipe:
     """A template with all that it extends and includes."""
 
-    def __init__(self, library: Library, name: str) -> None:
+    def __init__(self, library: TemplateLibrary, name: str) -> None:
         self._library, self._name = library, name
         self.sources: dict[str, str] = {}
         reads = self._gather(name)
-        self.own = "base" not in self.sources
+        self.own = "base" not in self.sources  # The user's own sbatch script.
         self.reads = frozenset(reads | self._gather("_preamble"))
 
     @cached_property
     def template(self) -> Template | RowError:
-        """A failure is kept too, or each row would compile the template again."""
+        """The compiled template. An error is returned, not raised, so that it is cached too."""
         try:
             return self._library.environment.get_template(self._name)
         except Exception as error:
@@ -149,13 +147,13 @@ class Recipe:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the user's part of the recipe, and not with a new version of sweep."""
+        """A hash of the user's templates and config, which an upgrade of sweep leaves unchanged."""
         theirs = {
             name: source for name, source in self.sources.items() if name not in _built_in_files()
         }
         sources = [_without_directives(source) for source in theirs.values()]
         built_in = self.sources.keys() - theirs.keys() & set(built_in_names())
-        text = repr([sorted(built_in), sources, self._library.salt])
+        text = repr([sorted(built_in), sources, self._library.digested_config])
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def _gather(self, name: str) -> set[str]:

@@ -1,7 +1,7 @@
-"""What makes a row the run that it is.
+"""Fingerprints: the values that define a run. A row whose fingerprint changes is stale.
 
-A run stores all that its script read. Which of that counts is judged anew by each day's config,
-so that adding a name to `tuning` makes no finished row stale.
+A run stores every value that its script read, as its `inputs`. The current config decides which of
+them count, so adding a name to `tuning` does not make finished rows stale.
 """
 
 import zlib
@@ -13,12 +13,13 @@ from jinja2 import Undefined
 
 from orchestrator.config.expressions import Scope
 from orchestrator.config.file import RESOURCE_NAMES
-from orchestrator.config.values import PLACED, Values
+from orchestrator.config.values import LOCATION_NAMES, Values
 from orchestrator.model.state import Inputs
 from orchestrator.sheet import Cell, canonical, column_name
 
 Fingerprint = frozenset[tuple[str, str]]
 
+# Suffixes of input names: a formula's checksum, and a cell that the formula of its name reads.
 FORMULA, CELL = " (formula)", " (cell)"
 
 _canonical = lru_cache(maxsize=1 << 14, typed=True)(canonical)
@@ -26,7 +27,7 @@ _canonical = lru_cache(maxsize=1 << 14, typed=True)(canonical)
 
 class Fingerprints:
     def __init__(self, values: Values, reads: Collection[str], tuning: Collection[str]) -> None:
-        """`reads` are the names in all the scripts of the sweep."""
+        """`reads` are the names that any of the sweep's templates reads."""
         self._values = values
         self._stored: dict[frozenset[str], tuple[list[str], list[str], Inputs]] = {}
         reached = values.reach([*reads, *RESOURCE_NAMES])
@@ -35,9 +36,10 @@ class Fingerprints:
         formulas = values.formulas
         aliases = {formulas[name].alias or name for name in RESOURCE_NAMES if name in formulas}
         counted = values.reach(reads, stop=tuned | aliases | set(RESOURCE_NAMES))
-        # A value made from a tuning value or from run_dir changes with them: its formula counts.
+        # A value derived from a tuning value or from run_dir may change without making the row
+        # stale, so its formula counts in place of its result.
         by_formula = {
-            name for name in counted if values.reach(values.needs(name)) & (tuned | PLACED)
+            name for name in counted if values.reach(values.needs(name)) & (tuned | LOCATION_NAMES)
         }
         self._ignored = {name + part for name in reached - counted for part in ("", CELL, FORMULA)}
         self._ignored |= by_formula | {name + FORMULA for name in counted - by_formula}

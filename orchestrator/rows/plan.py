@@ -1,4 +1,4 @@
-"""The sheet, the config and the state, laid side by side as rows."""
+"""A sheet's rows as they stand today: each line with its index, values and template."""
 
 import os
 import re
@@ -14,9 +14,9 @@ from orchestrator.config.file import RESOURCE_NAMES, Config, config_path, load_c
 from orchestrator.config.values import Values
 from orchestrator.model.errors import InputError, RowError, explain, nearest, spell_command
 from orchestrator.model.state import Inputs, Run, State
-from orchestrator.render.templates import Library, Recipe
+from orchestrator.render.templates import Recipe, TemplateLibrary
 from orchestrator.rows.fingerprint import Fingerprint, Fingerprints
-from orchestrator.rows.identity import Candidate, Marks, identify
+from orchestrator.rows.identity import Candidate, MatchKey, identify
 from orchestrator.sheet import Cell, Line, Sheet, column_name, read_sheet
 
 _RESERVED = {"run_dir", "sweep", "self", "none", "true", "false"}
@@ -25,7 +25,7 @@ _RESERVED = {"run_dir", "sweep", "self", "none", "true", "false"}
 class Row(Struct, frozen=True):
     idx: int
     line: Line
-    cells: dict[str, Cell]  # The user's own, without our results.
+    cells: dict[str, Cell]  # Without the idx and result columns that sweep writes.
     scope: Scope
     inputs: Inputs
     fingerprint: Fingerprint
@@ -33,27 +33,29 @@ class Row(Struct, frozen=True):
 
 
 class Plan:
+    """What the sheet and its config ask for. The stored state only supplies the rows' indexes."""
+
     def __init__(self, sheet: Sheet, config: Config, state: State | None) -> None:
         self.sheet, self.config = sheet, config
         self.config_name = config_path(sheet.path).name
         names = [column.name for column in sheet.columns if column.name not in ("", "idx")]
         self.values = Values(config, dict.fromkeys(names), self.config_name)
-        self.library = Library(config, sheet.path.parent)
+        self.library = TemplateLibrary(config, sheet.path.parent)
         self._recipe = self._configured_recipe()
         recipes = [self._recipe_for(line.cells) for line in sheet.lines]
         self.reads = frozenset().union(*map(self.reads_of, {self._recipe, *recipes}))
-        # A result's column is the user's from the day that a script reads it.
+        # A result column that a script reads becomes an input, and sweep stops writing to it.
         self.inputs = self.values.reach([*self.reads, *RESOURCE_NAMES])
         ours = {"idx", *(set(state.columns.values()) - self.inputs if state else ())}
         self.columns = [name for name in names if name not in ours]
         lines = [
             (line, cells, recipe)
             for line, recipe in zip(sheet.lines, recipes, strict=True)
-            # A line that holds nothing but our results is what is left of a row that was cleared.
+            # Skip a line that has only results: the user cleared that row's own cells.
             if (cells := {k: v for k, v in line.cells.items() if k not in ours}) or not self.columns
         ]
         self.fingerprints = Fingerprints(self.values, self.reads, config.tuning)
-        self.rows = self._identified(lines, state)
+        self.rows = self._rows_of(lines, state)
 
     @classmethod
     def load(cls, sheet: Path, state: State | None) -> "Plan":
@@ -66,7 +68,7 @@ class Plan:
         return recipe.reads.union(env) if env else recipe.reads
 
     def run_of(self, row: Row, runs: Sequence[Run]) -> tuple[Run | None, bool]:
-        """The run that a row shows, and whether the row has changed since: it is stale."""
+        """The latest run with the row's fingerprint, else its last run; and whether it is stale."""
         for run in reversed(runs):
             if run.inputs == row.inputs or self.fingerprints.of(run.inputs) == row.fingerprint:
                 return run, False
@@ -101,13 +103,13 @@ class Plan:
         try:
             Path(os.path.expandvars(self.config.run_root)).expanduser().stat()
         except (FileNotFoundError, PermissionError):
-            return  # It is made when the rows are accepted, which says so if it cannot be.
+            return  # Accepting the rows creates the folder, and reports a failure to do so.
         except (OSError, RuntimeError) as error:
             why = getattr(error, "strerror", "There is no such user")
             raise InputError(f"{self.config_name}: run_root cannot be a folder. {why}.") from None
 
     def _check_braces(self) -> None:
-        """With Python's single braces, every row would run the same command."""
+        """Refuse `{lr}` for `{{ lr }}`, with which every row would run the same command."""
         command = self.config.command or ""
         for name in re.findall(r"(?<!\$)\{(\w+)\}", "" if "{{" in command else command):
             if name in self.columns:
@@ -116,7 +118,7 @@ class Plan:
                 )
 
     def _check_shadowed_columns(self) -> None:
-        """A template that seems to read such a column would get something else."""
+        """Refuse a template that reads a column with a reserved name, such as `run_dir`."""
         shadowed = _RESERVED & {name for row in self.rows for name in row.cells}
         if not shadowed:
             return
@@ -170,7 +172,7 @@ class Plan:
         except RowError as error:
             return error
 
-    def _identified(
+    def _rows_of(
         self,
         lines: list[tuple[Line, dict[str, Cell], Recipe | RowError]],
         state: State | None,
@@ -189,19 +191,19 @@ class Plan:
                 Row(0, line, cells, scope, inputs, self.fingerprints.of(inputs), recipe)
             )
         candidates = [
-            Candidate(typed_index(row.line), Marks(row.fingerprint, row.inputs))
+            Candidate(typed_index(row.line), MatchKey(row.fingerprint, row.inputs))
             for row in described
         ]
-        indexes = identify(candidates, self._known(state), state.next_idx if state else 0)
+        indexes = identify(candidates, self._stored_keys(state), state.next_idx if state else 0)
         return [replace(row, idx=idx) for row, idx in zip(described, indexes, strict=True)]
 
-    def _known(self, state: State | None) -> dict[int, list[Marks]]:
+    def _stored_keys(self, state: State | None) -> dict[int, list[MatchKey]]:
         if state is None:
             return {}
-        known: dict[int, list[Marks]] = {}
+        known: dict[int, list[MatchKey]] = {}
         runs = ((run.idx, run.inputs) for run in state.runs.values())
         for idx, inputs in (*state.unstarted.items(), *runs):
-            known.setdefault(idx, []).append(Marks(self.fingerprints.of(inputs), inputs))
+            known.setdefault(idx, []).append(MatchKey(self.fingerprints.of(inputs), inputs))
         return known
 
 

@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from orchestrator import Sweep
-from orchestrator.render.script import Freezer, Surroundings
+from orchestrator.render.script import Renderer
 from orchestrator.rows.plan import Plan
 from tests.render.rendering import arguments, fill_in, megatron_flags
 from tests.public_data import public
@@ -44,8 +44,8 @@ def test_every_bigcode_row_renders_with_flags_that_megatron_has(bigcode, dialect
     config.write_text(config.read_text().replace('"nvidia"', f'"{dialect}"'))
     (bigcode.folder / "sweep.toml").write_text("[slurm]\ngpus_per_node = 8\n")
     plan, paths = Plan.load(bigcode.sheet, None), Sweep(bigcode.sheet).paths
-    freezer = Freezer(plan, None, Surroundings(plan, paths, bigcode.folder, set()))
-    rows = [freezer.freeze(row, bigcode.folder / "run") for row in plan.rows]
+    renderer = Renderer(plan, None, paths, bigcode.folder, set())
+    rows = [renderer.render(row, bigcode.folder / "run") for row in plan.rows]
 
     assert [row.faults for row in rows] == [[]] * 116
     assert "--nnodes 4 --nproc_per_node 8 " in rows[115].script.text

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator import InputError
-from orchestrator.config import budget
+from orchestrator.config import limits
 
 SHEET = "params,n\n" + "".join(f"7e9,{n}\n" for n in range(1000))
 
@@ -73,7 +73,7 @@ STATEMENTS = [
 @pytest.fixture
 def small_reserve(monkeypatch):
     """What runs without end is stopped sooner, so that these tests are quick."""
-    monkeypatch.setattr(budget, "RESERVE_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "RESERVE_SECONDS", 0.1)
 
 
 def refusal(sweep, **options):

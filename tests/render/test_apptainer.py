@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.runner.interruptions import outcomes, time_limit_warner
 from tests.project import until
+from tests.runner.interruptions import outcomes, time_limit_warner
 
 pytestmark = [
     pytest.mark.slow,

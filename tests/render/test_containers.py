@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from tests.runner.interruptions import outcomes, time_limit_warner
-from tests.render.runtimes import container_runtime, last_call, pyxis
 from tests.project import STAND_IN
+from tests.render.runtimes import container_runtime, last_call, pyxis
+from tests.runner.interruptions import outcomes, time_limit_warner
 
 IMAGE = '[container]\nimage = "image.sif"\n'
 PYXIS = '[container]\nruntime = "pyxis"\nimage = "nvcr.io#nvidia/pytorch:24.01-py3"\n'

@@ -6,8 +6,7 @@ import pytest
 
 from orchestrator.model.errors import InputError
 from orchestrator.render import snapshot as code_files
-from orchestrator.render.git import commit, ignored_folders
-from orchestrator.render.snapshot import CodeFinder
+from orchestrator.render.snapshot import CodeFinder, git_commit, ignored_folders
 
 CONFIG = "snapshot = true\ncommand = '{{ python }} train.py'\nlocal.jobs = 1\n"
 
@@ -143,9 +142,9 @@ def test_the_commit_is_recorded_without_a_snapshot(local):
 def test_edited_code_is_dirty_but_a_sheet_with_results_is_not(tmp_path):
     sheet = tmp_path / "s.csv"
     lay_out(tmp_path, {"s.csv": "", "train.py": ""})
-    assert commit(tmp_path, sheet) is None
+    assert git_commit(tmp_path, sheet) is None
     head = commit_all(tmp_path)
     sheet.write_text("results")
-    assert commit(tmp_path, sheet) == head
+    assert git_commit(tmp_path, sheet) == head
     lay_out(tmp_path, {"train.py": "edited"})
-    assert commit(tmp_path, sheet) == f"{head}-dirty"
+    assert git_commit(tmp_path, sheet) == f"{head}-dirty"

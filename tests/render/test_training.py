@@ -6,8 +6,8 @@ import shutil
 import psutil
 import pytest
 
-from tests.render.examples import copy_example
 from tests.project import until
+from tests.render.examples import copy_example
 
 STEPS = 150
 TWO_NODES = "[resources]\ngpus = 16\nmem = '8G'\n[slurm]\nkeeper = false\n"

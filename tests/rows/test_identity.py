@@ -1,13 +1,13 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.rows.identity import Candidate, Marks, identify
+from orchestrator.rows.identity import Candidate, MatchKey, identify
 
 
 def mark(values):
     """Capital letters stand for tuning values."""
     inputs = dict(enumerate(values))
-    return Marks(frozenset(pair for pair in inputs.items() if pair[1].islower()), inputs)
+    return MatchKey(frozenset(pair for pair in inputs.items() if pair[1].islower()), inputs)
 
 
 def indexes(lines, known="abc", next_idx=3):

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 set -e
 set -o pipefail
-# When told to stop, wait for the running command to save, and start no other.
+# On SIGTERM, let the running command save and exit, and start no further command.
 trap 'trap "exit 143" DEBUG' TERM
 
 # Unless `setup` has provided the launcher, take it from where sweep is installed.
 command -v deepspeed >/dev/null || PATH=$(dirname /venv/bin/python):$PATH
-# DeepSpeed counts GPUs from 0 unless it is told which, and would take another job's.
+# Name the GPUs: by default DeepSpeed counts from GPU 0, which may belong to another job.
 devices=$(cut -d, -f1-8 <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 7)}")
 last=$(tr , '\n' <<<"$devices" | sort -n | tail -n 1)
 tr , '\n' <<<"$SWEEP_HOSTS" | sed "s/$/ slots=$((last + 1))/" >"$TMPDIR/hostfile"

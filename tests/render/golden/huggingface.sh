@@ -1,19 +1,19 @@
 #!/usr/bin/env bash
 set -e
 set -o pipefail
-# When told to stop, wait for the running command to save, and start no other.
+# On SIGTERM, let the running command save and exit, and start no further command.
 trap 'trap "exit 143" DEBUG' TERM
 
 # Unless `setup` has provided the launcher, take it from where sweep is installed.
 command -v accelerate >/dev/null || PATH=$(dirname /venv/bin/python):$PATH
 # A preemption notice reaches the launcher too, which would kill saving workers after 30 s.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-600}
-# Ranks that find no GPU would each train alone, and nothing would say so.
+# If there is no GPU, accelerate silently lets each rank train alone, so fail here instead.
 python3 -c 'import torch; assert torch.cuda.is_available(), "no GPU: set use_cpu = true to do without"'
-# Also for CPUs and for one GPU: only in this mode are ranks connected, and given time to save.
+# MULTI_GPU is used for CPUs and one GPU too: no other mode connects ranks and lets them save.
 printf '%s\n' 'compute_environment: LOCAL_MACHINE' 'distributed_type: MULTI_GPU' \
     >"$TMPDIR/accelerate.yaml"
-# The Trainer writes trainer_state.json last. A checkpoint without all of it was cut short.
+# Resume from the last complete checkpoint. The Trainer writes trainer_state.json last.
 resume=()
 while read -r folder; do
     if grep -qsx '}' "$folder/trainer_state.json" && [[ ! -e $folder/checkpoint-is-incomplete.txt ]]

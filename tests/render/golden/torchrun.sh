@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 set -e
 set -o pipefail
-# When told to stop, wait for the running command to save, and start no other.
+# On SIGTERM, let the running command save and exit, and start no further command.
 trap 'trap "exit 143" DEBUG' TERM
 
 # Unless `setup` has provided the launcher, take it from where sweep is installed.

@@ -19,18 +19,19 @@ MOST_DIGITS = 4000  # Python refuses to print a number of more than 4,300.
 MOST_CHARACTERS = 1_000_000  # In one value or script.
 ITEM_SIZE = 8  # An item of a list counts as this many characters, besides its own.
 
-# Each row earns a share, far above what an ordinary one uses. A reserve covers the rare row that
-# needs more, and is what a runaway template uses up, once for the whole sheet.
+# Each row adds an allowance, far above what an ordinary row uses. A reserve covers the rare row
+# that needs more. A runaway template empties the reserve, and the whole sheet is then refused.
 SECONDS_A_ROW, RESERVE_SECONDS = 0.02, 2.0
 SECONDS_A_CHARACTER = 1e-6  # A long script, as with a blend of 1,000 files, earns more time.
-SECONDS_A_FAILED_ROW = 0.001  # Or a slow failure would be repeated on each of 1,000 rows.
-CHARACTERS_A_ROW, RESERVE_CHARACTERS = 200_000, 5_000_000  # Of the results that stay in memory.
-MOST_SCRATCH = 50_000_000  # Characters that one row may make on the way to its results.
+# The allowance after a failed row is small, so that a slow failure cannot repeat 1,000 times.
+SECONDS_A_FAILED_ROW = 0.001
+CHARACTERS_A_ROW, RESERVE_CHARACTERS = 200_000, 5_000_000  # For results kept in memory.
+MOST_SCRATCH = 50_000_000  # Characters of intermediate values, for one row.
 _STEPS_BETWEEN_CLOCK_READS = 100
 
-# Filters and methods that may put one argument beside each part of their subject.
+# Filters and methods that repeat an argument many times, as `join` does with its separator.
 _INSERTING = {"join", "replace", "translate", "urlize", "wordwrap"}
-# Those that take a number as a width or a count.
+# Filters and methods that take a number as a width or a count.
 _PADDING = {"batch", "center", "expandtabs", "indent", "ljust", "rjust", "slice"}
 _PADDING |= {"to_bytes", "tojson", "zfill"}
 AMPLIFYING = frozenset({*_INSERTING, *_PADDING, "format", "round"})
@@ -42,11 +43,11 @@ _TOO_MUCH = "it makes too much text. Look for a loop or a value that runs away"
 
 
 class OverBudget(InputError):
-    """Unlike a RowError it ends the work on every row, since each would take as long again."""
+    """Refuses the whole sheet, since every other row would run away just as this one did."""
 
 
-class Budget:
-    """What is left for the rows of one sheet. `with budget:` surrounds the work on one row.
+class TemplateBudget:
+    """The time and memory left for one sheet's templates. Work on a row goes in `with budget:`.
 
     Time is the thread's own CPU time, so a busy machine or a slow disk uses none of it.
     """
@@ -85,7 +86,7 @@ class Budget:
             raise OverBudget("it takes too long. Look for a loop or a macro that runs away")
 
     def keep(self, result: Any) -> Any:
-        """The result, once it is counted among those that stay in memory."""
+        """Charge for a result that stays in memory, and return it."""
         if type(result) is not float:
             size = size_of(result)
             self._characters -= size
@@ -95,13 +96,13 @@ class Budget:
         return result
 
 
-_ACTIVE: ContextVar[Budget] = ContextVar("budget")
+_ACTIVE: ContextVar[TemplateBudget] = ContextVar("budget")
 active_budget = _ACTIVE.get
 """The budget of the row that this thread works on. Raises LookupError outside of one."""
 
 
 def charged(value: Any) -> Any:
-    """The value, once it is paid for and known to be within the limits."""
+    """Charge the active budget for a value and return it. Raises if it is past a limit."""
     if _is_small(value):
         return value
     if type(value) is GeneratorType:
@@ -115,7 +116,7 @@ def charged(value: Any) -> Any:
 
 
 def _is_small(value: Any) -> bool:
-    """Nearly every value is, and is not worth counting."""
+    """Whether the value is too small to be worth charging for, as nearly all are."""
     if isinstance(value, str):
         return len(value) < 100
     if isinstance(value, int):
@@ -135,7 +136,7 @@ def _as_list(items: Iterable[Any]) -> list[Any]:
 
 
 def size_of(value: Any) -> int:
-    """About how many characters it would print as. Counting stops once that is too many."""
+    """Roughly the length of the value as text. Counting stops past MOST_CHARACTERS."""
     size, pending = 0, [value]
     while pending and size <= MOST_CHARACTERS:
         item = pending.pop()
@@ -179,7 +180,7 @@ def check_operator(operator: str, left: Any, right: Any) -> None:
 
 
 def check_call(name: str, subject: Any, arguments: Sequence[Any]) -> None:
-    """The same for a filter or a method in AMPLIFYING, as in `subject | name(*arguments)`."""
+    """Refuse `subject | name(*arguments)` before it runs, if its result would be too large."""
     numbers = [abs(each) for each in arguments if isinstance(each, int)]
     if name == "format":
         _check_percent(str(subject), arguments)
