@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo
-# pip does this for an ordinary install. It matters where PYTHONDONTWRITEBYTECODE is set.
+# pip compiles bytecode for an ordinary install, but not for an editable one. Where
+# PYTHONDONTWRITEBYTECODE is set, every `sweep` process would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q orchestrator
 
-.PHONY: packages demo test test-slow lint bench chaos
+.PHONY: packages demo test test-fast test-slow lint bench chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -15,7 +16,7 @@ COMPILE := $(BIN)/python -m compileall -q orchestrator
 packages:
 	@tests/testbed/install-packages
 
-# On a copy, so that the checkout stays clean.
+# The demo runs on a copy of the sheet, so that the checkout stays clean.
 demo: .venv/installed
 	@if [ -d $(DEMO)/.sweep ]; then cd $(DEMO) && $(CURDIR)/$(BIN)/sweep cancel all >/dev/null || true; fi
 	@rm -rf $(DEMO) && mkdir -p $(DEMO) && cp sweeps/scaling.csv sweeps/scaling.toml $(DEMO)
@@ -26,6 +27,12 @@ demo: .venv/installed
 # Most tests wait for Slurm, so there are more workers than cores.
 test: .venv/installed packages
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
+
+# The folder tests/trainers is not even collected, since that alone imports torch.
+test-fast: .venv/installed
+	$(COMPILE)
+	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/trainers \
+		-m 'not (slow or slurm or torch or browser or processes)'
 
 test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed

@@ -5,21 +5,40 @@ from contextlib import ExitStack
 import pytest
 
 from orchestrator import Sweep
-from tests import testbed
-from tests.render.rendering import FILES
+from orchestrator.model.units import count
+from tests import public_data, testbed
 from tests.project import Project
+from tests.render.rendering import FILES
+
+# A test that uses one of these fixtures gets the marker, by which `make test-fast` leaves it out.
+MARKER_OF_FIXTURE = {
+    "cluster": "slurm",
+    "own_cluster": "slurm",
+    "browser": "browser",
+    "local": "processes",
+    "wheel": "processes",
+}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"cluster", "own_cluster"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.slurm)
+        for fixture in MARKER_OF_FIXTURE.keys() & item.fixturenames:
+            item.add_marker(MARKER_OF_FIXTURE[fixture])
         if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.timeout(1800))
 
 
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    number = sum(public_data.ABSENT in str(report.longrepr) for report in skipped)
+    terminalreporter.write_line(
+        f"{count(number, 'test')} skipped for want of the public data in ../shared/data.",
+        yellow=number > 0,
+    )
+
+
 def pytest_configure():
-    """`nohup` and `&` have signals ignored, which every process under test would inherit."""
+    """Undo the ignoring of signals by `nohup` or `&`, which each tested process would inherit."""
     for number, default in [
         (signal.SIGHUP, lambda *_: None),  # Unlike SIG_IGN, a handler is not inherited.
         (signal.SIGQUIT, lambda *_: None),
