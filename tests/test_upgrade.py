@@ -149,6 +149,8 @@ def test_the_release_refuses_a_sweep_of_format_2_by_name(on_this_machine, releas
     finish_today_then_downgrade(project, release, '[logs]\ndivergence = "nan"')
     state = project.folder / ".sweep/s/state.json"
     before = state.read_bytes()
+    assert "unknown key 'divergence'" in project.submit(code=2).stderr
+    project.trains(1)  # Without the new key in the config, only the state's format is in the way.
     for command in (["status"], ["submit", "s.csv"], ["cancel", "all"]):
         said = project.sweep(*command, code=2).stderr
         assert "has format 2" in said
