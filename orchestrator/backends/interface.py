@@ -1,76 +1,127 @@
-"""What a pass may ask of a backend, and how a submission can go wrong."""
+"""What a backend offers: to a command or a pass as `Backend`, and inside a job as `Allocation`.
+
+Each backend is imported only when it is wanted.
+"""
+
+from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from msgspec import Struct
 
-from orchestrator.model.attempt import Fault
-from orchestrator.model.errors import SweepError
+from orchestrator.model.attempt import Attempt, Fault
 from orchestrator.model.script import Resources
-from orchestrator.model.site import Snapshot
+from orchestrator.model.settings import Settings
+from orchestrator.model.site import Site, Snapshot
 from orchestrator.model.state import Job, State, Ticket
 from orchestrator.store.paths import Paths
 
+if TYPE_CHECKING:
+    from orchestrator.backends.local_queue import Queue
+    from orchestrator.backends.probes import Checkup, Finding
 
-class BackendError(SweepError):
-    """The backend did not do what was asked. Asking again later may work."""
-
-
-class Unanswered(BackendError):
-    """It may or may not have been done."""
-
-
-class Unreachable(BackendError):
-    """The site could not be surveyed, because Slurm is absent or down."""
-
-    def __init__(self, cause: BackendError) -> None:
-        super().__init__(
-            f"Slurm does not answer ({cause}). Nothing was submitted.\n"
-            "Try again later, or pass `--backend local` to run on this machine."
-        )
-        self.cause = str(cause)
+RunInside = Callable[[Sequence[str], bool], list[str]]
+"""Given nodes, and whether a terminal is wanted: the words that run a command in a job there."""
 
 
-class Full(BackendError):
-    """The site's cap on jobs left no room."""
+class Backend(ABC):
+    """The static methods need only a site, so they serve before a sweep exists."""
 
+    shared: ClassVar[bool]  # With other users: jobs wait in its queue, and it is asked sparingly.
+    has_steps: ClassVar[bool]  # A job can start steps of its own with srun.
+    carries_secrets: ClassVar[bool]  # Its keeper holds the secrets of every submit, not just one.
 
-class Refused(BackendError):
-    """The request itself is at fault, so asking again will not work."""
+    def __init__(self, paths: Paths, state: State) -> None:
+        self._paths, self._state = paths, state
 
+    @staticmethod
+    @abstractmethod
+    def place(site: Site) -> str:
+        """Where jobs go, in words."""
 
-class Backend(Protocol):
+    @staticmethod
+    @abstractmethod
+    def beyond_limits(asked: Resources, site: Site) -> list[str]:
+        """Why the site can never grant a request, each time with a value that would work."""
+
+    @staticmethod
+    @abstractmethod
+    def node_gpus(site: Site, partition: str | None, configured: int | None) -> int | None:
+        """The most GPUs to ask of one node. None puts all of a row's GPUs on one."""
+
+    @staticmethod
+    def default_gpus(site: Site) -> int:
+        """For a row that names none."""
+        return 0
+
+    @staticmethod
+    def usable(settings: Settings) -> Settings:
+        """The settings, less those that mean nothing here."""
+        return settings
+
+    @staticmethod
+    @abstractmethod
+    def examine(site: Site, checkup: Checkup) -> list[Finding]:
+        """What `sweep doctor` finds."""
+
+    @abstractmethod
     def snapshot(self, jobs: Collection[Job]) -> Snapshot:
         """Never raises: a backend that cannot be asked gives a snapshot with an error."""
 
+    @abstractmethod
     def submit(self, ticket: Ticket) -> str:
         """Queue the ticket's tasks, and return the array's id."""
 
+    @abstractmethod
     def cancel(self, job_ids: Sequence[str]) -> None: ...
 
-    def release(self, job_ids: Sequence[str]) -> None: ...
+    @abstractmethod
+    def release(self, job_ids: Sequence[str]) -> None:
+        """Let jobs start that the backend has held."""
 
-    def exclude(self, array: str, nodes: Sequence[str]) -> None: ...
+    @abstractmethod
+    def exclude(self, array: str, nodes: Sequence[str]) -> None:
+        """Keep an array's pending jobs off these nodes."""
 
+    @abstractmethod
+    def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
+        """By job id, for those of these attempts whose jobs are running."""
+
+    @abstractmethod
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         """Arrange for a pass within `delay` seconds, and return the keeper's id."""
 
+    @abstractmethod
     def hasten_keeper(self, keeper_id: str, delay: float) -> None: ...
 
+    @abstractmethod
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None: ...
+
+    def keeper_must_be_replaced(self, scripts: str) -> bool:
+        """Whether a new keeper would carry this process's secrets for that file of scripts."""
+        return False
+
+    def own_queue(self) -> Queue | None:
+        """The queue that the keeper has to run, if the backend has no scheduler."""
+        return None
+
+
+def backend_for(site: Site) -> type[Backend]:
+    if site.backend == "slurm":
+        from orchestrator.backends.slurm.backend import SlurmBackend
+
+        return SlurmBackend
+    from orchestrator.backends.local import LocalBackend
+
+    return LocalBackend
 
 
 def backend_of(paths: Paths, state: State) -> Backend:
-    if state.site.backend == "slurm":
-        from orchestrator.backends.slurm.backend import SlurmBackend
-
-        return SlurmBackend(paths, state)
-    from orchestrator.backends.local import LocalBackend
-
-    return LocalBackend(paths, state)
+    return backend_for(state.site)(paths, state)
 
 
 class Standing(Struct, frozen=True):
@@ -140,3 +191,12 @@ class LocalAllocation:
 
     def wake_keeper(self) -> None:
         pass
+
+
+def allocation_of(paths: Paths, resources: Resources, local_job_id: str | None) -> Allocation:
+    """The job that this process is in. Only the local backend names it on the command line."""
+    if local_job_id:
+        return LocalAllocation(local_job_id, resources)
+    from orchestrator.backends.slurm.allocation import SlurmAllocation
+
+    return SlurmAllocation(paths)

@@ -4,33 +4,86 @@
 process id, or to `cancelled`. Whoever makes that link first has the job, so it never starts twice.
 """
 
+from __future__ import annotations
+
 import os
 import subprocess
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import psutil
+from msgspec.structs import replace
 
-from orchestrator.model.attempt import Fault, Reason
-from orchestrator.model.site import Listing, Phase, Snapshot
+from orchestrator.backends.interface import Backend, RunInside
+from orchestrator.model.attempt import Attempt, Fault, Reason
+from orchestrator.model.script import Resources
+from orchestrator.model.settings import Settings
+from orchestrator.model.site import Listing, Phase, Site, Snapshot
 from orchestrator.model.state import Job, State, Ticket
-from orchestrator.store.environment import keeper_environment
+from orchestrator.model.units import count
+from orchestrator.store.environment import keeper_environment, own_secrets, secrets_given
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
 
-# A runner that ends by itself leaves an outcome, which outranks this.
+if TYPE_CHECKING:
+    from orchestrator.backends.local_queue import Queue
+    from orchestrator.backends.probes import Checkup, Finding
+
+# What is assumed of a runner that is gone. One that ended by itself left an outcome, which wins.
 _KILLED = Fault(Reason.NODE_FAILURE, "the runner was killed, or the machine restarted")
 _OF_PYTHON = ("PYTHON", "LD_LIBRARY_PATH")
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """A ticket's token serves as its array's id."""
 
+    shared = has_steps = False
+    carries_secrets = True
+
     def __init__(self, paths: Paths, state: State) -> None:
-        self._paths, self._state = paths, state
+        super().__init__(paths, state)
         self._ledger = Ledger(paths)
+
+    @staticmethod
+    def place(site: Site) -> str:
+        return "this machine"
+
+    @staticmethod
+    def beyond_limits(asked: Resources, site: Site) -> list[str]:
+        if asked.nodes > 1:
+            return [f"nodes is {asked.nodes}, but the local backend has one machine. Use nodes 1."]
+        if asked.gpus > (gpus := site.partitions[site.name].gpus):
+            return [
+                f"gpus is {asked.gpus}, but this machine has {gpus}. "
+                f"Use gpus {gpus}, or submit where there is Slurm."
+            ]
+        return []
+
+    @staticmethod
+    def node_gpus(site: Site, partition: str | None, configured: int | None) -> int | None:
+        return None
+
+    @staticmethod
+    def default_gpus(site: Site) -> int:
+        """One, if there are any. Jobs that were given none would all crowd onto the first."""
+        return min(1, site.partitions[site.name].gpus)
+
+    @staticmethod
+    def usable(settings: Settings) -> Settings:
+        return replace(settings, keeper=True, keeper_options=(), max_queued=None)
+
+    @staticmethod
+    def examine(site: Site, checkup: Checkup) -> list[Finding]:
+        from orchestrator.backends.probes import Finding, Verdict, run_here
+
+        machine = site.partitions[site.name]
+        why = "The backend is local" if checkup.backend_was_named else "There is no sbatch on PATH"
+        has = f"{count(machine.cpus, 'CPU')} and {count(machine.gpus, 'GPU')}"
+        found = Finding("machine", Verdict.OK, f"{why}, so rows run here, on {has}.")
+        return [found, *run_here(checkup.probes)]
 
     def snapshot(self, jobs: Collection[Job]) -> Snapshot:
         if (here := os.uname().nodename) != (home := self._state.site.name):
@@ -60,6 +113,14 @@ class LocalBackend:
     def exclude(self, array: str, nodes: Sequence[str]) -> None:
         """There is no other node to go to."""
 
+    def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
+        def with_gpus_of(runner: psutil.Process) -> RunInside:
+            visible = runner.environ().get("CUDA_VISIBLE_DEVICES", "")
+            return lambda nodes, terminal: ["env", f"CUDA_VISIBLE_DEVICES={visible}"]
+
+        runners = {attempt.job_id: self._ledger.runner(attempt.job_id) for attempt in attempts}
+        return {job_id: with_gpus_of(runner) for job_id, runner in runners.items() if runner}
+
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         # The shell leaves at once, so the keeper is nobody's child and has no terminal.
         command = [self._state.python, "-P", "-m", "orchestrator.keeper", self._state.home]
@@ -75,9 +136,24 @@ class LocalBackend:
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
         """The keeper ends when its file no longer names it."""
 
+    def keeper_must_be_replaced(self, scripts: str) -> bool:
+        theirs = self._running_keepers_environment()
+        return secrets_given(self._paths, scripts, theirs) != own_secrets()
+
+    def own_queue(self) -> Queue:
+        from orchestrator.backends.local_queue import Queue
+
+        return Queue(self._paths, self._state)
+
+    def _running_keepers_environment(self) -> dict[str, str]:
+        if keeper := process_named(load_keeper(self._paths).job_id, self._state.home):
+            with suppress(psutil.Error):
+                return keeper.environ()
+        return {}
+
     def _keeper_environment(self) -> dict[str, str]:
         """A keeper inherits the GPUs and secrets of one that it replaces, but runs our Python."""
-        theirs = running_keeper_environment(self._paths, self._state) or os.environ
+        theirs = self._running_keepers_environment() or os.environ
         base = {k: v for k, v in theirs.items() if not k.startswith(_OF_PYTHON)}
         base |= {k: v for k, v in os.environ.items() if k.startswith(_OF_PYTHON)}
         in_use = {run.script.file for run in self._state.runs.values() if run.active}
@@ -92,13 +168,6 @@ class LocalBackend:
         if self._ledger.runner(job_id):
             return Listing(job.token, Phase.RUNNING)
         return Listing(job.token, Phase.ENDED, cause=_KILLED)
-
-
-def running_keeper_environment(paths: Paths, state: State) -> dict[str, str] | None:
-    if keeper := process_named(load_keeper(paths).job_id, state.home):
-        with suppress(psutil.Error):
-            return keeper.environ()
-    return None
 
 
 CANCELLED = "cancelled"

@@ -1,8 +1,26 @@
-"""What `doctor` says of one check."""
+"""What `doctor` finds, and the probes that find it: bash, since Python is itself in doubt."""
 
+import shlex
+import subprocess
+from collections.abc import Callable, Sequence
 from enum import StrEnum
+from pathlib import Path
 
 from msgspec import Struct
+
+from orchestrator.backends.slurm.commands import table
+from orchestrator.model.script import Resources
+from orchestrator.model.settings import Settings
+
+PATIENCE = 30  # Seconds for each probe.
+
+# Each probe answers in one line: its number, its exit code and the last thing that it said.
+_SCRIPT = f"""#!/bin/bash
+probe() {{
+    said=$(timeout --kill-after=2 {PATIENCE} bash -c "$2" 2>&1 </dev/null)
+    echo "probe|$1|$?|$(tail -n 1 <<<"$said")"
+}}
+"""
 
 
 class Verdict(StrEnum):
@@ -17,3 +35,43 @@ class Finding(Struct, frozen=True):
     verdict: Verdict
     detail: str
     cure: str | None = None
+
+
+class Probe(Struct, frozen=True):
+    check: str
+    code: str  # Passes by exiting 0.
+    fine: str
+    cure: str
+
+    def finding(self, exit_code: str, said: str) -> Finding:
+        if exit_code == "0":
+            return Finding(self.check, Verdict.OK, self.fine)
+        silent = f"no answer in {PATIENCE} s" if exit_code == "124" else f"exit code {exit_code}"
+        return Finding(self.check, Verdict.FAILED, said or silent, self.cure)
+
+
+class Checkup(Struct, frozen=True):
+    """What a backend is to try."""
+
+    request: Resources  # A row's.
+    settings: Settings
+    probes: list[Probe]  # To be run where a row would run.
+    folder: Path | None  # An empty one, for a trial job's files.
+    backend_was_named: bool
+    wait: float  # Seconds in which a trial job must start.
+    tell: Callable[[str], None]
+
+
+def run_here(probes: Sequence[Probe]) -> list[Finding]:
+    done = subprocess.run(["bash"], input=script_of(probes), capture_output=True, text=True)
+    return findings_in(probes, done.stdout)
+
+
+def script_of(probes: Sequence[Probe]) -> str:
+    calls = (f"probe {number} {shlex.quote(probe.code)}\n" for number, probe in enumerate(probes))
+    return _SCRIPT + "".join(calls)
+
+
+def findings_in(probes: Sequence[Probe], output: str) -> list[Finding]:
+    answers = {int(line[1]): line[2:] for line in table(output, 4) if line[0] == "probe"}
+    return [probes[number].finding(*answer) for number, answer in answers.items()]

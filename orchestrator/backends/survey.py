@@ -1,4 +1,8 @@
-"""Finding out what a site is like, while the caller gets on with its own work."""
+"""Choosing a backend, and finding out what its site is like.
+
+Slurm's accounting takes as long to answer as importing Jinja and rendering a thousand rows. So this
+module is light, and a submit makes its survey before it does anything else.
+"""
 
 import shutil
 from functools import cached_property
@@ -6,29 +10,51 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from orchestrator.backends.slurm.site import CapInquiry, SiteInquiry
+from orchestrator.model.errors import BackendError, InputError, nearest
 from orchestrator.model.site import Site
+from orchestrator.model.state import State
+
+BACKENDS = ("auto", "slurm", "local")
 
 
 class Survey:
     """Slurm is asked at once, and waited for when an answer is needed."""
 
-    def __init__(self, backend: str, *, with_cap: bool = True) -> None:
+    def __init__(self, backend: str, stored: State | None = None, *, with_cap: bool = True) -> None:
+        if backend not in BACKENDS:
+            cure = nearest(backend, BACKENDS, "backend")
+            raise InputError(f"There is no backend {backend!r}. {cure}")
+        if backend == "auto" and stored and stored.active:
+            backend = stored.site.backend
         on_slurm = backend == "slurm" or (backend == "auto" and shutil.which("sbatch"))
+        self._known = stored.site if stored and stored.site.backend == "slurm" else None
         self._of_cap = CapInquiry() if on_slurm and with_cap else None  # The slower goes first.
         self._of_site = SiteInquiry() if on_slurm else None
 
-    @cached_property
+    @property
     def site(self) -> Site:
-        """All but its cap. If Slurm does not answer, it raises: nothing falls back to local."""
-        if self._of_site:
-            return self._of_site.site()
-        from orchestrator.backends.local_queue import local_site
+        """Without its cap. If Slurm does not answer, it is what was last known of the cluster."""
+        return self._answer[0]
 
-        return local_site()
+    @property
+    def unreachable(self) -> str | None:
+        """That Slurm does not answer, and why. Nothing then falls back to this machine."""
+        return self._answer[1]
 
     def capped_site(self, qos: object) -> Site:
         """With the cap on jobs in that QOS."""
-        if not (self._of_cap and self.site.accounting):
+        if self.unreachable or not (self._of_cap and self.site.accounting):
             return self.site
         cap = self._of_cap.cap(self.site.name, None if qos is None else str(qos))
         return replace(self.site, max_jobs=cap)
+
+    @cached_property
+    def _answer(self) -> tuple[Site, str | None]:
+        if self._of_site is None:
+            from orchestrator.backends.local_queue import local_site
+
+            return local_site(), None
+        try:
+            return self._of_site.site(), None
+        except BackendError as error:
+            return self._known or Site("slurm", "unknown", {}), f"Slurm does not answer ({error})"

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrator.backends.interface import backend_for
 from orchestrator.config.file import settings_of
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.errors import InputError, refusal
 from orchestrator.model.state import Run, State, Status, run_key
-from orchestrator.render.script import Freezer, Frozen, Surroundings
+from orchestrator.render.script import RenderedRow, Renderer
 from orchestrator.render.templates import Recipe
 from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, Row
@@ -21,7 +22,7 @@ from orchestrator.store.paths import Paths, claim_folder, own_folder
 SUPERSEDED = Fault(Reason.CANCELLED, "a later run took its place")
 
 
-class Intake:
+class Acceptor:
     """Gathers runs and faults. Nothing reaches the disk before `save`."""
 
     def __init__(self, paths: Paths, state: State, plan: Plan) -> None:
@@ -32,18 +33,17 @@ class Intake:
         self._root = own_folder(root, paths.name, state.id)
         self._stored_root = paths.stored(self._root)
         outputs = {root, paths.located(state.logs)}
-        self._surroundings = Surroundings(plan, paths, workdir, outputs)
         # A dry run that cannot reach Slurm knows no partitions, and so checks no limits.
         site = state.site if state.site.partitions else None
-        self._freezer = Freezer(plan, site, self._surroundings)
+        self._renderer = Renderer(plan, site, paths, workdir, outputs)
         self._scripts = ScriptFile()
         self._superseded: list[Run] = []
         self._faults: dict[int, list[str]] = {}
 
-    def preview(self, entry: Entry, run: Run | None = None) -> Frozen:
+    def preview(self, entry: Entry, run: Run | None = None) -> RenderedRow:
         """The row as it would be frozen now, for `run` or else for its next run."""
         assert entry.row
-        return self._freezer.freeze(entry.row, self._paths.located_text(self._folder(entry, run)))
+        return self._renderer.render(entry.row, self._paths.located_text(self._folder(entry, run)))
 
     def would_change(self, entry: Entry, run: Run) -> bool:
         """Whether the run would get other values, another script or another request today."""
@@ -75,9 +75,9 @@ class Intake:
         settings = settings_of(
             self._plan.config, some.resources.option("account") if some else None
         )
-        if state.site.backend == "local":
-            settings = replace(settings, keeper=True, keeper_options=(), max_queued=None)
-        return replace(state, settings=settings, python=sys.executable)
+        return replace(
+            state, settings=backend_for(state.site).usable(settings), python=sys.executable
+        )
 
     def save(self) -> None:
         self._scripts.save(self._paths)
@@ -90,7 +90,7 @@ class Intake:
                 f"{error.filename} cannot be written. Logs and runs go below the folder of the "
                 "first submit, and run_root moves the runs."
             ) from None
-        if self.accepted and (snapshot := self._surroundings.snapshot):
+        if self.accepted and (snapshot := self._renderer.snapshot):
             snapshot.save()
 
     def _folder(self, entry: Entry, run: Run | None) -> str:

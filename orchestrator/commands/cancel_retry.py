@@ -1,24 +1,29 @@
 """`cancel` and `retry`."""
 
 import difflib
+import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.commands.accept import Intake, recipe_digest
-from orchestrator.model.attempt import Fault, Reason
+from orchestrator.commands.accept import Acceptor, recipe_digest
+from orchestrator.commands.ownership import change_sweep
+from orchestrator.commands.secrets import SecretWarnings
+from orchestrator.commands.status import tolerant_plan
 from orchestrator.model.errors import InputError
-from orchestrator.model.state import ENDED, Run, State, Status
+from orchestrator.model.state import ENDED, Run, Status
 from orchestrator.model.units import name_rows
+from orchestrator.passes.observe import Observation
+from orchestrator.passes.run_pass import Change, Role
+from orchestrator.policy.edits import Retrial, cancelled, retrial, retrial_after_pause
 from orchestrator.results.selection import Selection
-from orchestrator.results.view import Entry
+from orchestrator.results.view import Entry, entries
 from orchestrator.rows.fingerprint import differences, spell_differences
 from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
-
-BY_THE_USER = Fault(Reason.CANCELLED, "cancelled with `sweep cancel`")
 
 
 class Changed(Struct):
@@ -35,88 +40,92 @@ class Changed(Struct):
         self.skipped.setdefault(why, []).append(idx)
 
 
-def cancel(state: State, chosen: Sequence[Entry], report: Changed) -> State:
-    runs = dict(state.runs)
-    for entry in chosen:
-        # A job that merely seems cancelled is cancelled for certain.
-        live = [
-            r
-            for r in entry.runs
-            if r.status not in ENDED or (r.job and r.status is Status.CANCELLED)
-        ]
-        if not live:
-            report.skip(entry.idx, str(entry.report.status))
-            continue
-        report.rows.append(entry.idx)
-        for run in live:
-            if run is not live[0] and not run.jobs_sent:
-                del runs[run.key]  # It never began, so the row is stale again.
+def cancel(paths: Paths, sheet: Path, selection: Selection) -> Changed:
+    if selection.is_empty:
+        raise InputError("Say which rows: `sweep cancel 39`, `sweep cancel all`.")
+    report = Changed(paths.name)
+
+    def change(seen: Observation) -> Change:
+        plan, complaint = tolerant_plan(sheet, seen.state)
+        if complaint and selection.where:
+            raise InputError(complaint)
+        runs: dict[str, Run | None] = dict(seen.state.runs)
+        for entry in selection.apply(entries(paths, seen.state, plan)):
+            if ended := cancelled(entry.runs):
+                runs |= ended
+                report.rows.append(entry.idx)
             else:
-                runs[run.key] = run.dismiss(Status.CANCELLED, BY_THE_USER)
-    return replace(state, runs=runs)
+                report.skip(entry.idx, str(entry.report.status))
+        return Change(replace(seen.state, runs={k: run for k, run in runs.items() if run}), plan)
+
+    made = change_sweep(paths, sheet, change, Role.CANCEL)
+    report.errors, report.warnings = made.errors, made.warnings
+    return report
 
 
 class Retry:
-    def __init__(self, paths: Paths, state: State, plan: Plan, fresh: bool, resume: bool) -> None:
+    def __init__(
+        self, paths: Paths, sheet: Path, selection: Selection, fresh: bool, resume: bool
+    ) -> None:
         if fresh and resume:
             raise InputError("--fresh and --resume contradict each other. Give one.")
-        self._paths, self._state = paths, state
+        self._paths, self._sheet, self._selection = paths, sheet, selection
         self._fresh, self._resume = fresh, resume
-        self._intake = Intake(paths, state, plan)
+        self._report = Changed(paths.name)
 
-    @property
-    def accepted(self) -> list[Run]:
-        return self._intake.accepted
+    def run(self) -> Changed:
+        made, report = change_sweep(self._paths, self._sheet, self._change), self._report
+        report.errors = made.errors
+        report.warnings = self._secrets.after(made.state, self._acceptor.accepted) + made.warnings
+        return report
 
-    def apply(
-        self, everything: Sequence[Entry], selection: Selection, report: Changed, now: float
-    ) -> State:
-        if selection.is_empty and self._state.pause is None:
+    def _change(self, seen: Observation) -> Change:
+        paths, selection, paused = self._paths, self._selection, seen.state.pause is not None
+        plan = Plan.load(self._sheet, seen.state)
+        plan.check(first_submit=False)
+        self._secrets = SecretWarnings(paths, plan, seen)
+        self._acceptor = Acceptor(paths, seen.state, plan)
+        if selection.is_empty and not paused:
             raise InputError("Say which rows: `sweep retry 39`, `sweep retry --status failed`.")
-        chosen = (Selection(status=Status.FAILED) if selection.is_empty else selection).apply(
-            everything
-        )
-        undecided = [entry for entry in chosen if not self._retry(entry, report)]
-        if undecided:
+        everything = entries(paths, seen.state, plan)
+        if selection.is_empty:
+            selection = Selection(status=Status.FAILED)
+        if undecided := [e for e in selection.apply(everything) if self._retry(e) is Retrial.ASK]:
             raise InputError(self._ask(undecided))
-        if self._state.pause:
-            self._renew_paused(everything)
-        state = self._intake.result()
-        self._intake.save()
-        report.unpaused = state.pause is not None
-        return replace(state, pause=None, unpaused_at=now)
+        for entry in everything if paused else ():
+            if entry.row and entry.run:
+                self._accept(entry, retrial_after_pause(entry.run, stale=entry.report.stale))
+        state = replace(self._acceptor.result(), pause=None, unpaused_at=time.time())
+        self._acceptor.save()
+        self._report.unpaused = paused
+        return Change(state, plan, self._acceptor.accepted)
 
-    def _retry(self, entry: Entry, report: Changed) -> bool:
-        """False if only the user can say whether the row's checkpoint still serves."""
-        run, row = entry.run, entry.row
+    def _retry(self, entry: Entry) -> Retrial:
+        run, row, report = entry.run, entry.row, self._report
         live = next((each for each in entry.runs if each.status not in ENDED), None)
-        if row is None:
-            report.skip(entry.idx, "not in the sheet")
-        elif run is None or live:
-            report.skip(entry.idx, str(live.status if live else Status.NEW))
-        elif run.status is Status.DONE and not self._fresh:
+        if row is None or run is None or live:
+            why = str(live.status if live else Status.NEW) if row else "not in the sheet"
+            report.skip(entry.idx, why)
+            return Retrial.LEAVE
+        how = retrial(
+            run,
+            stale=entry.report.stale,
+            same_recipe=run.recipe == recipe_digest(row),
+            fresh=self._fresh,
+            resume=self._resume,
+        )
+        if how is Retrial.LEAVE:
             report.skip(entry.idx, "done (--fresh runs a row again)")
-        else:
-            altered = entry.report.stale or run.recipe != recipe_digest(row)
-            if altered and run.progressed and not (self._fresh or self._resume):
-                return False
-            # A program that reports no steps may still have saved under the old values.
-            if self._fresh or (entry.report.stale and not self._resume):
-                self._intake.start(entry)
-            else:
-                self._intake.renew(entry, run, forgive=True)
+        elif how is not Retrial.ASK:
+            self._accept(entry, how)
             report.rows.append(entry.idx)
-        return True
+        return how
 
-    def _renew_paused(self, everything: Sequence[Entry]) -> None:
-        """They were frozen with the same fault, and must get the same mend."""
-        for entry in everything:
-            run = entry.run
-            if entry.row and run and run.status is Status.WAITING and not run.progressed:
-                if entry.report.stale and run.attempts:
-                    self._intake.start(entry)
-                else:
-                    self._intake.renew(entry, run, forgive=True)
+    def _accept(self, entry: Entry, how: Retrial) -> None:
+        if how is Retrial.START_AFRESH:
+            self._acceptor.start(entry)
+        elif how is Retrial.RESUME and entry.run:
+            self._acceptor.renew(entry, entry.run, forgive=True)
 
     def _ask(self, undecided: Sequence[Entry]) -> str:
         first = undecided[0]
@@ -134,6 +143,6 @@ class Retry:
         )
 
     def _script_difference(self, entry: Entry, run: Run) -> list[str]:
-        old, new = load_script(self._paths, run.script), self._intake.preview(entry, run).script
+        old, new = load_script(self._paths, run.script), self._acceptor.preview(entry, run).script
         lines = difflib.ndiff(old.text.splitlines(), new.text.splitlines()) if new else ()
         return [f"  {line}" for line in lines if line[0] in "+-"][:20]

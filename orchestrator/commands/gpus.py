@@ -8,10 +8,9 @@ from statistics import mean
 
 from msgspec import Struct
 
-from orchestrator.backends.interface import BackendError
-from orchestrator.backends.local import Ledger
 from orchestrator.backends.slurm.commands import slurm
 from orchestrator.commands.shell import LiveJob, live_jobs
+from orchestrator.model.errors import BackendError
 from orchestrator.store.paths import Paths
 
 IDLE_BELOW = 5  # Per cent.
@@ -23,7 +22,7 @@ _QUERY = (
 )
 # One reading covers a second at most, so a single 0 may be no more than a pause between steps.
 # It always exits 0, or one node's broken driver would hide the others' answers.
-_LOOKS = f"""
+_SAMPLES = f"""
 {{ echo "visible $CUDA_VISIBLE_DEVICES"; for pause in 1 1 0; do {_QUERY} && sleep $pause; done; }} \
     2>&1 | sed "s/^/${{SLURMD_NODENAME:-$0}} /"
 """
@@ -37,7 +36,7 @@ class Gpu(Struct, frozen=True):
     node: str
     gpu: int
     name: str
-    use: int | None  # Per cent of the time, as the mean of the looks.
+    use: int | None  # Per cent of the time, as the mean of the samples.
     memory_mb: int | None
     total_memory_mb: int | None
     idle: bool
@@ -54,28 +53,22 @@ def gpu_use(paths: Paths, sheet: Path, idx: int | None = None) -> GpuUse:
     jobs = [job for job in live_jobs(paths, sheet, idx)[1] if job.attempt.gpus]
     found = GpuUse(paths.name)
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        answers = [pool.submit(_ask, paths, job) for job in jobs]
+        answers = [pool.submit(_ask, job) for job in jobs]
     for job, answer in zip(jobs, answers, strict=True):
         try:
-            _take_in(found, job, answer.result())
+            _add_readings(found, job, answer.result())
         except BackendError as error:
             found.errors.append(f"Row {job.run.idx}: {error}")
     return found
 
 
-def _ask(paths: Paths, job: LiveJob) -> str:
+def _ask(job: LiveJob) -> str:
+    """A GPU's driver can hang, so this goes through `slurm`, which has a time limit."""
     nodes = job.attempt.nodes
-    if job.slurm_id:
-        return slurm(*job.srun(nodes), "sh", "-c", _LOOKS)
-    runner = Ledger(paths).runner(job.attempt.job_id)
-    if runner is None:
-        raise BackendError("its job has just ended.")
-    visible = runner.environ().get("CUDA_VISIBLE_DEVICES", "")
-    # No Slurm command, but a driver can hang too, and this is the door with a time limit.
-    return slurm("env", f"CUDA_VISIBLE_DEVICES={visible}", "sh", "-c", _LOOKS, nodes[0])
+    return slurm(*job.run_inside(nodes, False), "sh", "-c", _SAMPLES, nodes[0])
 
 
-def _take_in(found: GpuUse, job: LiveJob, answer: str) -> None:
+def _add_readings(found: GpuUse, job: LiveJob, answer: str) -> None:
     for node in job.attempt.nodes:
         lines = re.findall(rf"^{re.escape(node)} (.+)", answer, re.MULTILINE)
         gpus = list(_gpus(job, node, lines))
@@ -88,12 +81,12 @@ def _take_in(found: GpuUse, job: LiveJob, answer: str) -> None:
 
 def _gpus(job: LiveJob, node: str, lines: list[str]) -> Iterator[Gpu]:
     visible = lines[0].removeprefix("visible ").split(",") if lines else []
-    looks: dict[str, list[tuple[str, ...]]] = {}
+    samples: dict[str, list[tuple[str, ...]]] = {}
     for reading in filter(None, map(_READING.match, lines)):
-        looks.setdefault(reading[1], []).append(reading.groups())
+        samples.setdefault(reading[1], []).append(reading.groups())
     # nvidia-smi ignores CUDA_VISIBLE_DEVICES. Only where cgroups hide the rest are all the job's.
-    fenced = len(looks) <= job.run.resources.gpus_per_node
-    for readings in looks.values():
+    fenced = len(samples) <= job.run.resources.gpus_per_node
+    for readings in samples.values():
         index, uuid, _, memory, total, name = readings[-1]
         if fenced or index in visible or uuid in visible:
             uses = [int(reading[2]) for reading in readings if reading[2].isdigit()]

@@ -1,11 +1,15 @@
 """Which stored sweep a sheet belongs to, and who may change it."""
 
+from __future__ import annotations
+
 import os
 import pwd
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,6 +21,10 @@ from orchestrator.model.state import FORMAT, State, Status
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths, home_of, own_folder
 from orchestrator.store.state_file import load_state, save_state
+
+if TYPE_CHECKING:
+    from orchestrator.passes.observe import Observation
+    from orchestrator.passes.run_pass import Change, Pass, Role
 
 MOVED = Fault(Reason.ERROR, "its folder was moved; `sweep retry` gives it a script for the new one")
 
@@ -53,7 +61,7 @@ def check_sheet(paths: Paths, state: State, sheet: Path) -> None:
 def ours_to_change(
     paths: Paths, state: State, sheet: Path, site: Site | None = None, *, cancelling: bool = False
 ) -> State:
-    """The state, at home here. It is refused if jobs of its could be out of sight."""
+    """The state, with this folder as its home. It is refused if we could miss any of its jobs."""
     check_sheet(paths, state, sheet)
     if state.uid != os.getuid():
         raise InputError(
@@ -69,6 +77,25 @@ def ours_to_change(
         is_copy = Paths(Path(state.home)).state.exists()
         state = _copied(paths, state) if is_copy else _moved(paths, state, cancelling)
     return replace(state, sheet=paths.stored(sheet), site=site or state.site)
+
+
+def change_sweep(
+    paths: Paths,
+    sheet: Path,
+    change: Callable[[Observation], Change] | None = None,
+    role: Role | None = None,
+) -> Pass:
+    """Make a pass over a sweep that has been submitted, if it is the user's to change."""
+    from orchestrator.passes.run_pass import Role, run_pass  # `status` does without it.
+
+    def prepare(stored: State | None) -> State:
+        if stored is None:
+            raise InputError(f"{paths.name} has not been submitted yet.")
+        return ours_to_change(paths, stored, sheet, cancelling=role is Role.CANCEL)
+
+    if not os.access(paths.home, os.W_OK):  # Say whose sweep it is, rather than that a lock failed.
+        prepare(load_state(paths))
+    return run_pass(paths, change, role=role or Role.COMMAND, prepare=prepare)
 
 
 def _moved(paths: Paths, state: State, cancelling: bool) -> State:

@@ -4,15 +4,16 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.commands.accept import Intake, recipe_digest
+from orchestrator.backends.interface import backend_for
+from orchestrator.commands.accept import Acceptor, recipe_digest
 from orchestrator.model.errors import InputError
-from orchestrator.model.state import ENDED, Run, State, Status
+from orchestrator.model.state import ENDED, Run, State
 from orchestrator.model.units import name_rows
+from orchestrator.policy.edits import Effect, effect_on, needs_new_job, was_refused
 from orchestrator.results.selection import Selection
 from orchestrator.results.view import STALE, Entry, entries
 from orchestrator.rows.fingerprint import differences
@@ -21,18 +22,7 @@ from orchestrator.sheet import CHOOSE_HEADER, Skip, column_name
 from orchestrator.store.paths import Paths
 
 
-class Effect(StrEnum):
-    """What an edit means for a row."""
-
-    STALE = "stale"  # It needs a new run, which was not asked for.
-    NEW_RUN = "new_run"
-    KEPT = "kept"  # The user said that the edit changes nothing that matters.
-    APPLIED = "applied"  # The run goes on from its checkpoint, with the new values.
-    ON_RETRY = "on_retry"  # As APPLIED, but only once the row is retried.
-    NONE = "none"  # It is done, and its results stand.
-
-
-class Change(Struct, frozen=True):
+class Edit(Struct, frozen=True):
     idx: int
     cells: dict[str, tuple[str | None, str | None]]  # From what, to what.
     effect: Effect
@@ -54,12 +44,14 @@ class Submission(Struct):
     backend: str
     site: str
     dry_run: bool
+    place: str  # Where the rows go, in words.
+    shared: bool  # Whether they take places in a queue that others use.
     started: list[int] = []
     renewed: list[int] = []  # Rows that were waiting, and now have a new script or request.
     selected: list[int] = []
     added: list[int] = []
     removed: list[int] = []
-    changed: list[Change] = []
+    changed: list[Edit] = []
     outdated: list[int] = []  # Live rows whose script is from an earlier command or template.
     untouched: dict[str, int] = {}  # By status.
     gpus: int = 0
@@ -91,8 +83,11 @@ class Review:
         header_note = _header_note(plan)
         with _adding_to_errors(header_note):
             plan.check(first_submit=not state.next_idx)
-        self.plan, self.intake = plan, Intake(paths, state, plan)
-        self.report = Submission(paths.name, state.site.backend, state.site.name, dry_run)
+        self.plan, self.acceptor = plan, Acceptor(paths, state, plan)
+        site, backend = state.site, backend_for(state.site)
+        self.report = Submission(
+            paths.name, site.backend, site.name, dry_run, backend.place(site), backend.shared
+        )
         self.report.header_line, self.report.header_note = plan.sheet.header_line, header_note
         self.report.passed_over = [
             PassedOver(each.line, each.text, str(each.reason), _WHY_SKIPPED[each.reason])
@@ -110,7 +105,7 @@ class Review:
         for entry in chosen:
             self._consider(entry, for_stale)
         with _adding_to_errors(self.report.header_note):
-            state = self._numbered(self.intake.result().with_runs(self._kept))
+            state = self._numbered(self.acceptor.result().with_runs(self._kept))
         self._sum_up(chosen)
         if self.report.started and state.pause is None:
             return replace(state, unpaused_at=time.time())  # Old failures say nothing of these.
@@ -124,31 +119,28 @@ class Review:
         else:
             effect = for_stale if entry.report.stale else self._carry_on(entry, run)
         if effect is Effect.NEW_RUN:
-            self.intake.start(entry)
+            self.acceptor.start(entry)
             self.report.started.append(entry.idx)
         elif run and effect is Effect.KEPT:
             self._kept.append(run.kept_as(row.inputs))
         if run and run.inputs != row.inputs:
             cells = differences(run.inputs, row.inputs)
-            self.report.changed.append(Change(entry.idx, cells, effect))
+            self.report.changed.append(Edit(entry.idx, cells, effect))
 
     def _carry_on(self, entry: Entry, run: Run) -> Effect:
-        """A run takes an edit at once if it has no place in the queue to lose by it."""
         assert entry.row
-        if run.status is Status.FAILED and not run.job_id:  # The backend refused its request.
-            self.intake.renew(entry, run, forgive=True)
-            self.report.started.append(entry.idx)
-            return Effect.APPLIED
         same_recipe = run.recipe == recipe_digest(entry.row)
-        if (run.status is Status.WAITING or run.blocked) and (same_recipe or not run.progressed):
-            held = run.blocked and run.job and run.job.releases
-            if held or self.intake.would_change(entry, run):
-                self.intake.renew(entry, run, forgive=False)
+        effect = effect_on(run, same_recipe)
+        if was_refused(run):
+            self.acceptor.renew(entry, run, forgive=True)
+            self.report.started.append(entry.idx)
+        elif effect is Effect.APPLIED:
+            if needs_new_job(run) or self.acceptor.would_change(entry, run):
+                self.acceptor.renew(entry, run, forgive=False)
                 self.report.renewed.append(entry.idx)
-            return Effect.APPLIED
-        if not same_recipe and run.status not in ENDED:
+        elif not same_recipe and run.status not in ENDED:
             self.report.outdated.append(entry.idx)
-        return Effect.NONE if run.status is Status.DONE else Effect.ON_RETRY
+        return effect
 
     def _numbered(self, state: State) -> State:
         """Every row keeps the index that it has now, also one that was not chosen."""
@@ -177,7 +169,7 @@ class Review:
         if before.next_idx:
             runless = (entry.idx for entry in self._in_sheet if not entry.runs)
             report.added = [idx for idx in runless if idx not in before.unstarted]
-        asked = [run.resources for run in self.intake.accepted if run.idx in started]
+        asked = [run.resources for run in self.acceptor.accepted if run.idx in started]
         report.gpus = sum(resources.gpus for resources in asked)
         hours = [resources.gpu_hours for resources in asked if resources.gpus]
         report.gpu_hours = None if None in hours else sum(each or 0.0 for each in hours)

@@ -1,4 +1,4 @@
-"""Getting each row the secrets of its own submit, and naming those that it may not get.
+"""Naming the secrets that a row may get with other values than its own submit had.
 
 Secrets are never stored, so a job has them from the process that sends it. A local keeper is
 handed each submit's in memory. A keeper on Slurm has only those of the command that queued it,
@@ -8,41 +8,24 @@ and they cannot be read back to compare.
 import os
 from collections.abc import Collection, Iterable, Sequence
 
-from msgspec.structs import replace
-
-from orchestrator.backends.interface import backend_of
+from orchestrator.backends.interface import backend_for
 from orchestrator.config.file import config_path
-from orchestrator.model.site import Phase
 from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import name_rows
-from orchestrator.passes.keeper_job import Keeping
-from orchestrator.passes.run_pass import Look, Pass
+from orchestrator.passes.observe import Observation
+from orchestrator.policy.keeper import is_queued, serves
 from orchestrator.rows.plan import Plan
-from orchestrator.store.environment import own_secrets, secrets_given, withheld_names
+from orchestrator.store.environment import own_secrets, withheld_names
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
-
-
-def hand_over_secrets(paths: Paths, current: Pass, accepted: Sequence[Run]) -> None:
-    """Have the pass replace a local keeper that lacks the secrets of the rows just accepted."""
-    if not accepted or current.state.site.backend != "local" or not current.keeping.in_place:
-        return
-    from orchestrator.backends.local import running_keeper_environment
-
-    theirs = running_keeper_environment(paths, current.state) or {}
-    if secrets_given(paths, accepted[0].script.file, theirs) != own_secrets():
-        without_keeper = replace(current.snapshot, keepers={})
-        current.keeping = Keeping(paths, backend_of(paths, current.state), without_keeper)
 
 
 class SecretWarnings:
     """Made before a command changes anything, from the sweep as the command found it."""
 
-    def __init__(self, paths: Paths, plan: Plan, found: Look) -> None:
+    def __init__(self, paths: Paths, plan: Plan, found: Observation) -> None:
         self._paths, self._plan, self._before = paths, plan, found.state
-        self._keeper = keeper = load_keeper(paths)
-        listing = found.snapshot.keepers.get(keeper.job_id or "")
-        self._had_keeper = bool(listing and listing.phase is Phase.PENDING and not listing.obstacle)
+        self._keeper, self._snapshot = load_keeper(paths), found.snapshot
 
     def after(self, state: State, accepted: Sequence[Run]) -> list[str]:
         """`state` is as the command's pass left it, or as a preview says that it would."""
@@ -50,16 +33,11 @@ class SecretWarnings:
         live = [run for run in state.runs.values() if run.status not in ENDED]
         new = [run for run in live if run.key in keys]
         earlier = [run for run in live if run.key not in keys]
-        if state.site.backend == "local":
-            return [] if self._had_keeper else self._of_earlier(earlier)
-        settings = state.settings
-        same_request = (self._keeper.options, self._keeper.home) == (
-            settings.keeper_options,
-            state.home,
-        )
-        if not settings.keeper:
+        if backend_for(state.site).carries_secrets:
+            return [] if is_queued(self._keeper, self._snapshot) else self._of_earlier(earlier)
+        if not state.settings.keeper:
             warnings = self._of_new(filter(_waits, new), "the command that sends them")
-        elif self._had_keeper and same_request:
+        elif serves(self._keeper, self._snapshot, state):
             warnings = self._of_new(new, "the earlier command that queued the keeper")
         else:  # The keeper is this command's, and may send any row.
             return self._of_earlier(earlier)
@@ -110,4 +88,4 @@ class SecretWarnings:
 
 
 def _waits(run: Run) -> bool:
-    return run.status is Status.WAITING and run.note is not None
+    return run.status is Status.WAITING and run.hold is not None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.backends.slurm.commands import env_command, slurm_again, table
+from orchestrator.backends.interface import RunInside, backend_of
 from orchestrator.commands.status import overview
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import InputError, SweepError
@@ -20,15 +20,7 @@ from orchestrator.store.state_file import load_state
 class LiveJob(Struct, frozen=True):
     run: Run
     attempt: Attempt
-    slurm_id: str | None  # Slurm's plain number for it: srun does not take `1234_39`.
-
-    def srun(self, nodes: Sequence[str]) -> list[str]:
-        """The words that run a command once on each of these nodes, beside the trainer."""
-        return [
-            *("srun", f"--jobid={self.slurm_id}", "--overlap", "--export=ALL"),
-            *(f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"),
-            *("--ntasks-per-node=1", "--chdir=/"),
-        ]
+    run_inside: RunInside
 
 
 class ShellCommand(Struct, frozen=True):
@@ -63,8 +55,7 @@ def shell_command(
         *(state.python, "-P", "-m", "orchestrator.runner.shell"),
         *(job.attempt.job_id, str(rank), enter, *(command or ["bash"])),
     ]
-    if job.slurm_id:
-        words = [*env_command(os.environ), *job.srun([nodes[rank]]), *["--pty"] * terminal, *words]
+    words = [*job.run_inside([nodes[rank]], terminal), *words]
     return ShellCommand(words, job.attempt.job_id, nodes[node])
 
 
@@ -77,7 +68,10 @@ def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[L
         raise InputError(f"{paths.name} belongs to {state.owner}, who alone can enter its jobs.")
     entries = Selection(idx).apply(overview(paths, sheet).entries)
     runs = [run for entry in entries for run in entry.runs]
-    jobs = _jobs_of([run for run in runs if run.status is Status.RUNNING], state)
+    running = (run for run in runs if run.status is Status.RUNNING and run.attempts)
+    started = [(run, run.attempts[-1]) for run in running if not run.attempts[-1].ended]
+    ways_in = backend_of(paths, state).ways_in([a for _, a in started]) if started else {}
+    jobs = [LiveJob(run, a, ways_in[a.job_id]) for run, a in started if a.job_id in ways_in]
     if not jobs and (unknown := next((r for r in runs if r.status is Status.UNKNOWN), None)):
         raise SweepError(f"Row {unknown.idx} cannot be reached: {unknown.note}.")
     if idx is not None and not jobs:
@@ -87,12 +81,3 @@ def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[L
             f"Row {idx} is {standing}, so it has no job to enter. `sweep show {idx}` says more."
         )
     return state, jobs
-
-
-def _jobs_of(runs: list[Run], state: State) -> list[LiveJob]:
-    started = [(r, r.attempts[-1]) for r in runs if r.attempts and not r.attempts[-1].ended]
-    if state.site.backend == "local" or not started:
-        return [LiveJob(run, attempt, None) for run, attempt in started]
-    listed = slurm_again("squeue", "--all", "-hr", "-u", state.owner, "-t", "R", "-o", "%i|%A")
-    numbers = {line[0]: line[1] for line in table(listed, 2)}
-    return [LiveJob(r, a, numbers[a.job_id]) for r, a in started if a.job_id in numbers]

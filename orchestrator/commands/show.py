@@ -5,15 +5,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from orchestrator.backends.interface import BackendError
 from orchestrator.backends.survey import Survey
-from orchestrator.commands.accept import Intake
+from orchestrator.commands.accept import Acceptor
 from orchestrator.commands.ownership import new_state
 from orchestrator.config.values import defined
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import refusal
 from orchestrator.model.script import Resources
-from orchestrator.model.site import Site
 from orchestrator.model.state import Status
 from orchestrator.results.view import Entry, RowStatus
 from orchestrator.rows.fingerprint import differences
@@ -106,17 +104,9 @@ def script_of(paths: Paths, sheet: Path, entry: Entry) -> RowScript:
         )
     state = load_state(paths)
     plan = Plan.load(sheet, state)
-    state = state or new_state(paths, sheet, _likely_site(plan))
+    state = state or new_state(paths, sheet, Survey(plan.config.backend, with_cap=False).site)
     entry = replace(entry, row=next(row for row in plan.rows if row.idx == entry.idx))
-    preview = Intake(paths, state, plan).preview(entry)
+    preview = Acceptor(paths, state, plan).preview(entry)
     if preview.script is None:
         raise refusal(sheet.name, {entry.idx: preview.faults})
     return RowScript(preview.script.text, preview.resources.options, False, preview.faults)
-
-
-def _likely_site(plan: Plan) -> Site:
-    """A script can be looked at where its cluster cannot be reached."""
-    try:
-        return Survey(plan.config.backend, with_cap=False).site
-    except BackendError:
-        return Site("slurm", "", {})

@@ -6,22 +6,20 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from orchestrator.backends.interface import backend_for
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.model.errors import explain, spell_command
 from orchestrator.model.state import ENDED, Pause, State
 from orchestrator.model.units import brief_time
-from orchestrator.passes.keeper_job import no_keeper
-from orchestrator.passes.run_pass import Look, look
+from orchestrator.passes.observe import Observation, observe
 from orchestrator.policy.decision import respond
-from orchestrator.policy.keeper import work_remains
+from orchestrator.policy.keeper import is_overdue, work_remains
 from orchestrator.policy.nodes import bad_nodes
 from orchestrator.policy.spend import Spend, spend
 from orchestrator.results.view import Entry, RowStatus, entries
 from orchestrator.rows.plan import Plan
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, load_state
-
-OVERDUE = 15 * 60
 
 
 class KeeperStatus(Struct, frozen=True):
@@ -37,6 +35,7 @@ class Overview(Struct):
     spend: Spend
     backend: str | None = None
     site: str | None = None
+    shared: bool = False  # Others use the backend too, so it should be asked sparingly.
     keeper: KeeperStatus | None = None  # None when none is needed.
     pause: Pause | None = None
     excluded_nodes: list[str] = []
@@ -57,16 +56,16 @@ class Overview(Struct):
         return all(run.status in ENDED or (run.blocked and run.job is None) for run in runs)
 
     def as_json(self) -> dict[str, object]:
-        hidden = ("entries", "plan", "sheet")
+        hidden = ("entries", "plan", "sheet", "shared")
         rest = {name: getattr(self, name) for name in self.__struct_fields__ if name not in hidden}
         return {"sweep": self.sweep, "sheet": str(self.sheet), "rows": self.rows} | rest
 
 
-def overview(paths: Paths, sheet: Path, seen: Look | None = None) -> Overview:
+def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Overview:
     """`seen` is what a pass has just found. Without it, the backend is asked."""
     if seen is None and (stored := load_state(paths)):
         check_sheet(paths, stored, sheet)
-        seen = look(paths, stored)
+        seen = observe(paths, stored)
     now = time.time()
     state = respond(seen.state, seen.snapshot, now).state if seen else None
     plan, complaint = tolerant_plan(sheet, state)
@@ -80,7 +79,8 @@ def overview(paths: Paths, sheet: Path, seen: Look | None = None) -> Overview:
     )
     if seen and state:
         found.backend, found.site, found.pause = state.site.backend, state.site.name, state.pause
-        found.excluded_nodes = bad_nodes(state, now) if state.site.backend == "slurm" else []
+        found.shared = backend_for(state.site).shared
+        found.excluded_nodes = bad_nodes(state, now) if found.shared else []
         if state.sheet_note and not complaint:
             found.warnings.append(state.sheet_note)
         if seen.snapshot.error:
@@ -100,7 +100,7 @@ def tolerant_plan(sheet: Path, state: State | None) -> tuple[Plan | None, str | 
         return None, explain(error)
 
 
-def _describe_keeper(paths: Paths, seen: Look, found: Overview) -> None:
+def _describe_keeper(paths: Paths, seen: Observation, found: Overview) -> None:
     keeper, snapshot = load_keeper(paths), seen.snapshot
     found.keeper = KeeperStatus(None if snapshot.error else bool(snapshot.keepers), keeper.last_ran)
     late = time.time() - keeper.due
@@ -109,9 +109,9 @@ def _describe_keeper(paths: Paths, seen: Look, found: Overview) -> None:
             "The keeper is gone: nothing refills the queue or updates the sheet. "
             f"`{spell_command('submit', found.sheet.name)}` revives it."
         )
-        found.warnings.append(no_keeper(keeper.problem) if keeper.problem else gone)
-    elif found.backend == "slurm" and late > OVERDUE and keeper.job_id in snapshot.keepers:
-        why = snapshot.keepers[keeper.job_id].detail
+        found.warnings.append(keeper.warning or gone)
+    elif found.shared and is_overdue(keeper, snapshot, time.time()):
+        why = snapshot.keepers[keeper.job_id or ""].detail
         found.warnings.append(
             f"The keeper is {brief_time(late)} overdue ({why}). Give it a quicker keeper_partition."
         )

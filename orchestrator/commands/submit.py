@@ -4,23 +4,34 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Refused, Unanswered, Unreachable
+from orchestrator.backends.survey import Survey
 from orchestrator.commands.ownership import new_state, ours_to_change
-from orchestrator.commands.preflight import Scout
-from orchestrator.commands.review import Effect, Review, Submission
-from orchestrator.commands.secrets import SecretWarnings, hand_over_secrets
-from orchestrator.config.file import load_config
-from orchestrator.model.errors import InputError, RowError, SweepError, spell_command
-from orchestrator.model.site import Site, Snapshot
+from orchestrator.commands.review import Review, Submission
+from orchestrator.commands.secrets import SecretWarnings
+from orchestrator.config.file import Config, load_config
+from orchestrator.model.errors import (
+    BackendError,
+    InputError,
+    Refused,
+    RowError,
+    SweepError,
+    Unanswered,
+    spell_command,
+)
+from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Inputs, State, Status
 from orchestrator.model.units import name_rows
-from orchestrator.passes.run_pass import Pass, look, open_pass
+from orchestrator.passes.observe import Observation, observe
+from orchestrator.passes.run_pass import Change, Pass, run_pass
 from orchestrator.policy.admit import Submit
 from orchestrator.policy.decision import respond
+from orchestrator.policy.edits import Effect
 from orchestrator.render.templates import Recipe
 from orchestrator.results.selection import Selection
 from orchestrator.results.write_back import columns_of_another_sweep
@@ -29,7 +40,11 @@ from orchestrator.sheet import Cell, Sheet, read_sheet
 from orchestrator.store.paths import Paths
 from orchestrator.store.recent import remember
 
-_UNKNOWN_SITE = Site("slurm", "unknown", {})
+
+class Options(Struct, frozen=True):
+    selection: Selection
+    for_stale: Effect
+    new: bool  # The sheet is a copy of a filled one, whose rows are all to run again.
 
 
 class Submitter:
@@ -37,87 +52,81 @@ class Submitter:
         self,
         paths: Paths,
         sheet: Path,
-        selection: Selection,
-        scout: Scout,
-        for_stale: Effect,
-        new: bool,
+        config: Config,
+        stored: State | None,
+        survey: Survey,
+        options: Options,
     ) -> None:
-        self._paths, self._sheet, self._scout = paths, read_sheet(sheet), scout
-        if scout.stored:  # Say whose it is, not that its lock cannot be taken.
-            ours_to_change(paths, scout.stored, sheet)
-        self._unreachable: Unreachable | None = None
-        try:
-            self._site = scout.survey.site
-        except Unreachable as error:  # A dry run goes on, with what is known of the site.
-            known = scout.stored and scout.stored.site
-            self._site = known if known and known.backend == "slurm" else _UNKNOWN_SITE
-            self._unreachable = error
-        self._selection, self._for_stale, self._new = selection, for_stale, new
+        self._paths, self._sheet, self._config = paths, read_sheet(sheet), config
+        self._stored, self._survey, self._options = stored, survey, options
+        self._confirmed: Confirmed | None = None
+        if stored:  # Say whose sweep it is, rather than that its lock cannot be taken.
+            ours_to_change(paths, stored, sheet)
 
     def preview(self) -> Submission:
         return self._preview().preview
 
     def submit(self, confirm: Callable[[Submission], object] | None = None) -> Submission:
-        if self._unreachable:
-            raise self._unreachable
-        confirmed = None
+        if self._survey.unreachable:
+            raise BackendError(
+                f"{self._survey.unreachable}. Nothing was submitted.\n"
+                "Try again later, or pass `--backend local` to run on this machine."
+            )
         if confirm:  # Without the lock, which a keeper needs while the user thinks.
-            confirmed = self._preview()
-            confirm(confirmed.preview)
-        with open_pass(self._paths, self._prepare) as current:
-            found = current.seen()
-            if confirmed:
-                current.state, review = self._review_confirmed(found.state, confirmed)
-            else:
-                plan = Plan(self._sheet, self._scout.config, found.state)
-                current.state, review = self._review(found.state, plan, self._selection)
-            edited = confirmed.edited(found.state) if confirmed else []
-            secrets = SecretWarnings(self._paths, review.plan, found)
-            review.intake.save()
-            remember(Path.cwd(), self._sheet.path)
-            hand_over_secrets(self._paths, current, review.intake.accepted)
-            if review.intake.accepted:  # While the site's cap, which only the rows need, is read.
-                current.keep()
-            current.state = self._with_site(current.state, review)
-            current.act()
-            current.write_back(None if edited else review.plan)
-            current.finish()
-        if current.keeping.keeper.problem or Unanswered in map(type, current.problems):
-            current = self._look_again(current)
-        state, report = current.state, review.report
-        runs = [state.runs[run.key] for run in review.intake.accepted]
+            self._confirmed = self._preview()
+            confirm(self._confirmed.preview)
+        made = run_pass(self._paths, self._change, prepare=self._prepare)
+        if made.keeper.record.problem or Unanswered in map(type, made.problems):
+            made = self._look_again(made)
+        report = self._accepted.report
+        runs = [made.state.runs[run.key] for run in self._accepted.acceptor.accepted]
         report.arrays = len({run.job.token for run in runs if run.job and not run.job.dismissed})
-        report.held = _held(state)
-        if edited:
-            report.warnings.append(
+        report.held = _held(made.state)
+        report.warnings += self._secrets.after(made.state, runs) + made.warnings
+        report.errors = made.errors
+        return report
+
+    def _change(self, seen: Observation) -> Change:
+        if self._confirmed:
+            state, review = self._review_confirmed(seen.state, self._confirmed)
+        else:
+            plan = Plan(self._sheet, self._config, seen.state)
+            state, review = self._review(seen.state, plan, self._options.selection)
+        if edited := self._confirmed and self._confirmed.edited(seen.state):
+            review.report.warnings.append(
                 f"Edited while the question was open: {', '.join(edited)}. What you confirmed was "
                 "submitted, without that edit. The edit is kept: submit again to see what it means."
             )
-        report.warnings += secrets.after(state, runs) + current.warnings
-        report.errors = current.errors
-        return report
+        self._accepted, self._secrets = review, SecretWarnings(self._paths, review.plan, seen)
+        review.acceptor.save()
+        remember(Path.cwd(), self._sheet.path)
+        with_site = partial(self._with_site, review=review)
+        return Change(state, None if edited else review.plan, review.acceptor.accepted, with_site)
 
     def _preview(self) -> Confirmed:
-        seen = look(self._paths, self._prepare(self._scout.stored))
-        plan = Plan(self._sheet, self._scout.config, seen.state)
-        state, review = self._review(seen.state, plan, self._selection, dry_run=True)
-        snapshot = Snapshot() if self._unreachable else seen.snapshot
+        seen, unreachable = (
+            observe(self._paths, self._prepare(self._stored)),
+            self._survey.unreachable,
+        )
+        plan = Plan(self._sheet, self._config, seen.state)
+        state, review = self._review(seen.state, plan, self._options.selection, dry_run=True)
+        snapshot = Snapshot() if unreachable else seen.snapshot
         decision = respond(self._with_site(state, review), snapshot, time.time())
         report = review.report
         report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
         report.held = _held(decision.state)
-        if self._unreachable:
-            report.warnings.append(_unchecked(self._unreachable, self._site, seen.state))
+        if unreachable:
+            report.warnings.append(_unchecked(unreachable, seen.state))
         else:
             secrets = SecretWarnings(self._paths, plan, seen)
-            report.warnings += secrets.after(decision.state, review.intake.accepted)
+            report.warnings += secrets.after(decision.state, review.acceptor.accepted)
         return Confirmed(plan, seen.state, report)
 
     def _review(
         self, state: State, plan: Plan, selection: Selection, dry_run: bool = False
     ) -> tuple[State, Review]:
         review = Review(self._paths, state, plan, dry_run)
-        return review.accept(selection, self._for_stale), review
+        return review.accept(selection, self._options.for_stale), review
 
     def _review_confirmed(self, state: State, confirmed: Confirmed) -> tuple[State, Review]:
         """The previewed rows against the state as it is now, less any that the preview left."""
@@ -135,30 +144,29 @@ class Submitter:
         return after, review
 
     def _with_site(self, state: State, review: Review) -> State:
-        if self._unreachable:
-            return state
-        scout = self._scout
-        site, stored = scout.survey.capped_site(scout.config.resources.qos), scout.stored
-        if stored and stored.site.backend != site.backend and not review.intake.accepted:
-            site = stored.site  # Only starting rows there moves a sweep to another backend.
+        site = self._survey.capped_site(self._config.resources.qos)
+        # Only starting rows on another backend moves the sweep there.
+        if (
+            self._stored
+            and self._stored.site.backend != site.backend
+            and not review.acceptor.accepted
+        ):
+            site = self._stored.site
         return replace(state, site=site)
 
     def _look_again(self, first: Pass) -> Pass:
         """A job that sbatch did not confirm is most often there after all."""
-        with open_pass(self._paths) as again:
-            again.act()
-            again.write_back(always=False)
-            again.finish()
+        again = run_pass(self._paths)
         doubt = any(run.job and not run.job.array for run in again.state.runs.values())
         again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]
         return again
 
     def _prepare(self, stored: State | None) -> State:
-        path, site = self._sheet.path, self._site
+        path, site = self._sheet.path, self._survey.site
         if stored:
             return ours_to_change(self._paths, stored, path, site)
         inherited = columns_of_another_sweep(self._sheet)
-        if inherited and not self._new:
+        if inherited and not self._options.new:
             submit = spell_command("submit", path.name)
             raise InputError(
                 f"{path.name} holds results, but there is no sweep of that name here. "
@@ -169,9 +177,9 @@ class Submitter:
         return replace(new_state(self._paths, path, site), columns=inherited)
 
 
-def _unchecked(error: Unreachable, site: Site, state: State) -> str:
+def _unchecked(unreachable: str, state: State) -> str:
     """What a dry run could not check without Slurm."""
-    if site.partitions:
+    if state.site.partitions:
         unchecked = "Partitions, their limits and your cap on jobs are as at the last submit."
     else:
         unchecked = (
@@ -182,7 +190,7 @@ def _unchecked(error: Unreachable, site: Site, state: State) -> str:
     if state.active:
         unchecked += " Not checked: what has become of the jobs that were queued or running."
     return (
-        f"Slurm does not answer ({error.cause}), so this dry run checked only the sheet, the "
+        f"{unreachable}, so this dry run checked only the sheet, the "
         f"config and the scripts. {unchecked}"
     )
 

@@ -6,10 +6,8 @@ for pandas.
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -30,8 +28,7 @@ if TYPE_CHECKING:
     from orchestrator.commands.show import Detail, RowScript
     from orchestrator.commands.status import Overview
     from orchestrator.commands.tail import RowLogs
-    from orchestrator.model.state import State
-    from orchestrator.passes.run_pass import Pass
+    from orchestrator.passes.observe import Observation
     from orchestrator.results.selection import Rows
     from orchestrator.results.tables import Record
     from orchestrator.results.view import Entry
@@ -91,8 +88,9 @@ class Sweep:
 
         `confirm` is shown a preview first, and raises to stop. What it saw is what is submitted.
         """
+        from orchestrator.backends.survey import Survey
         from orchestrator.commands.ownership import continue_sweep
-        from orchestrator.commands.preflight import Scout
+        from orchestrator.config.file import load_config
 
         if stale and keep:
             raise InputError("--stale and --keep contradict each other. Give one.")
@@ -101,13 +99,15 @@ class Sweep:
                 raise InputError("--continues goes with neither --new nor --dry-run.")
             continue_sweep(self.sheet, Path(continues).resolve())
             self.paths = Paths.of_sheet(self.sheet)
-        scout = Scout(self.paths, self.sheet, backend)
-        from orchestrator.commands.review import Effect
-        from orchestrator.commands.submit import Submitter
+        config, stored = load_config(self.sheet), load_state(self.paths)
+        survey = Survey(backend or config.backend, stored)  # Slurm answers during these imports.
+        from orchestrator.commands.submit import Options, Submitter
+        from orchestrator.policy.edits import Effect
         from orchestrator.results.selection import Selection
 
         for_stale = Effect.NEW_RUN if stale else Effect.KEPT if keep else Effect.STALE
-        submitter = Submitter(self.paths, self.sheet, Selection(rows, where), scout, for_stale, new)
+        options = Options(Selection(rows, where), for_stale, new)
+        submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
 
     def status(
@@ -125,13 +125,10 @@ class Sweep:
 
     def step(self) -> Overview:
         """Make one pass, as the keeper does."""
+        from orchestrator.commands.ownership import change_sweep
         from orchestrator.commands.status import overview
 
-        with self._pass() as current:
-            current.act()
-            current.write_back(always=False)
-            current.finish()
-        return overview(self.paths, self.sheet, current.seen())
+        return overview(self.paths, self.sheet, change_sweep(self.paths, self.sheet).observation)
 
     def wait(
         self, rows: Rows = None, *, each: Callable[[Overview], None] | None = None
@@ -147,32 +144,17 @@ class Sweep:
                 each(found)
             if found.settled:
                 return found
-            most = 2 if found.backend == "local" else 20  # A controller is shared with others.
+            most = 20 if found.shared else 2  # Seconds.
             time.sleep(min(most, most / 10 + (time.monotonic() - began) / 60))
 
     def cancel(
         self, rows: Rows = None, *, where: str | None = None, status: str | None = None
     ) -> Changed:
         """Stop rows. They stay cancelled until they are retried."""
-        from orchestrator.commands.cancel_retry import Changed, cancel
-        from orchestrator.commands.status import tolerant_plan
+        from orchestrator.commands.cancel_retry import cancel
         from orchestrator.results.selection import Selection
-        from orchestrator.results.view import entries
 
-        selection, report = Selection(rows, where, status), Changed(self.name)
-        if selection.is_empty:
-            raise InputError("Say which rows: `sweep cancel 39`, `sweep cancel all`.")
-        with self._pass(cancelling=True) as current:
-            plan, complaint = tolerant_plan(self.sheet, current.state)
-            if complaint and where:
-                raise InputError(complaint)
-            chosen = selection.apply(entries(self.paths, current.state, plan))
-            current.state = cancel(current.state, chosen, report)
-            current.act(starting=False)
-            current.write_back(plan)
-            current.finish()
-        report.errors, report.warnings = current.errors, current.warnings
-        return report
+        return cancel(self.paths, self.sheet, Selection(rows, where, status))
 
     def retry(
         self,
@@ -184,29 +166,10 @@ class Sweep:
         resume: bool = False,
     ) -> Changed:
         """Resume failed and cancelled rows with today's sheet and config, and lift a pause."""
-        from orchestrator.commands.cancel_retry import Changed, Retry
-        from orchestrator.commands.secrets import SecretWarnings, hand_over_secrets
+        from orchestrator.commands.cancel_retry import Retry
         from orchestrator.results.selection import Selection
-        from orchestrator.results.view import entries
-        from orchestrator.rows.plan import Plan
 
-        report = Changed(self.name)
-        with self._pass() as current:
-            plan = Plan.load(self.sheet, current.state)
-            plan.check(first_submit=False)
-            everything = entries(self.paths, current.state, plan)
-            secrets = SecretWarnings(self.paths, plan, current.seen())
-            retry = Retry(self.paths, current.state, plan, fresh, resume)
-            current.state = retry.apply(
-                everything, Selection(rows, where, status), report, time.time()
-            )
-            hand_over_secrets(self.paths, current, retry.accepted)
-            current.act()
-            current.write_back(plan)
-            current.finish()
-        report.errors = current.errors
-        report.warnings += secrets.after(current.state, retry.accepted) + current.warnings
-        return report
+        return Retry(self.paths, self.sheet, Selection(rows, where, status), fresh, resume).run()
 
     def show(self, idx: int) -> Detail:
         from orchestrator.commands.show import detail
@@ -250,13 +213,14 @@ class Sweep:
 
     def update_sheet(self, *, reparse: bool = False) -> list[str]:
         """Write results into the sheet now, and return any warnings. It starts no job."""
+        from orchestrator.commands.ownership import change_sweep
+        from orchestrator.passes.run_pass import Change, Role
         from orchestrator.results.reparse import reparse_all
 
-        with self._pass() as current:
-            if reparse:
-                current.state = reparse_all(self.paths, current.state)
-            current.write_back()
-        return current.warnings
+        def change(seen: Observation) -> Change:
+            return Change(reparse_all(self.paths, seen.state) if reparse else seen.state)
+
+        return change_sweep(self.paths, self.sheet, change, Role.REPORT).warnings
 
     def records(self, rows: Rows = None, *, where: str | None = None) -> list[Record]:
         """The results as plain dicts, one for each row of the sheet."""
@@ -301,18 +265,3 @@ class Sweep:
 
     def _entry(self, idx: int) -> Entry:
         return self.status(idx).entries[0]
-
-    @contextmanager
-    def _pass(self, *, cancelling: bool = False) -> Iterator[Pass]:
-        from orchestrator.commands.ownership import ours_to_change
-        from orchestrator.passes.run_pass import open_pass
-
-        def prepare(stored: State | None) -> State:
-            if stored is None:
-                raise InputError(f"{self.name} has not been submitted yet.")
-            return ours_to_change(self.paths, stored, self.sheet, cancelling=cancelling)
-
-        if not os.access(self.paths.home, os.W_OK):  # Say whose it is, not that a lock failed.
-            prepare(load_state(self.paths))
-        with open_pass(self.paths, prepare) as current:
-            yield current

@@ -19,6 +19,22 @@ class InputError(SweepError):
     exit_code = 2
 
 
+class BackendError(SweepError):
+    """The backend did not do what was asked. Asking again later may work."""
+
+
+class Unanswered(BackendError):
+    """It may or may not have been done."""
+
+
+class Full(BackendError):
+    """The site's cap on jobs left no room."""
+
+
+class Refused(BackendError):
+    """The request itself is at fault, so asking again will not work."""
+
+
 def spell_command(*words: object) -> str:
     """A `sweep` command for a message, fit to be pasted into a shell."""
     return shlex.join(["sweep", *map(str, words)])

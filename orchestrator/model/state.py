@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import Attempt, Fault
+from orchestrator.model.holds import Hold
 from orchestrator.model.script import Resources, ScriptRef
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
@@ -60,8 +61,8 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     resources: Resources
     status: Status = Status.WAITING
     fault: Fault | None = None  # Why it failed or was cancelled.
-    note: str | None = None  # Why it waits, is pending or is unknown.
-    blocked: bool = False  # It will not start until a person steps in.
+    hold: Hold | None = field(default=None, name="note")  # Why it waits, is pending or is unknown.
+    blocked: bool = False  # The hold's `needs_user`, which its stored words do not tell.
     job: Job | None = None
     job_id: str | None = None  # Of its latest job, also once that is gone.
     jobs_sent: int = 0
@@ -87,6 +88,15 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     def progressed(self) -> bool:
         return any(attempt.progressed for attempt in self.attempts)
 
+    @property
+    def note(self) -> str | None:
+        return None if self.hold is None else str(self.hold)
+
+    def becomes(self, status: Status, hold: Hold | None = None) -> "Run":
+        """The run with another status, and no fault."""
+        blocked = hold is not None and hold.needs_user
+        return replace(self, status=status, fault=None, hold=hold, blocked=blocked)
+
     def kept_as(self, inputs: Inputs) -> "Run":
         """The same run under other values, which the user says train the same."""
         trained_on = self.inputs if self.trained_on is None else self.trained_on
@@ -95,7 +105,7 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     def dismiss(self, status: Status, fault: Fault | None = None) -> "Run":
         """Give up the job, if there is one, and go on as `status`."""
         job = self.job and replace(self.job, dismissed=True)
-        return replace(self, job=job, status=status, fault=fault, note=None, blocked=False)
+        return replace(self.becomes(status), job=job, fault=fault)
 
 
 def run_key(idx: int, number: int) -> str:
@@ -135,6 +145,10 @@ class State(Struct, frozen=True, forbid_unknown_fields=True):
     def active(self) -> bool:
         return any(run.active for run in self.runs.values())
 
+    @property
+    def jobs(self) -> list[Job]:
+        return [run.job for run in self.runs.values() if run.job]
+
     def with_runs(self, runs: Iterable[Run]) -> "State":
         return replace(self, runs=self.runs | {run.key: run for run in runs})
 
@@ -153,8 +167,15 @@ class Keeper(Struct, frozen=True):
     last_ran: float | None = None
     idle_passes: int = 0
     options: tuple[str, ...] = ()
-    home: str = ""  # That it was given, which a moved sweep has left.
+    home: str = ""  # The sweep's folder when this keeper was queued. It differs after a move.
     problem: str | None = None  # Why the backend would not take it.
+
+    @property
+    def warning(self) -> str | None:
+        return self.problem and (
+            f"The keeper could not be queued ({self.problem}). Set keeper_partition and "
+            "keeper_account under [slurm] and submit again, or leave `sweep watch` running."
+        )
 
 
 class Task(Struct, frozen=True, array_like=True):

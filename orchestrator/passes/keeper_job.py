@@ -1,102 +1,79 @@
-"""Seeing to it that there is exactly one keeper to come, for as long as work remains."""
+"""Seeing to it that exactly one keeper is queued, for as long as work remains."""
 
-import time
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Backend, BackendError
-from orchestrator.model.site import Phase, Snapshot
-from orchestrator.model.state import Keeper, State
-from orchestrator.policy.keeper import next_delay, usual_delay, work_remains
-from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import load_keeper, save_keeper, was_woken
+from orchestrator.backends.interface import Backend
+from orchestrator.model.errors import BackendError
+from orchestrator.model.site import Listing, Phase, Snapshot
+from orchestrator.model.state import State
+from orchestrator.passes.disk import Disk
+from orchestrator.policy import keeper as policy
 
 
-class Keeping:
-    """A keeper that is running does not count: it may be about to find that no work is left."""
-
-    def __init__(self, paths: Paths, backend: Backend, snapshot: Snapshot) -> None:
-        self.keeper = load_keeper(paths)
-        self._paths, self._backend = paths, backend
-        self._blind = snapshot.error is not None
-        self._pending = {k: v for k, v in snapshot.keepers.items() if v.phase is Phase.PENDING}
-        self._sound = [k for k, listing in self._pending.items() if listing.obstacle is None]
+class KeeperJob:
+    def __init__(self, disk: Disk, backend: Backend, snapshot: Snapshot) -> None:
+        self.record = disk.load_keeper()
+        self.snapshot = snapshot  # It follows the keepers that are started and stopped here.
+        self._disk, self._backend = disk, backend
         self._tried = False
 
     @property
-    def in_place(self) -> bool:
-        return self.keeper.job_id in self._sound
+    def is_queued(self) -> bool:
+        return policy.is_queued(self.record, self.snapshot)
 
-    def ensure(self, state: State) -> None:
-        settings = state.settings
-        if (
-            self._blind
-            or self._tried
-            or not settings.keeper
-            or not work_remains(state, time.time())
-        ):
+    def disown(self) -> None:
+        """Have `ensure` start a new keeper. The old one ends when its file names another."""
+        self.snapshot = replace(self.snapshot, keepers={})
+
+    def ensure(self, state: State, now: float) -> None:
+        if self.snapshot.error or self._tried or not policy.is_wanted(state, now):
             return
         self._tried = True
-        wanted = settings.keeper_options, state.home
-        serves = self.in_place and (self.keeper.options, self.keeper.home) == wanted
-        self._stop(
-            {job_id for job_id in self._pending if not serves or job_id != self.keeper.job_id}
-        )
+        serves = policy.serves(self.record, self.snapshot, state)
+        self._stop_all(but=self.record.job_id if serves else None)
         if not serves:
-            self._start(state)
+            self._start(state, now)
 
-    def _start(self, state: State) -> None:
-        settings = state.settings
-        delay = usual_delay(state, self.keeper.idle_passes)
-        try:
-            job_id = self._backend.start_keeper(delay, settings.keeper_options)
-        except BackendError as error:
-            self._save(job_id=None, problem=str(error))
-            return
-        self._sound.append(job_id)
-        self._save(
-            job_id=job_id,
-            due=time.time() + delay,
-            options=settings.keeper_options,
-            home=state.home,
-            problem=None,
-        )
-
-    def pace(self, state: State, *, changed: bool, by_keeper: bool) -> None:
+    def pace(self, state: State, now: float, *, news: bool, by_keeper: bool) -> None:
         """After a pass: bring the next one forward if need be, or call it off."""
-        now = time.time()
-        idle = 0 if changed else self.keeper.idle_passes + by_keeper
-        self._save(idle_passes=idle, last_ran=now if by_keeper else self.keeper.last_ran)
-        if self._blind:
+        idle = 0 if news else self.record.idle_passes + by_keeper
+        self._save(idle_passes=idle, last_ran=now if by_keeper else self.record.last_ran)
+        if self.snapshot.error:
             return
-        if not (state.settings.keeper and work_remains(state, now)):
-            self._stop({*self._pending, *self._sound})
+        if not policy.is_wanted(state, now):
+            self._stop_all()
             self._save(job_id=None, problem=None)
             return
-        delay, job_id = next_delay(state, idle), self.keeper.job_id
-        too_late = self.in_place and now + delay + 1 < self.keeper.due
-        if job_id and too_late and not was_woken(self._paths, job_id):
-            with suppress(BackendError):  # It has just started.
+        delay, job_id = policy.next_delay(state, idle), self.record.job_id
+        too_late = policy.is_too_late(self.record, self.snapshot, now + delay)
+        if job_id and too_late and not self._disk.was_woken(job_id):
+            with suppress(BackendError):  # This fails if the keeper has just started.
                 self._backend.hasten_keeper(job_id, delay)
                 self._save(due=now + delay)
 
-    def _stop(self, job_ids: set[str]) -> None:
-        if job_ids:
-            with suppress(BackendError):  # One that still runs makes a harmless pass.
-                self._backend.stop_keepers(sorted(job_ids))
-        self._pending = {k: v for k, v in self._pending.items() if k not in job_ids}
-        self._sound = [job_id for job_id in self._sound if job_id not in job_ids]
+    def _start(self, state: State, now: float) -> None:
+        options = state.settings.keeper_options
+        delay = policy.usual_delay(state, self.record.idle_passes)
+        try:
+            job_id = self._backend.start_keeper(delay, options)
+        except BackendError as error:
+            self._save(job_id=None, problem=str(error))
+            return
+        keepers = self.snapshot.keepers | {job_id: Listing(job_id, Phase.PENDING)}
+        self.snapshot = replace(self.snapshot, keepers=keepers)
+        self._save(job_id=job_id, due=now + delay, options=options, home=state.home, problem=None)
+
+    def _stop_all(self, but: str | None = None) -> None:
+        if unwanted := [job_id for job_id in policy.pending(self.snapshot) if job_id != but]:
+            with suppress(BackendError):  # A keeper that is not stopped makes a harmless pass.
+                self._backend.stop_keepers(unwanted)
+            left = {k: job for k, job in self.snapshot.keepers.items() if k not in unwanted}
+            self.snapshot = replace(self.snapshot, keepers=left)
 
     def _save(self, **changes: object) -> None:
-        keeper: Keeper = replace(self.keeper, **changes)
-        if keeper != self.keeper:
-            save_keeper(self._paths, keeper)
-        self.keeper = keeper
-
-
-def no_keeper(problem: str) -> str:
-    return (
-        f"The keeper could not be queued ({problem}). Set keeper_partition and keeper_account "
-        "under [slurm] and submit again, or leave `sweep watch` running."
-    )
+        record = replace(self.record, **changes)
+        if record != self.record:
+            self._disk.save_keeper(record)
+        self.record = record

@@ -1,88 +1,107 @@
-"""One pass, under the lock."""
-
-from __future__ import annotations
+"""One pass: lock, read, observe, decide, act, write back."""
 
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Backend, BackendError, backend_of
-from orchestrator.model.attempt import Attempt, Reason
-from orchestrator.model.errors import InputError, explain
-from orchestrator.model.site import Listing, Phase, Snapshot
-from orchestrator.model.state import Run, State
-from orchestrator.passes.keeper_job import Keeping, no_keeper
-from orchestrator.passes.sending import Sender
-from orchestrator.policy.admit import Submit
+from orchestrator.backends.interface import Backend, backend_of
+from orchestrator.model.errors import BackendError, Full, InputError, Refused, explain
+from orchestrator.model.state import Run, State, Task, Ticket
+from orchestrator.passes.disk import Disk
+from orchestrator.passes.keeper_job import KeeperJob
+from orchestrator.passes.observe import Observation
+from orchestrator.policy.admit import Submit, after_reply, intended, second_tries
 from orchestrator.policy.decision import (
     Action,
     Cancel,
     Exclude,
     Notify,
-    Outcomes,
     Release,
     Revoke,
     assess,
+    has_news,
     respond,
 )
-from orchestrator.results.write_back import write_results
 from orchestrator.rows.plan import Plan
-from orchestrator.store.attempts import NOBODY, AttemptFiles
+from orchestrator.store.attempts import NOBODY
 from orchestrator.store.files import names_in
-from orchestrator.store.lock import Lease, locked
-from orchestrator.store.paths import Paths, attempt_log
-from orchestrator.store.state_file import load_state, save_state
+from orchestrator.store.lock import locked
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state
 
 NOTIFY_TIMEOUT = 60
+SUBMITS_AT_ONCE = 4  # Most of an sbatch is waiting, but the controller is shared.
 
 
-@contextmanager
-def open_pass(
-    paths: Paths, prepare: Callable[[State | None], State] | None = None, *, by_keeper: bool = False
-) -> Iterator[Pass]:
-    """`prepare` makes the state to work on from the stored one, or refuses it."""
+class Role(Enum):
+    """Who makes a pass, which limits what it does."""
+
+    COMMAND = auto()
+    KEEPER = auto()  # It queues its successor before anything else.
+    CANCEL = auto()  # It submits nothing, not even a keeper.
+    REPORT = auto()  # It only brings the state and the sheet up to date.
+
+
+class Change(Struct, frozen=True):
+    """What a command makes of the state."""
+
+    state: State
+    plan: Plan | None = None  # The sheet as the command read it, to spare write-back the work.
+    accepted: Sequence[Run] = ()  # The runs that it gave new scripts.
+    with_site: Callable[[State], State] | None = None  # Slow, so the keeper is queued meanwhile.
+
+
+def run_pass(
+    paths: Paths,
+    change: Callable[[Observation], Change] | None = None,
+    *,
+    role: Role = Role.COMMAND,
+    prepare: Callable[[State | None], State] | None = None,
+) -> "Pass":
+    """`prepare` makes the state to work on from the stored one, or refuses it.
+
+    With a `change` the sheet is always written, and without one only if it is behind.
+    """
     with locked(paths.lock) as lease:
-        names_in(paths.home)  # Or an NFS client may go on finding the state that was replaced.
+        # Listing the folder refreshes the NFS cache, which may still hold the old state.json.
+        names_in(paths.home)
         stored = load_state(paths)
         state = prepare(stored) if prepare else stored
         if state is None:
             raise InputError(f"{paths.name} has not been submitted.")
-        current = Pass(paths, lease, stored, state, by_keeper)
-        yield current
-    for notice in current.notices:  # Without the lock, since the command may itself call sweep.
-        _notify(paths, current.state, notice)
+        made = Pass(Disk(paths, lease), backend_of(paths, state), time.time, stored, state)
+        if made.snapshot.elsewhere and state.active:
+            raise InputError(f"{paths.name} cannot be changed from here: {made.snapshot.error}.")
+        made.run(change, role)
+    for notice in made.notices:  # Without the lock, since the user's command may itself call sweep.
+        _notify(paths, made.state, notice)
+    return made
 
 
 class Pass:
-    """Once made, `state` says where each run stands. A command may change it before `act`."""
+    """The steps of a pass, and afterwards what came of them."""
 
     def __init__(
-        self, paths: Paths, lease: Lease, stored: State | None, state: State, by_keeper: bool
+        self,
+        disk: Disk,
+        backend: Backend,
+        clock: Callable[[], float],
+        stored: State | None,
+        state: State,
     ) -> None:
-        self._paths, self._lease, self._by_keeper = paths, lease, by_keeper
-        self._saved = stored
-        self._before = _landmarks(state)
+        self.state = state
+        self.snapshot = backend.snapshot(state.jobs)
+        self.keeper = KeeperJob(disk, backend, self.snapshot)
         self.problems: list[BackendError] = []
         self.notices: list[Notify] = []
-        self._backend = backend_of(paths, state)
-        self.snapshot = take_snapshot(self._backend, state)
-        if self.snapshot.elsewhere and state.active:
-            raise InputError(f"{paths.name} cannot be changed from here: {self.snapshot.error}.")
-        self.keeping = Keeping(paths, self._backend, self.snapshot)
-        if by_keeper:  # The successor comes first, so that no crash below ends the chain.
-            self.keeping.ensure(state)
-        outcomes = read_outcomes(paths, state, self.snapshot)
-        self.state = assess(state, self.snapshot, outcomes, time.time())
-
-    @property
-    def changed(self) -> bool:
-        return _landmarks(self.state) != self._before
+        self._disk, self._backend, self._clock, self._saved = disk, backend, clock, stored
 
     @property
     def errors(self) -> list[str]:
@@ -91,72 +110,57 @@ class Pass:
 
     @property
     def warnings(self) -> list[str]:
-        problem = self.keeping.keeper.problem
-        return list(filter(None, [self.state.sheet_note, problem and no_keeper(problem)]))
+        return list(filter(None, [self.state.sheet_note, self.keeper.record.warning]))
 
-    def seen(self) -> Look:
-        """The state after the pass, with a snapshot that knows of the keeper that it queued."""
-        keeper = self.keeping.keeper.job_id
-        queued = (
-            {keeper: Listing(keeper, Phase.PENDING)} if keeper and self.keeping.in_place else {}
-        )
-        return Look(self.state, replace(self.snapshot, keepers=queued | self.snapshot.keepers))
+    @property
+    def observation(self) -> Observation:
+        return Observation(self.state, self.keeper.snapshot)
 
-    def keep(self) -> None:
-        """Store the state, and see that a keeper will carry it on."""
-        self.save()
-        self.keeping.ensure(self.state)
+    def run(self, change: Callable[[Observation], Change] | None, role: Role) -> None:
+        before = self.state
+        if role is Role.KEEPER:  # The successor comes first, so that no crash below ends the chain.
+            self.keeper.ensure(before, self._clock())
+        outcomes = self._disk.outcomes(before, self.snapshot)
+        self.state = assess(before, self.snapshot, outcomes, self._clock())
+        plan = self._apply(change(self.observation)) if change else None
+        if role is not Role.REPORT:
+            self._act(submitting=role is not Role.CANCEL)
+        self._save(self.state)
+        if change or self.state.unwritten_since is not None:
+            self._write_back(plan)
+        if role is not Role.REPORT:
+            news = has_news(self.state, before)
+            self.keeper.pace(self.state, self._clock(), news=news, by_keeper=role is Role.KEEPER)
 
-    def act(self, *, starting: bool = True) -> None:
-        """Without `starting` no job is submitted, not even a keeper."""
-        decision = respond(self.state, self.snapshot, time.time())
-        self.state = decision.state
-        self.save()
-        if starting:  # Before the rows, which might otherwise leave it no room under the cap.
-            self.keeping.ensure(self.state)
+    def _apply(self, change: Change) -> Plan | None:
+        self.state = change.state
+        if change.accepted:
+            if self._backend.keeper_must_be_replaced(change.accepted[0].script.file):
+                self.keeper.disown()
+            self._save(self.state)
+            self.keeper.ensure(self.state, self._clock())
+        if change.with_site:
+            self.state = change.with_site(self.state)
+        return change.plan
+
+    def _act(self, submitting: bool) -> None:
+        decision = respond(self.state, self.snapshot, self._clock())
+        self._save(decision.state)
+        if submitting:  # Before the rows, which might otherwise leave it no room under the cap.
+            self.keeper.ensure(self.state, self._clock())
         for action in decision.actions:
             try:
                 self._do(action)
             except BackendError as error:
                 self.problems.append(error)
-        if starting and (submits := [a for a in decision.actions if isinstance(a, Submit)]):
-            sender = Sender(self._paths, self._backend, self.state, self.save)
-            sender.send(submits)
-            self.problems += sender.problems
-            self.save(sender.state)
-
-    def write_back(self, plan: Plan | None = None, *, always: bool = True) -> None:
-        """Nothing that is wrong with the sheet or the config does more than delay this."""
-        self.save()
-        if not always and self.state.unwritten_since is None:
-            return
-        try:
-            note = write_results(self._paths, self.state, self.save, plan)
-            self.save(replace(self.state, sheet_note=note, unwritten_since=None))
-        except Exception as error:  # Also one that nobody foresaw, or the keeper would end.
-            since = self.state.unwritten_since or time.time()
-            note = f"The sheet is behind: {explain(error)}"
-            self.save(replace(self.state, sheet_note=note, unwritten_since=since))
-
-    def finish(self) -> None:
-        self.keeping.pace(self.state, changed=self.changed, by_keeper=self._by_keeper)
-
-    def save(self, state: State | None = None) -> None:
-        state = state or self.state
-        # Marked in the same write as the news, so that a crash cannot leave the sheet behind.
-        if state.unwritten_since is None and _has_news(state, self._saved):
-            state = replace(state, unwritten_since=time.time())
-        if state != self._saved:
-            self._lease.confirm()
-            save_state(self._paths, state)
-        self.state = self._saved = state
+        submits = [each for each in decision.actions if isinstance(each, Submit)]
+        while submitting and submits:
+            submits = self._send(submits)
 
     def _do(self, action: Action) -> None:
         match action:
             case Revoke(run_key):
-                files = AttemptFiles(self._paths, run_key)
-                if files.permit_holder() != NOBODY:
-                    files.permit(NOBODY)
+                self._disk.permit(run_key, NOBODY)
             case Cancel(job_ids):
                 self._backend.cancel(job_ids)
             case Release(job_ids):
@@ -166,16 +170,72 @@ class Pass:
             case Notify():
                 self.notices.append(action)
 
+    def _send(self, submits: list[Submit]) -> list[Submit]:
+        """Store the intent, then submit. Returns what is worth a second try."""
+        tickets, sent = zip(*map(self._intend, submits), strict=True)
+        self._save(self.state.with_runs(run for runs in sent for run in runs))
+        replies = list(zip(submits, _submit_all(self._backend, tickets), strict=True))
+        for (submit, reply), runs in zip(replies, sent, strict=True):
+            self.state = self.state.with_runs(after_reply(submit, runs, reply))
+            tried_again = isinstance(reply, Refused) and submit.excluded
+            if not (isinstance(reply, str | Full) or tried_again):
+                self.problems.append(reply)
+        return second_tries(replies)
 
-def _landmarks(state: State) -> list[object]:
-    """What counts as news. A step or a heartbeat does not."""
-    return [(run.status, run.jobs_sent, len(run.attempts)) for run in state.runs.values()]
+    def _intend(self, submit: Submit) -> tuple[Ticket, list[Run]]:
+        state, token = self.state, os.urandom(4).hex()
+        runs = intended(submit, token, state.site, self._clock())
+        for run in submit.runs:
+            if run.jobs_sent:  # A run's first job needs no permit.
+                self._disk.permit(run.key, token)
+        tasks = {
+            run.job.task: Task(run.idx, run.number, run.folder, run.script, run.forgiven)
+            for run in runs
+            if run.job
+        }
+        ticket = Ticket(
+            token, state.id, state.logs, runs[0].resources, state.settings, tasks, submit.excluded
+        )
+        self._disk.save_ticket(ticket)
+        return ticket, runs
+
+    def _write_back(self, plan: Plan | None) -> None:
+        """Nothing that is wrong with the sheet or the config does more than delay this."""
+        try:
+            note = self._disk.write_sheet(self.state, self._save, plan)
+            self._save(replace(self.state, sheet_note=note, unwritten_since=None))
+        except Exception as error:  # Also one that nobody foresaw, or the keeper would end.
+            since = self.state.unwritten_since or self._clock()
+            note = f"The sheet is behind: {explain(error)}"
+            self._save(replace(self.state, sheet_note=note, unwritten_since=since))
+
+    def _save(self, state: State) -> None:
+        # The sheet is marked as behind in the same write as the news, so no crash can lose that.
+        if state.unwritten_since is None and has_news(state, self._saved):
+            state = replace(state, unwritten_since=self._clock())
+        if state != self._saved:
+            self._disk.save_state(state)
+        self.state = self._saved = state
 
 
-def _has_news(state: State, saved: State | None) -> bool:
-    if saved is None:
-        return True
-    return state.runs is not saved.runs and _landmarks(state) != _landmarks(saved)
+def _submit_all(backend: Backend, tickets: Sequence[Ticket]) -> list[str | BackendError]:
+    """Each array's id, or why it has none. A backend that is in trouble is not asked again."""
+    troubles: list[BackendError] = []
+
+    def submit(ticket: Ticket) -> str | BackendError:
+        if troubles:
+            return troubles[0] if isinstance(troubles[0], Full) else BackendError(str(troubles[0]))
+        try:
+            return backend.submit(ticket)
+        except BackendError as error:
+            if not isinstance(error, Refused):
+                troubles.append(error)
+            return error
+
+    if len(tickets) == 1:
+        return [submit(tickets[0])]
+    with ThreadPoolExecutor(SUBMITS_AT_ONCE) as pool:
+        return list(pool.map(submit, tickets))
 
 
 def _notify(paths: Paths, state: State, notice: Notify) -> None:
@@ -194,63 +254,3 @@ def _notify(paths: Paths, state: State, notice: Notify) -> None:
         )
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         print(f"sweep: the notify command failed: {error}", file=sys.stderr)
-
-
-class Look(Struct, frozen=True):
-    """The state as a pass would now find it."""
-
-    state: State
-    snapshot: Snapshot
-
-
-def look(paths: Paths, state: State) -> Look:
-    snapshot = take_snapshot(backend_of(paths, state), state) if state.active else Snapshot()
-    return Look(
-        assess(state, snapshot, read_outcomes(paths, state, snapshot), time.time()), snapshot
-    )
-
-
-def take_snapshot(backend: Backend, state: State) -> Snapshot:
-    return backend.snapshot([run.job for run in state.runs.values() if run.job])
-
-
-def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:
-    """Read after the snapshot, so that a job seen to have ended has already written its outcome."""
-    started = set(names_in(paths.attempts))
-    outcomes = {}
-    for key, run in state.runs.items():
-        if run.job and key in started:
-            found = AttemptFiles(paths, key).read(_first_unsettled(run))
-            listing = snapshot.listed.get((run.job.token, run.job.task))
-            if found and not found[-1].ended and not (listing and listing.live):
-                found[-1] = _with_last_words(paths, state, run, found[-1])
-            outcomes[key] = found
-    return outcomes
-
-
-def _first_unsettled(run: Run) -> int:
-    """The first attempt whose file may still say more than the state does."""
-    attempts: Sequence[Attempt] = run.attempts
-    assert run.job
-    for attempt in attempts[-2:]:
-        current = attempt is attempts[-1] and attempt.token == run.job.token
-        if current or attempt.inferred or not attempt.ended:
-            return attempt.number
-    return attempts[-1].number + 1 if attempts else 1
-
-
-def _with_last_words(paths: Paths, state: State, run: Run, attempt: Attempt) -> Attempt:
-    """A job that overruns its memory is killed with its runner. Only its log says so."""
-    from orchestrator.trainer_logs.reader import LogReader
-    from orchestrator.trainer_logs.tail import last_lines
-
-    try:
-        lines, _ = last_lines(attempt_log(paths.located(state.logs), run.key, attempt.number), 50)
-    except OSError:
-        return attempt
-    reader = LogReader()
-    reader.feed("\n".join(lines).encode())
-    reader.close()
-    if reader.fault and reader.fault.reason is Reason.OUT_OF_MEMORY:
-        return replace(attempt, fault=replace(reader.fault, offset=None))
-    return attempt

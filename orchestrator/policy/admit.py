@@ -1,23 +1,21 @@
-"""Which waiting runs go to the backend now, and why the others wait."""
+"""Which waiting runs go to the backend now, why the others wait, and what a reply means."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.model import holds
+from orchestrator.model.attempt import Fault, Reason
+from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
 from orchestrator.model.script import Resources
-from orchestrator.model.site import Snapshot
-from orchestrator.model.state import Run, State, Status
+from orchestrator.model.site import Site, Snapshot
+from orchestrator.model.state import Job, Run, State, Status
 from orchestrator.policy.nodes import excluded_for
 from orchestrator.policy.spend import hours_left, typical_hours
 
 KEEPER_SLOTS = 2  # The keeper and its successor.
-
-CAPPED = "the cap on queued jobs"
-PAUSED = "the sweep is paused"
-OVER_BUDGET = "it would pass budget_gpu_hours"
-BEHIND = "the row's earlier job has not ended"
 
 
 class Submit(Struct, frozen=True):
@@ -28,11 +26,11 @@ class Submit(Struct, frozen=True):
 
 
 def admit(state: State, snapshot: Snapshot, bad_nodes: list[str]) -> tuple[list[Run], list[Submit]]:
-    """The waiting runs with their notes, and the arrays to submit."""
+    """The waiting runs with their holds, and the arrays to submit."""
     waiting = list(_hold_back(state, snapshot))
     arrays: dict[tuple[Resources, int, str], list[Run]] = {}
     for run in waiting:
-        if run.note is None:
+        if run.hold is None:
             # An array has one environment: that of the command which froze its scripts.
             key = run.resources, run.idx // state.site.max_array, run.script.file
             arrays.setdefault(key, []).append(run)
@@ -51,20 +49,21 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
     room, budget = _room(state, snapshot), _Budget(state)
     # Runs that have started come first: finishing one is worth more than starting one.
     for run in sorted(waiting, key=lambda run: (not run.attempts, run.idx, run.number)):
+        hold: holds.Hold | None = None
         if run.idx in busy:
-            note: str | None = BEHIND
+            hold = holds.EarlierJob()
         elif state.pause and not run.progressed:
-            note = PAUSED
+            hold = holds.Paused()
         elif snapshot.error:
-            note = snapshot.error
+            hold = holds.BackendSays(snapshot.error)
         elif room <= 0:
-            note = CAPPED
+            hold = holds.Cap()
         elif not budget.take(run):
-            note = OVER_BUDGET
+            hold = holds.Budget()
         else:
-            note, room = None, room - 1
+            room -= 1
         busy.add(run.idx)
-        yield replace(run, note=note, blocked=note in (PAUSED, OVER_BUDGET))
+        yield run.becomes(Status.WAITING, hold)
 
 
 def _room(state: State, snapshot: Snapshot) -> float:
@@ -87,7 +86,7 @@ def _counts(run: Run, snapshot: Snapshot) -> bool:
 
 
 class _Budget:
-    """What is left once everything with the backend has had its share."""
+    """The GPU-hours that are left after what was spent, and what the submitted runs still need."""
 
     def __init__(self, state: State) -> None:
         self._left = state.settings.budget_gpu_hours
@@ -113,3 +112,49 @@ class _Budget:
         """A run of unknown cost takes all that is left, so such runs go one at a time."""
         hours = hours_left(run, self._typical)
         return max(0, self._left or 0) if hours is None else hours
+
+
+def intended(submit: Submit, token: str, site: Site, now: float) -> list[Run]:
+    """The runs as they are stored before the backend hears of them, so that none is sent twice."""
+    return [
+        replace(
+            run.becomes(Status.UNKNOWN, holds.Unconfirmed()),
+            job=Job(token, run.idx % site.max_array, now, excluded=submit.excluded),
+            jobs_sent=run.jobs_sent + 1,
+        )
+        for run in submit.runs
+    ]
+
+
+def after_reply(submit: Submit, sent: list[Run], reply: str | BackendError) -> list[Run]:
+    """The runs once the backend has given their array's id, or an error."""
+    match reply:
+        case str(array):
+            return [_queued(run, array) for run in sent]
+        case Unanswered():  # The job may exist, so the intent stands until a pass has looked.
+            return sent
+        case Refused() if submit.excluded:
+            return list(submit.runs)
+        case Refused():
+            fault = Fault(Reason.ERROR, str(reply))
+            return [run.dismiss(Status.FAILED, fault) for run in submit.runs]
+        case _:
+            hold = holds.Cap() if isinstance(reply, Full) else holds.BackendSays(str(reply))
+            return [run.becomes(Status.WAITING, hold) for run in submit.runs]
+
+
+def second_tries(replies: Sequence[tuple[Submit, str | BackendError]]) -> list[Submit]:
+    """What is worth sending again at once."""
+    # The excluded nodes may be the only ones that meet the job's constraints.
+    again = [replace(s, excluded=()) for s, r in replies if isinstance(r, Refused) and s.excluded]
+    # The cap could not be read. An array is refused whole, so half of one may fit.
+    full = next((submit for submit, reply in replies if isinstance(reply, Full)), None)
+    if full and len(full.runs) > 1:
+        again.append(replace(full, runs=full.runs[: len(full.runs) // 2]))
+    return again
+
+
+def _queued(run: Run, array: str) -> Run:
+    assert run.job
+    job = replace(run.job, array=array)
+    return replace(run.becomes(Status.QUEUED), job=job, job_id=job.id)

@@ -1,4 +1,4 @@
-"""The one decision function, and the actions that it asks of a pass."""
+"""A decision in two halves, `assess` and `respond`. A command changes runs between them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -53,23 +53,6 @@ class Decision(Struct, frozen=True):
     actions: list[Action]
 
 
-def decide(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> Decision:
-    """A command that changes runs, such as `submit`, does so between the two halves."""
-    return respond(assess(state, snapshot, outcomes, now), snapshot, now)
-
-
-def respond(state: State, snapshot: Snapshot, now: float) -> Decision:
-    """The second half of a decision: what to do about it."""
-    bad = bad_nodes(state, now)
-    steered, steering = _steer(state, snapshot, bad)
-    waiting, submits = admit(state, snapshot, bad)
-    state = state.with_runs(steered + waiting)
-    news = notices(state)
-    unheard = [notice for key, notice in news.items() if key not in state.notified]
-    actions = [*_dismissals(state, snapshot), *steering, *submits, *unheard]
-    return Decision(replace(state, notified=tuple(news)), actions)
-
-
 def assess(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> State:
     """The first half of a decision: where each run stands."""
     state = state.with_runs(
@@ -78,6 +61,18 @@ def assess(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> 
         if run.job
     )
     return _paused(state)
+
+
+def respond(state: State, snapshot: Snapshot, now: float) -> Decision:
+    """The second half of a decision: what to do about the runs."""
+    bad = bad_nodes(state, now)
+    steered, steering = _steer(state, snapshot, bad)
+    waiting, submits = admit(state, snapshot, bad)
+    state = state.with_runs(steered + waiting)
+    news = notices(state)
+    unheard = [notice for key, notice in news.items() if key not in state.notified]
+    actions = [*_dismissals(state, snapshot), *steering, *submits, *unheard]
+    return Decision(replace(state, notified=tuple(news)), actions)
 
 
 def _paused(state: State) -> State:
@@ -95,7 +90,7 @@ def _paused(state: State) -> State:
 
 
 def _dismissals(state: State, snapshot: Snapshot) -> list[Action]:
-    """End the jobs that no run wants: dismissed ones, and any that turn up after a new one went."""
+    """End the jobs that no run wants: dismissed ones, and any that appear after being replaced."""
     jobs = {key: run.job for key, run in state.runs.items() if run.job}
     wanted = {(job.token, job.task) for job in jobs.values() if not job.dismissed}
     unwanted = tuple(
@@ -179,3 +174,12 @@ def notices(state: State) -> dict[str, Notify]:
     return {
         key: Notify("attention", f"{name_rows(rows)} {text}") for key, (text, rows) in news.items()
     }
+
+
+def has_news(state: State, before: State | None) -> bool:
+    """Whether a run has changed its status, job or attempt. A new step or heartbeat is no news."""
+
+    def summary(state: State) -> list[object]:
+        return [(run.status, run.jobs_sent, len(run.attempts)) for run in state.runs.values()]
+
+    return before is None or (state.runs is not before.runs and summary(state) != summary(before))

@@ -1,9 +1,11 @@
-"""Whether a keeper is needed, and how soon."""
+"""Whether a keeper is needed, whether the one that is queued will do, and how soon it must run."""
 
-from orchestrator.model.state import Run, State, Status
+from orchestrator.model.site import Phase, Snapshot
+from orchestrator.model.state import Keeper, Run, State, Status
 
-SOON = 4.0
-MOST_BACK_OFF = 4
+SOON = 4.0  # Seconds to the next pass while a job is about to end.
+MOST_BACK_OFF = 4  # Times `keeper_every`.
+OVERDUE = 15 * 60
 SHEET_PATIENCE = 24 * 3600  # How long a keeper stays on for a sheet that cannot be written.
 
 
@@ -13,6 +15,35 @@ def work_remains(state: State, now: float) -> bool:
     return unwritten or any(
         run.job or (run.status is Status.WAITING and not run.blocked) for run in state.runs.values()
     )
+
+
+def is_wanted(state: State, now: float) -> bool:
+    return state.settings.keeper and work_remains(state, now)
+
+
+def pending(snapshot: Snapshot) -> list[str]:
+    """A keeper that is running does not count: it may be about to find that no work is left."""
+    return [job_id for job_id, job in snapshot.keepers.items() if job.phase is Phase.PENDING]
+
+
+def is_queued(keeper: Keeper, snapshot: Snapshot) -> bool:
+    """Whether the keeper that its file names is yet to run, and able to."""
+    job = snapshot.keepers.get(keeper.job_id or "")
+    return job is not None and job.phase is Phase.PENDING and job.obstacle is None
+
+
+def serves(keeper: Keeper, snapshot: Snapshot, state: State) -> bool:
+    """Whether it is queued, and with what the sweep would ask for today."""
+    wanted = state.settings.keeper_options, state.home
+    return is_queued(keeper, snapshot) and (keeper.options, keeper.home) == wanted
+
+
+def is_too_late(keeper: Keeper, snapshot: Snapshot, wanted_at: float) -> bool:
+    return is_queued(keeper, snapshot) and wanted_at + 1 < keeper.due
+
+
+def is_overdue(keeper: Keeper, snapshot: Snapshot, now: float) -> bool:
+    return keeper.job_id in snapshot.keepers and now - keeper.due > OVERDUE
 
 
 def usual_delay(state: State, idle_passes: int) -> float:
@@ -31,7 +62,7 @@ def _is_unsettled(run: Run) -> bool:
     """Whether the run is about to change with no runner left to wake the keeper."""
     job, last = run.job, run.attempts[-1] if run.attempts else None
     if job is None:
-        return run.status is Status.WAITING and run.note is None
+        return run.status is Status.WAITING and run.hold is None
     if run.status is Status.QUEUED:
         return False
     ending = last is not None and last.token == job.token and (last.ended or last.fault is not None)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from orchestrator.model import holds
 from orchestrator.model.attempt import NO_OUTCOME, REQUEUED, STOPPED_BY_US, Attempt, Fault, Reason
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.site import Listing, Obstacle, Phase, Snapshot
@@ -16,8 +17,6 @@ LATE_FILES = 120  # A job has ended, and its files have not appeared.
 STALE_ACCOUNTING = 30 * 60  # Accounting calls a job live that the queue does not list.
 
 MAX_RELEASES = 3
-
-UNCONFIRMED = "the backend has not confirmed the job"
 
 _NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started")
 _VANISHED = Fault(Reason.CANCELLED, "the job left the queue before it started")
@@ -41,7 +40,9 @@ def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run
     if job is None:
         return run
     if snapshot.error:
-        return _conclude(run, policy) or _as(run, Status.UNKNOWN, snapshot.error)
+        return _conclude(run, policy) or run.becomes(
+            Status.UNKNOWN, holds.BackendSays(snapshot.error)
+        )
     listed = snapshot.listed.get((job.token, job.task))
     listing = listed or snapshot.accounted.get((job.token, job.task))
     array = listing.array if listing else job.array
@@ -50,11 +51,7 @@ def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run
     run = replace(run, job=job, job_id=job.id or run.job_id)
     if listed and listed.live:
         return _live(run, job, listed, policy)
-    return _Aftermath(run, job, listing, snapshot, policy, now).settle()
-
-
-def _as(run: Run, status: Status, note: str | None = None, *, blocked: bool = False) -> Run:
-    return replace(run, status=status, fault=None, note=note, blocked=blocked)
+    return _GoneJob(run, job, listing, snapshot, policy, now).settle()
 
 
 def _conclude(run: Run, policy: RetryPolicy) -> Run | None:
@@ -62,13 +59,13 @@ def _conclude(run: Run, policy: RetryPolicy) -> Run | None:
     assert run.job
     attempts = run.attempts[run.forgiven :]
     if attempts and attempts[-1].done:
-        return _as(run, Status.DONE)
+        return run.becomes(Status.DONE)
     if run.job.dismissed:
         return run
     if attempts and attempts[-1].ended and attempts[-1].token == run.job.token:
         status, fault = after(attempts, policy)
         if status is Status.FAILED:
-            return replace(_as(run, status), fault=fault)
+            return replace(run.becomes(status), fault=fault)
     return None
 
 
@@ -80,16 +77,17 @@ def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy) -> Run:
         # The backend requeues by its own rules, also a run that has ended by ours.
         return concluded.dismiss(concluded.status, concluded.fault) if pending else concluded
     if listing.phase is Phase.UNFAMILIAR:
-        return _as(run, Status.UNKNOWN, f"the backend says {listing.detail}")
+        return run.becomes(Status.UNKNOWN, holds.UnfamiliarState(listing.detail))
     if not pending:
-        return _as(run, Status.RUNNING)
+        return run.becomes(Status.RUNNING)
     held_for_good = listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases >= MAX_RELEASES
-    blocked = held_for_good or listing.obstacle is Obstacle.IMPOSSIBLE
-    return _as(run, Status.QUEUED, listing.detail or None, blocked=blocked)
+    if held_for_good or listing.obstacle is Obstacle.IMPOSSIBLE:
+        return run.becomes(Status.QUEUED, holds.CannotStart(listing.detail))
+    return run.becomes(Status.QUEUED, holds.BackendSays(listing.detail) if listing.detail else None)
 
 
 def _requeued(attempt: Attempt) -> Attempt:
-    """The attempt of a job that is pending again. To its runner that looked like a cancel."""
+    """The attempt of a job that is pending again. Its runner took the requeue for a cancel."""
     attempt = replace(attempt.closed(NO_OUTCOME), requeued=True)
     return replace(attempt, fault=REQUEUED) if _says_cancelled(attempt) else attempt
 
@@ -102,7 +100,7 @@ def _with_last(run: Run, attempt: Attempt) -> Run:
     return replace(run, attempts=(*run.attempts[:-1], attempt))
 
 
-class _Aftermath:
+class _GoneJob:
     """The evidence on a job that has ended or is not listed."""
 
     def __init__(
@@ -130,19 +128,19 @@ class _Aftermath:
         if concluded := _conclude(self.run, self.policy):
             if not self.ended and (heard_lately or not self._surely_over()):
                 return concluded
-            return self._let_go(concluded, STOPPED_BY_US)
+            return self._forget_job(concluded, STOPPED_BY_US)
         if self.cause and self.cause.reason is Reason.CANCELLED:
             if self.listing and self.listing.unattributed and self.gone_for < LATE_FILES:
-                return replace(_as(self.run, Status.CANCELLED), fault=self.cause)
-            return self._let_go(self.run.dismiss(Status.CANCELLED, self.cause), self.cause)
+                return replace(self.run.becomes(Status.CANCELLED), fault=self.cause)
+            return self._forget_job(self.run.dismiss(Status.CANCELLED, self.cause), self.cause)
         if heard_lately and not self.ended:
-            return self._in_doubt("its runner is alive, but the backend does not list the job")
+            return self._in_doubt(holds.AliveButUnlisted())
         if last is None or last.requeued:
             return self._never_started()
         if not self._surely_over():
-            return self._in_doubt("the backend does not list the job", presume=last)
+            return self._in_doubt(holds.Unlisted(), presume=last)
         if not (last.ended or last.fault or self.cause) and self.gone_for < LATE_FILES:
-            return self._in_doubt("the job has ended; waiting for its outcome")
+            return self._in_doubt(holds.NoOutcomeYet())
         last = last.closed(self.cause or NO_OUTCOME)
         if self.cause and _says_cancelled(last):  # The runner could not tell who stopped it.
             last = replace(last, fault=self.cause)
@@ -162,40 +160,40 @@ class _Aftermath:
             return self._false_start(self.cause)
         if self.ended:
             if self.gone_for < LATE_FILES:
-                return self._in_doubt("the job has ended; waiting for its outcome")
+                return self._in_doubt(holds.NoOutcomeYet())
             if self.last:
                 return self._by_policy(self.run)
-            return self._let_go(self.run.dismiss(Status.FAILED, _NO_RUNNER), _NO_RUNNER)
+            return self._forget_job(self.run.dismiss(Status.FAILED, _NO_RUNNER), _NO_RUNNER)
         if self.job.array is None and self.last is None:
             if not self._surely_over():
-                return self._in_doubt(UNCONFIRMED)
-            return replace(_as(self.run, Status.WAITING), job=None)
+                return self._in_doubt(holds.Unconfirmed())
+            return replace(self.run.becomes(Status.WAITING), job=None)
         # scancel of a pending task leaves no trace in the queue, and accounting still says PENDING.
         started = self.listing is not None and self.listing.phase is not Phase.PENDING
-        cancelled = replace(_as(self.run, Status.CANCELLED), fault=_VANISHED)
+        cancelled = replace(self.run.becomes(Status.CANCELLED), fault=_VANISHED)
         trusted = self.queue_answers and not started
         if self.gone_for >= LATE_FILES and (trusted or self._surely_over()):
             return replace(cancelled, job=None)
-        return cancelled if trusted else self._in_doubt("the backend does not list the job")
+        return cancelled if trusted else self._in_doubt(holds.Unlisted())
 
     def _false_start(self, cause: Fault) -> Run:
         count = self.run.false_starts + (cause.reason is not Reason.PREEMPTED)
-        run = replace(_as(self.run, Status.WAITING), job=None, false_starts=count)
+        run = replace(self.run.becomes(Status.WAITING), job=None, false_starts=count)
         return run.dismiss(Status.FAILED, cause) if count > self.policy.max_stalls else run
 
     def _by_policy(self, run: Run) -> Run:
         status, fault = after(run.attempts[run.forgiven :], self.policy)
-        return replace(_as(run, status), fault=fault, job=None, false_starts=0)
+        return replace(run.becomes(status), fault=fault, job=None, false_starts=0)
 
-    def _in_doubt(self, note: str, presume: Attempt | None = None) -> Run:
-        """Hold on to the job. What an outcome says can be shown meanwhile, but not acted on."""
+    def _in_doubt(self, hold: holds.Hold, presume: Attempt | None = None) -> Run:
+        """Keep the job, so that no other is sent. An outcome that ends the run shows meanwhile."""
         if presume and presume.ended:
             shown = self._by_policy(self.run)
             if shown.status in ENDED:
                 return replace(shown, job=self.job)
-        return _as(self.run, Status.UNKNOWN, note)
+        return self.run.becomes(Status.UNKNOWN, hold)
 
-    def _let_go(self, run: Run, fault: Fault) -> Run:
+    def _forget_job(self, run: Run, fault: Fault) -> Run:
         if self.last:
             run = _with_last(run, self.last.closed(fault))
         return replace(run, job=None)

@@ -17,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrator.model.errors import InputError, SweepError
+from orchestrator.model.holds import Hold
 from orchestrator.model.script import Script
 from orchestrator.model.state import Keeper, State
 from orchestrator.store.files import names_in, replace_file
@@ -51,7 +52,7 @@ def load_state(paths: Paths) -> State | None:
                 f"{paths.state} has format {version}, and this version of sweep reads up to "
                 f"format {NEWEST}. Upgrade to a newer sweep."
             )
-        return msgspec.json.decode(content, type=State)
+        return msgspec.json.decode(content, type=State, dec_hook=lambda _, s: Hold.from_words(s))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         refuse_if_newer(paths.state, error)
         raise _damaged(paths, str(error)) from None
@@ -59,7 +60,7 @@ def load_state(paths: Paths) -> State | None:
 
 def save_state(paths: Paths, state: State) -> None:
     """Replace the state. The caller holds the lock."""
-    content = msgspec.json.encode(replace(state, format=format_of(state)))
+    content = msgspec.json.encode(replace(state, format=format_of(state)), enc_hook=str)
     previous = paths.state.with_suffix(".previous")
     with suppress(OSError):  # The spare copy must never keep the state from being saved.
         previous.unlink(missing_ok=True)

@@ -3,7 +3,7 @@ import time
 import psutil
 import pytest
 
-from orchestrator.backends.interface import BackendError, Unanswered
+from orchestrator.model.errors import BackendError, Unanswered
 from orchestrator.backends.slurm.commands import Question
 
 

@@ -9,7 +9,7 @@ from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import Job, Status
 from orchestrator.policy.admit import Submit
 from orchestrator.policy.attempts import after, restarted
-from orchestrator.policy.decision import Exclude, Notify, decide, pause_for
+from orchestrator.policy.decision import Exclude, Notify, assess, pause_for, respond
 from orchestrator.policy.keeper import next_delay, work_remains
 from orchestrator.policy.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
 from orchestrator.policy.spend import spend
@@ -17,6 +17,10 @@ from tests.policy.records import SITE, a_run, a_state, an_attempt
 
 POLICY = RetryPolicy(max_stalls=3)
 BUSY_QUEUE = Snapshot(other_jobs=1)
+
+
+def decide(state, snapshot, outcomes, now):
+    return respond(assess(state, snapshot, outcomes, now), snapshot, now)
 
 
 def status_after(*attempts):

@@ -4,9 +4,10 @@ import os
 import time
 from contextlib import suppress
 
-from orchestrator.backends.interface import BackendError, Standing
+from orchestrator.backends.interface import Standing
 from orchestrator.backends.slurm.commands import hasten, last_line, slurm, slurm_again, table
 from orchestrator.model.attempt import REQUEUED, TIME_IS_UP, Fault, Reason
+from orchestrator.model.errors import BackendError
 from orchestrator.model.units import parse_duration
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, mark_woken, was_woken

@@ -1,43 +1,69 @@
 """The Slurm backend."""
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import BackendError
-from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
-from orchestrator.backends.slurm.site import cluster_name
+from orchestrator.backends.interface import Backend, RunInside
+from orchestrator.backends.slurm.commands import env_command, hasten, slurm, slurm_again, table
+from orchestrator.backends.slurm.site import beyond_limits, cluster_name
 from orchestrator.backends.slurm.states import listing, tasks_in
-from orchestrator.model.attempt import Reason
+from orchestrator.model.attempt import Attempt, Reason
+from orchestrator.model.errors import BackendError
 from orchestrator.model.script import ScriptRef
-from orchestrator.model.site import JobKey, Listing, Phase, Snapshot
+from orchestrator.model.site import JobKey, Listing, Phase, Site, Snapshot
 from orchestrator.model.state import Job, State, Ticket
 from orchestrator.model.units import spans
 from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
 
+if TYPE_CHECKING:
+    from orchestrator.backends.probes import Checkup, Finding
+
 KEEPER = "keeper"
 
 # USR2 is the time-limit warning, which must not kill the runner before it can listen.
 _JOB_SCRIPT = "#!/bin/bash\ntrap '' USR2\nexec {runner}\n"
-# A keeper that dies before it has queued a successor is its own.
+# A keeper that fails before it has queued a successor requeues its own job, up to 20 times.
 _KEEPER_SCRIPT = """#!/bin/bash
 {keeper} && exit
 ((${{SLURM_RESTART_COUNT:-0}} < 20)) && scontrol requeue "$SLURM_JOB_ID"
 """
 
 
-class SlurmBackend:
+class SlurmBackend(Backend):
     """A job is named `NAME.SWEEP_ID.TOKEN`, and is known by that and never by its id."""
 
+    shared = has_steps = True
+    carries_secrets = False
+    beyond_limits = staticmethod(beyond_limits)
+
     def __init__(self, paths: Paths, state: State) -> None:
-        self._paths, self._state = paths, state
+        super().__init__(paths, state)
         self._prefix = re.sub(r"[^\w-]", "_", paths.name, flags=re.ASCII) + f".{state.id}."
+
+    @staticmethod
+    def place(site: Site) -> str:
+        return f"Slurm ({site.name})"
+
+    @staticmethod
+    def node_gpus(site: Site, partition: str | None, configured: int | None) -> int | None:
+        return configured or max((p.gpus for p in site.partitions_for(partition)), default=None)
+
+    @staticmethod
+    def examine(site: Site, checkup: Checkup) -> list[Finding]:
+        from orchestrator.backends.slurm.doctor import examine
+
+        return list(examine(site, checkup))
 
     def snapshot(self, jobs: Collection[Job]) -> Snapshot:
         try:
@@ -93,6 +119,12 @@ class SlurmBackend:
         with suppress(BackendError):
             slurm("scontrol", "update", f"JobId={array}", f"ExcNodeList={','.join(nodes)}")
 
+    def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
+        # srun takes a job's plain number, and not `1234_39`.
+        owner = self._state.owner
+        running = slurm_again("squeue", "--all", "-hr", "-u", owner, "-t", "R", "-o", "%i|%A")
+        return {job_id: partial(_srun_inside, number) for job_id, number in table(running, 2)}
+
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         options = [
             *options,
@@ -116,7 +148,7 @@ class SlurmBackend:
 
         options = [*options, f"--job-name={self._prefix}{token}", "--open-mode=append", "--requeue"]
         workdir = self._paths.located(self._state.workdir)
-        # Only after that import, which sets a variable for a moment, maybe in another thread.
+        # The environment is read after that import, which sets a variable while it runs.
         env = environment_of(self._paths, frozen.file) if frozen else os.environ
         return sbatch(script, options, workdir, env)
 
@@ -160,6 +192,15 @@ class SlurmBackend:
                 if key not in accounted or entry.phase is not Phase.PENDING:
                     accounted[key] = entry
         return accounted
+
+
+def _srun_inside(job_number: str, nodes: Sequence[str], terminal: bool) -> list[str]:
+    return [
+        *env_command(os.environ),
+        *("srun", f"--jobid={job_number}", "--overlap", "--export=ALL"),
+        *(f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"),
+        *("--ntasks-per-node=1", "--chdir=/", *["--pty"] * terminal),
+    ]
 
 
 def _is_unclear(job: Job, listed: Listing | None) -> bool:

@@ -5,7 +5,7 @@ import subprocess
 import weakref
 from collections.abc import Mapping
 
-from orchestrator.backends.interface import BackendError, Unanswered
+from orchestrator.model.errors import BackendError, Unanswered
 
 TIMEOUT = float(os.environ.get("SWEEP_SLURM_TIMEOUT", "45"))
 

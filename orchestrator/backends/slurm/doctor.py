@@ -1,67 +1,103 @@
-"""The doctor's tiny job. It is plain bash, since Python is one of the things in doubt."""
+"""`sweep doctor` on Slurm: what the cluster says of its rules, and what a trial job finds."""
 
 import os
+import re
 import shlex
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
-
-from orchestrator.backends.interface import BackendError, Refused
-from orchestrator.backends.probes import Finding, Verdict
+from orchestrator.backends.probes import (
+    PATIENCE,
+    Checkup,
+    Finding,
+    Probe,
+    Verdict,
+    findings_in,
+    script_of,
+)
 from orchestrator.backends.slurm.commands import slurm, table
 from orchestrator.backends.slurm.states import STATES
-from orchestrator.config.file import Config
-from orchestrator.model.site import Phase
+from orchestrator.model.errors import BackendError, Refused
+from orchestrator.model.settings import Settings
+from orchestrator.model.site import Phase, Site
+from orchestrator.model.units import brief_time, count
 
-PATIENCE = 30  # Seconds for each probe.
 NFS_LAG = 10  # Seconds for which a file that a node wrote may stay unseen here.
 
-# Each probe answers in one line: its number, its exit code and the last thing that it said.
-_SCRIPT = f"""#!/bin/bash
-probe() {{
-    said=$(timeout --kill-after=2 {PATIENCE} bash -c "$2" 2>&1 </dev/null)
-    echo "probe|$1|$?|$(tail -n 1 <<<"$said")"
-}}
-"""
+# What the trial job shares with the rows. It leaves out their size.
+_PLACING = ("partition", "account", "qos", "constraint", "reservation")
 
 
-class Probe(Struct, frozen=True):
-    check: str
-    code: str  # Passes by exiting 0.
-    fine: str
-    cure: str
-
-    def finding(self, exit_code: str, said: str) -> Finding:
-        if exit_code == "0":
-            return Finding(self.check, Verdict.OK, self.fine)
-        silent = f"no answer in {PATIENCE} s" if exit_code == "124" else f"exit code {exit_code}"
-        return Finding(self.check, Verdict.FAILED, said or silent, self.cure)
-
-
-def folder_probe(folder: Path, marked: Path) -> Probe:
-    """`marked` was made in `folder` just now. A node that has a folder of its own will lack it."""
-    return Probe(
-        "folder",
-        f"cd {shlex.quote(str(marked))} && touch a && ln a b && ln -s a c && mv b d",
-        f"Jobs can write to {folder}.",
-        f"Jobs must see {folder} under that path, write to it and make links in it. "
-        "Work in a shared folder, and point run_root at one.",
-    )
+def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
+    rows, settings = checkup.request, checkup.settings
+    partition = (rows.option("partition") or site.default_partition or "").partition(",")[0]
+    yield _limits(site, settings)
+    yield _accounting(site)
+    if partition in site.partitions:
+        yield from _partition(site, partition)
+    yield _accepted("rows", rows.options, "Mend [resources], or options under [slurm].")
+    if settings.keeper:
+        cure = (
+            "It needs one CPU for ten minutes. Set keeper_partition, keeper_account or keeper_qos "
+            "under [slurm]; or keeper = false, and leave `sweep watch` running."
+        )
+        yield _accepted("keeper", settings.keeper_options, cure)
+    if checkup.folder:
+        with SlurmTrial(checkup.folder, checkup.tell) as job:
+            probes = [*checkup.probes, srun_probe()]
+            probes += [sbatch_probe(job.name, settings.keeper_options)] * settings.keeper
+            placing = [each for each in rows.options if each[2:].partition("=")[0] in _PLACING]
+            yield from job.run(probes, placing, checkup.wait)
 
 
-def python_probe() -> Probe:
-    imports = "import orchestrator.keeper, orchestrator.runner.supervisor"
-    return Probe(
-        "python",
-        shlex.join([sys.executable, "-P", "-c", imports]),
-        f"Jobs can run {sys.executable}.",
-        "Install sweep with a Python that lies in a shared folder and runs on the nodes.",
-    )
+def _limits(site: Site, settings: Settings) -> Finding:
+    asked, cap = settings.max_queued, site.max_jobs
+    if asked and cap and asked > cap:
+        detail = f"max_queued is {asked}, but you may have {count(cap, 'job')} at once."
+        return Finding("limits", Verdict.WARNING, detail, "Remove it from [slurm].")
+    jobs = f"You may have {count(cap, 'job')} at once" if cap else "No cap on jobs was found"
+    return Finding("limits", Verdict.OK, f"{jobs}. An array holds {site.max_array:,}.")
+
+
+def _accounting(site: Site) -> Finding:
+    loss = "Rows still run and resume, but a job killed without notice may get a vaguer reason."
+    if not site.accounting:
+        return Finding("accounting", Verdict.WARNING, "This cluster keeps none.", loss)
+    try:
+        slurm("sacct", "-XnP", "-S", "now-60", "-o", "JobID")
+    except BackendError as error:
+        return Finding("accounting", Verdict.WARNING, str(error), loss)
+    return Finding("accounting", Verdict.OK, "sacct answers.")
+
+
+def _partition(site: Site, name: str) -> Iterator[Finding]:
+    offer = site.partitions[name]
+    longest = f"up to {brief_time(offer.max_seconds)}" if offer.max_seconds else "no time limit"
+    size = f"{count(len(offer.nodes), 'node')} of up to {count(offer.gpus, 'GPU')}"
+    yield Finding("partition", Verdict.OK, f"{name}: {size}, {longest}.")
+    try:
+        said = dict(re.findall(r"(\w+)=(\S+)", slurm("scontrol", "show", "partition", name)))
+    except BackendError:
+        return
+    if re.search("REQUEUE|CANCEL", said.get("PreemptMode", "")):
+        grace = int(said.get("GraceTime", "0"))
+        detail = f"{name} preempts jobs, with {grace} s of notice unless the QOS gives more."
+        if grace >= 60:
+            yield Finding("preemption", Verdict.OK, detail)
+        else:
+            cure = "That may be too short to save in, so have the trainer save at intervals too."
+            yield Finding("preemption", Verdict.WARNING, detail, cure)
+
+
+def _accepted(check: str, options: Sequence[str], cure: str) -> Finding:
+    request = " ".join(options) or "a job with no options"
+    try:
+        slurm("sbatch", "--test-only", *options, "--wrap=true")
+    except BackendError as error:
+        return Finding(check, Verdict.FAILED, f"Slurm refuses {request} ({error}).", cure)
+    return Finding(check, Verdict.OK, f"Slurm would accept {request}.")
 
 
 def srun_probe() -> Probe:
@@ -84,27 +120,6 @@ def sbatch_probe(name: str, keeper_options: Sequence[str]) -> Probe:
     )
 
 
-def container_probes(config: Config) -> list[Probe]:
-    """`setup` may be what loads the runtime, and is not run here: it could do anything."""
-    table = config.container
-    runtime = table.runtime or "apptainer"
-    if not table.image or table.wrapper or (config.setup and runtime != "pyxis"):
-        return []
-    code, cure = f"{runtime} --version", "Load its module in `setup`"
-    if runtime == "pyxis":
-        code = (
-            "srun --help | grep -e --container-env || { echo srun lacks --container-env; false; }"
-        )
-        cure = "Ask for Pyxis 0.15 or later"
-    cure += ", or name another runtime under [container]."
-    return [Probe("container", code, f"Jobs have {runtime}.", cure)]
-
-
-def run_here(probes: Sequence[Probe]) -> list[Finding]:
-    done = subprocess.run(["bash"], input=_script(probes), capture_output=True, text=True)
-    return _findings(probes, done.stdout)
-
-
 class SlurmTrial:
     """A context in which the job, and any that it submits, may exist."""
 
@@ -124,7 +139,7 @@ class SlurmTrial:
 
     def run(self, probes: Sequence[Probe], options: Sequence[str], wait: float) -> list[Finding]:
         try:
-            job_id = self._submit(_script(probes), options)
+            job_id = self._submit(script_of(probes), options)
             self._tell(f"Waiting up to {wait:.0f} s for trial job {job_id} to start.")
             state, why = self._await(job_id, Phase.PENDING, wait)
             if _phase(state) is Phase.PENDING:
@@ -172,7 +187,7 @@ class SlurmTrial:
         deadline = time.monotonic() + NFS_LAG
         while True:
             said = self._output.read_text(errors="replace") if self._output.exists() else ""
-            found = _findings(probes, said)
+            found = findings_in(probes, said)
             if len(found) == len(probes) or time.monotonic() > deadline:
                 return found
             time.sleep(0.5)
@@ -180,13 +195,3 @@ class SlurmTrial:
 
 def _phase(state: str) -> Phase:
     return STATES.get(state, (Phase.UNFAMILIAR, None))[0]
-
-
-def _script(probes: Sequence[Probe]) -> str:
-    calls = (f"probe {number} {shlex.quote(probe.code)}\n" for number, probe in enumerate(probes))
-    return _SCRIPT + "".join(calls)
-
-
-def _findings(probes: Sequence[Probe], output: str) -> list[Finding]:
-    answers = {int(line[1]): line[2:] for line in table(output, 4) if line[0] == "probe"}
-    return [probes[number].finding(*answer) for number, answer in answers.items()]

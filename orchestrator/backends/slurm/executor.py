@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.backends.interface import BackendError, Full, Refused, Unanswered
 from orchestrator.backends.slurm.commands import TIMEOUT, env_command
+from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
 
 # Unless told not to, submitit configures logging on import, which closes the caller's log files.
 _THEIR_LEVEL = os.environ.get("SUBMITIT_LOG_LEVEL")

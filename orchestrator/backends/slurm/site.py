@@ -4,9 +4,8 @@ import getpass
 import os
 import re
 
-from orchestrator.backends.interface import BackendError, Unreachable
 from orchestrator.backends.slurm.commands import Question, slurm, table
-from orchestrator.model.errors import nearest
+from orchestrator.model.errors import BackendError, SweepError, nearest
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Partition, Site
 from orchestrator.model.units import clock_time, count, parse_duration
@@ -28,18 +27,14 @@ class SiteInquiry:
 
     def site(self) -> Site:
         """All but the cap on jobs."""
-        try:
-            config, nodes = self._config.answer(), self._nodes.answer()
-        except BackendError as error:
-            raise Unreachable(error) from None
-        return _site(_config(config), nodes)
+        return _site(_config(self._config.answer()), self._nodes.answer())
 
 
 def _site(config: dict[str, str], nodes: str) -> Site:
     partitions, default = _partitions(nodes)
     max_array = int(config.get("MaxArraySize", "1001"))
     if max_array < 1:
-        raise BackendError("This cluster has job arrays turned off (MaxArraySize is 0).")
+        raise SweepError("This cluster has job arrays turned off (MaxArraySize is 0).")
     if tasks := re.search(r"max_array_tasks=(\d+)", config.get("SchedulerParameters", "")):
         max_array = min(max_array, int(tasks[1]))
     return Site(
@@ -118,14 +113,14 @@ def _lines(question: Question, fields: int) -> list[list[str]]:
         return []
 
 
-def beyond_limits(resources: Resources, site: Site) -> list[str]:
-    names = resources.partition.split(",") if resources.partition else []
+def beyond_limits(asked: Resources, site: Site) -> list[str]:
+    names = asked.partition.split(",") if asked.partition else []
     if unknown := [name for name in names if name not in site.partitions]:
         cure = nearest(unknown[0], site.partitions, "partition")
         return [f"there is no partition {unknown[0]!r}. {cure}"]
     # A site may route a job that names no partition, so then any partition will do.
     names = names or sorted(site.partitions, key=lambda name: name != site.default_partition)
-    faults = [_beyond_partition(resources, name, site.partitions[name]) for name in names]
+    faults = [_beyond_partition(asked, name, site.partitions[name]) for name in names]
     return faults[0] if faults and all(faults) else []
 
 
@@ -166,5 +161,3 @@ def _beyond_cpus(tasks: int, cpus: int, name: str, offer: Partition) -> list[str
     most = offer.cpus // tasks
     cure = f"Use cpus {most}." if most else f"Use --ntasks-per-node={offer.cpus // cpus}."
     return [f"{tasks} tasks need {tasks * cpus} CPUs, more than a node of {name} has. {cure}"]
-
-

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from orchestrator.model.state import Status
-from tests.policy.world import World
+from tests.passes.world import World
 
 
 def check_promises(world):

@@ -1,15 +1,17 @@
-"""A simulated cluster, with its runners and its shared disk, for the decision function to run."""
+"""A simulated cluster, with its runners and its shared disk, on which the real pass is made."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Fault, Progress, Reason
+from orchestrator.model.errors import Full, Unanswered
 from orchestrator.model.site import Listing, Phase, Snapshot
-from orchestrator.model.state import Job, Status
-from orchestrator.policy.admit import Submit
+from orchestrator.model.state import Keeper, Status
+from orchestrator.passes.run_pass import Change, Pass, Role
 from orchestrator.policy.attempts import after
-from orchestrator.policy.decision import Cancel, Revoke, decide
+from orchestrator.policy.edits import cancelled
 from tests.policy.records import a_run, a_state
 
 TARGET = 12
@@ -30,7 +32,13 @@ class SimulatedJob:
         return self.phase is not Phase.ENDED
 
 
+class Crash(BaseException):
+    """The process that makes a pass is killed."""
+
+
 class World:
+    """It serves a pass as its backend and as its disk."""
+
     def __init__(self, random, rows=4):
         self.random, self.now, self.calm = random, 1000.0, False
         self.accounting = random.random() < 0.5
@@ -44,7 +52,7 @@ class World:
         self.finished, self.broken, self.cancelled = set(), set(), set()
         self.squeue, self.squeue_until = "fine", 0
         self.maybe_cancelled = set()
-        self.tokens = 0
+        self.keeper, self.crashes = Keeper(), False
 
     def chance(self, probability):
         return not self.calm and self.random.random() < probability
@@ -163,12 +171,23 @@ class World:
         if run.status not in (Status.DONE, Status.FAILED):
             self.cancelled.add(run.idx)
             self.maybe_cancelled.add(run.idx)
-            self.state = self.state.with_runs(
-                [run.dismiss(Status.CANCELLED, Fault(Reason.CANCELLED))]
-            )
-            self._make_pass(crashes=False)
+            self._make_pass(lambda seen: self._cancel_row(seen.state, run.key), Role.CANCEL)
 
-    def _snapshot(self):
+    def _cancel_row(self, state, key):
+        return Change(state.with_runs(cancelled([state.runs[key]]).values()))
+
+    def _make_pass(self, change=None, role=Role.KEEPER):
+        self.crashes = role is Role.KEEPER
+        with suppress(Crash):
+            Pass(self, self, lambda: self.now, self.state, self.state).run(change, role)
+
+    def _may_crash(self):
+        if self.crashes and self.chance(0.03):
+            raise Crash
+
+    # The backend
+
+    def snapshot(self, jobs):
         if self.squeue == "down":
             return Snapshot(error="down")
         everything = {
@@ -184,36 +203,52 @@ class World:
         keepers = {} if self.squeue == "empty" else {"k": Listing("k", Phase.PENDING)}
         return Snapshot(listed, everything if self.accounting else {}, keepers)
 
-    def _make_pass(self, crashes=True):
-        outcomes = {
+    def submit(self, ticket):
+        self._may_crash()
+        if self.chance(0.05):
+            raise Full("the site's cap")
+        answered = not self.chance(0.3)
+        if answered or self.random.random() < 0.5:
+            self.jobs += [SimulatedJob(ticket.token, task.idx) for task in ticket.tasks.values()]
+        self._may_crash()
+        if not answered:
+            raise Unanswered("no reply")
+        return ticket.token
+
+    def cancel(self, job_ids):
+        self._may_crash()
+        for job in self.jobs:
+            if f"{job.token}_{job.idx}" in job_ids and job.live:
+                self._cancel(job)
+
+    def start_keeper(self, delay, options):
+        return "k"
+
+    def _nothing(self, *_):
+        pass
+
+    exclude = hasten_keeper = stop_keepers = save_ticket = was_woken = write_sheet = _nothing
+
+    # The disk
+
+    def outcomes(self, state, snapshot):
+        return {
             run.key: list(
                 {a.number: a for at, a in self.writes[run.idx] if at <= self.now}.values()
             )
-            for run in self.state.runs.values()
+            for run in state.runs.values()
         }
-        decision = decide(self.state, self._snapshot(), outcomes, self.now)
-        self.state = decision.state
-        for action in decision.actions:
-            if crashes and self.chance(0.05):
-                return
-            match action:
-                case Revoke(key):
-                    self.permits[self.state.runs[key].idx] = None
-                case Cancel(ids):
-                    for job in self.jobs:
-                        if f"{job.token}_{job.idx}" in ids and job.live:
-                            self._cancel(job)
-                case Submit(runs):
-                    self._submit(runs)
 
-    def _submit(self, runs):
-        self.tokens += 1
-        token = f"t{self.tokens}"
-        answered = not self.chance(0.3)
-        if answered or self.random.random() < 0.5:
-            self.jobs += [SimulatedJob(token, run.idx) for run in runs]
-        for run in runs:
-            self.permits[run.idx] = token
-            job = Job(token, run.idx, self.now, array=token if answered else None)
-            status = Status.QUEUED if answered else Status.UNKNOWN
-            self.state = self.state.with_runs([replace(run, job=job, status=status)])
+    def save_state(self, state):
+        self._may_crash()
+        self.state = state
+
+    def permit(self, run_key, token):
+        self._may_crash()
+        self.permits[self.state.runs[run_key].idx] = token
+
+    def load_keeper(self):
+        return self.keeper
+
+    def save_keeper(self, keeper):
+        self.keeper = keeper

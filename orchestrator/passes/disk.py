@@ -1,0 +1,50 @@
+"""All that a pass reads from the sweep's folder, or writes there."""
+
+from collections.abc import Callable
+
+from orchestrator.model.site import Snapshot
+from orchestrator.model.state import Keeper, State, Ticket
+from orchestrator.passes.observe import read_outcomes
+from orchestrator.policy.decision import Outcomes
+from orchestrator.results.write_back import write_results
+from orchestrator.rows.plan import Plan
+from orchestrator.store.attempts import AttemptFiles, save_ticket
+from orchestrator.store.lock import Lease
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_keeper, save_keeper, save_state, was_woken
+
+
+class Disk:
+    """The simulated cluster in the tests has one of its own, which is slow to show a write."""
+
+    def __init__(self, paths: Paths, lease: Lease) -> None:
+        self._paths, self._lease = paths, lease
+
+    def outcomes(self, state: State, snapshot: Snapshot) -> Outcomes:
+        return read_outcomes(self._paths, state, snapshot)
+
+    def save_state(self, state: State) -> None:
+        self._lease.confirm()
+        save_state(self._paths, state)
+
+    def save_ticket(self, ticket: Ticket) -> None:
+        save_ticket(self._paths, ticket)
+
+    def permit(self, run_key: str, token: str) -> None:
+        files = AttemptFiles(self._paths, run_key)
+        if files.permit_holder() != token:
+            files.permit(token)
+
+    def load_keeper(self) -> Keeper:
+        return load_keeper(self._paths)
+
+    def save_keeper(self, keeper: Keeper) -> None:
+        save_keeper(self._paths, keeper)
+
+    def was_woken(self, keeper_id: str) -> bool:
+        return was_woken(self._paths, keeper_id)
+
+    def write_sheet(
+        self, state: State, save: Callable[[State], None], plan: Plan | None
+    ) -> str | None:
+        return write_results(self._paths, state, save, plan)

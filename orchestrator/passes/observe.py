@@ -1,0 +1,70 @@
+"""The reading half of a pass, which `status` and previews do without the lock."""
+
+import time
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.backends.interface import backend_of
+from orchestrator.model.attempt import Attempt, Reason
+from orchestrator.model.site import Snapshot
+from orchestrator.model.state import Run, State
+from orchestrator.policy.decision import Outcomes, assess
+from orchestrator.store.attempts import AttemptFiles
+from orchestrator.store.files import names_in
+from orchestrator.store.paths import Paths, attempt_log
+
+
+class Observation(Struct, frozen=True):
+    """The state as a pass would now find it, and what the backend said."""
+
+    state: State
+    snapshot: Snapshot
+
+
+def observe(paths: Paths, state: State) -> Observation:
+    snapshot = backend_of(paths, state).snapshot(state.jobs) if state.active else Snapshot()
+    outcomes = read_outcomes(paths, state, snapshot)
+    return Observation(assess(state, snapshot, outcomes, time.time()), snapshot)
+
+
+def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:
+    """Read after the snapshot, so that a job seen to have ended has already written its outcome."""
+    started = set(names_in(paths.attempts))
+    outcomes = {}
+    for key, run in state.runs.items():
+        if run.job and key in started:
+            found = AttemptFiles(paths, key).read(_first_unsettled(run))
+            listing = snapshot.listed.get((run.job.token, run.job.task))
+            if found and not found[-1].ended and not (listing and listing.live):
+                found[-1] = _with_memory_kill(paths, state, run, found[-1])
+            outcomes[key] = found
+    return outcomes
+
+
+def _first_unsettled(run: Run) -> int:
+    """The first attempt whose file may still say more than the state does."""
+    attempts = run.attempts
+    assert run.job
+    for attempt in attempts[-2:]:
+        current = attempt is attempts[-1] and attempt.token == run.job.token
+        if current or attempt.inferred or not attempt.ended:
+            return attempt.number
+    return attempts[-1].number + 1 if attempts else 1
+
+
+def _with_memory_kill(paths: Paths, state: State, run: Run, attempt: Attempt) -> Attempt:
+    """A job that overruns its memory is killed with its runner. Only its log says so."""
+    from orchestrator.trainer_logs.reader import LogReader
+    from orchestrator.trainer_logs.tail import last_lines
+
+    try:
+        lines, _ = last_lines(attempt_log(paths.located(state.logs), run.key, attempt.number), 50)
+    except OSError:
+        return attempt
+    reader = LogReader()
+    reader.feed("\n".join(lines).encode())
+    reader.close()
+    if reader.fault and reader.fault.reason is Reason.OUT_OF_MEMORY:
+        return replace(attempt, fault=replace(reader.fault, offset=None))
+    return attempt
