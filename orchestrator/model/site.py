@@ -69,4 +69,5 @@ class Snapshot(Struct, frozen=True):
     keepers: dict[str, Listing] = {}  # The live ones, by job id.
     other_jobs: int = 0  # The owner's live jobs outside this sweep.
     error: str | None = None  # The backend could not be asked.
+    hidden: bool = False  # The site shows nobody another user's jobs, so only the files can speak.
     elsewhere: bool = False  # Because the sweep belongs to another cluster or host.

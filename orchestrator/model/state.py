@@ -12,7 +12,7 @@ from orchestrator.model.script import Resources, ScriptRef
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
 
-FORMAT = 1  # Of a new state. `store/formats.py` raises it when the state comes to need more.
+FORMAT = 1  # Of a new state. `store/state_file.py` raises it when the state comes to need more.
 
 Inputs = dict[str, str]
 """All that a row's script reads, by name, in canonical form. The fingerprint is part of it."""

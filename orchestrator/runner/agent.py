@@ -82,7 +82,7 @@ class Agent:
             if pid == self._script:
                 code = os.waitstatus_to_exitcode(status)
                 self._exit_code = code if code >= 0 else 128 - code
-                if code:
+                if code and self._inputs:  # With no input, the runner is gone and reads no marks.
                     marks.leave(marks.EXITED)
                 linger = SAVING if self._stopping else FLUSHING
                 self._term_at = min(self._term_at, time.monotonic() + linger)

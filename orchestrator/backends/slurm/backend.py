@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 
 from orchestrator.backends.interface import Backend, RunInside
 from orchestrator.backends.slurm.commands import env_command, hasten, slurm, slurm_again, table
+from orchestrator.backends.slurm.job_scripts import keeper_script, keeper_variables, row_script
 from orchestrator.backends.slurm.site import beyond_limits, cluster_name
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.model.attempt import Attempt, Reason
@@ -30,14 +30,6 @@ if TYPE_CHECKING:
     from orchestrator.backends.probes import Checkup, Finding
 
 KEEPER = "keeper"
-
-# USR2 is the time-limit warning, which must not kill the runner before it can listen.
-_JOB_SCRIPT = "#!/bin/bash\ntrap '' USR2\nexec {runner}\n"
-# A keeper that fails before it has queued a successor requeues its own job, up to 20 times.
-_KEEPER_SCRIPT = """#!/bin/bash
-{keeper} && exit
-((${{SLURM_RESTART_COUNT:-0}} < 20)) && scontrol requeue "$SLURM_JOB_ID"
-"""
 
 
 class SlurmBackend(Backend):
@@ -100,9 +92,8 @@ class SlurmBackend(Backend):
         if ticket.excluded:
             nodes = filter(None, [resources.option("exclude"), *ticket.excluded])
             options.append(f"--exclude={','.join(nodes)}")
-        runner = self._command("orchestrator.runner", ticket.token)
         frozen = next(iter(ticket.tasks.values())).script
-        return self._sbatch(_JOB_SCRIPT.format(runner=runner), ticket.token, options, frozen)
+        return self._sbatch(row_script(self._state, ticket.token), ticket.token, options, frozen)
 
     def cancel(self, job_ids: Sequence[str]) -> None:
         arrays: dict[str, list[int]] = {}
@@ -131,8 +122,7 @@ class SlurmBackend(Backend):
             f"--begin=now+{round(delay)}",
             f"--output={_pattern(self._paths.keeper_log)}",
         ]
-        script = _KEEPER_SCRIPT.format(keeper=self._command("orchestrator.keeper"))
-        return self._sbatch(script, KEEPER, options, None)
+        return self._sbatch(keeper_script(self._state), KEEPER, options, None)
 
     def hasten_keeper(self, keeper_id: str, delay: float) -> None:
         hasten(keeper_id, delay)
@@ -140,16 +130,13 @@ class SlurmBackend(Backend):
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
         slurm_again("scancel", *keeper_ids)
 
-    def _command(self, module: str, *arguments: str) -> str:
-        return shlex.join([self._state.python, "-P", "-m", module, self._state.home, *arguments])
-
     def _sbatch(self, script: str, token: str, options: list[str], frozen: ScriptRef | None) -> str:
         from orchestrator.backends.slurm.executor import sbatch  # submitit is slow to import.
 
         options = [*options, f"--job-name={self._prefix}{token}", "--open-mode=append", "--requeue"]
         workdir = self._paths.located(self._state.workdir)
         # The environment is read after that import, which sets a variable while it runs.
-        env = environment_of(self._paths, frozen.file) if frozen else os.environ
+        env = environment_of(self._paths, frozen.file) if frozen else keeper_variables()
         return sbatch(script, options, workdir, env)
 
     def _queue(self) -> Snapshot:
