@@ -57,6 +57,7 @@ class Listing(Struct, frozen=True):
     cause: Fault | None = None  # What ended it, unless it exited by itself.
     obstacle: Obstacle | None = None
     unattributed: bool = False  # It was cancelled, and accounting has yet to say by whom.
+    exit_code: int | None = None  # Of a job that has ended, if the backend tells.
 
     @property
     def live(self) -> bool:
