@@ -12,6 +12,7 @@ from tests.render.rendering import FILES
 
 # A test that uses one of these fixtures gets the marker, by which `make test-fast` leaves it out.
 MARKER_OF_FIXTURE = {
+    "slurm": "slurm",
     "cluster": "slurm",
     "own_cluster": "slurm",
     "browser": "browser",
@@ -22,7 +23,9 @@ MARKER_OF_FIXTURE = {
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        for fixture in MARKER_OF_FIXTURE.keys() & item.fixturenames:
+        # A test of both backends names its fixture in the parameter `backend`.
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        for fixture in MARKER_OF_FIXTURE.keys() & {*item.fixturenames, backend}:
             item.add_marker(MARKER_OF_FIXTURE[fixture])
         if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.timeout(1800))

@@ -59,6 +59,7 @@ def test_looking_writes_nothing(local):
     local.submit()
     local.wait_for(step=1)
     local.close()
+    until(lambda: not local.processes())  # The agent outlives its runner, to end the script.
 
     def files():
         return {path: path.lstat().st_mtime_ns for path in (local.folder / ".sweep").rglob("*")}
