@@ -8,13 +8,19 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import Backend, RunInside
 from orchestrator.backends.slurm.commands import env_command, hasten, slurm, slurm_again, table
-from orchestrator.backends.slurm.job_scripts import keeper_script, keeper_variables, row_script
+from orchestrator.backends.slurm.job_scripts import (
+    keeper_script,
+    keeper_variables,
+    other_sweeps,
+    row_script,
+)
 from orchestrator.backends.slurm.site import beyond_limits, cluster_name
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.model.attempt import Attempt, Reason
@@ -30,6 +36,7 @@ if TYPE_CHECKING:
     from orchestrator.backends.probes import Checkup, Finding
 
 KEEPER = "keeper"
+_QUEUE_FIELDS = "ArrayJobID:0|,ArrayTaskID:0|,State:0|,exit_code:0|,Reason:0|,Name:0"
 
 
 class SlurmBackend(Backend):
@@ -120,9 +127,12 @@ class SlurmBackend(Backend):
         options = [
             *options,
             f"--begin=now+{round(delay)}",
-            f"--output={_pattern(self._paths.keeper_log)}",
+            "--output=/dev/null",  # A job whose output cannot be opened would fail for good.
         ]
         return self._sbatch(keeper_script(self._state), KEEPER, options, None)
+
+    def other_sweeps(self) -> list[Path]:
+        return other_sweeps(self._state)
 
     def hasten_keeper(self, keeper_id: str, delay: float) -> None:
         hasten(keeper_id, delay)
@@ -142,12 +152,10 @@ class SlurmBackend(Backend):
     def _queue(self) -> Snapshot:
         state = self._state
         # Folded, since `squeue -r` leaves out the last task of a range such as 0-40:4.
-        output = slurm(
-            "squeue", "--all", "-h", "-u", state.owner, "-t", "all", "-o", "%F|%K|%T|%r|%j"
-        )
+        output = slurm("squeue", "--all", "-h", "-u", state.owner, "-t", "all", "-O", _QUEUE_FIELDS)
         listed, keepers, others = {}, {}, 0
-        for array, task, words, why, name in table(output, 5):
-            entry = listing(array, words, why, state.uid)
+        for array, task, words, exited, why, name in table(output, 6):
+            entry = listing(array, words, why, state.uid, exited)
             token = name.removeprefix(self._prefix)
             if token == name:
                 others += entry.live * (len(tasks_in(task)) or 1)
@@ -167,12 +175,13 @@ class SlurmBackend(Backend):
         since = min(job.created for job in jobs)
         output = slurm(
             *("sacct", "-XnP", "-u", state.owner, f"--name={names}"),
-            *("-S", f"now-{round(time.time() - since) + 3600}", "-o", "JobID,State,JobName"),
+            *("-S", f"now-{round(time.time() - since) + 3600}"),
+            *("-o", "JobID,State,ExitCode,JobName"),
         )
         accounted = {}
-        for job_id, words, name in table(output, 3):
+        for job_id, words, exited, name in table(output, 4):
             array, _, tasks = job_id.partition("_")
-            entry = listing(array, words, "", state.uid)
+            entry = listing(array, words, "", state.uid, exited)
             for task in tasks_in(tasks):
                 key = name.removeprefix(self._prefix), task
                 # A folded line can go on naming a task that has a line of its own by now.

@@ -47,7 +47,7 @@ NEVER_STARTS = {
 
 
 @lru_cache  # The tasks of an array mostly have the same to say.
-def listing(array: str, state: str, why: str, owner_uid: int) -> Listing:
+def listing(array: str, state: str, why: str, owner_uid: int, exited: str = "") -> Listing:
     """`state` is squeue's or sacct's, which adds who cancelled: `CANCELLED by 1000`."""
     name, _, by = state.partition(" by ")
     phase, reason = STATES.get(name, (Phase.UNFAMILIAR, None))
@@ -57,14 +57,25 @@ def listing(array: str, state: str, why: str, owner_uid: int) -> Listing:
         message = "Slurm could not launch the job, as when its log folder is missing"
         return Listing(array, phase, state, Fault(Reason.NODE_FAILURE, message))
     if phase is not Phase.PENDING:
-        return Listing(
-            array, phase, state, Fault(reason, f"Slurm says {state}") if reason else None
-        )
+        cause = Fault(reason, f"Slurm says {state}") if reason else None
+        code = _exit_code(exited) if phase is Phase.ENDED else None
+        return Listing(array, phase, state, cause, exit_code=code)
     for words, meaning in NEVER_STARTS.items():
         if re.match(words, why):
             return Listing(array, phase, f"{meaning} ({why})", None, Obstacle.IMPOSSIBLE)
     obstacle = Obstacle.LAUNCH_HOLD if re.match(HELD_AFTER_LAUNCH, why) else None
     return Listing(array, phase, "" if why == "None" else why, None, obstacle)
+
+
+def _exit_code(exited: str) -> int | None:
+    """The code as a shell gives it, from `CODE:SIGNAL` or from an older squeue's wait status."""
+    if pair := re.fullmatch(r"(\d+):(\d+)", exited):
+        code, signal = int(pair[1]), int(pair[2])
+    elif exited.isdecimal():
+        code, signal = int(exited) >> 8 & 0xFF, int(exited) & 0x7F
+    else:
+        return None
+    return 128 + signal if signal else code
 
 
 def tasks_in(folded: str) -> list[int]:
