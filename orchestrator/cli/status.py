@@ -11,22 +11,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.key_columns import key_columns
+from orchestrator.cli import options
 from orchestrator.cli.needs_you import needs_you
-from orchestrator.cli.options import (
-    json_option,
-    open_sweep,
-    rows_option,
-    sheet_option,
-    status_option,
-    where_option,
-)
 from orchestrator.cli.output import (
     Column,
     bar,
     clip,
     coloured,
     hours,
+    key_columns,
     loss,
     on_terminal,
     print_json,
@@ -48,12 +41,12 @@ _NOTE_WIDTH = 26  # A longer note gets only the room that the key columns leave 
 
 
 @click.command()
-@rows_option
-@where_option
-@status_option
+@options.rows_option
+@options.where_option
+@options.status_option
 @click.option("--all", "every_row", is_flag=True, help="List every row, not only one screen.")
-@sheet_option
-@json_option
+@options.sheet_option
+@options.json_option
 def command(
     rows: str | None,
     where: str | None,
@@ -72,7 +65,7 @@ def command(
       sweep status --where "hidden_size == 256"
       sweep status --status failed --json
     """
-    overview = open_sweep(sheet).status(rows, where=where, status=status)
+    overview = options.open_sweep(sheet).status(rows, where=where, status=status)
     if as_json:
         return print_json(overview.as_json())
     width, height = shutil.get_terminal_size()

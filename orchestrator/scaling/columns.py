@@ -163,19 +163,12 @@ def _units(
 
 def _possible_units(column: str, amounts: list[float], fewest: float, surely: float) -> list[float]:
     """The units that put every amount at `fewest` or more. Amounts from `surely` up are in ones."""
-    named = _named_unit(column)
-    if max(amounts) >= surely * (100 if named else 1):
-        return [1.0]
-    return (
-        [named]
-        if named
-        else [unit for unit in _UNITS.values() if unit * min(amounts) >= fewest] or [1.0]
-    )
-
-
-def _named_unit(column: str) -> float | None:
     suffix = _UNIT_SUFFIX.search(column)
-    return _UNITS[suffix.lastgroup] if suffix and suffix.lastgroup else None
+    if max(amounts) >= surely * (100 if suffix else 1):
+        return [1.0]
+    if suffix and suffix.lastgroup:
+        return [_UNITS[suffix.lastgroup]]
+    return [unit for unit in _UNITS.values() if unit * min(amounts) >= fewest] or [1.0]
 
 
 def _amounts(table: Table, column: str | None) -> list[float]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,19 +91,6 @@ class Model:
     def params(self) -> int:
         return gpt_params(self.shape.layers, self.shape.hidden, vocab=self.vocab, seq=self.seq)
 
-    @property
-    def flops_per_token(self) -> int:
-        return gpt_flops(self.shape.layers, self.shape.hidden, vocab=self.vocab, seq=self.seq)
-
-
-@dataclass(frozen=True)
-class Layout:
-    gpus: int
-    tensor_parallel: int
-    pipeline_parallel: int
-    micro_batch: int
-    hours: float
-
 
 def design(
     budgets: float | Iterable[float],
@@ -124,7 +111,11 @@ def design(
     """An IsoFLOP sheet, crossed with `axes`. The other keywords are `sweep design`'s options."""
     if mfu > 1:
         raise InputError(f"--mfu {mfu:g}: give a share of the peak, such as 0.4.")
-    cluster = Cluster(_peak(gpu), mfu, gpu_memory, max_gpus, max_hours)
+    if not (peak := peak_tflops(gpu)):
+        raise InputError(
+            f"--gpu {gpu}: its speed is not known. Use the nearest, such as A100 or H100."
+        )
+    cluster = Cluster(peak, mfu, gpu_memory, max_gpus, max_hours)
     models = [Model(shape, vocab, seq) for shape in dict.fromkeys(shapes) or _default_shapes()]
     rows = [
         _row(model, budget, cluster)
@@ -176,12 +167,6 @@ def _default_shapes() -> list[Shape]:
     return shapes
 
 
-def _peak(gpu: str) -> float:
-    if peak := peak_tflops(gpu):
-        return peak
-    raise InputError(f"--gpu {gpu}: its speed is not known. Use the nearest, such as A100 or H100.")
-
-
 def _around_the_optimum(
     models: list[Model], budget: float, sizes: int, spread: float, tokens_per_param: float
 ) -> list[Model]:
@@ -212,7 +197,11 @@ def _tokens(model: Model, budget: float) -> float:
 def _row(model: Model, budget: float, cluster: Cluster) -> dict[str, Value]:
     batch = _batch(model, budget)
     steps = round(_tokens(model, budget) / (batch * model.seq))
-    layout = _lay_out(model, batch, steps, cluster)
+    tensor, pipeline = _split(model, cluster)
+    per_token = gpt_flops(model.shape.layers, model.shape.hidden, vocab=model.vocab, seq=model.seq)
+    flops = per_token * model.seq * batch * steps
+    gpu_hours = flops / (cluster.peak_tflops * 1e12 * cluster.mfu) / 3600
+    gpus, micro_batch = _lay_out(model, tensor, pipeline, batch, gpu_hours, cluster)
     return {
         "compute": budget,
         "params": model.params,
@@ -222,13 +211,13 @@ def _row(model: Model, budget: float, cluster: Cluster) -> dict[str, Value]:
         "num_heads": model.shape.heads,
         "seq_length": model.seq,
         "global_batch_size": batch,
-        "micro_batch_size": layout.micro_batch,
+        "micro_batch_size": micro_batch,
         "train_iters": steps,
         "learning_rate": _learning_rate(model),
-        "gpus": layout.gpus,
-        "tensor_parallel": layout.tensor_parallel,
-        "pipeline_parallel": layout.pipeline_parallel,
-        "est_hours": float(f"{layout.hours:.3g}"),
+        "gpus": gpus,
+        "tensor_parallel": tensor,
+        "pipeline_parallel": pipeline,
+        "est_hours": float(f"{gpu_hours / gpus:.3g}"),
     }
 
 
@@ -260,33 +249,27 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"That makes {rows:,} rows. Keep a sheet under {_MOST_ROWS:,}.")
 
 
-def _lay_out(model: Model, batch: int, steps: int, cluster: Cluster) -> Layout:
-    """Use the fewest GPUs that finish within `max_hours`, or else as many as the run can use.
+def _lay_out(
+    model: Model, tensor: int, pipeline: int, batch: int, gpu_hours: float, cluster: Cluster
+) -> tuple[int, int]:
+    """The fewest GPUs that finish within `max_hours`, or all that are of use, and the micro-batch.
 
     Every count here is a power of two, like `batch`, so each divides the next and fills its nodes.
     """
-    tensor, pipeline = _split(model, cluster)
-    flops = model.flops_per_token * model.seq * batch * steps
-    gpu_hours = flops / (cluster.peak_tflops * 1e12 * cluster.mfu) / 3600
     share = tensor * pipeline
     # A pipeline idles unless it has several micro-batches for each stage.
     sequences = max(1, batch // (4 * pipeline)) if pipeline > 1 else batch
-    choices = list(_powers_of_two(min(sequences, cluster.max_gpus // share)))
+    choices = _powers_of_two(min(sequences, cluster.max_gpus // share))
     in_time = (n for n in choices if gpu_hours / (n * share) <= cluster.max_hours)
     replicas = next(in_time, choices[-1])
-    micro_batch = max(
-        size
-        for size in _powers_of_two(sequences // replicas)
-        if _fits(model, tensor, pipeline, size, cluster)
-    )
-    gpus = replicas * share
-    return Layout(gpus, tensor, pipeline, micro_batch, gpu_hours / gpus)
+    sizes = _powers_of_two(sequences // replicas)
+    return replicas * share, max(n for n in sizes if _fits(model, tensor, pipeline, n, cluster))
 
 
 def _split(model: Model, cluster: Cluster) -> tuple[int, int]:
     """The fewest tensor shards × pipeline stages that hold the model. Shards stay in one node."""
     for share in _powers_of_two(cluster.max_gpus):
-        for tensor in reversed(list(_powers_of_two(min(share, GPUS_PER_NODE)))):
+        for tensor in reversed(_powers_of_two(min(share, GPUS_PER_NODE))):
             pipeline = share // tensor
             divides = not (model.shape.heads % tensor or model.shape.layers % pipeline)
             if divides and not model.seq % tensor and _fits(model, tensor, pipeline, 1, cluster):
@@ -305,5 +288,5 @@ def _fits(model: Model, tensor: int, pipeline: int, micro_batch: int, cluster: C
     return (weights + activations) / tensor <= _USABLE_MEMORY * cluster.memory_gb * 1e9
 
 
-def _powers_of_two(limit: int) -> Iterator[int]:
-    return (1 << power for power in range(limit.bit_length()))
+def _powers_of_two(limit: int) -> list[int]:
+    return [1 << power for power in range(limit.bit_length())]

@@ -59,8 +59,7 @@ def find_curves(runs: Runs) -> list[Curve]:
     return sorted(curves, key=lambda curve: curve.budget)
 
 
-def frontier_through(curves: list[Curve]) -> Frontier | None:
-    minima = [curve.minimum for curve in curves if curve.minimum]
+def frontier_through(minima: list[Minimum]) -> Frontier | None:
     flops, params = np.log([m.flops for m in minima]), np.log([m.params for m in minima])
     if len(minima) < 2 or np.ptp(flops) < np.log(2):
         return None

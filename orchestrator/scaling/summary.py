@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.model.units import count, spans
-from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.fitting import Estimate, Fit, Optimum
 from orchestrator.scaling.law import PARAMETERS
 from orchestrator.scaling.runs import Excluded
@@ -44,12 +43,13 @@ def sources(fit: Fit) -> str:
     rows = sum(map(len, fit.runs.rows))
     seeds = f" ({rows:,} rows, seeds averaged)" if rows > len(fit.runs) else ""
     other = f" or else `{columns.other_loss}`" if columns.other_loss else ""
+    from_flops = f"`{columns.flops}` / 6N"
+    tokens = _in_unit(columns.tokens, columns.tokens_unit) if columns.tokens else from_flops
     were = "loss was" if len(fit.typed) == 1 else "losses were"
     typed = f" {len(fit.typed):,} {were} typed, not measured by this sweep." if fit.typed else ""
     return (
         f"{count(len(fit.runs), 'run')}{seeds}. L is `{columns.loss}`{other},"
-        f" N is `{columns.params}`{_UNIT_WORDS.get(columns.params_unit, '')},"
-        f" D is {_tokens_source(columns)}.{typed}"
+        f" N is {_in_unit(columns.params, columns.params_unit)}, D is {tokens}.{typed}"
     )
 
 
@@ -63,23 +63,20 @@ def parameter_cells(fit: Fit) -> Cells:
 
 def growth(fit: Fit) -> str:
     """The sentence that says how the optimal size grows with compute."""
-    exponent = fit.estimate("size_exponent")
-    by_law = f"The optimal size grows as C^{exponent.value:.2f} ({_span(exponent, _two_places)})"
+    power = fit.estimate("size_exponent")
+    by_law = f"The optimal size grows as C^{power.value:.2f} ({power.low:.2f} to {power.high:.2f})"
     if not fit.frontier:
         return f"{by_law}. The IsoFLOP estimate needs two budgets with runs on both sides of a dip."
-    minima = sum(curve.minimum is not None for curve in fit.curves)
-    return f"{by_law}; by {minima} IsoFLOP parabolas, as C^{fit.frontier.size_exponent:.2f}."
+    by_parabolas = f"C^{fit.frontier.size_exponent:.2f}"
+    return f"{by_law}; by {len(fit.minima)} IsoFLOP parabolas, as {by_parabolas}."
 
 
 def optimum_cells(optima: Sequence[Optimum]) -> Cells:
     cells = [["FLOPs", "optimal", "by the law", "95% interval", "by IsoFLOP"]]
     for optimum in optima:
+        budget = scientific(optimum.flops)
         cells += [
-            [
-                scientific(optimum.flops),
-                "parameters",
-                *_both(optimum.params, optimum.isoflop_params),
-            ],
+            [budget, "parameters", *_both(optimum.params, optimum.isoflop_params)],
             ["", "tokens", *_both(optimum.tokens, optimum.isoflop_tokens)],
             ["", "loss", figures(optimum.loss.value), _span(optimum.loss, figures), ""],
         ]
@@ -139,26 +136,17 @@ def aligned(cells: Cells) -> list[str]:
     return [("  " + "   ".join(map(str.ljust, line, widths))).rstrip() for line in cells]
 
 
-def _tokens_source(columns: Columns) -> str:
-    if columns.tokens:
-        return f"`{columns.tokens}`{_UNIT_WORDS.get(columns.tokens_unit, '')}"
-    return f"`{columns.flops}` / 6N"
+def _in_unit(column: str, unit: float) -> str:
+    return f"`{column}`{_UNIT_WORDS.get(unit, '')}"
 
 
 def _both(by_law: Estimate, by_parabolas: float | None) -> list[str]:
-    return [
-        abbreviated(by_law.value),
-        _span(by_law, abbreviated),
-        abbreviated(by_parabolas) if by_parabolas else "",
-    ]
+    check = abbreviated(by_parabolas) if by_parabolas else ""
+    return [abbreviated(by_law.value), _span(by_law, abbreviated), check]
 
 
 def _span(estimate: Estimate, spell: Callable[[float], str]) -> str:
     return f"{spell(estimate.low)} to {spell(estimate.high)}"
-
-
-def _two_places(number: float) -> str:
-    return f"{number:.2f}"
 
 
 def _wrap(text: str, indent: str = "") -> str:

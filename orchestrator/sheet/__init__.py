@@ -1,16 +1,6 @@
 """The user's sheet: read into values, and written back with everything else intact."""
 
-from orchestrator.sheet.cells import (
-    Cell,
-    Column,
-    Delayed,
-    Edits,
-    Line,
-    Sheet,
-    Skip,
-    SkippedLine,
-    Value,
-)
+from orchestrator.sheet.cells import Cell, Delayed, Edits, Line, Sheet, Skip, Value
 from orchestrator.sheet.layout import CHOOSE_HEADER, column_name
 from orchestrator.sheet.reading import read_sheet
 from orchestrator.sheet.values import canonical, parse_value
@@ -19,13 +9,11 @@ from orchestrator.sheet.writing import write_back, write_table
 __all__ = [
     "CHOOSE_HEADER",
     "Cell",
-    "Column",
     "Delayed",
     "Edits",
     "Line",
     "Sheet",
     "Skip",
-    "SkippedLine",
     "Value",
     "canonical",
     "column_name",

@@ -25,7 +25,7 @@ from orchestrator.sheet.cells import (
     letters,
 )
 from orchestrator.sheet.layout import find_header
-from orchestrator.sheet.numerals import is_numeral
+from orchestrator.sheet.values import is_numeral
 
 _ONE_COLUMN = "\n"  # The separator of a one-column sheet: it never occurs within a line.
 

@@ -7,8 +7,7 @@ from decimal import Decimal
 from itertools import islice, zip_longest
 
 from orchestrator.sheet.cells import HEADER_WITHIN, Grid, Skip, cell_at
-from orchestrator.sheet.numerals import Notation, is_numeral, read_numeral
-from orchestrator.sheet.values import is_placeholder
+from orchestrator.sheet.values import Notation, is_numeral, is_placeholder, read_numeral
 
 CHOOSE_HEADER = "To choose another line, add an empty column named idx at its far right."
 

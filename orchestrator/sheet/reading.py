@@ -23,8 +23,7 @@ from orchestrator.sheet.cells import (
 )
 from orchestrator.sheet.delimited import Delimited
 from orchestrator.sheet.layout import column_name, find_header, find_rival_header, find_skips
-from orchestrator.sheet.numerals import Notation, find_notation, is_numeral
-from orchestrator.sheet.values import read_column
+from orchestrator.sheet.values import Notation, find_notation, is_numeral, read_column
 
 _ZIP = b"PK\x03\x04"
 _OLD_OR_ENCRYPTED_WORKBOOK = b"\xd0\xcf\x11\xe0"

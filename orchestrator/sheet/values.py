@@ -1,11 +1,39 @@
-"""From a cell's text to the value that a script gets, and the form that values are compared in."""
+"""From a cell's text to the value that a script gets, and the form that values are compared in.
+
+Numbers are read as spreadsheets write them, with a decimal point or a decimal comma.
+"""
 
 import math
 import re
+from collections.abc import Collection
 from decimal import Decimal
 
+from msgspec import Struct
+
+from orchestrator.model.units import clock_time
 from orchestrator.sheet.cells import Cell, Value
-from orchestrator.sheet.numerals import Ambiguous, Notation, read_numeral
+
+# An exponent without a sign stays short, so that a commit hash such as 1234e567 is not a number.
+_EXPONENT = r"(?:[eE](?:[-+][0-9]{1,3}|[0-9]{1,2}))"
+_NUMERAL = re.compile(
+    rf"(?P<sign>[-+−]?)(?P<digits>[.,]?[0-9][0-9.,_'’\u00a0\u202f]{{0,60}})"
+    rf"(?:(?P<exponent>{_EXPONENT})|\s?(?P<suffix>[%kKmMbBGT]))?"
+)
+_FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_POWERS = {"%": -2, "K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
+
+_GROUPED = r"[1-9][0-9]{{0,2}}(?:[{0}_'’\u00a0\u202f][0-9]{{3}})+"
+_DIGITS = {
+    ".": re.compile(rf"(?P<whole>{_GROUPED.format(',')}|[0-9]*)(?:\.(?P<fraction>[0-9]*))?"),
+    ",": re.compile(rf"(?P<whole>{_GROUPED.format('.')}|[0-9]*)(?:,(?P<fraction>[0-9]+))?"),
+}
+_OTHER_MARK = {".": ",", ",": "."}
+
+# "0,1" and "2,4" are as often lists as numbers. These shapes are only ever numbers.
+_SURELY_A_DECIMAL_COMMA = re.compile(
+    rf"[-+−]?(?:0,[0-9]{{3,}}|[0-9]+,0[0-9]+|[0-9]+,[0-9]+{_EXPONENT}"
+    rf"|[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+,[0-9]+)"
+)
 
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -42,7 +70,78 @@ _TIME = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
-_POINT = Notation()
+
+class Notation(Struct, frozen=True):
+    """How one sheet writes its numbers."""
+
+    decimal: str = "."
+    ambiguous_marks: str = ""  # The marks that make a number such as 1,024 or 1.024 ambiguous.
+
+
+class Numeral(Struct, frozen=True):
+    amount: Decimal
+    spelt: bool  # Its spelling matters, as in 007 or 16G, so a script gets it as typed.
+
+
+class Ambiguous(ValueError):
+    """A number such as 1,024, in a sheet that does not show which decimal mark it uses."""
+
+
+def read_numeral(text: str, notation: Notation) -> Numeral | None:
+    """The number that this text is, if any. Raises Ambiguous."""
+    usual = _read_with_mark(text, notation.decimal)
+    if usual and not any(mark in text for mark in notation.ambiguous_marks):
+        return usual
+    other = _read_with_mark(text, _OTHER_MARK[notation.decimal])
+    if usual and other and usual != other:
+        low, high = sorted([usual.amount, other.amount], key=abs)
+        raise Ambiguous(
+            f"{text} could be {low:f} or {high:f}, as the sheet does not keep to one decimal mark."
+            " Write it without a thousands separator, or with a fourth decimal."
+        )
+    if other and notation.decimal == "." and not _SURELY_A_DECIMAL_COMMA.fullmatch(text):
+        return None
+    return usual or other
+
+
+def is_numeral(text: str) -> bool:
+    """Whether this is a number with either decimal mark."""
+    return bool(_read_with_mark(text, ".") or _read_with_mark(text, ","))
+
+
+def find_notation(texts: Collection[str], separator: str) -> Notation:
+    """The sheet's decimal mark, by a vote of the cells that are numbers with only one mark."""
+    commas = [text for text in texts if "," in text and _is_number_only_with(text, ",")]
+    # Spreadsheets separate with semicolons in the locales that have a decimal comma.
+    if separator != ";" and not any(map(_SURELY_A_DECIMAL_COMMA.fullmatch, commas)):
+        return Notation()
+    if not separator:  # A workbook stores numbers with a point, so these were typed as text.
+        return Notation(ambiguous_marks=".,")
+    points = [text for text in texts if "." in text and _is_number_only_with(text, ".")]
+    if not commas and not points:
+        return Notation(",", ambiguous_marks=".,")
+    decimal = "," if len(commas) > len(points) else "."
+    return Notation(decimal, ambiguous_marks=_OTHER_MARK[decimal] if commas and points else "")
+
+
+def _is_number_only_with(text: str, decimal: str) -> bool:
+    return bool(_read_with_mark(text, decimal)) and not _read_with_mark(text, _OTHER_MARK[decimal])
+
+
+def _read_with_mark(text: str, decimal: str) -> Numeral | None:
+    numeral = _NUMERAL.fullmatch(text if text.isascii() else text.translate(_FROM_FULL_WIDTH))
+    digits = numeral and _DIGITS[decimal].fullmatch(numeral["digits"])
+    if not numeral or not digits:
+        return None
+    sign, _, exponent, suffix = numeral.groups("")
+    whole, fraction = digits.groups("")
+    if exponent and whole and not whole.isdigit():
+        return None  # Scientific notation has no thousands, so 1,250E+05 has a decimal comma.
+    if suffix:
+        exponent = f"e{_POWERS[suffix.upper()]}"
+    whole = "".join(filter(str.isdigit, whole))
+    amount = Decimal(f"{sign.replace('−', '-')}{whole}.{fraction}{exponent}")
+    return Numeral(amount, spelt=bool(suffix) or (len(whole) > 1 and whole[0] == "0"))
 
 
 class Spelt:
@@ -75,7 +174,7 @@ def is_placeholder(text: str) -> bool:
 
 def parse_value(text: str) -> Value:
     """The value of a text that comes from no sheet, read with a decimal point."""
-    return read_cell(text.strip(), _POINT).value
+    return read_cell(text.strip(), Notation()).value
 
 
 def canonical(value: Value) -> str:
@@ -139,7 +238,7 @@ def _read_words(text: str) -> str:
         return Boolean(word)
     if protected := _PROTECTED_TEXT.fullmatch(text):
         return protected[1]
-    return read_duration(text) or text.translate(_INVISIBLE)
+    return _read_duration(text) or text.translate(_INVISIBLE)
 
 
 def _problem(text: str) -> str | None:
@@ -163,7 +262,7 @@ def _spelt(number: int | float, text: str) -> SpeltInt | SpeltFloat:
     return spelt
 
 
-def read_duration(text: str) -> str | None:
+def _read_duration(text: str) -> str | None:
     """This time as HH:MM:SS, or None if it is not one."""
     time = _TIME.fullmatch(text)
     if not time:
@@ -175,8 +274,4 @@ def read_duration(text: str) -> str | None:
     if time["half"]:
         hours = hours % 12 + (12 if time["half"] in "Pp" else 0)
     hours += 24 * int(days or 0)
-    return format_duration(3600 * hours + 60 * int(time["minutes"]) + int(time["seconds"] or 0))
-
-
-def format_duration(seconds: int) -> str:
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return clock_time(3600 * hours + 60 * int(time["minutes"]) + int(time["seconds"] or 0))

@@ -127,8 +127,9 @@ def report(
         if isinstance(source, SweepLike):
             curves = loss_curves(source.curves(), _sizes(table, columns))
             plots += filter(None, [curves, timeline(source.attempts(), now)])
-    hours = _spend(source) if isinstance(source, SweepLike) else _hours_in(table)
-    return Report(table, now, hours, columns, result, why_no_fit, predict, plots)
+    return Report(
+        table, now, _gpu_hours(source, table), columns, result, why_no_fit, predict, plots
+    )
 
 
 def _prose(text: str) -> Markup:
@@ -157,16 +158,14 @@ def _sizes(table: Table, columns: Columns | None) -> dict[int, float]:
     return {idx: size for idx, size in sizes.items() if size and size > 0}
 
 
-def _spend(sweep: SweepLike) -> dict[str, float]:
-    spend = sweep.status().spend
-    hours = {"spent": spend.spent, "lost": spend.lost, "left": spend.left}
+def _gpu_hours(source: Source, table: Table) -> dict[str, float]:
+    if isinstance(source, SweepLike):
+        spend = source.status().spend
+        hours = {"spent": spend.spent, "lost": spend.lost, "left": spend.left}
+    else:
+        cells = (row.result("gpu_hours") for row in table.rows)
+        hours = {"spent": sum(cell for cell in cells if isinstance(cell, int | float))}
     return {name: amount for name, amount in hours.items() if amount}
-
-
-def _hours_in(table: Table) -> dict[str, float]:
-    hours = [row.result("gpu_hours") for row in table.rows]
-    spent = sum(amount for amount in hours if isinstance(amount, int | float))
-    return {"spent": spent} if spent else {}
 
 
 def tally(table: Table) -> dict[str, int]:

@@ -84,15 +84,16 @@ class Plot:
     figure: Figure
 
     def svg(self) -> str:
-        text = io.StringIO()
-        with styled():
-            self.figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
-        return text.getvalue()[text.getvalue().index("<svg") :]
+        text = self._saved("svg", {"Date": None, "Creator": None}).decode()
+        return text[text.index("<svg") :]
 
     def image(self, format: str) -> bytes:
+        return self._saved(format, {"Creator": MAKER})
+
+    def _saved(self, format: str, metadata: dict[str, str | None]) -> bytes:
         data = io.BytesIO()
         with styled():
-            self.figure.savefig(data, format=format, metadata={"Creator": MAKER})
+            self.figure.savefig(data, format=format, metadata=metadata)
         return data.getvalue()
 
 
@@ -138,8 +139,7 @@ def _isoflop(curves: list[Curve]) -> Plot:
 
 def _by_size(runs: Runs, law: Law | None) -> Plot:
     figure, axes = _new_axes("Tokens", _LOSS)
-    sizes = _shades(runs.params)
-    _dots(axes, runs.tokens, runs.loss, sizes.to_rgba(runs.params), runs.indexes)
+    sizes = _dots_by_size(axes, runs, runs.tokens, runs.loss)
     caption = "Each dot is a finished run."
     distinct = np.unique(runs.params)
     if law and len(distinct) <= _MOST_LINES:
@@ -148,18 +148,15 @@ def _by_size(runs: Runs, law: Law | None) -> Plot:
             trained = runs.tokens[runs.params == size]
             tokens = np.geomspace(trained.min() / 1.2, trained.max() * 1.2)
             axes.plot(tokens, law.loss(size, tokens), color=colour)
-    _add_size_bar(figure, axes, sizes)
     _label_axes(axes, abbreviated)
     return Plot("sizes", "Loss by size and tokens", caption, figure)
 
 
 def _frontier(fit: Fit, flops: Floats) -> Plot:
     figure, axes = _new_axes(_COMPUTE, _LOSS)
-    runs, sizes = fit.runs, _shades(fit.runs.params)
-    _dots(axes, runs.flops, runs.loss, sizes.to_rgba(runs.params), runs.indexes)
+    _dots_by_size(axes, fit.runs, fit.runs.flops, fit.runs.loss)
     _band(axes, fit, flops, fit.law.optimal_loss(flops), fit.resampled.optimal_loss(flops))
     axes.legend(loc="lower left")
-    _add_size_bar(figure, axes, sizes)
     _label_axes(axes, scientific)
     caption = "The lowest loss that each budget can reach. It is dashed beyond the largest run."
     return Plot("frontier", "Compute frontier", caption, figure)
@@ -170,14 +167,8 @@ def _optimal_size(fit: Fit, flops: Floats) -> Plot:
     _dots(axes, fit.runs.flops, fit.runs.params, GREY, fit.runs.indexes, alpha=0.6, label="runs")
     _band(axes, fit, flops, fit.law.optimal_params(flops), fit.resampled.optimal_params(flops))
     if frontier := fit.frontier:
-        minima = [curve.minimum for curve in fit.curves if curve.minimum]
-        axes.plot(
-            flops,
-            list(map(frontier.optimal_params, flops)),
-            color=ACCENT,
-            lw=0.8,
-            label="through the minima",
-        )
+        minima, sizes = fit.minima, list(map(frontier.optimal_params, flops))
+        axes.plot(flops, sizes, color=ACCENT, lw=0.8, label="through the minima")
         _diamonds(axes, [m.flops for m in minima], [m.params for m in minima], "IsoFLOP minima")
     axes.legend(loc="lower right")
     _label_axes(axes, scientific, abbreviated)
@@ -187,11 +178,10 @@ def _optimal_size(fit: Fit, flops: Floats) -> Plot:
 
 def _residuals(fit: Fit) -> Plot:
     figure, axes = _new_axes(_COMPUTE, "Loss above the law (%)", y="linear")
-    runs, sizes = fit.runs, _shades(fit.runs.params)
+    runs = fit.runs
     misses = 100 * (runs.loss / fit.law.loss(runs.params, runs.tokens) - 1)
     axes.axhline(0, color=INK, lw=0.8)
-    _dots(axes, runs.flops, misses, sizes.to_rgba(runs.params), runs.indexes)
-    _add_size_bar(figure, axes, sizes)
+    _dots_by_size(axes, runs, runs.flops, misses)
     _label_log_axis(axes.xaxis, scientific)
     caption = "A lone high run may be badly tuned. A trend is a flaw in the law."
     return Plot("residuals", "Residuals", caption, figure)
@@ -221,10 +211,9 @@ def loss_curves(curves: pd.DataFrame, params: Mapping[int, float]) -> Plot | Non
     drawn = LineCollection(list(lines.values()), linewidths=0.9, alpha=0.85, colors=GREY)
     drawn.set_urls(list(map(_row_link, lines)))
     if known := [params[idx] for idx in lines if idx in params]:
-        sizes = _shades(np.array(known))
+        sizes = _add_size_bar(axes, np.array(known))
         colours = dict(zip(params, sizes.to_rgba(np.array(list(params.values()))), strict=True))
         drawn.set_color([colours.get(idx, GREY) for idx in lines])
-        _add_size_bar(figure, axes, sizes)
     axes.add_collection(drawn)
     axes.autoscale_view()
     # One diverged run must not flatten the rest.
@@ -307,10 +296,18 @@ def _shades(values: Floats) -> ScalarMappable:
     return ScalarMappable(LogNorm(values.min() / 1.05, values.max() * 1.05), _COLOURS)
 
 
-def _add_size_bar(figure: Figure, axes: Axes, sizes: ScalarMappable) -> None:
-    bar = figure.colorbar(sizes, ax=axes, label="Parameters", aspect=35, pad=0.02)
+def _add_size_bar(axes: Axes, params: Floats) -> ScalarMappable:
+    sizes = _shades(params)
+    bar = axes.figure.colorbar(sizes, ax=axes, label="Parameters", aspect=35, pad=0.02)
     bar.ax.spines[:].set_visible(False)
     _label_log_axis(bar.ax.yaxis, abbreviated)
+    return sizes
+
+
+def _dots_by_size(axes: Axes, runs: Runs, x: Floats, y: Floats) -> ScalarMappable:
+    sizes = _add_size_bar(axes, runs.params)
+    _dots(axes, x, y, sizes.to_rgba(runs.params), runs.indexes)
+    return sizes
 
 
 def _dots(

@@ -4,10 +4,16 @@ The XML is patched in place, because saving through openpyxl would lose charts a
 """
 
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from datetime import datetime, timedelta
+from zipfile import BadZipFile
 
+from lxml.etree import XMLSyntaxError
+
+from orchestrator.model.units import clock_time
 from orchestrator.sheet.cells import (
     HEADER_WITHIN,
     MAX_COLUMNS,
@@ -20,26 +26,23 @@ from orchestrator.sheet.cells import (
     check_size,
 )
 from orchestrator.sheet.layout import SUMMARY_LABELS, find_header
-from orchestrator.sheet.numerals import is_numeral
+from orchestrator.sheet.values import is_numeral
 from orchestrator.sheet.xlsx import patching
-from orchestrator.sheet.xlsx.cells import CellReader
-from orchestrator.sheet.xlsx.package import (
-    DAMAGE_ERRORS,
-    Element,
-    Package,
-    cells_of,
-    merged_areas,
-    parse,
-    rows_of,
-)
+from orchestrator.sheet.xlsx.package import Element, Package, cells_of, merged_areas, parse, rows_of
 
 _TAB_NAMES = {"runs", "sweep"}
 _SUMMARY = re.compile(
     r"(?:_xlfn\.)?(?:SUM|SUBTOTAL|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|STDEV[.SP]*)"
     r"\((?:\d+,)?\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)"
 )
+_ZIP_ERRORS = (BadZipFile, zlib.error, EOFError, RuntimeError)
 _RELATION_ID = "}id"
 _NEVER_CALCULATED = "124519"  # The calcId that openpyxl and XlsxWriter write.
+
+_BUILT_IN_CALENDAR = {*range(14, 23), *range(27, 37), *range(45, 48), *range(50, 59)}
+_FORMAT_LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]', re.IGNORECASE)
+_ESCAPE = re.compile(r"_x(00[0-9A-Fa-f]{2})_")
+_LONGEST_DURATION = 1_000  # Days. A larger number in a calendar format is a date.
 
 
 class Workbook:
@@ -152,11 +155,78 @@ class Workbook:
                     value.text = None
 
 
+class CellReader:
+    """Reads cells, with the shared strings and date formats that they refer to."""
+
+    def __init__(self, package: Package, book_name: str, book: Element) -> None:
+        self._strings = [
+            _rich_text(string)
+            for name in package.related(book_name, "sharedStrings").values()
+            for string in package.parse(name).iterchildren("{*}si")
+        ]
+        self._calendar_styles = {
+            style
+            for name in package.related(book_name, "styles").values()
+            for style in _calendar_styles(package.parse(name))
+        }
+        from_1904 = any(p.get("date1904") in {"1", "true"} for p in book.iter("{*}workbookPr"))
+        self._epoch = datetime(1904, 1, 1) if from_1904 else datetime(1899, 12, 30)
+
+    def text(self, cell: Element) -> str:
+        kind = cell.get("t", "n")
+        formula, stored = None, ""
+        for child in cell:
+            match str(child.tag).rpartition("}")[2]:
+                case "v":
+                    stored = child.text or ""
+                case "f":
+                    formula = child.text or "…"  # A filled-down formula is stored only once.
+                case "is":
+                    stored = _rich_text(child)
+        if not stored:
+            return f"={formula}" if formula and kind != "str" else ""
+        if kind == "n":
+            return self._number(stored, cell.get("s", "0"), computed=formula is not None)
+        if kind == "s":
+            return self._strings[int(stored)]
+        if kind == "b":
+            return "FALSE" if stored in {"0", "false"} else "TRUE"
+        return stored.strip()
+
+    def _number(self, stored: str, style: str, *, computed: bool) -> str:
+        if style in self._calendar_styles and 0 <= (days := float(stored)) < 1e6:
+            seconds = round(days * 86_400)
+            if days < _LONGEST_DURATION:
+                return clock_time(seconds)
+            return str(self._epoch + timedelta(seconds=seconds)).removesuffix(" 00:00:00")
+        if stored.isdigit():
+            return stored
+        # Excel stores 0.0003 as 2.9999999999999997E-4, and shows 15 digits of what it computes.
+        return f"{float(stored):.15g}" if computed else repr(float(stored)).removesuffix(".0")
+
+
+def _rich_text(string: Element) -> str:
+    runs = [*string.iterchildren("{*}t"), *string.iterfind("{*}r/{*}t")]
+    text = "".join(run.text or "" for run in runs)
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text).replace("\r\n", "\n").strip()
+
+
+def _calendar_styles(styles: Element) -> list[str]:
+    """The styles that show a number as a date or a time."""
+    calendar = {str(number): True for number in _BUILT_IN_CALENDAR}
+    for custom in styles.iterfind("{*}numFmts/{*}numFmt"):
+        code = _FORMAT_LITERALS.sub("", custom.get("formatCode", "")).lower()
+        calendar[custom.get("numFmtId", "")] = any(letter in code for letter in "ymdhs")
+    formats = (style.get("numFmtId", "") for style in styles.iterfind("{*}cellXfs/{*}xf"))
+    return [str(index) for index, number in enumerate(formats) if calendar.get(number)]
+
+
 @contextmanager
 def _reporting_damage() -> Iterator[None]:
+    """Catches what reading a cut-off or foreign zip raises, from its directory to a cell."""
     try:
         yield
-    except (*DAMAGE_ERRORS, ValueError):
+    except (*_ZIP_ERRORS, XMLSyntaxError, LookupError, ValueError):
         raise Unreadable("it is not a complete Excel workbook. Save it again as .xlsx.") from None
 
 

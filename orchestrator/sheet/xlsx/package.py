@@ -3,12 +3,11 @@
 import io
 import posixpath
 import string
-import zlib
 from collections.abc import Iterator
 from copy import copy
 from functools import cache
 from typing import Self
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 from lxml import etree
 from msgspec import Struct
@@ -16,9 +15,6 @@ from msgspec import Struct
 from orchestrator.sheet.cells import MAX_UNPACKED_MB, Unreadable, letters
 
 Element = etree._Element
-
-# What reading a cut-off or foreign zip raises, anywhere from its directory to a cell.
-DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, RuntimeError, etree.XMLSyntaxError, LookupError)
 
 
 class Package:

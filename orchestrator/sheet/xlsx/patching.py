@@ -1,9 +1,11 @@
-"""Changes to a tab's XML, and to the ranges that must grow with it."""
+"""Changes to a tab's cells, and to the ranges that must grow with them."""
+
+import math
+import re
 
 from msgspec.structs import replace
 
 from orchestrator.sheet.cells import Changes, UnsafeEdit, Value, letters
-from orchestrator.sheet.xlsx.cells import set_value
 from orchestrator.sheet.xlsx.package import (
     Area,
     Element,
@@ -15,6 +17,8 @@ from orchestrator.sheet.xlsx.package import (
 
 # The elements that the file format puts before calcPr. Excel rejects any other order.
 _BEFORE_CALCULATION = ["sheets", "functionGroups", "externalReferences", "definedNames"]
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_LONGEST_TEXT = 32_767
 
 
 def check_harmless(tab: Element, changes: Changes) -> None:
@@ -73,11 +77,34 @@ def _patch_row(row: Element, number: int, values: dict[int, Value | None]) -> No
             cells[column] = add_child(row, "c")
         elif cells[column].find("{*}f") is not None:
             raise UnsafeEdit(f"{letters(column)}{number} holds a formula")
-        set_value(cells[column], value)
+        _set_value(cells[column], value)
     for column in sorted(cells, reverse=True):
         cells[column].set("r", f"{letters(column)}{number}")
         row.insert(0, cells[column])
     row.attrib.pop("spans", "")  # An optional hint of which columns are filled.
+
+
+def _set_value(cell: Element, value: Value | None) -> None:
+    """Replaces a cell's content and keeps its format. Text is stored as text, never a formula."""
+    del cell[:]
+    cell.attrib.pop("t", "")
+    if value is None:
+        return
+    value = storable(value)
+    if isinstance(value, str):
+        cell.set("t", "inlineStr")
+        add_child(add_child(cell, "is"), "t").text = value
+    else:
+        add_child(cell, "v").text = str(value)
+
+
+def storable(value: Value) -> Value:
+    """The nearest value that a workbook can hold."""
+    if isinstance(value, str):
+        return _NOT_XML.sub("", value).strip()[:_LONGEST_TEXT]
+    if isinstance(value, bool) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return int(value) if isinstance(value, int) else float(value)
 
 
 def _style_new_headers(row: Element, changes: Changes) -> None:
