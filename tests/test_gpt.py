@@ -46,6 +46,7 @@ def test_counts_match_what_megatron_prints():
 
 @pytest.mark.parametrize("kv_heads", [1, 2, 4])
 @pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.torch
 def test_a_llama_has_these_parameters_and_torch_counts_these_flops(kv_heads, tied):
     torch = pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
@@ -73,6 +74,7 @@ def test_a_llama_has_these_parameters_and_torch_counts_these_flops(kv_heads, tie
     assert gpt_flops(3, 32, 4, **shape) * 2 * 16 == counter.get_total_flops() - sum(rotary.values())
 
 
+@pytest.mark.torch
 def test_the_reference_gpt_has_these_parameters_and_torch_counts_these_flops():
     torch = pytest.importorskip("torch")
     from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -98,6 +100,7 @@ print(sum(p.numel() for group in engine.optimizer.param_groups for p in group["p
 """
 
 
+@pytest.mark.torch
 @pytest.mark.skipif(not find_spec("megatron"), reason="needs the `megatron` extra")
 def test_the_reference_megatron_model_has_these_parameters():
     # In a process of its own, since the engine patches torch and joins a process group.

@@ -15,7 +15,7 @@ from orchestrator.model.errors import RowError, explain, nearest
 from orchestrator.render import arguments, quoting
 from orchestrator.render.megatron import Pretraining
 
-BUILT_IN = Path(__file__).parents[2] / "templates"
+BUILT_IN = Path(__file__).parents[1] / "templates"
 SUFFIX = ".sh.j2"
 
 
