@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo
 # pip compiles bytecode for an ordinary install, but not for an editable one. Where
-# PYTHONDONTWRITEBYTECODE is set, every `sweep` process would compile the package again.
+# PYTHONDONTWRITEBYTECODE is set, or the tests' user cannot write in the checkout, every `sweep`
+# process would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q orchestrator
 
 .PHONY: packages demo test test-fast test-slow lint bench chaos
@@ -26,6 +27,7 @@ demo: .venv/installed
 
 # Most tests wait for Slurm, so there are more workers than cores.
 test: .venv/installed packages
+	$(COMPILE)
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 # The folder tests/trainers is not even collected, since that alone imports torch.
@@ -36,6 +38,7 @@ test-fast: .venv/installed
 
 test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed
+	$(COMPILE)
 	$(BIN)/pytest -m slow
 
 lint: .venv/installed

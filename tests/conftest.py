@@ -1,6 +1,10 @@
+import functools
 import os
 import signal
-from contextlib import ExitStack
+import sys
+import warnings
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +13,7 @@ from orchestrator.model.units import count
 from tests import public_data, testbed
 from tests.project import Project
 from tests.render.rendering import FILES
+from tests.testbed import users
 
 # A test that uses one of these fixtures gets the marker, by which `make test-fast` leaves it out.
 MARKER_OF_FIXTURE = {
@@ -19,6 +24,11 @@ MARKER_OF_FIXTURE = {
     "local": "processes",
     "wheel": "processes",
 }
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("main_flow"):
+        metafunc.parametrize("slurm_release", ["current", "debian"], indirect=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -62,16 +72,67 @@ def _no_other_cluster(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
-def _needs_testbed():
-    if why := testbed.obstacle():
-        (pytest.fail if os.environ.get("SWEEP_REQUIRE_SLURM") else pytest.skip)(why)
+def _do_without(why, instead=pytest.skip):
+    """Skip or warn for want of something, unless CI requires that nothing is wanting."""
+    (pytest.fail if os.environ.get("SWEEP_REQUIRE_SLURM") else instead)(why)
 
 
 @pytest.fixture(scope="session")
-def cluster():
-    _needs_testbed()
-    with testbed.Testbed() as bed:
-        yield bed
+def slurm_user(tmp_path_factory, pytestconfig):
+    """The name of the user who runs `sweep` and its jobs on a testbed."""
+    if why := testbed.obstacle():
+        _do_without(why)
+    if why := users.obstacle():
+        _do_without(f"the Slurm tests can run only as root: {why}", warnings.warn)
+        yield "root"
+        return
+    temporary = tmp_path_factory.getbasetemp()
+    temporary.chmod(0o755)
+    python = map(Path, [sys.prefix, sys.base_prefix, sys._base_executable])
+    with users.reachable([temporary, *python, *pytestconfig.rootpath.glob("[!.]*")]):
+        yield users.USER
+
+
+@pytest.fixture
+def slurm_release(request, slurm_user):
+    """The folder of the current Slurm (or of $TESTBED_SLURM), or None for Debian's own."""
+    if getattr(request, "param", "current") == "debian":
+        return None
+    folder = Path(os.environ.get("TESTBED_SLURM") or testbed.CURRENT_SLURM)
+    if (folder / "plugins").exists():
+        return folder
+    _do_without(f"there is no current Slurm in {folder}; `make test` unpacks it", warnings.warn)
+    return None
+
+
+@pytest.fixture(scope="session")
+def _shared_testbed(slurm_user):
+    """Gives the one testbed of a Slurm release, which is started at its first use."""
+    with ExitStack() as stack:
+        yield functools.cache(lambda slurm: stack.enter_context(testbed.Testbed(slurm, slurm_user)))
+
+
+@pytest.fixture
+def _use_testbed(tmp_path_factory, monkeypatch):
+    """Puts a testbed's Slurm on the test's PATH, and gives its user the test's new folders."""
+    mktemp = tmp_path_factory.mktemp
+
+    def use(bed):
+        def users_mktemp(*arguments, **options):
+            folder = mktemp(*arguments, **options)
+            users.hand_over(folder, bed.user)
+            return folder
+
+        monkeypatch.setattr(tmp_path_factory, "mktemp", users_mktemp)
+        monkeypatch.setenv("PATH", bed.env["PATH"])
+        return bed
+
+    return use
+
+
+@pytest.fixture
+def cluster(_shared_testbed, _use_testbed, slurm_release):
+    return _use_testbed(_shared_testbed(slurm_release))
 
 
 @pytest.fixture
@@ -91,16 +152,32 @@ def slurm(tmp_path, cluster):
 
 
 @pytest.fixture
-def own_cluster(tmp_path):
+def own_cluster(tmp_path, slurm_release, slurm_user, _use_testbed):
     """Gives a project and a testbed of its own, started with the options given."""
-    _needs_testbed()
     with ExitStack() as stack:
 
         def start(**options):
-            bed = stack.enter_context(testbed.Testbed(**options))
-            return Project(tmp_path, "slurm", bed.env), bed
+            bed = stack.enter_context(testbed.Testbed(slurm_release, slurm_user, **options))
+            return Project(tmp_path, "slurm", bed.env), _use_testbed(bed)
 
         yield start
+
+
+@pytest.fixture
+def colleague(slurm_user):
+    """A second user's name, as in `slurm.sweep("status", user=colleague)`."""
+    if slurm_user == "root":
+        _do_without(users.obstacle())
+    return users.COLLEAGUE
+
+
+@pytest.fixture
+def small_disk():
+    """Mounts a disk that can be filled, as in `small_disk(slurm.folder / "logs").fill()`."""
+    if why := users.mount_obstacle():
+        _do_without(why)
+    with ExitStack() as stack:
+        yield lambda folder, **size: stack.enter_context(closing(users.SmallDisk(folder, **size)))
 
 
 @pytest.fixture

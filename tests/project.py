@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from tests.testbed import users
 
 STAND_IN = f"{sys.executable} -S {Path(__file__).with_name('stand_in.py')}"
 ENDED = {"done", "failed", "cancelled"}
@@ -24,14 +27,30 @@ def until(condition, timeout=90, every=0.3):
     return value
 
 
+def _finish(process, code, timeout):
+    with process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    assert code in (None, process.returncode), out + err
+    assert "Traceback (most recent call last):\n  File" not in err, err
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
 class Project:
-    """The sheet is `s.csv`. `env` is what every command is run with."""
+    """The sheet is `s.csv`. `env` is what every command is run with.
+
+    With a testbed's `env`, commands run as the testbed's user, who is first given whatever the test
+    has written in the folder. `user=users.COLLEAGUE` runs a command as somebody else.
+    """
 
     def __init__(self, folder, backend, env=()):
         self.folder, self.backend = folder, backend
         self.sheet = folder / "s.csv"
         self.env = os.environ | {"COLUMNS": "80", "LINES": "24"} | dict(env)
         self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
+        self.user = self.env.get("TESTBED_USER")
         (folder / "sweep.toml").write_text(f'backend = "{backend}"\n')
 
     def write(self, sheet, config=None):
@@ -45,31 +64,37 @@ class Project:
         self.write(sheet, f"command = '{STAND_IN} --n {{{{ n }}}} {flags}'\n{config}")
 
     def shim(self, name, script):
-        """Put a bash script on the PATH, in front of any real command of that name."""
+        """Put a bash script on the PATH, in front of the real command, which is `$REAL` in it."""
         path = self.folder / "bin" / name
         if not path.parent.exists():
             path.parent.mkdir()
             self.env["PATH"] = f"{path.parent}:{self.env['PATH']}"
-        path.write_text(f"#!/bin/bash\n{script}\n")
+        others = [entry for entry in self.env["PATH"].split(":") if entry != str(path.parent)]
+        real = shutil.which(name, path=":".join(others)) or ""
+        path.write_text(f"#!/bin/bash\nREAL='{real}'\n{script}\n")
         path.chmod(0o755)
 
-    def start(self, *arguments, cwd=None, **options):
+    def spawn(self, *command, cwd=None, user=None, **options):
+        """Start any program in the folder, as the project's user unless another is given."""
+        if self.user and self.folder.exists():
+            users.hand_over(self.folder, self.user)
+        env = self.env | ({"USER": user, "LOGNAME": user} if user else {})
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+        options = pipes | users.as_user(user or self.user) | options
         return subprocess.Popen(
-            command, cwd=cwd or self.folder, env=self.env, text=True, **(pipes | options)
+            list(map(str, command)), cwd=cwd or self.folder, env=env, text=True, **options
         )
 
-    def sweep(self, *arguments, code=0, cwd=None, timeout=240):
-        """Run a command and check its exit code. The result has `stdout` and `stderr`."""
-        with self.start(*arguments, cwd=cwd) as process:
-            try:
-                out, err = process.communicate(timeout=timeout)
-            finally:
-                process.kill()
-        assert code in (None, process.returncode), out + err
-        assert "Traceback (most recent call last):\n  File" not in err, err
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+    def run(self, *command, code=0, timeout=240, **options):
+        """Run any program and check its exit code. The result has `stdout` and `stderr`."""
+        return _finish(self.spawn(*command, **options), code, timeout)
+
+    def start(self, *arguments, **options):
+        return self.spawn(sys.executable, "-m", "orchestrator", *arguments, **options)
+
+    def sweep(self, *arguments, code=0, timeout=240, **options):
+        """Like `run`, for a command of `sweep`."""
+        return _finish(self.start(*arguments, **options), code, timeout)
 
     def submit(self, *arguments, code=0):
         return self.sweep("submit", self.sheet.name, *arguments, code=code)

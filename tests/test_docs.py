@@ -1,6 +1,5 @@
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import msgspec
@@ -19,16 +18,7 @@ def blocks(page, language):
 
 def test_the_tutorial_does_what_it_says(slurm):
     script = "\n".join(blocks(ROOT / "docs/tutorial.md", "sh"))
-    done = subprocess.run(
-        ["bash", "-ec", script],
-        cwd=slurm.folder,
-        env=slurm.env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=500,
-        check=False,
-    )
+    done = slurm.run("bash", "-ec", script, code=None, timeout=500)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert "row 20 failed: out_of_memory" in done.stderr
     rows = slurm.rows()

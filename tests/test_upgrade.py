@@ -55,16 +55,8 @@ class Installation(Project):
         where = [self._python, "-P", "-c", "import orchestrator; print(*orchestrator.__path__)"]
         assert subprocess.check_output(where, env=self.env, text=True) == f"{self._package}\n"
 
-    def start(self, *arguments, cwd=None):
-        return subprocess.Popen(
-            [self._python, "-m", "orchestrator", *map(str, arguments)],
-            cwd=cwd or self.folder,
-            env=self.env,
-            text=True,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
+    def start(self, *arguments, **options):
+        return self.spawn(self._python, "-m", "orchestrator", *arguments, **options)
 
 
 @pytest.fixture

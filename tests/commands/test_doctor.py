@@ -2,6 +2,8 @@ import json
 import shutil
 import signal
 
+import pytest
+
 from tests.project import until
 
 
@@ -18,6 +20,7 @@ def not_ok(findings):
     return {check: f["verdict"] for check, f in findings.items() if f["verdict"] != "ok"}
 
 
+@pytest.mark.main_flow
 def test_a_sound_cluster_passes_without_a_sheet_or_a_config(slurm, cluster):
     (slurm.folder / "sweep.toml").unlink()
     findings = examine(slurm)

@@ -7,6 +7,7 @@ from tests.project import until
 FULL = '[resources]\ngpus = 8\n[slurm]\nkeeper_every = "3s"'
 
 
+@pytest.mark.main_flow
 def test_rows_cancelled_in_any_way_stay_cancelled(slurm, cluster):
     slurm.trains(7, "--steps 6 --hold-at 3", FULL)
     slurm.submit()
@@ -34,13 +35,12 @@ def test_a_row_cancelled_while_it_waits_to_be_continued_stays_cancelled(slurm, c
     assert len(slurm.starts()) == 1
 
 
+@pytest.mark.usefixtures("colleague")  # Skips where the user is root too.
 def test_a_row_cancelled_by_somebody_else_continues_also_if_accounting_is_late(slurm, cluster):
-    # The testbed has one user, so accounting is made to name another.
-    names_another = '/usr/bin/sacct "$@" | sed "s/CANCELLED by 0/CANCELLED by 64030/"'
-    slurm.shim("sacct", f"[[ -e {slurm.folder}/answers ]] || exit 1\n{names_another}")
+    slurm.shim("sacct", f'[[ -e {slurm.folder}/answers ]] && exec $REAL "$@"')
     slurm.trains(1, "--steps 6 --hold-at 3", FULL)
     slurm.submit()
-    cluster.run("scancel", slurm.wait_for(step=3)["job_id"])
+    cluster.run("scancel", slurm.wait_for(step=3)["job_id"], user="root")
     until(lambda: slurm.cells()[0]["status"] == "cancelled")
     (slurm.folder / "answers").touch()
     slurm.wait_for(status="done", attempts=2)

@@ -13,7 +13,7 @@ from tests.project import until
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_submit_killed_around_sbatch_doubles_and_loses_nothing(slurm, moment):
     kill = "[[ $* = *--array* && ! -e killed ]] && { >killed; kill -9 $(<pid); exit; }"
-    real = '/usr/bin/sbatch "$@"'
+    real = '$REAL "$@"'
     slurm.shim("sbatch", f"{kill}\n{real}" if moment == "before" else f"{real}\n{kill}; exit 0")
     slurm.trains(3, config='[resources]\ncpus = "{{ n + 1 }}"')
     with slurm.start("submit", "s.csv") as submit:

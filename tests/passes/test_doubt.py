@@ -13,13 +13,22 @@ NO_KEEPER = "[slurm]\nkeeper = false\n"
 def test_a_sbatch_that_times_out_but_did_queue_is_adopted(slurm, cluster):
     # The controller freezes just as the rows are submitted, and wakes once sbatch has given up.
     controller = cluster.pid("slurmctld")
-    freeze = f'[[ $* = *--array* ]] && kill -STOP {controller}\n/usr/bin/sbatch "$@"; code=$?'
-    slurm.shim("sbatch", f"{freeze}\necho $code >>codes; kill -CONT {controller}; exit $code")
+    slurm.shim(
+        "sbatch",
+        """[[ $* = *--array* ]] || exec $REAL "$@"
+        >submitting; until [[ -e frozen ]]; do sleep 0.1; done
+        $REAL "$@"; code=$?; echo $code >>codes; exit $code""",
+    )
     slurm.trains(3)
-    try:
-        slurm.submit(code=None)
-    finally:
-        os.kill(controller, signal.SIGCONT)
+    with slurm.start("submit", "s.csv") as submit:
+        until((slurm.folder / "submitting").exists)
+        os.kill(controller, signal.SIGSTOP)
+        try:
+            (slurm.folder / "frozen").touch()
+            until((slurm.folder / "codes").exists)
+        finally:
+            os.kill(controller, signal.SIGCONT)
+        assert "Traceback" not in submit.communicate()[1]
     assert {line["status"] for line in slurm.wait_for_sheet()} == {"done"}
     assert (slurm.folder / "codes").read_text().split().count("1") == 1
     assert [len(slurm.starts(idx)) for idx in range(3)] == [1, 1, 1]
@@ -28,7 +37,7 @@ def test_a_sbatch_that_times_out_but_did_queue_is_adopted(slurm, cluster):
 def test_a_sbatch_that_hangs_is_given_up_and_the_rows_go_out_later(slurm):
     slurm.env["SWEEP_SLURM_TIMEOUT"] = "5"
     hang_once = "[[ $* = *--array* && ! -e hung ]] && { >hung; sleep 600; }"
-    slurm.shim("sbatch", f'{hang_once}\nexec /usr/bin/sbatch "$@"')
+    slurm.shim("sbatch", f'{hang_once}\nexec $REAL "$@"')
     slurm.trains(2)
     assert "no answer" in slurm.submit(code=1).stderr
     assert {line["status"] for line in slurm.wait_for_sheet()} == {"done"}
@@ -37,8 +46,8 @@ def test_a_sbatch_that_hangs_is_given_up_and_the_rows_go_out_later(slurm):
 
 def test_lost_replies_for_several_arrays_double_no_row(slurm):
     lose = "sleep 1; echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
-    record = 'echo "$@" >>calls; /usr/bin/sbatch "$@" >/dev/null'
-    slurm.shim("sbatch", f'[[ $* = *--array* ]] || exec /usr/bin/sbatch "$@"\n{record}; {lose}')
+    record = 'echo "$@" >>calls; $REAL "$@" >/dev/null'
+    slurm.shim("sbatch", f'[[ $* = *--array* ]] || exec $REAL "$@"\n{record}; {lose}')
     slurm.trains(6, config='[resources]\ncpus = "{{ 1 + n }}"')
     slurm.submit(code=None)
     assert {line["status"] for line in slurm.wait_for_sheet()} == {"done"}
@@ -48,9 +57,9 @@ def test_lost_replies_for_several_arrays_double_no_row(slurm):
 
 def test_banners_and_a_cluster_name_in_replies_are_passed_over(slurm):
     banner = "echo 'Welcome! Maintenance on 12 | 13 May; job 999 is not yours'"
-    slurm.shim("sbatch", f'{banner}\n/usr/bin/sbatch "$@" | sed "s/$/;testbed/"; {banner}')
+    slurm.shim("sbatch", f'{banner}\n$REAL "$@" | sed "s/$/;testbed/"; {banner}')
     for name in ("squeue", "sacct", "sinfo"):
-        slurm.shim(name, f'{banner}\nexec /usr/bin/{name} "$@"')
+        slurm.shim(name, f'{banner}\nexec $REAL "$@"')
     slurm.trains(2)
     slurm.submit("--wait")
     assert [len(slurm.starts(idx)) for idx in range(2)] == [1, 1]
@@ -73,7 +82,7 @@ def test_while_the_controller_is_down_nothing_fails_and_nothing_runs_locally(slu
 
 @pytest.mark.parametrize(
     "squeue",
-    ["exit 0", "exit 1", '/usr/bin/squeue "$@" | sed -E "s/RUNNING|PENDING/LEVITATING/"'],
+    ["exit 0", "exit 1", '$REAL "$@" | sed -E "s/RUNNING|PENDING/LEVITATING/"'],
     ids=["empty", "failed", "unfamiliar"],
 )
 def test_a_squeue_that_makes_no_sense_fails_and_resubmits_nothing(slurm, cluster, squeue):

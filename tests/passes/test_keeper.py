@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.project import STAND_IN, until
 
 
@@ -27,6 +29,7 @@ def test_a_cap_that_cannot_be_read_costs_no_retry(own_cluster):
     assert {(line["status"], line["attempts"]) for line in lines} == {("done", "1")}
 
 
+@pytest.mark.main_flow
 def test_the_keeper_is_small_has_its_own_place_and_is_revived_by_submit(slurm, cluster):
     config = '[resources]\ngpus = 8\naccount = "root"\n[slurm]\nkeeper_partition = "cancel"'
     slurm.trains(1, "--hold-at 1", config)
@@ -62,7 +65,7 @@ def test_what_the_keeper_submits_inherits_nothing_of_its_job(slurm):
 def test_a_keeper_killed_before_it_has_a_successor_is_its_own(slurm):
     kill_once = "[[ $(ps -o args= $PPID) = *orchestrator.keeper* && ! -e killed ]]"
     kill_once += " && { >killed; kill -9 $PPID; }"
-    slurm.shim("squeue", f'{kill_once}\nexec /usr/bin/squeue "$@"')
+    slurm.shim("squeue", f'{kill_once}\nexec $REAL "$@"')
     slurm.trains(2, config="[slurm]\nmax_queued = 1")
     slurm.submit()
     assert [line["status"] for line in slurm.wait_for_sheet()] == ["done", "done"]
@@ -81,11 +84,12 @@ def test_a_pass_asks_squeue_once_and_sacct_at_most_once(slurm, cluster):
     slurm.submit()
     cluster.run("scancel", slurm.wait_for(5, status="queued")["job_id"])
     for name in ("squeue", "sacct"):
-        slurm.shim(name, f'echo {name} >>calls; exec /usr/bin/{name} "$@"')
+        slurm.shim(name, f'echo {name} >>calls; exec $REAL "$@"')
     slurm.submit()
     assert (slurm.folder / "calls").read_text().split() == ["squeue", "sacct"]
 
 
+@pytest.mark.main_flow
 def test_rows_that_fail_alike_pause_the_rest_until_retry(slurm, cluster):
     config = "notify = 'echo $SWEEP_EVENT >>events'\n[resources]\ngpus = 32"
     slurm.write(

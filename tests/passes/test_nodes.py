@@ -3,11 +3,13 @@ import shutil
 import signal
 
 import psutil
+import pytest
 
 from tests.project import STAND_IN, until
 from tests.testbed import NODES
 
 
+@pytest.mark.main_flow
 def test_a_row_on_a_failed_node_continues_elsewhere(slurm, cluster):
     slurm.trains(1, "--steps 6 --hold-at 3")
     slurm.submit()
@@ -46,6 +48,7 @@ def test_a_node_that_fails_several_rows_is_avoided(slurm):
     assert NODES[0] in slurm.sweep("status").stdout
 
 
+@pytest.mark.main_flow
 def test_a_job_held_after_a_failed_launch_is_released(own_cluster, tmp_path):
     prolog = tmp_path / "prolog"
     prolog.write_text(

@@ -40,6 +40,7 @@ def test_a_preempted_row_continues_from_its_checkpoint(slurm, cluster, partition
     assert len(list(slurm.folder.glob("logs/s/*idx_0-*.out"))) == 2
 
 
+@pytest.mark.main_flow
 def test_tail_follows_a_row_across_its_attempts_and_ends_with_it(slurm, cluster):
     slurm.trains(1, "--steps 6 --hold-at 3", WHOLE_NODE)
     slurm.submit()
@@ -51,6 +52,7 @@ def test_tail_follows_a_row_across_its_attempts_and_ends_with_it(slurm, cluster)
     assert steps == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.main_flow
 def test_a_program_with_no_target_that_exits_0_on_the_notice_is_not_done(slurm, cluster):
     command = 'trap "exit 0" TERM; echo up; [ $SWEEP_ATTEMPT = 2 ] || { sleep 600 & wait; }'
     slurm.write("n\n1\n", f"command = '{command}'\n{WHOLE_NODE}")

@@ -46,6 +46,7 @@ def test_four_rows_share_a_node_though_the_first_port_of_each_is_taken(slurm, cl
     assert sorted(",".join(gpus).split(",")) == list("01234567")
 
 
+@pytest.mark.main_flow
 def test_each_of_four_nodes_has_its_rank_and_a_tmpdir_that_is_removed(slurm):
     names = "SWEEP_NODE_RANK SLURMD_NODENAME SWEEP_NODES SWEEP_GPUS_PER_NODE MASTER_ADDR TMPDIR"
     command = 'touch "$TMPDIR/a"; echo node $' + names.replace(" ", " $")

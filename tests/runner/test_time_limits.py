@@ -7,6 +7,7 @@ def shorten(cluster, job_id, seconds):
     cluster.run("scontrol", "update", f"JobId={job_id}", f"EndTime=now+{seconds}")
 
 
+@pytest.mark.main_flow
 def test_a_limit_shorter_than_the_lead_still_gives_time_to_train_and_to_save(slurm):
     slurm.trains(
         1, "--steps 8 --hold-at 3", '[resources]\ntime = "1m"\n[retry]\nwarn_before = "5m"'
@@ -19,6 +20,7 @@ def test_a_limit_shorter_than_the_lead_still_gives_time_to_train_and_to_save(slu
     assert first["job_id"] == second["job_id"]
 
 
+@pytest.mark.main_flow
 def test_a_trainer_that_ignores_the_warning_is_continued_by_the_keeper(slurm, cluster):
     slurm.trains(1, "--steps 8 --hold-at 3 --on-term ignore", '[resources]\ntime = "1h"')
     slurm.submit()

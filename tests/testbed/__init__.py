@@ -10,9 +10,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tests.testbed import users
+
 SCRIPT = Path(__file__).with_name("slurm-testbed")
 PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd", "ss", "pgrep")
 NODES = [f"127.0.0.{n}" for n in range(11, 15)]
+CURRENT_SLURM = Path("/var/cache/sweep-testbed/forky")  # `install-packages` unpacks it.
+USERS_COMMANDS = ("sbatch", "srun", "scancel")
 
 
 def obstacle() -> str | None:
@@ -28,13 +32,30 @@ def obstacle() -> str | None:
 
 
 class Testbed:
-    """Options are the script's, in lower case: `accounting=0`, `max_submit_jobs=10`."""
+    """Options are the script's, in lower case: `accounting=0`, `max_submit_jobs=10`.
+
+    `slurm` is a folder made by `newer-slurm`, or None for the machine's own Slurm. `user` owns the
+    jobs, and `env` holds the variables that this user's commands need.
+    """
 
     __test__ = False
 
-    def __init__(self, **options: object) -> None:
+    def __init__(self, slurm: Path | None = None, user: str = "root", **options: object) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="sweep-testbed-", dir="/tmp"))
+        self.folder.chmod(0o755)
+        self.user = user
         self.env = {"SLURM_CONF": str(self.folder / "slurm.conf")}
+        path = os.environ["PATH"].split(":")
+        if user != "root":
+            home = self.folder / "home"
+            home.mkdir()
+            users.hand_over(home, user)
+            self.env |= {"TESTBED_USER": user, "USER": user, "LOGNAME": user, "HOME": str(home)}
+            # With a closed folder on the PATH, a missing program is "Permission denied".
+            path = [entry for entry in path if not users.closed_above(Path(entry).resolve() / "x")]
+            options["users"] = f"{user} {users.COLLEAGUE}"
+        self.env["PATH"] = ":".join([str(slurm / "bin"), *path] if slurm else path)
+        options["slurm"] = slurm or ""
         self._options = {f"TESTBED_{name.upper()}": str(value) for name, value in options.items()}
         self._options["TESTBED_PORT"] = str(_free_ports(6))
 
@@ -70,9 +91,16 @@ class Testbed:
     def pid(self, daemon: str) -> int:
         return int((self.folder / "run" / daemon).read_text())
 
-    def run(self, *command: str, check: bool = True) -> str:
+    def run(self, *command: str, check: bool = True, user: str | None = None) -> str:
+        """Unless a user is given, ours runs `USERS_COMMANDS`, and the administrator all others."""
+        user = user or (self.user if command[0] in USERS_COMMANDS else "root")
         done = subprocess.run(
-            command, env=os.environ | self.env, capture_output=True, text=True, check=False
+            command,
+            env=os.environ | self.env,
+            capture_output=True,
+            text=True,
+            check=False,
+            **users.as_user(user),
         )
         if check and done.returncode:
             raise RuntimeError(f"{' '.join(command)}: {done.stdout}{done.stderr}")
@@ -89,7 +117,7 @@ class Testbed:
         while ids := {job[0].partition("_")[0] for job in self.jobs()}:
             if time.monotonic() > deadline:
                 raise RuntimeError(f"jobs {ids} will not end")
-            self.run("scancel", *ids, check=False)
+            self.run("scancel", *ids, check=False, user="root")
             time.sleep(0.3)
 
     def _script(self, verb: str, *arguments: str) -> None:
