@@ -1,4 +1,7 @@
-"""`python -m orchestrator.keeper HOME`: makes passes while the user is away."""
+"""`python -m orchestrator.keeper HOME [RUN]`: makes passes while the user is away.
+
+Without RUN it is the keeper. With RUN it is the one pass of that run's job, which is ending.
+"""
 
 from __future__ import annotations
 
@@ -10,51 +13,68 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.backends.interface import backend_of
-from orchestrator.model.errors import SweepError
+from orchestrator.model.attempt import Reason
+from orchestrator.model.errors import InputError, SweepError
+from orchestrator.model.state import State
 from orchestrator.passes.run_pass import Change, Pass, Role, run_pass
 from orchestrator.policy.keeper import is_wanted
-from orchestrator.store.lock import Busy
+from orchestrator.store.attempts import AttemptFiles
+from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
     from orchestrator.backends.local_queue import Queue
 
-PATIENCE = 8 * 60  # Seconds to go on trying to queue a successor, within the job's time limit.
-PASS_EVERY = 5.0
+PASS_EVERY = 5.0  # Seconds, for a keeper that runs the queue itself.
 WRITE_EVERY = 30.0
+PATIENCE = 6 * 3600  # For how long such a keeper bears with passes that fail.
 
 
-def keep_once(paths: Paths) -> int:
-    """One pass, or more until a successor is queued. On exit code 1 the job requeues itself."""
-    deadline = time.monotonic() + PATIENCE
-    while True:
-        made = _make_pass(paths, write=True)
-        if made.keeper.is_queued or not is_wanted(made.state, time.time()):
-            return 0
-        if time.monotonic() > deadline:
-            return 1
-        time.sleep(min(15, made.state.settings.keeper_every))
+def keep(paths: Paths) -> int:
+    """On exit code 1 a keeper's job requeues itself."""
+    _serve_crowded_out(paths)
+    state = _load(paths)
+    if queue := backend_of(paths, state).own_queue():
+        return keep_running(paths, queue)
+    made = _make_pass(paths, Role.KEEPER, write=True)
+    return int(is_wanted(made.state, time.time()) and not made.keeper.is_queued)
+
+
+def pass_for_job(paths: Paths, run_key: str) -> int:
+    """Many jobs may end at once. The first pass sees all their outcomes, and spares the rest."""
+    outcome = AttemptFiles(paths, run_key).read()[-1]
+    run = _load(paths).runs[run_key]
+    if outcome in run.attempts:
+        return 0
+    if outcome.fault and outcome.fault.reason is Reason.CANCELLED:
+        _make_pass(paths, Role.REPORT)  # After `scancel -u`, its user wants no new job.
+    else:
+        _serve_crowded_out(paths)
+        _make_pass(paths, Role.JOB)
+    return 0
 
 
 def keep_running(paths: Paths, queue: Queue) -> int:
     """Run the queue for as long as the keeper's file names this process."""
-    written = time.monotonic()
-    while True:
-        began = time.monotonic()
+    written = succeeded = time.monotonic()
+    while (began := time.monotonic()) < succeeded + PATIENCE and paths.home.exists():
         write = began - written > WRITE_EVERY
         written = began if write else written
         try:
-            made = _make_pass(paths, write)
+            made = _make_pass(paths, Role.KEEPER, write)
             if made.keeper.record.job_id != str(os.getpid()):
-                return 0
-            rest = 2 * (time.monotonic() - began)  # A large sheet must not keep a core busy.
+                break
+            succeeded = time.monotonic()
             queue.reap()
             queue.dispatch(made.state)
-            _await_news(paths, queue, rest)
-        except (OSError, Busy) as error:
+            _await_news(paths, queue, rest=2 * (succeeded - began))  # It must not keep a core busy.
+        except InputError:
+            raise
+        except (OSError, SweepError) as error:
             _log(f"{error}; trying again")
             time.sleep(PASS_EVERY)
+    return 0
 
 
 def _await_news(paths: Paths, queue: Queue, rest: float) -> None:
@@ -65,10 +85,25 @@ def _await_news(paths: Paths, queue: Queue, rest: float) -> None:
             return
 
 
-def _make_pass(paths: Paths, write: bool) -> Pass:
-    if not paths.home.exists():
-        raise SweepError(f"{paths.home} is gone.")
-    made = run_pass(paths, (lambda seen: Change(seen.state)) if write else None, role=Role.KEEPER)
+def _serve_crowded_out(paths: Paths) -> None:
+    """Make a pass for each sweep that asked for one. It goes first, to get a place that is free."""
+    for name in names_in(paths.crowded_out):
+        with suppress(OSError, SweepError):
+            other = Paths((paths.crowded_out / name).readlink())
+            (paths.crowded_out / name).unlink()  # Its pass asks again if it still finds no place.
+            if other.state.exists():
+                _make_pass(other, Role.JOB)
+
+
+def _load(paths: Paths) -> State:
+    state = load_state(paths)
+    if state is None:
+        raise InputError(f"There is no sweep in {paths.home}.")
+    return state
+
+
+def _make_pass(paths: Paths, role: Role, write: bool = False) -> Pass:
+    made = run_pass(paths, (lambda seen: Change(seen.state)) if write else None, role=role)
     for message in made.errors + made.warnings:
         _log(message)
     return made
@@ -79,21 +114,15 @@ def _log(message: str) -> None:
         print(time.strftime("%Y-%m-%d %H:%M:%S"), message, flush=True)
 
 
-def main(home: str) -> int:
+def main(home: str, run_key: str | None = None) -> int:
     paths = Paths(Path(home))
     try:
-        state = load_state(paths)
-        if state is None:
-            return 0
-        queue = backend_of(paths, state).own_queue()
-        return keep_running(paths, queue) if queue else keep_once(paths)
-    except Busy as error:
+        return pass_for_job(paths, run_key) if run_key else keep(paths)
+    except (SweepError, OSError) as error:
         _log(str(error))
-        return 1
-    except SweepError as error:  # A damaged or newer state: no later keeper could do better.
-        _log(str(error))
-        return 0
+        # No later keeper could read a newer state. But a damaged one may be a passing fault.
+        return int(not isinstance(error, InputError))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))

@@ -9,6 +9,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from msgspec import Struct
@@ -101,6 +102,10 @@ class Backend(ABC):
     @abstractmethod
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None: ...
 
+    def other_sweeps(self) -> list[Path]:
+        """The homes of the sweeps whose jobs count against the same cap as ours."""
+        return []
+
     def keeper_must_be_replaced(self, scripts: str) -> bool:
         """Whether a new keeper would carry this process's secrets for that file of scripts."""
         return False
@@ -144,6 +149,7 @@ class Allocation(Protocol):
     nodes: tuple[str, ...]
     master_addr: str
     enforces_time: bool
+    makes_a_pass: bool  # As the job ends, since a keeper might first have to wait for a node.
 
     def on_each_node(self) -> list[str]:
         """The words that make a command run once on each node."""
@@ -165,7 +171,7 @@ class LocalAllocation:
     """The keeper sees at once that a runner has ended, and starts the next attempt itself."""
 
     master_addr = "127.0.0.1"
-    enforces_time = False
+    enforces_time = makes_a_pass = False
 
     def __init__(self, job_id: str, resources: Resources) -> None:
         self.array, _, task = job_id.partition("_")

@@ -2,20 +2,21 @@
 
 import difflib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.backends.interface import backend_of
 from orchestrator.commands.accept import Acceptor, recipe_digest
-from orchestrator.commands.ownership import change_sweep
+from orchestrator.commands.ownership import change_sweep, ours_to_change
 from orchestrator.commands.secrets import SecretWarnings
 from orchestrator.commands.status import tolerant_plan
 from orchestrator.model.errors import InputError
 from orchestrator.model.state import ENDED, Run, Status
 from orchestrator.model.units import name_rows
-from orchestrator.passes.observe import Observation
+from orchestrator.passes.observe import Observation, observe
 from orchestrator.passes.run_pass import Change, Role
 from orchestrator.policy.edits import Retrial, cancelled, retrial, retrial_after_pause
 from orchestrator.results.selection import Selection
@@ -24,6 +25,7 @@ from orchestrator.rows.fingerprint import differences, spell_differences
 from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state
 
 
 class Changed(Struct):
@@ -46,6 +48,7 @@ def cancel(paths: Paths, sheet: Path, selection: Selection) -> Changed:
     report = Changed(paths.name)
 
     def change(seen: Observation) -> Change:
+        report.rows, report.skipped = [], {}
         plan, complaint = tolerant_plan(sheet, seen.state)
         if complaint and selection.where:
             raise InputError(complaint)
@@ -58,8 +61,35 @@ def cancel(paths: Paths, sheet: Path, selection: Selection) -> Changed:
                 report.skip(entry.idx, str(entry.report.status))
         return Change(replace(seen.state, runs={k: run for k, run in runs.items() if run}), plan)
 
-    made = change_sweep(paths, sheet, change, Role.CANCEL)
+    try:
+        made = change_sweep(paths, sheet, change, Role.CANCEL)
+    except OSError as error:
+        return _cancel_without_the_disk(paths, sheet, change, report, error)
     report.errors, report.warnings = made.errors, made.warnings
+    return report
+
+
+def _cancel_without_the_disk(
+    paths: Paths,
+    sheet: Path,
+    change: Callable[[Observation], Change],
+    report: Changed,
+    error: OSError,
+) -> Changed:
+    """The jobs may be what fills the disk, so they are stopped even if that cannot be recorded."""
+    stored = load_state(paths)
+    assert stored
+    seen = observe(paths, ours_to_change(paths, stored, sheet, cancelling=True))
+    state, backend = change(seen).state, backend_of(paths, stored)
+    job_ids = [job.id for job in state.jobs if job.dismissed and job.id]
+    if job_ids:
+        backend.cancel(job_ids)
+    if seen.snapshot.keepers and all(run.status in ENDED for run in state.runs.values()):
+        backend.stop_keepers(list(seen.snapshot.keepers))  # It would submit the rows that wait.
+    report.warnings.append(
+        f"Their jobs were stopped, but the sweep's folder cannot be written ({error.strerror}). "
+        "Once it can, cancel the same rows again, or some may be started anew."
+    )
     return report
 
 

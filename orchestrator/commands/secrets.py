@@ -36,9 +36,9 @@ class SecretWarnings:
         if backend_for(state.site).carries_secrets:
             return [] if is_queued(self._keeper, self._snapshot) else self._of_earlier(earlier)
         if not state.settings.keeper:
-            warnings = self._of_new(filter(_waits, new), "the command that sends them")
+            warnings = self._of_new(filter(_waits, new), "the job or command that sends them")
         elif serves(self._keeper, self._snapshot, state):
-            warnings = self._of_new(new, "the earlier command that queued the keeper")
+            warnings = self._of_new(new, "an earlier command")
         else:  # The keeper is this command's, and may send any row.
             return self._of_earlier(earlier)
         return warnings + self._of_earlier(filter(self._may_be_sent_from_here, earlier))

@@ -9,8 +9,9 @@ from msgspec import Struct
 from orchestrator.backends.interface import backend_for
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.model.errors import explain, spell_command
-from orchestrator.model.state import ENDED, Pause, State
-from orchestrator.model.units import brief_time
+from orchestrator.model.holds import BackendSays
+from orchestrator.model.state import ENDED, Pause, State, Status
+from orchestrator.model.units import brief_time, name_rows
 from orchestrator.passes.observe import Observation, observe
 from orchestrator.policy.decision import respond
 from orchestrator.policy.keeper import is_overdue, work_remains
@@ -85,7 +86,12 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
             found.warnings.append(state.sheet_note)
         if seen.snapshot.error:
             found.warnings.append(f"The backend cannot be asked: {seen.snapshot.error}")
-        if work_remains(seen.state, now) and not found.settled:
+        found.warnings += _failures_to_submit(seen.state)
+        if seen.snapshot.hidden:
+            found.warnings.append(
+                f"This site hides the jobs of {state.owner}, so this is what the sweep's files say."
+            )
+        elif work_remains(seen.state, now) and not found.settled:
             _describe_keeper(paths, seen, found)
     return found
 
@@ -100,16 +106,31 @@ def tolerant_plan(sheet: Path, state: State | None) -> tuple[Plan | None, str | 
         return None, explain(error)
 
 
+def _failures_to_submit(state: State) -> list[str]:
+    rows: dict[str, list[int]] = {}
+    for run in state.runs.values():
+        if run.status is Status.WAITING and run.fault:
+            rows.setdefault(f"will be tried again: {run.fault.message}", []).append(run.idx)
+        elif run.status is Status.WAITING and isinstance(run.hold, BackendSays):
+            rows.setdefault(f"could not be submitted: {run.hold}", []).append(run.idx)
+    return [f"{name_rows(idxs, 4)} {why}" for why, idxs in rows.items()][:3]
+
+
 def _describe_keeper(paths: Paths, seen: Observation, found: Overview) -> None:
     keeper, snapshot = load_keeper(paths), seen.snapshot
     found.keeper = KeeperStatus(None if snapshot.error else bool(snapshot.keepers), keeper.last_ran)
     late = time.time() - keeper.due
     if found.keeper.alive is False and seen.state.settings.keeper:
         gone = (
-            "The keeper is gone: nothing refills the queue or updates the sheet. "
+            "The keeper is gone, so the queue and the sheet are seen to only as jobs end. "
             f"`{spell_command('submit', found.sheet.name)}` revives it."
         )
         found.warnings.append(keeper.warning or gone)
+    elif (job := snapshot.keepers.get(keeper.job_id or "")) and job.obstacle:
+        found.warnings.append(
+            f"The keeper cannot start: {job.detail}. Each job makes a pass as it ends, but one "
+            "that is killed cannot. Set keeper_options under [slurm]; `sweep doctor` says how."
+        )
     elif found.shared and is_overdue(keeper, snapshot, time.time()):
         why = snapshot.keepers[keeper.job_id or ""].detail
         found.warnings.append(

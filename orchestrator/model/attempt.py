@@ -77,6 +77,9 @@ class Point(Struct, frozen=True):
     val_loss: float | None = None
 
 
+# The runner's exit codes for when the sweep's disk cannot tell a pass what happened.
+EXIT_OUTCOME_UNWRITTEN, EXIT_CANNOT_START = 74, 75
+
 NO_OUTCOME = Fault(Reason.NODE_FAILURE, "the job ended and left no outcome")
 STOPPED_BY_US = Fault(Reason.CANCELLED, "stopped by sweep")
 REQUEUED = Fault(Reason.PREEMPTED, "the job was requeued")

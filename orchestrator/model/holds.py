@@ -52,6 +52,10 @@ class EarlierJob(Hold):
     words = "the row's earlier job has not ended"
 
 
+class BackingOff(Hold):
+    words = "to be tried again, since {}"
+
+
 # A run that is with the backend, or would be.
 
 
@@ -84,6 +88,10 @@ class AliveButUnlisted(Hold):
 
 class NoOutcomeYet(Hold):
     words = "the job has ended; waiting for its outcome"
+
+
+class NoHeartbeat(Hold):
+    words = "its runner has stopped writing: the sweep's disk may be full or out of reach"
 
 
 class UnfamiliarState(Hold):

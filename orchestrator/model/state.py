@@ -92,6 +92,15 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     def note(self) -> str | None:
         return None if self.hold is None else str(self.hold)
 
+    @property
+    def lacks_outcome(self) -> bool:
+        """Whether its last job is gone with no word from its runner, which may yet appear."""
+        if self.job or not self.job_id or self.status is Status.DONE:
+            return False
+        if self.status is Status.CANCELLED and not self.attempts:  # It was only ever pending.
+            return False
+        return bool(self.false_starts) or not self.attempts or self.attempts[-1].inferred
+
     def becomes(self, status: Status, hold: Hold | None = None) -> "Run":
         """The run with another status, and no fault."""
         blocked = hold is not None and hold.needs_user
@@ -168,13 +177,18 @@ class Keeper(Struct, frozen=True):
     idle_passes: int = 0
     options: tuple[str, ...] = ()
     home: str = ""  # The sweep's folder when this keeper was queued. It differs after a move.
+    python: str = ""  # That it was queued with. It differs after the installation is moved.
     problem: str | None = None  # Why the backend would not take it.
+    crowded_out: bool = False  # The problem is the site's cap on jobs.
 
     @property
     def warning(self) -> str | None:
+        if self.crowded_out:
+            return self.problem
         return self.problem and (
-            f"The keeper could not be queued ({self.problem}). Set keeper_partition and "
-            "keeper_account under [slurm] and submit again, or leave `sweep watch` running."
+            f"The keeper could not be queued ({self.problem}). Each job makes a pass as it ends, "
+            "but one that is killed cannot. Set keeper_partition, keeper_account or keeper_options "
+            "under [slurm] and submit again, or leave `sweep watch` running."
         )
 
 

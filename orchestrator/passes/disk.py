@@ -1,10 +1,12 @@
 """All that a pass reads from the sweep's folder, or writes there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Keeper, State, Ticket
-from orchestrator.passes.observe import read_outcomes
+from orchestrator.passes.observe import read_outcomes, with_start_errors
 from orchestrator.policy.decision import Outcomes
 from orchestrator.results.write_back import write_results
 from orchestrator.rows.plan import Plan
@@ -34,6 +36,15 @@ class Disk:
         files = AttemptFiles(self._paths, run_key)
         if files.permit_holder() != token:
             files.permit(token)
+
+    def ask_for_a_pass(self, homes: Iterable[Path]) -> None:
+        for folder in (Paths(home).crowded_out for home in homes):
+            with suppress(OSError):
+                folder.mkdir(exist_ok=True)
+                (folder / str(self._paths.home.stat().st_ino)).symlink_to(self._paths.home)
+
+    def explained(self, state: State, snapshot: Snapshot) -> Snapshot:
+        return with_start_errors(self._paths, state, snapshot)
 
     def load_keeper(self) -> Keeper:
         return load_keeper(self._paths)

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from orchestrator.backends.interface import Backend
-from orchestrator.model.errors import BackendError
+from orchestrator.model.errors import BackendError, Full
 from orchestrator.model.site import Listing, Phase, Snapshot
-from orchestrator.model.state import State
+from orchestrator.model.state import Keeper, State
 from orchestrator.passes.disk import Disk
 from orchestrator.policy import keeper as policy
 
@@ -36,6 +36,22 @@ class KeeperJob:
         if not serves:
             self._start(state, now)
 
+    def succeed_itself(self) -> None:
+        """The running keeper will requeue its own job, which takes no second place in the queue."""
+        self._stop_all()
+        self._save(job_id=policy.running(self.snapshot), problem=None, crowded_out=False)
+
+    def ask_other_sweeps(self) -> bool:
+        """With no place even for a keeper, have them make our next pass. False if there is none."""
+        homes = self._backend.other_sweeps()
+        self._disk.ask_for_a_pass(homes)
+        helped = "It starts when another of your sweeps has one to spare."
+        alone = "Submit again when some of your jobs have ended, or leave `sweep watch` running."
+        self._save(
+            problem=f"The cap on jobs leaves this sweep no place. {helped if homes else alone}"
+        )
+        return bool(homes)
+
     def pace(self, state: State, now: float, *, news: bool, by_keeper: bool) -> None:
         """After a pass: bring the next one forward if need be, or call it off."""
         idle = 0 if news else self.record.idle_passes + by_keeper
@@ -44,7 +60,7 @@ class KeeperJob:
             return
         if not policy.is_wanted(state, now):
             self._stop_all()
-            self._save(job_id=None, problem=None)
+            self._save(job_id=None, problem=None, crowded_out=False)
             return
         delay, job_id = policy.next_delay(state, idle), self.record.job_id
         too_late = policy.is_too_late(self.record, self.snapshot, now + delay)
@@ -55,15 +71,17 @@ class KeeperJob:
 
     def _start(self, state: State, now: float) -> None:
         options = state.settings.keeper_options
-        delay = policy.usual_delay(state, self.record.idle_passes)
+        idle = self.record.idle_passes
+        delay = policy.usual_delay(state, idle)
         try:
             job_id = self._backend.start_keeper(delay, options)
         except BackendError as error:
-            self._save(job_id=None, problem=str(error))
+            self._save(job_id=None, problem=str(error), crowded_out=isinstance(error, Full))
             return
         keepers = self.snapshot.keepers | {job_id: Listing(job_id, Phase.PENDING)}
         self.snapshot = replace(self.snapshot, keepers=keepers)
-        self._save(job_id=job_id, due=now + delay, options=options, home=state.home, problem=None)
+        queued = Keeper(job_id, now + delay, options=options, home=state.home, python=state.python)
+        self._save(**asdict(queued) | {"last_ran": self.record.last_ran, "idle_passes": idle})
 
     def _stop_all(self, but: str | None = None) -> None:
         if unwanted := [job_id for job_id in policy.pending(self.snapshot) if job_id != but]:

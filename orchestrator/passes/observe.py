@@ -1,18 +1,20 @@
 """The reading half of a pass, which `status` and previews do without the lock."""
 
 import time
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_of
 from orchestrator.model.attempt import Attempt, Reason
-from orchestrator.model.site import Snapshot
+from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Run, State
 from orchestrator.policy.decision import Outcomes, assess
+from orchestrator.policy.settle import NO_RUNNER
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.files import names_in
-from orchestrator.store.paths import Paths, attempt_log
+from orchestrator.store.paths import Paths, attempt_log, job_log
 
 
 class Observation(Struct, frozen=True):
@@ -24,6 +26,7 @@ class Observation(Struct, frozen=True):
 
 def observe(paths: Paths, state: State) -> Observation:
     snapshot = backend_of(paths, state).snapshot(state.jobs) if state.active else Snapshot()
+    snapshot = with_start_errors(paths, state, snapshot)
     outcomes = read_outcomes(paths, state, snapshot)
     return Observation(assess(state, snapshot, outcomes, time.time()), snapshot)
 
@@ -34,11 +37,17 @@ def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:
     outcomes = {}
     for key, run in state.runs.items():
         if run.job and key in started:
-            found = AttemptFiles(paths, key).read(_first_unsettled(run))
+            files, start = AttemptFiles(paths, key), _first_unsettled(run)
             listing = snapshot.listed.get((run.job.token, run.job.task))
+            # A running job is never replaced, so news of it may be late. For any other job the
+            # folder is listed, which refreshes the NFS cache.
+            running = listing is not None and listing.phase is Phase.RUNNING
+            found = files.read_cheaply(start) if running else files.read(start)
             if found and not found[-1].ended and not (listing and listing.live):
                 found[-1] = _with_memory_kill(paths, state, run, found[-1])
             outcomes[key] = found
+        elif key in started and run.lacks_outcome:
+            outcomes[key] = AttemptFiles(paths, key).read(len(run.attempts))
     return outcomes
 
 
@@ -68,3 +77,20 @@ def _with_memory_kill(paths: Paths, state: State, run: Run, attempt: Attempt) ->
     if reader.fault and reader.fault.reason is Reason.OUT_OF_MEMORY:
         return replace(attempt, fault=replace(reader.fault, offset=None))
     return attempt
+
+
+def with_start_errors(paths: Paths, state: State, snapshot: Snapshot) -> Snapshot:
+    """The snapshot, with a cause for each job that failed before its runner renamed its log."""
+    causes = {}
+    for job in state.jobs:
+        listing = snapshot.listed.get((job.token, job.task))
+        if listing and listing.exit_code and not (listing.live or listing.cause or job.dismissed):
+            from orchestrator.trainer_logs.tail import last_lines
+
+            with suppress(OSError):
+                log = job_log(paths.located(state.logs), listing.array, job.task)
+                said = ": ".join([NO_RUNNER.message, *last_lines(log, 1)[0]])
+                causes[job.token, job.task] = replace(
+                    listing, cause=replace(NO_RUNNER, message=said)
+                )
+    return replace(snapshot, listed=snapshot.listed | causes) if causes else snapshot

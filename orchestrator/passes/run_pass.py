@@ -17,7 +17,7 @@ from orchestrator.model.state import Run, State, Task, Ticket
 from orchestrator.passes.disk import Disk
 from orchestrator.passes.keeper_job import KeeperJob
 from orchestrator.passes.observe import Observation
-from orchestrator.policy.admit import Submit, after_reply, intended, second_tries
+from orchestrator.policy.admit import Submit, after_reply, intended, is_crowded_out, second_tries
 from orchestrator.policy.decision import (
     Action,
     Cancel,
@@ -37,6 +37,7 @@ from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
 NOTIFY_TIMEOUT = 60
+JOB_PATIENCE = 30
 SUBMITS_AT_ONCE = 4  # Most of an sbatch is waiting, but the controller is shared.
 
 
@@ -45,6 +46,7 @@ class Role(Enum):
 
     COMMAND = auto()
     KEEPER = auto()  # It queues its successor before anything else.
+    JOB = auto()  # A job that is ending. It holds GPUs, so it waits only briefly for the lock.
     CANCEL = auto()  # It submits nothing, not even a keeper.
     REPORT = auto()  # It only brings the state and the sheet up to date.
 
@@ -69,7 +71,7 @@ def run_pass(
 
     With a `change` the sheet is always written, and without one only if it is behind.
     """
-    with locked(paths.lock) as lease:
+    with locked(paths.lock, JOB_PATIENCE) if role is Role.JOB else locked(paths.lock) as lease:
         # Listing the folder refreshes the NFS cache, which may still hold the old state.json.
         names_in(paths.home)
         stored = load_state(paths)
@@ -97,7 +99,7 @@ class Pass:
         state: State,
     ) -> None:
         self.state = state
-        self.snapshot = backend.snapshot(state.jobs)
+        self.snapshot = disk.explained(state, backend.snapshot(state.jobs))
         self.keeper = KeeperJob(disk, backend, self.snapshot)
         self.problems: list[BackendError] = []
         self.notices: list[Notify] = []
@@ -125,6 +127,7 @@ class Pass:
         plan = self._apply(change(self.observation)) if change else None
         if role is not Role.REPORT:
             self._act(submitting=role is not Role.CANCEL)
+            self._live_with_the_cap(role)
         self._save(self.state)
         if change or self.state.unwritten_since is not None:
             self._write_back(plan)
@@ -156,6 +159,21 @@ class Pass:
         submits = [each for each in decision.actions if isinstance(each, Submit)]
         while submitting and submits:
             submits = self._send(submits)
+
+    def _live_with_the_cap(self, role: Role) -> None:
+        """See that a sweep which the site's cap has left without a job is not left for good."""
+        keeper, crowded_out = self.keeper, is_crowded_out(self.state)
+        if (
+            role is Role.KEEPER
+            and self._backend.shared
+            and (crowded_out or keeper.record.crowded_out)
+        ):
+            had_successor = keeper.is_queued
+            keeper.succeed_itself()
+            if had_successor:  # Its place may now take a row.
+                self._act(submitting=True)
+        elif crowded_out and keeper.record.crowded_out and not keeper.ask_other_sweeps():
+            self.problems.append(Full("No job could be queued."))
 
     def _do(self, action: Action) -> None:
         match action:

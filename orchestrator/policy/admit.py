@@ -11,7 +11,7 @@ from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site, Snapshot
-from orchestrator.model.state import Job, Run, State, Status
+from orchestrator.model.state import ENDED, Job, Run, State, Status
 from orchestrator.policy.nodes import excluded_for
 from orchestrator.policy.spend import hours_left, typical_hours
 
@@ -67,14 +67,33 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
 
 
 def _room(state: State, snapshot: Snapshot) -> float:
-    ours = sum(_counts(run, snapshot) for run in state.runs.values())
+    ours = [run for run in state.runs.values() if _counts(run, snapshot)]
+    # A job that makes a pass as it ends fills its own place, with the one kept for a successor.
+    staying = len(ours) - any(not _has_work_left(run) for run in ours)
     reserved = KEEPER_SLOTS if state.settings.keeper else 0
     room = math.inf
     if state.settings.max_queued is not None:
-        room = max(1, state.settings.max_queued - reserved) - ours
-    if state.site.max_jobs is not None:
-        room = min(room, max(1, state.site.max_jobs - reserved) - ours - snapshot.other_jobs)
+        room = max(1, state.settings.max_queued - reserved) - staying
+    if (cap := state.site.max_jobs) is not None:
+        share = max(
+            1, cap - reserved - snapshot.other_jobs
+        )  # Or two sweeps could block each other.
+        free = cap - snapshot.other_jobs - len(ours) - bool(snapshot.keepers)
+        room = min(room, share - staying, free)
     return room
+
+
+def _has_work_left(run: Run) -> bool:
+    """False for a job that only has its last pass to make."""
+    assert run.job
+    return run.job.dismissed or run.status not in (Status.DONE, Status.FAILED)
+
+
+def is_crowded_out(state: State) -> bool:
+    """Whether rows wait for the cap, with no job of the sweep left to make a pass when it ends."""
+    runs = state.runs.values()
+    waits = any(isinstance(run.hold, holds.Cap) for run in runs)
+    return waits and not any(run.job and run.status not in ENDED for run in runs)
 
 
 def _counts(run: Run, snapshot: Snapshot) -> bool:

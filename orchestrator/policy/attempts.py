@@ -6,7 +6,7 @@ Runners and passes both ask here, so they cannot disagree.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestrator.model.attempt import NO_OUTCOME, Attempt, Fault, Reason
+from orchestrator.model.attempt import NO_OUTCOME, STOPPED_BY_US, Attempt, Fault, Reason
 from orchestrator.model.settings import RetryPolicy, Settings
 from orchestrator.model.state import Status
 
@@ -58,6 +58,11 @@ def runner_requeues(attempts: Sequence[Attempt], settings: Settings, *, may_requ
         fault is not None and RULES[fault.reason].blames_node
     )
     return may_requeue and not needs_a_pass and after(attempts, settings.retry)[0] is Status.WAITING
+
+
+def job_makes_a_pass(attempt: Attempt) -> bool:
+    """Not if the job only goes back into the queue, nor if a pass is what stopped it."""
+    return not attempt.requeued and attempt.fault != STOPPED_BY_US
 
 
 def objection_to_start(

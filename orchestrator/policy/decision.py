@@ -12,7 +12,7 @@ from orchestrator.model.state import ENDED, Pause, Run, State, Status
 from orchestrator.model.units import count, name_rows
 from orchestrator.policy.admit import Submit, admit
 from orchestrator.policy.nodes import bad_nodes, excluded_for
-from orchestrator.policy.settle import MAX_RELEASES, absorb, settle
+from orchestrator.policy.settle import MAX_RELEASES, absorb, settle, take_late_outcome
 
 
 class Revoke(Struct, frozen=True):
@@ -55,10 +55,13 @@ class Decision(Struct, frozen=True):
 
 def assess(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> State:
     """The first half of a decision: where each run stands."""
+    retry = state.settings.retry
     state = state.with_runs(
-        settle(absorb(run, outcomes.get(key, ())), snapshot, state.settings.retry, now)
-        for key, run in state.runs.items()
+        settle(absorb(run, outcomes.get(key, ())), snapshot, retry, now)
         if run.job
+        else take_late_outcome(run, outcomes[key], retry)
+        for key, run in state.runs.items()
+        if run.job or key in outcomes
     )
     return _paused(state)
 

@@ -26,6 +26,10 @@ def pending(snapshot: Snapshot) -> list[str]:
     return [job_id for job_id, job in snapshot.keepers.items() if job.phase is Phase.PENDING]
 
 
+def running(snapshot: Snapshot) -> str | None:
+    return next((k for k, job in snapshot.keepers.items() if job.phase is Phase.RUNNING), None)
+
+
 def is_queued(keeper: Keeper, snapshot: Snapshot) -> bool:
     """Whether the keeper that its file names is yet to run, and able to."""
     job = snapshot.keepers.get(keeper.job_id or "")
@@ -34,8 +38,8 @@ def is_queued(keeper: Keeper, snapshot: Snapshot) -> bool:
 
 def serves(keeper: Keeper, snapshot: Snapshot, state: State) -> bool:
     """Whether it is queued, and with what the sweep would ask for today."""
-    wanted = state.settings.keeper_options, state.home
-    return is_queued(keeper, snapshot) and (keeper.options, keeper.home) == wanted
+    wanted = state.settings.keeper_options, state.home, state.python
+    return is_queued(keeper, snapshot) and (keeper.options, keeper.home, keeper.python) == wanted
 
 
 def is_too_late(keeper: Keeper, snapshot: Snapshot, wanted_at: float) -> bool:

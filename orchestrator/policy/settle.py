@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from orchestrator.model import holds
-from orchestrator.model.attempt import NO_OUTCOME, REQUEUED, STOPPED_BY_US, Attempt, Fault, Reason
+from orchestrator.model.attempt import (
+    EXIT_CANNOT_START,
+    EXIT_OUTCOME_UNWRITTEN,
+    NO_OUTCOME,
+    REQUEUED,
+    STOPPED_BY_US,
+    Attempt,
+    Fault,
+    Reason,
+)
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.site import Listing, Obstacle, Phase, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, Status
@@ -17,8 +26,19 @@ LATE_FILES = 120  # A job has ended, and its files have not appeared.
 STALE_ACCOUNTING = 30 * 60  # Accounting calls a job live that the queue does not list.
 
 MAX_RELEASES = 3
+# After a job that ended before its runner started, the next waits twice as long as the last did.
+FIRST_BACK_OFF, LONGEST_BACK_OFF = 5, 600
+FALSE_STARTS_A_STALL = 3  # So a disk or an installation may be away for half an hour.
 
-_NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started")
+NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started")
+_BY_EXIT_CODE = {
+    EXIT_CANNOT_START: Fault(
+        Reason.ERROR, "the job could not write to the sweep's disk, which may be full"
+    ),
+    EXIT_OUTCOME_UNWRITTEN: Fault(
+        Reason.UNFINISHED, "its outcome could not be written to the sweep's disk, which may be full"
+    ),
+}
 _VANISHED = Fault(Reason.CANCELLED, "the job left the queue before it started")
 
 
@@ -39,6 +59,8 @@ def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run
     job = run.job
     if job is None:
         return run
+    if snapshot.hidden:
+        return _conclude(run, policy) or _by_files_alone(run, job, now)
     if snapshot.error:
         return _conclude(run, policy) or run.becomes(
             Status.UNKNOWN, holds.BackendSays(snapshot.error)
@@ -50,8 +72,50 @@ def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run
     job = replace(job, array=array, gone_since=gone_since)
     run = replace(run, job=job, job_id=job.id or run.job_id)
     if listed and listed.live:
-        return _live(run, job, listed, policy)
+        return _seems_cancelled(run, listed, snapshot) or _live(run, job, listed, policy, now)
+    if _is_backing_off(run, now):
+        return run
     return _GoneJob(run, job, listing, snapshot, policy, now).settle()
+
+
+def take_late_outcome(run: Run, found: Sequence[Attempt], policy: RetryPolicy) -> Run:
+    """For a run that lacks an outcome: what its runner wrote outranks what a pass inferred."""
+    late = absorb(run, found)
+    counted = late.attempts[late.forgiven :]
+    if late.attempts == run.attempts or not counted or not counted[-1].ended:
+        return run
+    status, fault = after(counted, policy)
+    if run.status is Status.CANCELLED and status is not Status.DONE:
+        return late
+    return replace(late.becomes(status), fault=fault, false_starts=0)
+
+
+def _by_files_alone(run: Run, job: Job, now: float) -> Run:
+    last = run.attempts[-1] if run.attempts and run.attempts[-1].token == job.token else None
+    if last and not last.ended and now - last.updated < LATE_FILES:
+        return run.becomes(Status.RUNNING)
+    if last and last.requeued:
+        return run.becomes(Status.QUEUED)
+    return run.becomes(Status.UNKNOWN, holds.Unlisted()) if last else run
+
+
+def _seems_cancelled(run: Run, listing: Listing, snapshot: Snapshot) -> Run | None:
+    """After `scancel -u` no keeper is left to see the jobs go, so the sheet is told as they end."""
+    assert run.job
+    last = run.attempts[-1] if run.attempts and run.attempts[-1].token == run.job.token else None
+    is_ending = listing.phase is Phase.ENDING and not (snapshot.keepers or run.job.dismissed)
+    if is_ending and last and _says_cancelled(last) and not last.requeued:
+        return replace(run.becomes(Status.CANCELLED), fault=last.fault)
+    return None
+
+
+def _is_backing_off(run: Run, now: float) -> bool:
+    """Such a run keeps its ended job, which holds the time and stops another from being sent."""
+    assert run.job
+    if not (run.status is Status.WAITING and run.fault and run.false_starts):
+        return False
+    delay = min(LONGEST_BACK_OFF, FIRST_BACK_OFF << (run.false_starts - 1))
+    return now - (run.job.gone_since or now) < delay
 
 
 def _conclude(run: Run, policy: RetryPolicy) -> Run | None:
@@ -69,7 +133,7 @@ def _conclude(run: Run, policy: RetryPolicy) -> Run | None:
     return None
 
 
-def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy) -> Run:
+def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy, now: float) -> Run:
     pending = listing.phase is Phase.PENDING
     if pending and run.attempts and run.attempts[-1].token == job.token:
         run = _with_last(run, _requeued(run.attempts[-1]))
@@ -79,7 +143,9 @@ def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy) -> Run:
     if listing.phase is Phase.UNFAMILIAR:
         return run.becomes(Status.UNKNOWN, holds.UnfamiliarState(listing.detail))
     if not pending:
-        return run.becomes(Status.RUNNING)
+        last = run.attempts[-1] if run.attempts else None
+        silent = last and not last.ended and now - last.updated > LATE_FILES
+        return run.becomes(Status.RUNNING, holds.NoHeartbeat() if silent else None)
     held_for_good = listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases >= MAX_RELEASES
     if held_for_good or listing.obstacle is Obstacle.IMPOSSIBLE:
         return run.becomes(Status.QUEUED, holds.CannotStart(listing.detail))
@@ -117,7 +183,7 @@ class _GoneJob:
         self.listed = (job.token, job.task) in snapshot.listed
         self.queue_answers = bool(snapshot.listed or snapshot.keepers or snapshot.other_jobs)
         self.ended = listing is not None and not listing.live
-        self.cause = listing.cause if listing else None
+        self.cause = listing and (_BY_EXIT_CODE.get(listing.exit_code or 0) or listing.cause)
         self.gone_for = now - (job.gone_since or now)
         mine = run.attempts and run.attempts[-1].token == job.token
         self.last = run.attempts[-1] if mine else None
@@ -163,7 +229,7 @@ class _GoneJob:
                 return self._in_doubt(holds.NoOutcomeYet())
             if self.last:
                 return self._by_policy(self.run)
-            return self._forget_job(self.run.dismiss(Status.FAILED, _NO_RUNNER), _NO_RUNNER)
+            return self._false_start(NO_RUNNER)
         if self.job.array is None and self.last is None:
             if not self._surely_over():
                 return self._in_doubt(holds.Unconfirmed())
@@ -177,9 +243,14 @@ class _GoneJob:
         return cancelled if trusted else self._in_doubt(holds.Unlisted())
 
     def _false_start(self, cause: Fault) -> Run:
-        count = self.run.false_starts + (cause.reason is not Reason.PREEMPTED)
-        run = replace(self.run.becomes(Status.WAITING), job=None, false_starts=count)
-        return run.dismiss(Status.FAILED, cause) if count > self.policy.max_stalls else run
+        if cause.reason is Reason.PREEMPTED:
+            return replace(self.run.becomes(Status.WAITING), job=None)
+        run = replace(self.run, false_starts=self.run.false_starts + 1)
+        if run.false_starts > FALSE_STARTS_A_STALL * self.policy.max_stalls:
+            return replace(run.dismiss(Status.FAILED, cause), job=None)
+        job = replace(self.job, dismissed=True, gone_since=self.now)
+        hold = holds.BackingOff(cause.message)
+        return replace(run.becomes(Status.WAITING, hold), job=job, fault=cause)
 
     def _by_policy(self, run: Run) -> Run:
         status, fault = after(run.attempts[run.forgiven :], self.policy)

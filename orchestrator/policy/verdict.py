@@ -34,6 +34,7 @@ class Evidence(Struct, frozen=True):
     cut_off: bool = False  # The backend is ending the job, which makes exit code 0 meaningless.
     failed_step: Fault | None = None  # A training command failed, even if the script went on.
     suspicion: Fault | None = None  # A weaker sign that a training command failed.
+    log_error: str | None = None  # Why the end of the log may be missing.
     stepped: bool = True  # This attempt itself logged a step.
     counts_from_zero: bool = False  # Some attempt's first step was step 0.
     target: Target | None = None
@@ -51,7 +52,14 @@ def verdict(evidence: Evidence) -> Fault | None:
 
     if _is(logged, Reason.DIVERGED) and not _is(stop, Reason.CANCELLED):
         return logged
-    if clean and short is None and (stop is None or (reached and _finished_anyway(evidence))):
+    if evidence.log_error and not stop:  # The trainer may also have died of the same full disk.
+        return Fault(Reason.UNFINISHED, f"its log could not be written: {evidence.log_error}")
+    if (
+        clean
+        and short is None
+        and not evidence.log_error
+        and (stop is None or (reached and _finished_anyway(evidence)))
+    ):
         return None
     if stop:
         return logged if _is(logged, *_EXPLAINED_BY.get(stop.reason, ())) else stop

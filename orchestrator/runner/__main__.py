@@ -1,9 +1,12 @@
 """`python -m orchestrator.runner HOME TOKEN [LOCAL_JOB_ID]`: what every job runs."""
 
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.backends.interface import allocation_of
+from orchestrator.model.attempt import EXIT_CANNOT_START
 from orchestrator.runner.claim import claim
 from orchestrator.runner.stopping import Signals
 from orchestrator.runner.supervisor import supervise
@@ -17,7 +20,12 @@ def main(home: str, token: str, local_job_id: str | None = None) -> int:
     allocation = allocation_of(paths, ticket.resources, local_job_id)
     try:
         claimed = claim(paths, ticket, allocation)
-        return 0 if claimed is None or supervise(claimed, allocation, signals).done else 1
+    except OSError as error:  # A pass will try the row again, after a while.
+        with suppress(OSError):
+            os.write(2, f"sweep: the row cannot start: {error}\n".encode())
+        return EXIT_CANNOT_START
+    else:
+        return supervise(claimed, allocation, signals) if claimed else 0
     finally:
         allocation.wake_keeper()
 

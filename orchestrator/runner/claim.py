@@ -1,6 +1,8 @@
 """Claiming a run's next attempt, which only one runner can do, and keeping its file up to date."""
 
+import os
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -13,19 +15,22 @@ from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
 from orchestrator.model.script import Script
 from orchestrator.model.state import Task, Ticket
-from orchestrator.policy.attempts import objection_to_start
+from orchestrator.policy.attempts import job_makes_a_pass, objection_to_start
 from orchestrator.runner.marks import FENCE_EVERY
 from orchestrator.store.attempts import AttemptFiles, load_script
+from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
 from orchestrator.store.state_file import upgraded
 
 HEARTBEAT = 15.0  # Seconds between writes of the attempt's file when there is no progress.
-FULL_DISK_PATIENCE = 60  # Seconds for which writing the outcome is tried again.
+PASS_TIMEOUT = 180
+FULL_DISK_PATIENCE = 600  # Seconds for which writing the outcome is tried again.
 
 
 class Claim(Struct, frozen=True):
     """An attempt that this runner has won, with all that is needed to run it."""
 
+    paths: Paths
     ticket: Ticket
     task: Task
     script: Script
@@ -50,6 +55,7 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     if objection := objection_to_start(counted, ticket.token, retry, permitted=permitted):
         print(f"sweep: row {task.idx} is not started, since {objection}.")
         return None
+    check_room(paths.located(ticket.logs))
     script, now = upgraded(load_script(paths, task.script)), time.time()
     attempt = Attempt(
         number=files.last_number() + 1,
@@ -70,7 +76,16 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
         time.sleep(2 * FENCE_EVERY)
     log = _take_log(paths.located(ticket.logs), task, attempt, allocation)
     closed = [each.closed(NO_OUTCOME) for each in earlier]
-    return Claim(ticket, task, script, files, closed, attempt, paths.located(task.folder), log)
+    return Claim(
+        paths, ticket, task, script, files, closed, attempt, paths.located(task.folder), log
+    )
+
+
+def check_room(folder: Path) -> None:
+    """Raises OSError if a file there would take no more. A quota shows in no other way."""
+    probe = folder / f".probe-{os.urandom(4).hex()}"
+    replace_file(probe, b"\n")
+    probe.unlink()
 
 
 def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) -> Path:
@@ -89,13 +104,25 @@ class Recorder:
     def __init__(self, claim: Claim) -> None:
         self.attempt = claim.attempt
         self._claim = claim
+        self.is_written = True  # The attempt's file holds all that was recorded.
+        self.log_error: OSError | None = None  # Why some of the script's output may be lost.
         self._gpu_name: str | None = None
         if self.attempt.gpus:
             threading.Thread(target=self._find_gpu_name, daemon=True).start()
 
     def say(self, message: str) -> None:
-        with suppress(OSError), self._claim.log.open("a") as log:
-            log.write(f"sweep: {message}\n")
+        try:
+            with self._claim.log.open("a") as log:
+                log.write(f"sweep: {message}\n")
+        except OSError as error:
+            self.log_error = error
+
+    def check_log(self) -> None:
+        """srun drops the output that it cannot write, and tells nobody."""
+        try:
+            check_room(self._claim.log.parent)
+        except OSError as error:
+            self.log_error = error
 
     def is_due(self, progress: Progress) -> bool:
         """Whether to write the attempt's file now.
@@ -116,12 +143,20 @@ class Recorder:
         while not self._write() and time.monotonic() < deadline:
             time.sleep(1)
 
+    def make_a_pass(self, allocation: Allocation) -> None:
+        """Have the outcome acted on now. The pass is its own process, so the runner stays small."""
+        if allocation.makes_a_pass and job_makes_a_pass(self.attempt):
+            paths, run_key = self._claim.paths, self._claim.task.key
+            command = [sys.executable, "-P", "-m", "orchestrator.keeper", str(paths.home), run_key]
+            with suppress(OSError, subprocess.TimeoutExpired), paths.keeper_log.open("ab") as log:
+                subprocess.run(command, stdout=log, stderr=log, timeout=PASS_TIMEOUT, check=False)
+
     def _write(self) -> bool:
-        try:
+        self.is_written = False
+        with suppress(OSError):
             self._claim.files.update(self.attempt)
-        except OSError:
-            return False
-        return True
+            self.is_written = True
+        return self.is_written
 
     def _find_gpu_name(self) -> None:
         with suppress(OSError, subprocess.SubprocessError):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.backends.interface import Allocation, Standing
-from orchestrator.model.attempt import Fault
+from orchestrator.model.attempt import Fault, Reason
 from orchestrator.policy import stopping
 from orchestrator.policy.stopping import Method, Stop
 from orchestrator.runner.claim import Claim, Recorder
@@ -96,9 +96,11 @@ class Stopper:
         why = self.ask_why(signalled=True) or stopping.SIGNALLED
         standing, kills = self.standing, self._allocation.enforces_time
         if kills:  # The runner may die with the job in a moment, so record the cause now.
-            self.why = why
+            is_new, self.why = self.why != why, why
             self._recorder.record(fault=why, requeued=standing.requeued)
             self._allocation.wake_keeper()
+            if is_new and why.reason is Reason.CANCELLED:  # The keeper may have been cancelled too.
+                self._recorder.make_a_pass(self._allocation)
         stop = stopping.stop_for_sigterm(why, backend_kills=kills, may_requeue=standing.may_requeue)
         self.carry_out(stop)
 

@@ -1,17 +1,25 @@
 """Running one attempt: launch it, follow it, record its outcome and, if need be, requeue it."""
 
+import errno
 import re
 import time
 
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import Allocation
-from orchestrator.model.attempt import Attempt, Fault, Progress, Reason, carried_on, latest_progress
+from orchestrator.model.attempt import (
+    EXIT_OUTCOME_UNWRITTEN,
+    Fault,
+    Progress,
+    Reason,
+    carried_on,
+    latest_progress,
+)
 from orchestrator.policy.attempts import runner_requeues
 from orchestrator.policy.failed_commands import failed_training, likely_failure
 from orchestrator.policy.stopping import Activity, stop_for_log
 from orchestrator.policy.verdict import Evidence, verdict, with_tracked_step
-from orchestrator.runner.claim import Claim, Recorder
+from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.stopping import Signals, Stopper
 from orchestrator.runner.watcher import Watcher
@@ -21,10 +29,12 @@ from orchestrator.trainer_logs.signatures import EXCEPTION
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
 TICK = 0.2  # Seconds between looks at a log that has nothing new.
+FULL_DISK_PAUSE = 30  # Seconds, so that a bad minute does not use up a run's attempts.
 SUSPENDED = 5.0  # A longer gap between two ticks means that the job was suspended.
 
 
-def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> Attempt:
+def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
+    """Returns the exit code of the job."""
     recorder = Recorder(claim)
     recorder.say(
         f"row {claim.task.idx}, attempt {claim.attempt.number}, "
@@ -33,12 +43,19 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> Attempt
     try:
         claim.run_dir.mkdir(parents=True, exist_ok=True)
         supervisor = Supervisor(claim, allocation, recorder, signals)
-    except OSError as error:  # Such as a full disk. With no outcome, the node would be blamed.
+    except OSError as error:  # With no outcome, the node would be blamed.
         recorder.say(message := f"the script could not be started: {error}")
-        recorder.record(ended=True, fault=Fault(Reason.ERROR, message))
+        may_pass = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EIO)
+        time.sleep(FULL_DISK_PAUSE * may_pass)
+        reason = Reason.UNFINISHED if may_pass else Reason.ERROR
+        recorder.record(ended=True, fault=Fault(reason, message))
     else:
         supervisor.run()
-    return recorder.attempt
+    if not recorder.is_written:
+        return EXIT_OUTCOME_UNWRITTEN
+    if not recorder.attempt.cut_off:
+        recorder.make_a_pass(allocation)
+    return 0 if recorder.attempt.done else 1
 
 
 class Supervisor:
@@ -67,6 +84,7 @@ class Supervisor:
             if not (self._stopper.why or watcher.told_to_stop):
                 self._check_log()
             if self._recorder.is_due(watcher.progress):
+                self._check_log_is_written()
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
         watcher.close()
         self._conclude(exit_code)
@@ -77,6 +95,13 @@ class Supervisor:
         if now - self._ticked_at > SUSPENDED:
             self._awake_since = now
         self._ticked_at = now
+
+    def _check_log_is_written(self) -> None:
+        """A log that is silent may be on a full disk. A new step makes up for what was lost."""
+        if time.monotonic() - (self._watcher.printed_at or 0) > HEARTBEAT / 2:
+            self._recorder.check_log()
+        if self._watcher.progress.step != self._recorder.attempt.progress.step:
+            self._recorder.log_error = None
 
     def _check_log(self) -> None:
         watcher, now = self._watcher, time.monotonic()
@@ -101,8 +126,13 @@ class Supervisor:
         if exit_code == 0 and not (stop or standing.is_ending):
             self._watcher.reader.exited_cleanly()
         progress, evidence = self._evidence(exit_code, stop)
+        self._check_log_is_written()
+        self._recorder.check_log()
         fault = verdict(evidence)
-        self._recorder.say(f"{fault.reason}: {fault.message}" if fault else "done")
+        if not self._recorder.log_error:
+            self._recorder.say(f"{fault.reason}: {fault.message}" if fault else "done")
+        if error := self._recorder.log_error:
+            fault = verdict(replace(evidence, log_error=error.strerror or str(error)))
         outcome = {"ended": True, "exit_code": exit_code, "progress": progress, "fault": fault}
         attempts = [*self._claim.earlier, replace(self._recorder.attempt, **outcome)]
         counted = attempts[self._claim.task.forgiven :]

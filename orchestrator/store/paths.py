@@ -25,6 +25,7 @@ class Paths:
         self.local = home / "local"
         self.keeper = home / "keeper.json"
         self.keeper_woken = home / "keeper.woken"
+        self.crowded_out = home / "crowded-out"  # Links to other sweeps that wait for a pass.
         self.keeper_log = home / "keeper.log"
 
     @classmethod

@@ -39,6 +39,8 @@ class Crash(BaseException):
 class World:
     """It serves a pass as its backend and as its disk."""
 
+    shared = True
+
     def __init__(self, random, rows=4):
         self.random, self.now, self.calm = random, 1000.0, False
         self.accounting = random.random() < 0.5
@@ -246,6 +248,9 @@ class World:
     def permit(self, run_key, token):
         self._may_crash()
         self.permits[self.state.runs[run_key].idx] = token
+
+    def explained(self, state, snapshot):
+        return snapshot
 
     def load_keeper(self):
         return self.keeper

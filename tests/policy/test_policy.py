@@ -216,3 +216,46 @@ def test_an_attempt_that_went_much_further_gets_to_show_that_it_lasts():
     brief, long = an_attempt(Reason.PREEMPTED, 1, 20), an_attempt(Reason.TIMEOUT, 1, 90_000)
     assert status_after(brief, brief, brief, long) is Status.WAITING
     assert status_after(brief, brief, brief, long, long) is Status.FAILED
+
+
+def ended_job(run, **listing):
+    return Snapshot({(run.job.token, run.job.task): Listing("1", Phase.ENDED, **listing)})
+
+
+def test_a_job_that_cannot_start_is_tried_again_ever_later_and_then_given_up():
+    state, now, waits = a_state([a_run(0)], max_stalls=1), 1000, []
+    for number in range(4):
+        run = replace(state.runs["idx_0-run1"], job=Job(f"t{number}", 0, now, "1"))
+        state, snapshot, began = state.with_runs([run]), ended_job(run, exit_code=75), now
+        while (state := assess(state, snapshot, {}, now)).jobs:
+            assert "may be full" in state.runs["idx_0-run1"].note
+            now += 1
+        waits.append(now - began)
+    assert waits == [5, 10, 20, 0]
+    assert state.runs["idx_0-run1"].status is Status.FAILED
+
+
+def test_an_outcome_that_was_never_written_names_the_disk_and_blames_no_node():
+    running = an_attempt(None, 1, 9, ended=False, nodes=("a",))
+    run = a_run(0, job=Job("token", 0, 0, "1"), attempts=(running,))
+    run = assess(a_state([run]), ended_job(run, exit_code=74), {}, 1000).runs["idx_0-run1"]
+    assert (run.status, run.attempts[-1].fault.reason) == (Status.WAITING, Reason.UNFINISHED)
+    assert "disk" in run.attempts[-1].fault.message
+
+
+@pytest.mark.parametrize("known", [0, 1], ids=["no claim was seen", "its end was inferred"])
+@pytest.mark.parametrize(("reason", "status"), [(None, "done"), (Reason.PREEMPTED, "waiting")])
+def test_an_outcome_that_appears_after_the_row_was_given_up_is_taken(known, reason, status):
+    inferred = an_attempt(Reason.NODE_FAILURE, 1, 4, inferred=True)
+    run = a_run(0, status=Status.FAILED, job_id="1_0", attempts=(inferred,) * known)
+    assert run.lacks_outcome
+    state = assess(a_state([run]), Snapshot(), {run.key: [an_attempt(reason, 1, 9)]}, 5000)
+    assert state.runs[run.key].status == status
+    assert not state.runs[run.key].lacks_outcome
+
+
+def test_where_the_site_hides_the_jobs_the_files_speak():
+    runs = [a_run(idx, status=Status.QUEUED, job=Job("token", idx, 0, "1")) for idx in range(3)]
+    found = {runs[0].key: [an_attempt(None, 1, 9)], runs[1].key: [an_attempt(None, 1, ended=False)]}
+    state = assess(a_state(runs), Snapshot(hidden=True), found, 210)
+    assert [run.status for run in state.runs.values()] == ["done", "running", "queued"]

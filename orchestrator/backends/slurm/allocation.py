@@ -1,11 +1,13 @@
 """A Slurm job, seen from inside."""
 
 import os
+import re
 import time
 from contextlib import suppress
 
 from orchestrator.backends.interface import Standing
 from orchestrator.backends.slurm.commands import hasten, last_line, slurm, slurm_again, table
+from orchestrator.backends.slurm.site import gpus_in
 from orchestrator.model.attempt import REQUEUED, TIME_IS_UP, Fault, Reason
 from orchestrator.model.errors import BackendError
 from orchestrator.model.units import parse_duration
@@ -13,11 +15,18 @@ from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, mark_woken, was_woken
 
 _FIELDS = "State:0|,Reason:0|,PreemptTime:0|,RestartCnt:0|,TimeLeft:0|,TimeLimit:0"
+_NODE_FIELDS = "NodeList:0|,StateComplete:0"
 _ALIVE = ("RUNNING", "SIGNALING")
+_NODE_DOWN = Fault(Reason.NODE_FAILURE, "a node of the job went down")
+# With these, srun would give our one task on a node only one task's share of its GPUs.
+_GPU_SHARES = (
+    *("SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES", "SLURM_GPU_BIND"),
+    *("SLURM_TRES_PER_TASK", "SLURM_TRES_BIND"),
+)
 
 
 class SlurmAllocation:
-    enforces_time = True
+    enforces_time = makes_a_pass = True
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
@@ -35,12 +44,26 @@ class SlurmAllocation:
     def on_each_node(self) -> list[str]:
         # Also on one node: only a step is given notice of a preemption.
         count, cpus = len(self.nodes), os.environ.get("SLURM_CPUS_PER_TASK")
+        shares = [name for name in _GPU_SHARES if name in os.environ]
+        divided = any("gpu" in f"{name}={os.environ[name]}".lower() for name in shares)
+        gpus = self._gpus_on_every_node() if divided else 0
         return [
+            *(["env", *(f"--unset={name}" for name in shares)] if gpus else []),
             *("srun", f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
             *("--overlap", "--export=ALL", "--input=all"),
             *("--kill-on-bad-exit=0", "--wait=0"),  # One node's exit must not cut another's save.
             *([f"--cpus-per-task={cpus}"] if cpus else []),
+            *([f"--gres=gpu:{gpus}"] if gpus else []),
         ]
+
+    def _gpus_on_every_node(self) -> int:
+        """A step can only ask for the same number on each node, so this is the least."""
+        counts = [int(os.environ.get("SLURM_GPUS_ON_NODE", "0"))]
+        if len(self.nodes) > 1:
+            with suppress(BackendError):
+                shown = slurm_again("scontrol", "--details", "show", "job", self._id)
+                counts += map(gpus_in, re.findall(r"^ +Nodes=.* GRES=(.*)", shown, re.MULTILINE))
+        return min(counts)
 
     def standing(self) -> Standing:
         try:
@@ -54,14 +77,26 @@ class SlurmAllocation:
         state, why, preempted_at, restarts, left, limit = answer[-1]
         requeued = restarts != os.environ.get("SLURM_RESTART_COUNT", "0") or state == "PENDING"
         seconds_left = parse_duration(left)
+        cause = _cause(state, why, preempted_at[:1].isdigit(), requeued)
         return Standing(
-            cause=_cause(state, why, preempted_at[:1].isdigit(), requeued),
+            cause=_NODE_DOWN if cause is REQUEUED and self._lost_a_node() else cause,
             requeued=requeued,
             # Requeueing a job that is ending would revive one that its owner cancelled.
             may_requeue=state in _ALIVE and not requeued,
             ends_at=None if seconds_left is None else time.time() + seconds_left,
             time_limit=parse_duration(limit),
         )
+
+    def _lost_a_node(self) -> bool:
+        """Slurm requeues a job whose node is down, and the queue keeps no word of why."""
+        with suppress(BackendError):
+            nodes = f"--nodes={','.join(self.nodes)}"
+            if states := table(slurm("sinfo", "--all", "-hN", nodes, "-O", _NODE_FIELDS), 2):
+                return any(re.search(r"down|not_responding", state, re.I) for _, state in states)
+        with suppress(BackendError):  # The site hides its nodes, but accounting may know by now.
+            ends = slurm("sacct", "-DXnP", "-j", self._id, "-o", "State", timeout=10).split()
+            return [state for state in ends if state != "PENDING"][-1:] == ["NODE_FAIL"]
+        return False
 
     def step_may_have_failed(self) -> bool:
         try:
@@ -98,7 +133,7 @@ def _cause(state: str, why: str, preempted: bool, requeued: bool) -> Fault | Non
     if why == "TimeLimit" or state == "TIMEOUT":
         return TIME_IS_UP
     if why == "NodeDown" or state == "NODE_FAIL":
-        return Fault(Reason.NODE_FAILURE, "a node of the job went down")
+        return _NODE_DOWN
     if requeued:
         return REQUEUED
     return None if state in _ALIVE else Fault(Reason.CANCELLED, "the job was cancelled in Slurm")

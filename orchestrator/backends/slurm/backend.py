@@ -21,7 +21,7 @@ from orchestrator.backends.slurm.job_scripts import (
     other_sweeps,
     row_script,
 )
-from orchestrator.backends.slurm.site import beyond_limits, cluster_name
+from orchestrator.backends.slurm.site import beyond_limits, cluster_name, private_data
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.model.attempt import Attempt, Reason
 from orchestrator.model.errors import BackendError
@@ -69,6 +69,9 @@ class SlurmBackend(Backend):
             if (here := cluster_name()) != (home := self._state.site.name):
                 return Snapshot(error=f"its jobs are on cluster {home}, not {here}", elsewhere=True)
             queue = self._queue()
+            is_colleague = os.getuid() not in (0, self._state.uid)
+            if is_colleague and not (queue.listed or queue.keepers) and "jobs" in private_data():
+                return Snapshot(hidden=True)
         except BackendError as error:
             return Snapshot(error=str(error))
         # Only accounting says who cancelled a job, and what became of one that was forgotten.
