@@ -13,7 +13,7 @@ from orchestrator.model.attempt import Attempt
 from orchestrator.model.script import Script, ScriptRef, Target
 from orchestrator.model.state import Ticket
 from orchestrator.store.environment import freeze_environment
-from orchestrator.store.files import create_file, names_in, replace_file
+from orchestrator.store.files import create_file, names_in, read_file, replace_file
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import refuse_if_newer
 
@@ -31,14 +31,15 @@ class AttemptFiles:
         return max(self._numbers(), default=0)
 
     def read(self, start: int = 1) -> list[Attempt]:
-        attempts = []
-        for number in sorted(n for n in self._numbers() if n >= start):
-            try:
-                attempts.append(_DECODER.decode(self.file(number).read_bytes()))
-            except (OSError, msgspec.DecodeError) as error:
-                # NFS can fail to read a file that was just replaced. The next pass will get it.
-                refuse_if_newer(self.file(number), error)
-        return attempts
+        numbers = sorted(n for n in self._numbers() if n >= start)
+        return [attempt for number in numbers if (attempt := self._attempt(number))]
+
+    def read_cheaply(self, start: int) -> list[Attempt]:
+        """As `read`, without listing the folder. NFS may then show an older picture for a while."""
+        attempts: list[Attempt] = []
+        while attempt := self._attempt(start + len(attempts)):
+            attempts.append(attempt)
+        return attempts or self.read(start)
 
     def claim(self, attempt: Attempt) -> None:
         """Raises FileExistsError if another runner has this number."""
@@ -48,20 +49,33 @@ class AttemptFiles:
         replace_file(self.file(attempt.number), msgspec.json.encode(attempt))
 
     def permit(self, token: str) -> None:
-        """Let only the job with this token work on the run. `NOBODY` cancels the run."""
-        replace_file(self.folder / "permit", token.encode())
+        """Let only the job with this token work on the run. `NOBODY` cancels the run.
+
+        A cancel marker is not synced to the disk. If a power cut empties it, it still permits no
+        job, and if it is lost, the next pass writes it again from the state. Nothing writes a
+        token twice, so a lost one would keep its job from working, or let an older job work.
+        """
+        replace_file(self.folder / "permit", token.encode(), durable=token != NOBODY)
 
     def permits(self, token: str) -> bool:
         return self.permit_holder() in (token, None)
 
     def permit_holder(self) -> str | None:
         try:
-            return (self.folder / "permit").read_text()
+            return read_file(self.folder / "permit").decode()
         except FileNotFoundError:  # A run's first job needs no permit, so none is written for it.
             return None
 
     def file(self, number: int, suffix: str = "json") -> Path:
         return self.folder / f"{number}.{suffix}"
+
+    def _attempt(self, number: int) -> Attempt | None:
+        try:
+            return _DECODER.decode(read_file(self.file(number)))
+        except (OSError, msgspec.DecodeError) as error:
+            # NFS can fail to read a file that was just replaced. The next pass will get it.
+            refuse_if_newer(self.file(number), error)
+            return None
 
     def _numbers(self) -> list[int]:
         return [int(name[:-5]) for name in names_in(self.folder) if name.endswith(".json")]

@@ -6,9 +6,24 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+_BLOCK = 1 << 16
 
-def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
-    with _draft(path, content, mode) as draft:
+
+def read_file(path: Path) -> bytes:
+    """As `Path.read_bytes`, in three system calls for its nine. On Lustre each is a round trip."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        blocks = [os.read(descriptor, _BLOCK)]
+        while len(blocks[-1]) == _BLOCK:
+            blocks.append(os.read(descriptor, _BLOCK))
+        return b"".join(blocks)
+    finally:
+        os.close(descriptor)
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o666, *, durable: bool = True) -> None:
+    """Unless it is `durable`, a power cut may leave the old content or an empty file."""
+    with _draft(path, content, mode, durable) as draft:
         draft.replace(path)
 
 
@@ -19,14 +34,15 @@ def create_file(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def _draft(path: Path, content: bytes, mode: int = 0o666) -> Iterator[Path]:
+def _draft(path: Path, content: bytes, mode: int = 0o666, durable: bool = True) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         yield draft
     finally:
         draft.unlink(missing_ok=True)

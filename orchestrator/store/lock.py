@@ -6,6 +6,7 @@ in one step, so no crash or full disk can leave an empty lock, as it can with a 
 """
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -16,7 +17,13 @@ from orchestrator.model.errors import SweepError
 from orchestrator.store.files import names_in
 
 FREE = "free"
-LEASE = 60.0  # A holder on another host counts as dead this long after its last heartbeat.
+HEARTBEAT = 5.0  # Seconds between a holder's touches of its link.
+LEASE = 60.0  # A holder that shows no heartbeat for this long counts as dead.
+# A link's date may come from a wrong clock. So where the date is over a lease away from now, the
+# link is still watched for this long, in which a live holder would touch it.
+WATCH = 4 * HEARTBEAT
+QUIET_WAIT = 3.0  # Seconds of waiting after which the user is told why.
+_RELEASED = 0  # The date of a link whose holder could not make the next one.
 
 
 class Busy(SweepError):
@@ -33,14 +40,31 @@ class Lease:
             raise Busy("Another process took over this sweep's lock. Run the command again.")
 
 
+class _Waiter:
+    """Judges a lock's holder by whether its link's date changes, so clocks need not agree."""
+
+    def __init__(self) -> None:
+        self.holder = "another process"
+        self._heartbeat: tuple[Path, float] | None = None
+        self._heard_at = 0.0
+
+    def is_held(self, link: Path) -> bool:
+        host, _, pid = str(link.readlink()).rpartition(":")
+        if pid == FREE or (date := link.lstat().st_mtime) == _RELEASED:
+            return False
+        if host == os.uname().nodename and not _is_alive(int(pid)):
+            return False
+        self.holder = f"process {pid} on {host}"
+        if self._heartbeat != (link, date):
+            self._heartbeat, self._heard_at = (link, date), time.monotonic()
+        silence = time.monotonic() - self._heard_at
+        return silence < (WATCH if abs(time.time() - date) > LEASE else LEASE)
+
+
 @contextmanager
 def locked(folder: Path, patience: float = 5 * LEASE) -> Iterator[Lease]:
     folder.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + patience
-    while (link := _take(folder)) is None:
-        if time.monotonic() > deadline:
-            raise Busy(f"Another process still holds the lock {folder}. Try again later.")
-        time.sleep(0.05)
+    link = _wait_for(folder, patience)
     released = threading.Event()
     heartbeat = threading.Thread(target=_beat, args=(link, released), daemon=True)
     heartbeat.start()
@@ -52,15 +76,34 @@ def locked(folder: Path, patience: float = 5 * LEASE) -> Iterator[Lease]:
         _release(link)
 
 
-def _take(folder: Path) -> Path | None:
+def _wait_for(folder: Path, patience: float) -> Path:
+    waiter, began, told = _Waiter(), time.monotonic(), False
+    while (link := _take(folder, waiter)) is None:
+        waited = time.monotonic() - began
+        if waited > patience:
+            raise Busy(f"{folder}: {waiter.holder} still holds this lock. Try again later.")
+        if waited > QUIET_WAIT and not told:
+            told = True
+            print(
+                f"sweep: waiting for {waiter.holder}, which holds the lock {folder}. "
+                f"If it has died, the lock is taken over within {LEASE:.0f} s.",
+                file=sys.stderr,
+            )
+        time.sleep(0.05)
+    return link
+
+
+def _take(folder: Path, waiter: _Waiter) -> Path | None:
     top = _highest(folder)
     link = folder / str(top + 1)
     try:
-        if top and _is_held(folder / str(top)):
+        if top and waiter.is_held(folder / str(top)):
             return None
         link.symlink_to(f"{os.uname().nodename}:{os.getpid()}")
     except (FileExistsError, FileNotFoundError):
         return None
+    except OSError as error:  # Python would name the link's target, which is no file.
+        raise OSError(error.errno, error.strerror, str(folder)) from None
     if _highest(folder) != top + 1:  # Others used and removed this number in the meantime.
         return None
     for name in names_in(folder):
@@ -74,18 +117,11 @@ def _release(link: Path) -> None:
         link.with_name(str(int(link.name) + 1)).symlink_to(FREE)
     except OSError:  # On a full disk no link can be made, so expire the lease by backdating it.
         with suppress(OSError):
-            os.utime(link, (0, 0), follow_symlinks=False)
+            os.utime(link, (_RELEASED, _RELEASED), follow_symlinks=False)
 
 
 def _highest(folder: Path) -> int:
     return max(map(int, names_in(folder)), default=0)
-
-
-def _is_held(link: Path) -> bool:
-    host, _, pid = str(link.readlink()).rpartition(":")
-    if pid == FREE or time.time() - link.lstat().st_mtime > LEASE:
-        return False
-    return host != os.uname().nodename or _is_alive(int(pid))
 
 
 def _is_alive(pid: int) -> bool:
@@ -98,6 +134,6 @@ def _is_alive(pid: int) -> bool:
 
 
 def _beat(link: Path, released: threading.Event) -> None:
-    while not released.wait(LEASE / 12):
+    while not released.wait(HEARTBEAT):
         with suppress(OSError):
             os.utime(link, follow_symlinks=False)

@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 from orchestrator import SweepError
+from orchestrator.store import lock
 from orchestrator.store.lock import locked
 
 PRELUDE = """
@@ -49,3 +51,46 @@ def test_a_holder_that_was_taken_for_dead_may_not_write(tmp_path):
         (tmp_path / "2").symlink_to("elsewhere:1")
         with pytest.raises(SweepError, match="took over"):
             slow.confirm()
+
+
+SKEWS = [-86400, -3600, 0, 1, 3600]
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    for name, seconds in {"LEASE": 1.2, "WATCH": 0.6, "QUIET_WAIT": 0.1}.items():
+        monkeypatch.setattr(lock, name, seconds)
+
+
+def date(link, skew):
+    os.utime(link, (time.time() + skew,) * 2, follow_symlinks=False)
+
+
+@pytest.mark.parametrize("skew", SKEWS)
+def test_a_dead_holders_lock_is_taken_whatever_its_date(tmp_path, short_lease, capsys, skew):
+    (tmp_path / "1").symlink_to("elsewhere:7")
+    date(tmp_path / "1", skew)
+    with locked(tmp_path, patience=30):
+        assert not (tmp_path / "1").is_symlink()
+    assert capsys.readouterr().err.count("waiting for process 7 on elsewhere") == 1
+
+
+@pytest.mark.parametrize("skew", SKEWS)
+def test_a_live_holder_keeps_the_lock_whatever_its_clock(tmp_path, short_lease, monkeypatch, skew):
+    (tmp_path / "1").symlink_to("elsewhere:7")
+    date(tmp_path / "1", skew)
+    sleep = time.sleep
+    monkeypatch.setattr(time, "sleep", lambda s: (sleep(s), date(tmp_path / "1", skew)))
+    with pytest.raises(SweepError, match="7 on elsewhere still holds"), locked(tmp_path, 1.5):
+        pass
+
+
+def test_submit_says_that_it_waits_for_a_lock_dated_an_hour_ahead_and_gets_it(local):
+    local.trains(1)
+    link = local.folder / ".sweep/s/lock/1"
+    link.parent.mkdir(parents=True)
+    link.symlink_to("elsewhere:7")
+    date(link, 3600)
+    submitted = local.submit()
+    assert "waiting for process 7 on elsewhere" in submitted.stderr
+    assert "submitted 1 row" in submitted.stdout
