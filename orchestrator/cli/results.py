@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
-from orchestrator.cli.key_columns import key_columns
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -24,6 +24,7 @@ from orchestrator.cli.output import (
     clip,
     conclude,
     hours,
+    key_columns,
     loss,
     number,
     on_terminal,
@@ -40,7 +41,7 @@ from orchestrator.store.paths import home_of
 
 if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
-    from orchestrator.results.tables import Record
+    from orchestrator.results.tables import CurveLine, Record
     from orchestrator.results.view import Entry
 
 _NO_MATCH = "No row matches --where."
@@ -88,8 +89,14 @@ def command(
     if not (by or curves or output or as_json):
         _print_table(sweep, rows, where)
         return conclude(warnings)
-    if by or curves:
-        records = _frame_records(sweep, rows, where, by)
+    if curves and output:
+        written = _export_curves(output, _curve_lines(sweep, rows, where))
+        say(f"{sweep.name}: wrote {written:,} lines to {output}.")
+        return conclude(warnings + [_NO_MATCH] * bool(where and not written))
+    if curves:
+        records = list(_curve_records(_curve_lines(sweep, rows, where)))
+    elif by:
+        records = _group_records(sweep, rows, where, by)
     elif output:
         records = _records_as_typed(sweep, rows, where, output)
     else:
@@ -127,16 +134,19 @@ def _check_target(output: Path, sweep: Sweep) -> None:
         raise InputError(f"{output.name} is the sheet of a sweep. Export to another name.")
     if output.suffix.lower() not in (".csv", ".tsv", ".xlsx", ".json"):
         raise InputError(f"{output.name}: export to a .csv, .tsv, .xlsx or .json file.")
+    if not output.parent.is_dir():
+        raise InputError(f"{output}: cannot be written: there is no folder {output.parent}.")
 
 
 def _update(sweep: Sweep, reparse: bool) -> list[str]:
-    """Update the sheet if allowed. A colleague who may not write it still gets the table."""
+    """Update the sheet if possible. Results can be had from a folder that cannot be written."""
     try:
         return sweep.update_sheet(reparse=reparse)
-    except (InputError, PermissionError) as error:
+    except (InputError, OSError) as error:
         if reparse:
             raise
-        return [f"The sheet was not updated: {error}"]
+        why = f"{error.strerror}." if isinstance(error, OSError) else error
+        return [f"The sheet was not updated: {why}"]
 
 
 def _records_as_typed(
@@ -152,12 +162,39 @@ def _records_as_typed(
     return make(found.entries, plan, as_typed=True)
 
 
-def _frame_records(
-    sweep: Sweep, rows: str | None, where: str | None, by: str | None
-) -> list[Record]:
-    frame = sweep.results(rows, where=where, by=by) if by else sweep.curves(rows, where=where)
+def _group_records(sweep: Sweep, rows: str | None, where: str | None, by: str) -> list[Record]:
+    frame = sweep.results(rows, where=where, by=by)
     lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return [{str(name): value for name, value in line.items()} for line in lines]
+
+
+def _curve_lines(sweep: Sweep, rows: str | None, where: str | None) -> Iterator[CurveLine]:
+    from orchestrator.results.tables import curve_lines
+
+    found = sweep.status(rows, where=where)
+    return curve_lines(sweep.paths, found.entries, found.plan)
+
+
+def _curve_records(lines: Iterable[CurveLine]) -> Iterator[Record]:
+    from orchestrator.results.tables import CURVE_COLUMNS
+
+    return (dict(zip(CURVE_COLUMNS, line, strict=True)) for line in lines)
+
+
+def _export_curves(path: Path, lines: Iterable[CurveLine]) -> int:
+    """Writes the lines as they come, and returns their number."""
+    from orchestrator.results.tables import CURVE_COLUMNS
+    from orchestrator.sheet import write_table
+
+    if path.suffix.lower() != ".json":
+        return write_table(path, CURVE_COLUMNS, lines)
+    written = 0
+    with path.open("wb") as file:
+        file.write(b"[")
+        for written, record in enumerate(_curve_records(lines), 1):
+            file.write((b",\n  " if written > 1 else b"\n  ") + msgspec.json.encode(record))
+        file.write(b"\n]\n")
+    return written
 
 
 def _export(path: Path, records: list[Record]) -> None:

@@ -250,12 +250,10 @@ class Sweep:
 
     def curves(self, rows: Rows = None, *, where: str | None = None) -> DataFrame:
         """Every step's losses, read from the logs. A step that was trained twice counts once."""
-        from orchestrator.results.tables import curves_frame
+        from orchestrator.results.tables import curve_lines, curves_frame
 
-        found, state = self.status(rows, where=where), load_state(self.paths)
-        runs = [e.run for e in found.entries if e.run and e.row and not e.report.stale]
-        patterns = found.plan.config.logs.patterns if found.plan else ()
-        return curves_frame(runs, self.paths.located(state.logs if state else ""), patterns)
+        found = self.status(rows, where=where)
+        return curves_frame(curve_lines(self.paths, found.entries, found.plan))
 
     def attempts(self) -> DataFrame:
         """Every attempt of every run, with its times, steps and why it fell short."""

@@ -5,8 +5,7 @@ Only the functions that make a DataFrame import pandas, which is slower than a w
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.config.file import RESOURCE_NAMES
@@ -17,12 +16,15 @@ from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, Row
 from orchestrator.sheet import column_name
 from orchestrator.sheet.values import Spelt
-from orchestrator.store.paths import attempt_log
+from orchestrator.store.paths import Paths, attempt_log
+from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Record = dict[str, Any]
+CurveLine = tuple[int, int, int, float | None, float | None]
+CURVE_COLUMNS = ["idx", "attempt", "step", "train_loss", "val_loss"]
 
 
 def user_columns(plan: Plan) -> list[str]:
@@ -126,19 +128,22 @@ def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     return table.reset_index()
 
 
-def curves_frame(runs: Sequence[Run], logs: Path, patterns: Sequence[str]) -> pd.DataFrame:
+def curve_lines(paths: Paths, entries: Sequence[Entry], plan: Plan | None) -> Iterator[CurveLine]:
+    """A line for each step. Only one run's curve is in memory at a time."""
+    from orchestrator.trainer_logs.curves import read_curve
+
+    state, patterns = load_state(paths), plan.config.logs.patterns if plan else ()
+    folder = paths.located(state.logs if state else "")
+    for run in (e.run for e in entries if e.run and e.row and not e.report.stale):
+        logs = [attempt_log(folder, run.key, attempt.number) for attempt in run.attempts]
+        for step, attempt, train_loss, val_loss in read_curve(logs, patterns):
+            yield run.idx, attempt, step, train_loss, val_loss
+
+
+def curves_frame(lines: Iterable[CurveLine]) -> pd.DataFrame:
     import pandas as pd
 
-    from orchestrator.trainer_logs.reader import read_curve
-
-    points = [
-        (run.idx, point.attempt, point.step, point.train_loss, point.val_loss)
-        for run in runs
-        for point in read_curve(
-            [attempt_log(logs, run.key, a.number) for a in run.attempts], patterns
-        )
-    ]
-    frame = pd.DataFrame(points, columns=["idx", "attempt", "step", "train_loss", "val_loss"])
+    frame = pd.DataFrame(lines, columns=CURVE_COLUMNS)
     return frame.astype({"train_loss": float, "val_loss": float})
 
 

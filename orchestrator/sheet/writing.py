@@ -3,13 +3,18 @@
 Write-back merges into the sheet as it is now, and changes only the cells that differ.
 """
 
+import codecs
 import io
+import marshal
 import math
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
+from typing import IO
 
 from orchestrator.model.errors import InputError
 from orchestrator.sheet.cells import (
@@ -23,14 +28,15 @@ from orchestrator.sheet.cells import (
     letters,
 )
 from orchestrator.sheet.delimited import cell_text, quote_if_needed
-from orchestrator.sheet.numerals import Notation
 from orchestrator.sheet.reading import ParsedSheet, parse_sheet, read_bytes
-from orchestrator.sheet.values import canonical, read_cell
+from orchestrator.sheet.values import Notation, canonical, read_cell
 
-Table = Sequence[Sequence[Value | None]]
+Table = Iterable[Sequence[Value | None]]
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MERGE_ATTEMPTS = 5
+_WORKBOOK_ROWS = 2**20 - 1  # Excel's limit, less the header.
+_SPOOLED_IN_MEMORY = 1 << 23  # Bytes. A larger export waits in a temporary file.
 
 
 def write_back(path: Path, merge: Callable[[Sheet], Edits], backup: Path) -> Path:
@@ -94,11 +100,11 @@ def _locate(edits: Edits, parsed: ParsedSheet) -> Changes:
 
 
 def _already_shows(text: str, value: Value | None, notation: Notation) -> bool:
+    if value is None:
+        return not text
     if text == cell_text(value, notation.decimal):
         return True
-    if not text or value is None:
-        return False
-    return canonical(read_cell(text, notation).value) == canonical(value)
+    return bool(text) and canonical(read_cell(text, notation).value) == canonical(value)
 
 
 def _write_beside(path: Path, parsed: ParsedSheet, changes: Changes) -> Path:
@@ -110,7 +116,9 @@ def _write_beside(path: Path, parsed: ParsedSheet, changes: Changes) -> Path:
         cells = dict(enumerate(grid[number])) | changes.cells.get(number, {})
         table.append([cells.get(place) for place in range(width)])
     beside = path.with_suffix(".results.csv")
-    data = _table_bytes(".csv", table)
+    text = io.BytesIO()
+    _, mark = _write_delimited(text, table, ",")
+    data = mark + text.getvalue()
     if not beside.exists() or beside.read_bytes() != data:
         _write_atomically(beside, data, like=path)
     return beside
@@ -196,47 +204,94 @@ def _write_at(descriptor: int, data: bytes, offset: int) -> None:
     os.fsync(descriptor)
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Value | None]]) -> None:
-    """Writes a .csv, .tsv or .xlsx file. None and NaN are empty cells; no text is a formula."""
+def write_table(path: Path, header: Sequence[str], rows: Table) -> int:
+    """Writes a .csv, .tsv or .xlsx file, and returns the number of rows, which it takes one by one.
+
+    None and NaN are empty cells, and no text is a formula.
+    """
     suffix = path.suffix.lower()
     if suffix not in {*_SEPARATORS, ".xlsx"}:
         raise InputError(f"{path}: a table is written as .csv, .tsv or .xlsx. Use one of these.")
-    table = [[None if _is_nan(value) else value for value in row] for row in rows]
-    try:
-        path.write_bytes(_table_bytes(suffix, [header, *table]))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+    # The file is opened last, so that a failure to get the rows leaves an older export as it was.
+    with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
+        if suffix == ".xlsx":
+            count, mark = _write_workbook(spool, header, _within_a_workbook(rows, path)), b""
+        else:
+            count, mark = _write_delimited(spool, chain([header], rows), _SEPARATORS[suffix])
+        spool.seek(0)
+        try:
+            with path.open("wb") as file:
+                file.write(mark)
+                shutil.copyfileobj(spool, file)
+        except OSError as error:
+            raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+    return count
 
 
-def _table_bytes(suffix: str, table: Table) -> bytes:
-    if suffix == ".xlsx":
-        return _workbook_bytes(table)
-    separator = _SEPARATORS[suffix]
-    rows = ([quote_if_needed(cell_text(value), separator) for value in row] for row in table)
-    text = "".join(separator.join(row) + "\n" for row in rows)
+def _write_delimited(file: IO[bytes], table: Table, separator: str) -> tuple[int, bytes]:
+    """Returns the number of rows below the header, and the bytes that belong before the text."""
+
+    def spell(value: Value | None) -> str:
+        if type(value) is int or type(value) is float:  # Most cells, and never in need of quotes.
+            return "" if value != value else repr(value)
+        return (
+            "" if value is None or _is_nan(value) else quote_if_needed(cell_text(value), separator)
+        )
+
+    count, is_ascii = -1, True
+    for batch in _batches(table):
+        text = "".join([separator.join(map(spell, row)) + "\n" for row in batch])
+        file.write(text.encode(errors="replace"))
+        count, is_ascii = count + len(batch), is_ascii and text.isascii()
     # Excel needs the byte-order mark to see UTF-8. Other tools are happier without it.
-    return text.encode("ascii" if text.isascii() else "utf_8_sig", errors="replace")
+    return count, b"" if is_ascii else codecs.BOM_UTF8
 
 
-def _workbook_bytes(table: Table) -> bytes:
+def _within_a_workbook(rows: Table, path: Path) -> Table:
+    """The rows as a workbook stores them. They are counted first, since writing them is slow."""
+    from orchestrator.sheet.xlsx.patching import storable
+
+    packed, count = [], 0
+    for batch in _batches(rows):
+        if (count := count + len(batch)) > _WORKBOOK_ROWS:
+            raise InputError(
+                f"{path}: a workbook holds {_WORKBOOK_ROWS:,} lines below its header, and there "
+                "are more. Export to a .csv file, or choose fewer rows."
+            )
+        cells = [[None if v is None or _is_nan(v) else storable(v) for v in row] for row in batch]
+        packed.append(marshal.dumps(cells))  # A fifth of the memory that the lists take.
+    return chain.from_iterable(map(marshal.loads, packed))
+
+
+def _write_workbook(file: IO[bytes], header: Sequence[str], rows: Table) -> int:
     from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
 
-    from orchestrator.sheet.xlsx.cells import storable
+    from orchestrator.sheet.xlsx.patching import storable
 
-    workbook = Workbook()
-    tab = workbook.worksheets[0]
-    tab.title, tab.freeze_panes = "runs", "A2"
-    for number, row in enumerate(table, 1):
-        for column, value in enumerate(row, 1):
-            cell = tab.cell(number, column, None if value is None else storable(value))
-            if isinstance(cell.value, str):
-                cell.data_type = "s"  # openpyxl takes a leading = for a formula.
-    for column, name in enumerate(table[0]):
+    def text_cell(text: str) -> object:
+        cell = WriteOnlyCell(tab, text)
+        cell.data_type = "s"  # openpyxl takes a leading = for a formula.
+        return cell
+
+    workbook = Workbook(write_only=True)
+    tab = workbook.create_sheet("runs")
+    tab.freeze_panes = "A2"
+    for column, name in enumerate(header):
         tab.column_dimensions[letters(column)].width = max(10, len(str(name)) + 2)
-    buffer = io.BytesIO()
-    workbook.save(buffer)
-    return buffer.getvalue()
+    count = -1
+    for row in chain([map(storable, header)], rows):
+        tab.append([text_cell(value) if isinstance(value, str) else value for value in row])
+        count += 1
+    workbook.save(file)
+    return count
 
 
-def _is_nan(value: Value | None) -> bool:
+def _batches(table: Table) -> Iterator[list[Sequence[Value | None]]]:
+    rows = iter(table)
+    while batch := list(islice(rows, 4096)):
+        yield batch
+
+
+def _is_nan(value: Value) -> bool:
     return isinstance(value, float) and math.isnan(value)

@@ -1,12 +1,11 @@
-"""Reads an attempt's log: as it streams, or from its file for results, curves and excerpts."""
+"""Reads an attempt's log: as it streams, or from its file for results and excerpts."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import Fault, Point, Progress
+from orchestrator.model.attempt import Fault, Progress
 from orchestrator.model.settings import DivergenceRule
 from orchestrator.trainer_logs.first_error import ERROR_TRIGGERS, TRACEBACK, FaultFinder
 from orchestrator.trainer_logs.formats import FORMAT_TRIGGERS, read_format
@@ -17,11 +16,11 @@ from orchestrator.trainer_logs.reports import Figures, Report, read_json
 from orchestrator.trainer_logs.tail import as_drawn
 from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
 
-_BAR = "%|"
+BAR = "%|"
 _JIT_CHECKPOINT = "will request JIT checkpoint"
-_TRIGGERS = ("{", _BAR, _JIT_CHECKPOINT, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+_TRIGGERS = ("{", BAR, _JIT_CHECKPOINT, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
 
-_CHUNK = 1 << 18
+CHUNK = 1 << 18
 _MESSAGE_PREFIX = 40  # Characters of a fault's message by which its line is found.
 _EXCERPT_REACH = 1 << 21  # Bytes. Hundreds of ranks can print between two frames of one rank.
 
@@ -80,6 +79,10 @@ class LogReader:
             self._scanner.skip(skipped)
             self.feed(lines)
 
+    def skip_to(self, step: int) -> None:
+        """Notes that training reached this step, in lines that will not be fed."""
+        self._tracker.step = step
+
     def close(self) -> None:
         """Reads a last line that has no line end."""
         self.feed(b"\n")
@@ -94,7 +97,7 @@ class LogReader:
     def _read(self, line: Line) -> None:
         self._offset = line.offset
         own = read_patterns(self._patterns, line.text) if self._patterns else {}
-        if _BAR in line.text:
+        if BAR in line.text:
             line = self._read_bar(line)
         report = self._recognise(line.text) if line.text else None
         if own or report:
@@ -158,20 +161,12 @@ def read_log(
     divergence: DivergenceRule = "rise",
 ) -> LogReader:
     """A reader that has read the whole file."""
-    return _feed(LogReader(patterns, earlier, divergence=divergence), path)
-
-
-def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> list[Point]:
-    """The losses by step over a run's attempts. If a step repeats, the later attempt wins."""
-    curve: dict[int, Point] = {}
-    for attempt, path in enumerate(paths, 1):
-        # An attempt that was cancelled in the queue has no log.
-        with suppress(FileNotFoundError):
-            for step, point in _points(path, attempt, patterns).items():
-                # An evaluation just after a resume keeps the earlier attempt's training loss.
-                resumed = point.train_loss is None and point.val_loss is not None and step in curve
-                curve[step] = replace(curve[step], val_loss=point.val_loss) if resumed else point
-    return [curve[step] for step in sorted(curve)]
+    reader = LogReader(patterns, earlier, divergence=divergence)
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK):
+            reader.feed(chunk)
+    reader.close()
+    return reader
 
 
 def error_excerpt(path: Path, fault: Fault, lines: int = 15) -> list[str]:
@@ -189,24 +184,6 @@ def error_excerpt(path: Path, fault: Fault, lines: int = 15) -> list[str]:
             if excerpt[-1] == TRACEBACK:
                 break
     return excerpt[::-1]
-
-
-def _feed(reader: LogReader, path: Path) -> LogReader:
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK):
-            reader.feed(chunk)
-    reader.close()
-    return reader
-
-
-def _points(path: Path, attempt: int, patterns: Sequence[str]) -> dict[int, Point]:
-    points: dict[int, Point] = {}
-
-    def add(step: int, name: str, loss: float | None) -> None:
-        points[step] = replace(points.get(step) or Point(step, attempt), **{name: loss})
-
-    _feed(LogReader(patterns, on_loss=add), path)
-    return points
 
 
 def _lines_through(path: Path, fault: Fault) -> list[Line]:

@@ -1,10 +1,10 @@
 import json
 import os
 
-from orchestrator.model.attempt import Fault, Point, Progress, Reason
-from orchestrator.trainer_logs.reader import error_excerpt, read_curve, read_log
+from orchestrator.model.attempt import Fault, Progress, Reason
+from orchestrator.trainer_logs.reader import error_excerpt, read_log
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
-from tests.trainer_logs.reading import steps, traceback
+from tests.trainer_logs.reading import traceback
 
 
 def write(path, lines):
@@ -20,17 +20,6 @@ def save_state(folder, step, max_steps=100, **more):
     path.write_text(json.dumps(state | more))
     os.utime(path, (step, step))
     return path
-
-
-def test_steps_repeated_after_a_resume_count_once(tmp_path):
-    first = write(tmp_path / "1", steps([5.0, 4.0, 3.5]))
-    third = write(tmp_path / "3", ['{"step": 2, "val_loss": 4.5}', *steps([3.0, 2.0], first=3)])
-    assert read_curve([first, tmp_path / "never started", third]) == [
-        Point(1, 1, 5.0),
-        Point(2, 1, 4.0, 4.5),
-        Point(3, 3, 3.0),
-        Point(4, 3, 2.0),
-    ]
 
 
 def test_an_excerpt_is_the_failing_ranks_traceback_alone(tmp_path):

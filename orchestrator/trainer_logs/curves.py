@@ -1,0 +1,151 @@
+"""A run's losses at every step, read from the logs of its attempts.
+
+A long log is mostly one line over and over, with other numbers. Such lines are read with a single
+regex, which is many times quicker than the `LogReader` that reads all the others.
+"""
+
+import math
+import re
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from orchestrator.trainer_logs.formats import read_format
+from orchestrator.trainer_logs.lines import clean
+from orchestrator.trainer_logs.progress import OnLoss
+from orchestrator.trainer_logs.reader import BAR, CHUNK, LogReader
+from orchestrator.trainer_logs.reports import read_json
+
+Point = tuple[int, int, float | None, float | None]
+"""A step, the attempt that trained it (from 1), its training loss and its validation loss."""
+
+_NUMBER = rb"\d++(?:\.\d++)?+(?:[eE][-+]?\d\d?)?+"
+_LOSS = rb"(?=[0.]*+[1-9])" + _NUMBER  # Some formats give a loss of 0 a meaning of its own.
+_GROUPS = {"step": rb"\d{1,15}", "train_loss": _LOSS, "val_loss": _LOSS}
+_LONGEST_REPEATED = 4000  # Bytes. The regex for a longer line would be slow to compile.
+
+
+class Curve:
+    """Points in the order of their steps, in 32 bytes each. A missing loss is stored as NaN."""
+
+    def __init__(self) -> None:
+        self._steps, self._attempts = array("q"), array("q")
+        self._losses = {"train_loss": array("d"), "val_loss": array("d")}
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Point]:
+        train, val = ((None if math.isnan(x) else x for x in xs) for xs in self._losses.values())
+        return zip(self._steps, self._attempts, train, val, strict=True)
+
+    def add(self, attempt: int, step: int, name: str, loss: float | None) -> None:
+        self._losses[name][self._place(step, attempt)] = math.nan if loss is None else loss
+
+    def continued_by(self, later: "Curve") -> "Curve":
+        """If a step repeats, the later attempt wins."""
+        if not self:
+            return later
+        for step, attempt, train_loss, val_loss in later:
+            # An evaluation just after a resume keeps the earlier attempt's training loss.
+            if train_loss is not None or val_loss is None:
+                self._attempts[self._place(step, attempt)] = attempt
+                self.add(attempt, step, "train_loss", train_loss)
+            self.add(attempt, step, "val_loss", val_loss)
+        return self
+
+    def _place(self, step: int, attempt: int) -> int:
+        """The position of the step's point, which is made if there is none."""
+        steps, place = self._steps, len(self._steps)
+        if steps and step <= steps[-1]:
+            place = place - 1 if step == steps[-1] else bisect_left(steps, step)
+            if steps[place] == step:
+                return place
+        steps.insert(place, step)
+        self._attempts.insert(place, attempt)
+        for losses in self._losses.values():
+            losses.insert(place, math.nan)
+        return place
+
+
+def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> Curve:
+    """`paths` are the logs of a run's attempts, in order."""
+    curve = Curve()
+    for attempt, path in enumerate(paths, 1):
+        with suppress(FileNotFoundError):  # An attempt that was cancelled in the queue has no log.
+            curve = curve.continued_by(_read_attempt(path, attempt, patterns))
+    return curve
+
+
+def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
+    curve, repeated = Curve(), None
+    add = partial(curve.add, attempt)
+    reader = LogReader(patterns, on_loss=add)
+    with path.open("rb") as file:
+        while block := file.read(CHUNK) + file.readline(CHUNK):
+            if not patterns:  # The user's patterns may tell lines apart by their numbers.
+                repeated = _regex_like(block.rsplit(b"\n", 2)[-2:][0]) or repeated
+            if repeated:
+                _read_repeats(block, repeated, reader, add)
+            else:
+                reader.feed(block)
+    reader.close()
+    return curve
+
+
+def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
+    """A regex for lines that differ from this one only in their numbers.
+
+    It has a group for the step and for each loss. There is none unless this is a training line in
+    which each of these figures stands exactly once.
+    """
+    text = clean(line.decode(errors="replace")).text
+    if len(line) > _LONGEST_REPEATED or BAR in text or "\r" in text:
+        return None
+    report = read_json(text) or read_format(text, set())
+    figures = report.figures if report else {}
+    if "step" not in figures or "train_loss" not in figures or "val_step" in figures:
+        return None
+    pieces = re.split(rb" *+(%b)" % _NUMBER, line)
+    words, numbers = pieces[::2], pieces[1::2]
+    values = [float(number) for number in numbers]
+    slots = [
+        re.escape(number) if value == figures.get("total_steps") else _NUMBER
+        for number, value in zip(numbers, values, strict=True)
+    ]
+    names = _GROUPS.keys() & figures.keys()
+    for name in names:
+        if values.count(figures[name]) != 1:
+            return None
+        slots[values.index(figures[name])] = b"(?P<%b>%b)" % (name.encode(), _GROUPS[name])
+    body = (re.escape(word) + b" *+" + slot for word, slot in zip(words, slots, strict=False))
+    regex = re.compile(b"^" + b"".join(body) + re.escape(words[-1]) + b"\n", re.MULTILINE)
+    return regex if regex.groups == len(names) else None
+
+
+def _read_repeats(
+    block: bytes, repeated: re.Pattern[bytes], reader: LogReader, add: OnLoss
+) -> None:
+    """Takes each line that keeps the pace of the two before it. The reader gets the others."""
+    losses = [name for name in repeated.groupindex if name != "step"]
+    read = end = last_step = last_gap = 0
+    training = False
+    for line in repeated.finditer(block):
+        start, step = line.start(), int(line["step"])
+        gap = step - last_step if 0 < start == end else 0
+        end = line.end()
+        if 0 < gap == last_gap:
+            if read < start:
+                reader.feed(block[read:start])
+                read, progress = start, reader.progress
+                training = progress.step == last_step and not progress.finished
+            if training:
+                for name in losses:
+                    add(step, name, float(line[name]))
+                reader.skip_to(step)
+                read = end
+        last_step, last_gap = step, gap
+    reader.feed(block[read:])

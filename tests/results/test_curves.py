@@ -1,0 +1,133 @@
+import json
+import os
+import random
+import subprocess
+import sys
+
+import openpyxl
+import pytest
+
+from orchestrator.model.errors import InputError
+from orchestrator.sheet import read_sheet, write_table
+from orchestrator.trainer_logs.curves import read_curve
+from orchestrator.trainer_logs.reader import LogReader
+from tests.trainer_logs.reading import steps
+
+MEGATRON = (
+    " iteration {step:8}/    9000 | consumed samples: {samples:9} | lm loss: {loss:.6E} | "
+    "grad norm: 0.412 | number of nan iterations:   0 |"
+)
+TRAINING_LINES = [
+    '{{"step": {step}, "total_steps": 9000, "train_loss": {loss}, "lr": 3e-05}}',
+    '[rank1]: {{"loss": {loss}, "iter": {step}, "eval_loss": 7.{step}}}\r',
+    '{{"step": {step}, "batches": {step}, "train_loss": {loss}}}',
+    MEGATRON,
+    "\x1b[31mstep: {step:2}  \x1b[32mloss: {loss:7.4f}  memory: 1.2GiB(3%)  tps: 1,{samples}",
+]
+OTHER_LINES = [
+    "saving a checkpoint",
+    '{{"step": {step}, "val_loss": {loss}}}',
+    '{{"step": {step}, "train_loss": NaN}}',
+    '{{"step": 3, "accuracy": 0.5}}',
+    " validation loss at the end of training for val data | lm loss value: {loss:.6E} |",
+    "[after training is done]",
+]
+
+
+def write(path, lines):
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def test_steps_repeated_after_a_resume_count_once(tmp_path):
+    first = write(tmp_path / "1", steps([5.0, 4.0, 3.5]))
+    third = write(tmp_path / "3", ['{"step": 2, "val_loss": 4.5}', *steps([3.0, 2.0], first=3)])
+    assert list(read_curve([first, tmp_path / "never started", third])) == [
+        (1, 1, 5.0, None),
+        (2, 1, 4.0, 4.5),
+        (3, 3, 3.0, None),
+        (4, 3, 2.0, None),
+    ]
+
+
+def test_an_attempt_that_logs_other_steps_falls_in_between(tmp_path):
+    first = write(tmp_path / "1", steps([5.0, 4.0, 3.0], first=10, every=10))
+    second = write(tmp_path / "2", steps([4.5, 3.5], first=15, every=10))
+    points = [point[:2] for point in read_curve([first, second])]
+    assert points == [(10, 1), (15, 2), (20, 1), (25, 2), (30, 1)]
+
+
+@pytest.mark.parametrize("training_line", TRAINING_LINES)
+@pytest.mark.parametrize("seed", range(8))
+def test_a_curve_has_the_losses_that_reading_each_line_gives(tmp_path, training_line, seed):
+    chance, step, gap, lines = random.Random(seed), 0, 1, []
+    for _ in range(600):
+        if chance.random() < 0.01:
+            step, gap = chance.choice([0, step // 2, step]), chance.choice([1, 5])
+        step += gap
+        loss = chance.choice([0.0, -1.0]) if chance.random() < 0.01 else chance.uniform(1, 6)
+        line = chance.choice(OTHER_LINES) if chance.random() < 0.02 else training_line
+        lines.append(line.format(step=step, samples=step * 256, loss=loss))
+    log, losses = write(tmp_path / "log", lines), {}
+    reader = LogReader(
+        on_loss=lambda at, name, loss: losses.setdefault(at, {}).update({name: loss})
+    )
+    reader.feed(log.read_bytes())
+    assert len(losses) > 3
+    assert list(read_curve([log])) == [
+        (at, 1, losses[at].get("train_loss"), losses[at].get("val_loss")) for at in sorted(losses)
+    ]
+
+
+def test_a_log_of_many_blocks_loses_no_step(tmp_path):
+    losses = [2 + 1 / step for step in range(1, 20_001)]
+    curve = read_curve([write(tmp_path / "log", steps(losses))])
+    assert list(curve) == [(step, 1, loss, None) for step, loss in enumerate(losses, 1)]
+
+
+def test_every_kind_of_export_has_the_same_curves(local):
+    local.trains(2)
+    local.submit("--wait")
+    printed = json.loads(local.sweep("results", "--curves", "--json").stdout)["rows"]
+    for name in ("c.csv", "c.xlsx", "c.json"):
+        said = local.sweep("results", "--curves", "-o", name).stderr
+        assert f"wrote {len(printed)} lines" in said
+    assert {line["idx"] for line in printed} == {0, 1}
+    assert json.loads((local.folder / "c.json").read_text()) == printed
+    for name in ("c.csv", "c.xlsx"):
+        lines = read_sheet(local.folder / name).lines  # A workbook keeps 16 digits.
+        assert [{k: cell.value for k, cell in line.cells.items()} for line in lines] == [
+            pytest.approx({k: v for k, v in line.items() if v is not None}, rel=1e-15)
+            for line in printed
+        ]
+
+
+def test_more_lines_than_a_workbook_holds_are_refused_and_the_old_file_stays(tmp_path):
+    path = tmp_path / "out.xlsx"
+    write_table(path, ["step"], [[1]])
+    with pytest.raises(InputError, match=r"holds 1,048,575 lines.*\.csv"):
+        write_table(path, ["step"], iter(tuple, None))  # Rows without end.
+    assert list(openpyxl.load_workbook(path).active.values) == [("step",), (1,)]
+
+
+def test_an_accent_far_down_an_export_still_gets_excel_its_byte_order_mark(tmp_path):
+    assert write_table(tmp_path / "out.csv", ["note"], [["tea"]] * 9000 + [["café"]]) == 9001
+    assert (tmp_path / "out.csv").read_text().startswith("\ufeffnote\n")
+
+
+@pytest.mark.parametrize("flags", [[], ["--curves"]])
+def test_results_are_exported_from_a_read_only_file_system(local, tmp_path_factory, flags):
+    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
+        pytest.skip("this machine allows no private mounts")
+    local.trains(1)
+    local.submit("--wait")
+    export = tmp_path_factory.mktemp("elsewhere") / "out.csv"
+    read_only = 'mount --bind -o ro "$PWD" "$PWD" && cd "$PWD" && exec "$@"'
+    sweep = [sys.executable, "-m", "orchestrator", "results", *flags, "-o", export]
+    unshare = ["unshare", "-rm" if os.getuid() else "-m", "sh", "-c", read_only, "sh"]
+    done = subprocess.run(
+        [*unshare, *sweep], cwd=local.folder, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    assert "The sheet was not updated" in done.stderr
+    assert "train_loss" in read_sheet(export).lines[0].cells
