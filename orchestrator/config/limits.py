@@ -137,13 +137,15 @@ def _as_list(items: Iterable[Any]) -> list[Any]:
 
 def size_of(value: Any) -> int:
     """Roughly the length of the value as text. Counting stops past MOST_CHARACTERS."""
+    if isinstance(value, str):
+        return len(value)
     size, pending = 0, [value]
     while pending and size <= MOST_CHARACTERS:
         item = pending.pop()
-        if isinstance(item, (str, bytes)):
-            size += len(item)
-        elif isinstance(item, int):
+        if isinstance(item, int):
             size += item.bit_length() * 3 // 10
+        elif isinstance(item, (str, bytes)):
+            size += len(item)
         elif isinstance(item, dict):
             size += ITEM_SIZE * len(item)
             pending += item

@@ -6,7 +6,7 @@ before it runs, and `handle_exception` alone can skip the rewriting of a traceba
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -99,9 +99,21 @@ class Sandbox(SandboxedEnvironment):
             **options,
         )
         self._text_type = text_type
+        self._safe_attributes: dict[tuple[type, str], bool] = {}
         self.filters = {name: _limited(name, f) for name, f in {**self.filters, **filters}.items()}
         self.filters[_CHARGE] = _charge_filter
         del self.globals["lipsum"]  # One call of it can make any amount of text.
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+        """A dict, since every render copies the globals, and Jinja's ChainMap is slow to copy."""
+        return {**self.globals, **(d or {})}
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja's answer, which depends only on the type and the name, so it is remembered."""
+        key = type(obj), attr
+        if key not in self._safe_attributes:
+            self._safe_attributes[key] = super().is_safe_attribute(obj, attr, value)
+        return self._safe_attributes[key]
 
     def compile(self, source: str | nodes.Template, *args: Any, **kwargs: Any) -> Any:
         tree = self.parse(source) if isinstance(source, str) else source

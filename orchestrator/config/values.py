@@ -64,10 +64,11 @@ class Values:
         return self._evaluate(self._per_run, scope, cells)
 
     def _evaluate(self, names: list[str], scope: Scope, cells: Mapping[str, Cell]) -> Scope:
-        with self._budget:
-            for name in names:
-                if name not in cells or name not in self._defaults:
-                    scope[name] = self._value(name, scope)
+        if names:  # Entering a budget reads the CPU clock, which is a system call.
+            with self._budget:
+                for name in names:
+                    if name not in cells or name not in self._defaults:
+                        scope[name] = self._value(name, scope)
         if self.args:
             scope["args"] = {key: scope[name] for key, name in self.args.items()}
         return scope

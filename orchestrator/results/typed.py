@@ -30,6 +30,8 @@ def typed_results(
 ) -> dict[int, Cells]:
     """By index, the typed cells of the rows that had not run when they were typed."""
     ours = {name: column for name, column in columns.items() if column not in plan.inputs}
+    if not any(column in row.line.cells for column in ours.values() for row in plan.rows):
+        return {}
     started = {idx for idx, history in runs.items() if any(run.attempts for run in history)}
     lines = {
         row.idx: {name: cell for name, c in ours.items() if (cell := row.line.cells.get(c))}
