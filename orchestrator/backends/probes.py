@@ -1,5 +1,6 @@
 """What `doctor` finds, and the probes that find it: bash, since Python is itself in doubt."""
 
+import json
 import shlex
 import subprocess
 from collections.abc import Callable, Sequence
@@ -60,6 +61,12 @@ class Checkup(Struct, frozen=True):
     backend_was_named: bool
     wait: float  # Seconds in which a trial job must start.
     tell: Callable[[str], None]
+
+
+def config_lines(table_name: str, **keys: object) -> str:
+    """The end of a cure: TOML on lines of its own, indented so that a screen does not wrap it."""
+    lines = [f"[{table_name}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def run_here(probes: Sequence[Probe]) -> list[Finding]:

@@ -64,14 +64,17 @@ def _screen(found: Examination, width: int) -> list[str]:
     lines = [click.style(f"{found.sweep} on {place}" if found.sweep else place, bold=True)]
     room = max(30, width - len(_INDENT))
     for finding in found.findings:
-        first, *rest = [
-            line
-            for text in (finding.detail, finding.cure or "")
-            for line in textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
-        ]
+        texts = [finding.detail, *(finding.cure or "").splitlines()]
+        first, *rest = [line for text in texts for line in _wrapped(text, room)]
         verdict = click.style(f"{finding.verdict:7}", fg=_COLOURS[finding.verdict])
         lines += [f"  {verdict} {finding.check:12}{first}", *(_INDENT + line for line in rest)]
     return [*lines, _conclusion(found)]
+
+
+def _wrapped(text: str, room: int) -> list[str]:
+    if text.startswith(" "):  # A line of config, which must stay whole to be pasted.
+        return [text]
+    return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
 
 
 def _conclusion(found: Examination) -> str:

@@ -50,6 +50,8 @@ class ResourceResolver:
         if "gpus" in asked:
             options = self._with_gpus(options, asked)
         resources = _describe(options, self._gpus_per_node(options.get("partition")))
+        if not directives and (even := _spread_evenly(options, resources.nodes)):
+            resources = replace(resources, options=spell_options(options | even))
         if "gpus" not in asked and not resources.gpus and self._site:
             return replace(resources, gpus=backend_for(self._site).default_gpus(self._site))
         return resources
@@ -93,6 +95,8 @@ def _describe(options: Options, most_gpus: int | None) -> Resources:
     nodes, a_node = int(least[0]) if least else 0, last_number("ntasks-per-node")
     tasks = last_number("ntasks") or (nodes or 1) * (a_node or 1)
     in_all = last_number("gpus") or last_number("gpus-per-task") * tasks
+    if not in_all and (a_gpu := last_number("ntasks-per-gpu")):
+        in_all = last_number("ntasks") // a_gpu
     # Where no nodes are named, Slurm takes as many as the tasks and the GPUs need.
     nodes = nodes or max(
         1, -(-tasks // (a_node or tasks)), -(-in_all // (most_gpus or in_all or 1))
@@ -109,6 +113,15 @@ def _describe(options: Options, most_gpus: int | None) -> Resources:
         partition=options.get("partition"),
         options=spell_options(options),
     )
+
+
+def _spread_evenly(options: Options, nodes: int) -> Options:
+    """Options that give each node as many GPUs, where Slurm would fill one node after another."""
+    tasks = options.get("ntasks") or ""
+    if nodes == 1 or "gpus-per-task" not in options or not tasks.isdecimal() or int(tasks) % nodes:
+        return {}
+    even: Options = {"nodes": str(nodes), "ntasks-per-node": str(int(tasks) // nodes)}
+    return {name: value for name, value in even.items() if name not in options}
 
 
 def _without(options: Options, names: tuple[str, ...]) -> Options:

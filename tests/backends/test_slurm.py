@@ -7,7 +7,7 @@ import pytest
 import submitit
 
 from orchestrator.backends.slurm.executor import ScriptExecutor
-from orchestrator.backends.slurm.site import CapInquiry, _gpus
+from orchestrator.backends.slurm.site import CapInquiry, gpus_in
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.model.site import Obstacle, Phase
 from tests.project import STAND_IN
@@ -42,7 +42,7 @@ def test_the_bigcode_sheet_runs_whole_with_the_right_gpus_and_nodes(slurm):
 
 def test_only_what_was_asked_for_reaches_sbatch_and_arrays_are_split(own_cluster):
     project, _ = own_cluster(accounting=0, max_array_size=4)
-    project.shim("sbatch", 'echo "$@" >>calls; exec /usr/bin/sbatch "$@"')
+    project.shim("sbatch", 'echo "$@" >>calls; exec $REAL "$@"')
     project.trains(
         6, config='[slurm]\nkeeper = false\noptions = ["--no-requeue", "-J mine", "--nice=5"]'
     )
@@ -55,6 +55,7 @@ def test_only_what_was_asked_for_reaches_sbatch_and_arrays_are_split(own_cluster
     assert [len(project.starts(idx)) for idx in range(6)] == [1] * 6
 
 
+@pytest.mark.main_flow
 def test_every_task_of_an_evenly_spaced_array_is_seen_and_can_be_cancelled(slurm, cluster):
     slurm.trains(80, config='[resources]\ncpus = "{{ 1 + n % 4 }}"\n[slurm]\noptions = ["--hold"]')
     slurm.submit()
@@ -78,6 +79,7 @@ logging.warning(os.environ == before)
     assert (slurm.folder / "mine.log").read_text() == "True\n"
 
 
+@pytest.mark.main_flow
 def test_a_refused_request_fails_its_rows_alone_and_submit_tries_the_mended_ones(slurm):
     slurm.write("command,account\ntrue,root\ntrue,nobody\n")
     assert "Invalid account" in slurm.submit(code=1).stderr
@@ -110,7 +112,7 @@ def test_folded_task_lists_unfold(folded, tasks):
 
 
 def test_an_unfamiliar_state_is_not_an_end():
-    assert listing("1", "EXPEDITING", "None", 0).phase is Phase.UNFAMILIAR
+    assert listing("1", "HIBERNATING", "None", 0).phase is Phase.UNFAMILIAR
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,7 @@ def test_only_some_reasons_for_pending_are_obstacles(why, obstacle):
 
 
 def test_gpus_are_counted_in_any_gres():
-    assert [_gpus(g) for g in ("(null)", "gpu:8", "gpu:a100:4(S:0,1),gpu:v100:2,mps:400")] == [
+    assert [gpus_in(g) for g in ("(null)", "gpu:8", "gpu:a100:4(S:0,1),gpu:v100:2,mps:400")] == [
         0,
         8,
         6,

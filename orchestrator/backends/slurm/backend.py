@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,13 +22,13 @@ from orchestrator.backends.slurm.job_scripts import (
     other_sweeps,
     row_script,
 )
-from orchestrator.backends.slurm.site import beyond_limits, cluster_name, private_data
+from orchestrator.backends.slurm.site import CapInquiry, beyond_limits, cluster_name, private_data
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.model.attempt import Attempt, Reason
 from orchestrator.model.errors import BackendError
 from orchestrator.model.script import ScriptRef
 from orchestrator.model.site import JobKey, Listing, Phase, Site, Snapshot
-from orchestrator.model.state import Job, State, Ticket
+from orchestrator.model.state import ENDED, Job, State, Ticket
 from orchestrator.model.units import spans
 from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
@@ -36,7 +37,9 @@ if TYPE_CHECKING:
     from orchestrator.backends.probes import Checkup, Finding
 
 KEEPER = "keeper"
-_QUEUE_FIELDS = "ArrayJobID:0|,ArrayTaskID:0|,State:0|,exit_code:0|,Reason:0|,Name:0"
+_QUEUE_FIELDS = (
+    "ArrayJobID:0|,ArrayTaskID:0|,State:0|,exit_code:0|,QOS:0|,Account:0|,Reason:0|,Name:0"
+)
 
 
 class SlurmBackend(Backend):
@@ -156,19 +159,28 @@ class SlurmBackend(Backend):
         state = self._state
         # Folded, since `squeue -r` leaves out the last task of a range such as 0-40:4.
         output = slurm("squeue", "--all", "-h", "-u", state.owner, "-t", "all", "-O", _QUEUE_FIELDS)
-        listed, keepers, others = {}, {}, 0
-        for array, task, words, exited, why, name in table(output, 6):
+        listed, keepers = {}, {}
+        others: Counter[tuple[str, str]] = Counter()
+        for array, task, words, exited, qos, account, why, name in table(output, 8):
             entry = listing(array, words, why, state.uid, exited)
             token = name.removeprefix(self._prefix)
             if token == name:
-                others += entry.live * (len(tasks_in(task)) or 1)
+                others[qos, account] += entry.live * (len(tasks_in(task)) or 1)
             elif token != KEEPER:
                 listed.update({(token, each): entry for each in tasks_in(task)})
             elif entry.live:
                 keepers[array] = entry
         if os.environ.get("SLURM_JOB_NAME") == self._prefix + KEEPER and not keepers:
             raise BackendError("squeue does not list even the keeper that asked it")
-        return Snapshot(listed, {}, keepers, others)
+        return Snapshot(listed, {}, keepers, self._against_the_cap(others))
+
+    def _against_the_cap(self, others: Counter[tuple[str, str]]) -> int:
+        state, site = self._state, self._state.site
+        may_be_capped = site.accounting and (site.max_jobs is not None or not state.runs)
+        if not (others.total() and may_be_capped):
+            return others.total()
+        requests = {run.resources for run in state.runs.values() if run.status not in ENDED}
+        return CapInquiry(state.owner).counted(site.name, others, requests)
 
     def _accounting(self, jobs: Collection[Job]) -> dict[JobKey, Listing]:
         state = self._state

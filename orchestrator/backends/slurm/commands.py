@@ -15,11 +15,14 @@ _GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINA
 _OF_THE_JOB = ("SLURM_", "SLURMD_", "SRUN_", "TMPDIR", *_GPU_LISTS)
 # A user's defaults for these would filter or reshape the answers.
 _PREFERENCES = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SLURM_TIME_FORMAT")
+# Unless these begin with ALL, they keep the submit's variables from a job or from its steps.
+_EXPORTS = ("SBATCH_EXPORT", "SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV")
 
 
 def cleaned(env: Mapping[str, str]) -> dict[str, str]:
     """The variables that a Slurm command may see."""
     unwanted = _PREFERENCES + (_OF_THE_JOB if "SLURM_JOB_ID" in env else ())
+    unwanted += tuple(name for name in _EXPORTS if not env.get(name, "").upper().startswith("ALL"))
     return {
         k: v for k, v in env.items() if k.startswith(_OF_THE_SITE) or not k.startswith(unwanted)
     }
@@ -37,6 +40,7 @@ class Question:
 
     def __init__(self, *command: str) -> None:
         self._name = command[0]
+        self.complaint = ""  # Its whole standard error, once it has answered.
         self._obstacle: OSError | None = None
         try:
             self._process = subprocess.Popen(
@@ -58,13 +62,13 @@ class Question:
         if self._obstacle:
             raise BackendError(f"{self._name} cannot be run here: {self._obstacle.strerror}")
         try:
-            output, complaint = self._process.communicate(timeout=timeout)
+            output, self.complaint = self._process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
             raise Unanswered(f"{self._name} gave no answer in {timeout:.0f} s") from None
         finally:
             self._withdraw()
         if code := self._process.returncode:
-            said = last_line(complaint) or last_line(output) or f"exit code {code}"
+            said = last_line(self.complaint) or last_line(output) or f"exit code {code}"
             kind = Unanswered if "timed out" in said else BackendError
             raise kind(said if said.startswith(self._name) else f"{self._name}: {said}")
         return output

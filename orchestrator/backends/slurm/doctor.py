@@ -4,9 +4,11 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from orchestrator.backends.probes import (
     PATIENCE,
@@ -14,20 +16,34 @@ from orchestrator.backends.probes import (
     Finding,
     Probe,
     Verdict,
+    config_lines,
     findings_in,
     script_of,
 )
-from orchestrator.backends.slurm.commands import slurm, table
-from orchestrator.backends.slurm.states import STATES
+from orchestrator.backends.slurm.commands import Question, slurm, table
+from orchestrator.backends.slurm.executor import meaning_of, sbatch
+from orchestrator.backends.slurm.job_scripts import keeper_variables
+from orchestrator.backends.slurm.options import parse_options, spell_options
+from orchestrator.backends.slurm.site import private_data
+from orchestrator.backends.slurm.states import listing
 from orchestrator.model.errors import BackendError, Refused
 from orchestrator.model.settings import Settings
-from orchestrator.model.site import Phase, Site
+from orchestrator.model.site import Listing, Phase, Site
 from orchestrator.model.units import brief_time, count
 
 NFS_LAG = 10  # Seconds for which a file that a node wrote may stay unseen here.
+KEEPER_WAIT = 60  # The most seconds to wait for a job like the keeper's to start.
 
 # What the trial job shares with the rows. It leaves out their size.
-_PLACING = ("partition", "account", "qos", "constraint", "reservation")
+_PLACING = ("partition", "account", "qos", "constraint", "reservation", "wckey", "comment")
+_A_GPU = "--gres=gpu:1"
+# Options that sites often demand, with the keys under [resources] that give them.
+_MENDS: list[tuple[list[str], dict[str, object]]] = [
+    (["--time=1:00:00"], {"time": "1:00:00"}),
+    ([_A_GPU], {"gpus": 1}),
+    (["--time=1:00:00", _A_GPU], {"time": "1:00:00", "gpus": 1}),
+]
+_NO_KEEPER = config_lines("slurm", keeper=False)
 
 
 def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
@@ -35,21 +51,16 @@ def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
     partition = (rows.option("partition") or site.default_partition or "").partition(",")[0]
     yield _limits(site, settings)
     yield _accounting(site)
+    yield from _privacy(site)
     if partition in site.partitions:
         yield from _partition(site, partition)
-    yield _accepted("rows", rows.options, "Mend [resources], or options under [slurm].")
-    if settings.keeper:
-        cure = (
-            "It needs one CPU for ten minutes. Set keeper_partition, keeper_account or keeper_qos "
-            "under [slurm]; or keeper = false, and leave `sweep watch` running."
-        )
-        yield _accepted("keeper", settings.keeper_options, cure)
+    yield _rows(rows.options)
     if checkup.folder:
-        with SlurmTrial(checkup.folder, checkup.tell) as job:
-            probes = [*checkup.probes, srun_probe()]
-            probes += [sbatch_probe(job.name, settings.keeper_options)] * settings.keeper
-            placing = [each for each in rows.options if each[2:].partition("=")[0] in _PLACING]
-            yield from job.run(probes, placing, checkup.wait)
+        placing = [each for each in rows.options if each[2:].partition("=")[0] in _PLACING]
+        with SlurmTrial(checkup.folder, checkup.tell) as trial:
+            if settings.keeper:
+                yield _keeper(trial, settings, placing, min(checkup.wait, KEEPER_WAIT))
+            yield from _nodes(trial, checkup, placing)
 
 
 def _limits(site: Site, settings: Settings) -> Finding:
@@ -72,6 +83,19 @@ def _accounting(site: Site) -> Finding:
     return Finding("accounting", Verdict.OK, "sacct answers.")
 
 
+def _privacy(site: Site) -> Iterator[Finding]:
+    if not site.partitions:
+        detail = "This cluster hides its nodes, so no request is checked before it is sent."
+        cure = "To spread a row over several nodes, say how many GPUs a node has:"
+        yield Finding(
+            "partition", Verdict.WARNING, detail, cure + config_lines("slurm", gpus_per_node=8)
+        )
+    with suppress(BackendError):
+        if "jobs" in private_data():
+            detail = "Your jobs are hidden from colleagues, who see what the sweep's files say."
+            yield Finding("privacy", Verdict.OK, detail)
+
+
 def _partition(site: Site, name: str) -> Iterator[Finding]:
     offer = site.partitions[name]
     longest = f"up to {brief_time(offer.max_seconds)}" if offer.max_seconds else "no time limit"
@@ -91,107 +115,176 @@ def _partition(site: Site, name: str) -> Iterator[Finding]:
             yield Finding("preemption", Verdict.WARNING, detail, cure)
 
 
-def _accepted(check: str, options: Sequence[str], cure: str) -> Finding:
+def _rows(options: Sequence[str]) -> Finding:
     request = " ".join(options) or "a job with no options"
+    if not (refusal := _refusal(options)):
+        return Finding("rows", Verdict.OK, f"Slurm would accept {request}.")
+    keys = next((keys for added, keys in _MENDS if not _refusal([*options, *added])), None)
+    cure = "It accepts this:" + config_lines("resources", **keys) if keys else _cure(refusal)
+    return Finding("rows", Verdict.FAILED, f"Slurm refuses {request} ({refusal}).", cure)
+
+
+def _refusal(options: Sequence[str]) -> str | None:
+    question = Question("sbatch", "--test-only", *options, "--wrap=true")
     try:
-        slurm("sbatch", "--test-only", *options, "--wrap=true")
+        question.answer()
     except BackendError as error:
-        return Finding(check, Verdict.FAILED, f"Slurm refuses {request} ({error}).", cure)
-    return Finding(check, Verdict.OK, f"Slurm would accept {request}.")
+        return str(meaning_of(question.complaint) if question.complaint else error)
+    return None
+
+
+def _cure(objection: str) -> str:
+    if allowed := re.search(r"Job's (account|QOS) not permitted.* allows ([^, ]+)", objection):
+        keys = {allowed[1].lower(): allowed[2]}
+        return "Name one that the partition allows:" + config_lines("resources", **keys)
+    return "Mend partition, account, qos or the size under [resources], or options under [slurm]."
+
+
+def _keeper(trial: "SlurmTrial", settings: Settings, placing: list[str], wait: float) -> Finding:
+    """Only a real job shows a limit that leaves it pending, which `--test-only` accepts."""
+
+    def attempt(options: Sequence[str]) -> Listing:
+        return trial.start("#!/bin/bash\n", options, wait, keeper_variables())
+
+    asked = settings.keeper_options
+    try:
+        job = attempt(asked)
+    except BackendError as error:
+        objection = str(error)
+    else:
+        if job.phase is Phase.PENDING:
+            detail = f"A job like the keeper's did not start in {wait:.0f} s ({job.detail})."
+            return Finding("keeper", Verdict.UNKNOWN, detail, "Try again when there is room.")
+        return Finding("keeper", Verdict.OK, f"A job with {' '.join(asked)} started.")
+    cure = "Set keeper_partition, keeper_account or keeper_qos under [slurm]."
+    for added in dict.fromkeys(filter(None, [tuple(placing), (_A_GPU,), (*placing, _A_GPU)])):
+        options = spell_options(parse_options(map(shlex.quote, [*asked, *added])))
+        with suppress(BackendError):
+            attempt(options)
+            cure = "Slurm takes it with this:" + config_lines("slurm", keeper_options=options)
+            break
+    cure += "\nOr do without a keeper:" + _NO_KEEPER
+    return Finding("keeper", Verdict.FAILED, f"The keeper could not run: {objection}.", cure)
+
+
+def _nodes(trial: "SlurmTrial", checkup: Checkup, placing: list[str]) -> list[Finding]:
+    """What a job finds where the rows would run."""
+
+    def attempt(*added: str) -> list[Finding]:
+        options = [*placing, "--time=5", *added]
+        submits = sbatch_probe(trial.name, options)
+        return trial.run([*checkup.probes, srun_probe(), submits], options, checkup.wait)
+
+    try:
+        found = attempt()
+    except Refused as refusal:
+        try:
+            found = attempt(_A_GPU)
+        except BackendError as error:
+            said = str(error if "GRES" in str(refusal) else refusal)
+            return [Finding("job", Verdict.FAILED, said, _cure(said))]
+        if not any("gpu" in each for each in checkup.request.options):
+            cure = "Give every row one:" + config_lines("resources", gpus=1)
+            found.append(Finding("gpu", Verdict.FAILED, f"A job needs a GPU: {refusal}.", cure))
+    except BackendError as error:
+        return [Finding("job", Verdict.FAILED, str(error), "Try again.")]
+    if checkup.settings.keeper:
+        return found
+    watch = "Leave `sweep watch` running on a login node, to send the rows that wait."
+    return [
+        replace(each, verdict=Verdict.WARNING, cure=watch)
+        if (each.check, each.verdict) == ("sbatch", Verdict.FAILED)
+        else each
+        for each in found
+    ]
 
 
 def srun_probe() -> Probe:
     return Probe(
         "srun",
-        "srun --nodes=1 --ntasks=1 --overlap true",
+        "srun --nodes=1 --ntasks=1 --overlap --export=ALL true",
         "A job can start a step.",
-        "Every row is started with srun --overlap, which needs Slurm 20.11 or later.",
+        "Every row is started with srun --overlap. Show this error to the site's administrators.",
     )
 
 
-def sbatch_probe(name: str, keeper_options: Sequence[str]) -> Probe:
-    held = ["sbatch", *keeper_options, "--hold", f"--job-name={name}", "--output=/dev/null"]
+def sbatch_probe(name: str, options: Sequence[str]) -> Probe:
+    held = ["sbatch", *options, "--hold", f"--job-name={name}", "--output=/dev/null"]
     outside_a_job = "unset $(compgen -e SLURM_ | grep -vE 'CONF|JWT|CLUSTERS')"
     return Probe(
         "sbatch",
         f"{outside_a_job}; {shlex.join(held)} --wrap=true",
-        "A job can submit another, as the keeper does.",
-        "Set keeper = false under [slurm], and leave `sweep watch` running in its place.",
+        "A job can submit another, as a pass does.",
+        "Leave `sweep watch` running on a login node, in the keeper's place:" + _NO_KEEPER,
     )
 
 
 class SlurmTrial:
-    """A context in which the job, and any that it submits, may exist."""
+    """A context in which trial jobs, and any that they submit, may exist."""
 
     def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
         self.name = f"sweep-doctor-{os.urandom(4).hex()}"
         self._folder, self._tell = folder, tell
-        self._output = folder / "trial.out"
 
     def __enter__(self) -> "SlurmTrial":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._cancel()
+
+    def start(
+        self, script: str, options: Sequence[str], wait: float, env: Mapping[str, str] = os.environ
+    ) -> Listing:
+        """The job, once it has started or the time is up. Raises Refused if it never would."""
+        self._cancel()  # An earlier trial would count against the cap on jobs.
+        output = str(self._folder).replace("%", "%%") + "/%j.out"
+        options = [*options, f"--job-name={self.name}", f"--output={output}"]
+        job_id = sbatch(script, options, self._folder, env)
+        self._tell(f"Waiting up to {wait:.0f} s for trial job {job_id} to start.")
+        job = self._await(job_id, Phase.PENDING, wait)
+        if job.obstacle:
+            raise Refused(job.detail)
+        return job
+
+    def run(self, probes: Sequence[Probe], options: Sequence[str], wait: float) -> list[Finding]:
+        job = self.start(script_of(probes), options, wait)
+        name = f"Job {job.array}"
+        if job.phase is Phase.PENDING:
+            detail = f"{name} did not start in {wait:.0f} s ({job.detail}), so no node was tried."
+            return [Finding("job", Verdict.UNKNOWN, detail, "Give it longer with --wait.")]
+        job = self._await(job.array, Phase.RUNNING, PATIENCE * (len(probes) + 1))
+        found = self._read(probes, self._folder / f"{job.array}.out")
+        if len(found) == len(probes):
+            return [Finding("job", Verdict.OK, f"{name} ran."), *found]
+        detail = f"{name} is {job.detail}, and its output is not all here."
+        cure = f"The nodes may not see {self._folder.parent}. Work in a shared folder."
+        return [Finding("job", Verdict.FAILED, detail, cure), *found]
+
+    def _cancel(self) -> None:
         try:
             slurm("scancel", f"--name={self.name}")
         except BackendError as error:
             self._tell(f"{error}. A job may be left: scancel --name={self.name}")
 
-    def run(self, probes: Sequence[Probe], options: Sequence[str], wait: float) -> list[Finding]:
-        try:
-            job_id = self._submit(script_of(probes), options)
-            self._tell(f"Waiting up to {wait:.0f} s for trial job {job_id} to start.")
-            state, why = self._await(job_id, Phase.PENDING, wait)
-            if _phase(state) is Phase.PENDING:
-                detail = (
-                    f"Job {job_id} did not start in {wait:.0f} s ({why}), so no node was tried."
-                )
-                return [Finding("job", Verdict.UNKNOWN, detail, "Give it longer with --wait.")]
-            state, _ = self._await(job_id, Phase.RUNNING, PATIENCE * (len(probes) + 1))
-        except BackendError as error:
-            refused = isinstance(error, Refused)
-            cure = "Set partition, account and qos under [resources]." if refused else "Try again."
-            return [Finding("job", Verdict.FAILED, str(error), cure)]
-        found = self._read(probes)
-        if len(found) == len(probes):
-            return [Finding("job", Verdict.OK, f"Job {job_id} ran."), *found]
-        detail = f"Job {job_id} is {state}, and its output is not all here."
-        cure = f"The nodes may not see {self._folder.parent}. Work in a shared folder."
-        return [Finding("job", Verdict.FAILED, detail, cure), *found]
-
-    def _submit(self, script: str, options: Sequence[str]) -> str:
-        from orchestrator.backends.slurm.executor import sbatch  # submitit is slow to import.
-
-        output = str(self._output).replace("%", "%%")
-        options = [*options, "--time=5", f"--job-name={self.name}", f"--output={output}"]
-        try:
-            return sbatch(script, options, self._folder)
-        except Refused as refusal:
-            with suppress(Refused):  # Some partitions take no job without a GPU.
-                return sbatch(script, [*options, "--gres=gpu:1"], self._folder)
-            raise refusal
-
-    def _await(self, job_id: str, phase: Phase, seconds: float) -> tuple[str, str]:
-        """The job's state and Slurm's reason, once it has left the phase or the time is up."""
+    def _await(self, job_id: str, phase: Phase, seconds: float) -> Listing:
+        """The job, once it has left the phase or met an obstacle, or the time is up."""
         began = time.monotonic()
         while True:
-            listed = slurm("squeue", "-h", "-t", "all", f"--name={self.name}", "-o", "%i|%T|%r")
+            listed = slurm(
+                "squeue", "--all", "-h", "-t", "all", f"--name={self.name}", "-o", "%i|%T|%r"
+            )
             ours = (line[1:] for line in table(listed, 3) if line[0] == job_id)
             state, why = next(ours, ["COMPLETED", ""])
-            waited = time.monotonic() - began
-            if _phase(state) is not phase or waited >= seconds:
-                return state, why
+            job, waited = listing(job_id, state, why, os.getuid()), time.monotonic() - began
+            if job.phase is not phase or job.obstacle or waited >= seconds:
+                return job
             time.sleep(min(5, 0.5 + waited / 10))
 
-    def _read(self, probes: Sequence[Probe]) -> list[Finding]:
+    def _read(self, probes: Sequence[Probe], output: Path) -> list[Finding]:
         deadline = time.monotonic() + NFS_LAG
         while True:
-            said = self._output.read_text(errors="replace") if self._output.exists() else ""
+            said = output.read_text(errors="replace") if output.exists() else ""
             found = findings_in(probes, said)
             if len(found) == len(probes) or time.monotonic() > deadline:
                 return found
             time.sleep(0.5)
-
-
-def _phase(state: str) -> Phase:
-    return STATES.get(state, (Phase.UNFAMILIAR, None))[0]

@@ -21,15 +21,26 @@ finally:
     if _THEIR_LEVEL is None:
         del os.environ["SUBMITIT_LOG_LEVEL"]
 
-# What sbatch's complaint means, by the first match. One that is not here, such as a drained
-# partition or a site plugin's own words, is tried again, and may or may not have queued the job.
-_COMPLAINTS: dict[type[BackendError], str] = {
-    Full: r"MaxSubmitJob|GrpSubmitJob|job queue full|Resource temporarily unavailable",
-    Unanswered: r"timed out|Zero Bytes|send failure|receive failure|Unexpected message",
-    BackendError: r"connect(ion)? failure|uthentication|standby|inactive or drain|disabled",
-    Refused: r"[Ii]nvalid|unrecognized option|requires an argument|ission denied|not permitted"
-    r"|configuration is not available|specification|violates|exceeds|More processors requested",
+_AT_THE_CAP = (
+    r"MaxSubmitJob|GrpSubmitJob|job queue full|MaxJobCount|Resource temporarily unavailable"
+)
+# What sbatch's last line means, by the first match. The lines before it may be a site's own words.
+# A line that is not here, such as a wrapper's, may or may not have followed a submission.
+_LAST_WORDS: dict[type[BackendError], str] = {
+    Unanswered: r"timed out|Zero Bytes|(send|receive|shutdown) failure|Unexpected message|[Ss]ocket"
+    r"|Connection (?!refused)|Broken pipe|Insane message|Header lengths|file descriptor|would block"
+    r"|Interrupted system call|Transport endpoint|shutting down",
+    BackendError: r"connect(ion)? failure|Connection refused|uthentication|standby|disabled"
+    r"|inactive or drain|Rate limit|try again|I/O error|are busy|not available (now|\(down)"
+    r"|DOWN state|Incompatible versions|internal error|to database|No route|is unreachable",
+    Refused: r"submission failed|allocation failure|cli_filter|[Ii]nvalid|unrecognized option"
+    r"|requires an argument|ission denied|not permitted|configuration is not available"
+    r"|specification|violates|exceeds|More processors requested|mutually exclusive",
 }
+_HOST_MAY_NOT_SUBMIT = (
+    "Slurm takes no jobs for this partition from {host}, as when AllocNodes leaves it out. "
+    "Leave `sweep watch` running on a login node, or name another partition."
+)
 
 # submitit would run sbatch in our own folder, and print its complaints as well as raise them.
 # This is for bash, since dash drops exported functions such as `module`.
@@ -92,6 +103,20 @@ def _complaint(error: FailedJobError, said: str) -> BackendError:
     cause = error.__cause__
     if not isinstance(cause, subprocess.CalledProcessError) or cause.returncode not in (1, 255):
         return Unanswered(f"sbatch gave no answer. {said or error}".strip())
-    kind = next((k for k, words in _COMPLAINTS.items() if re.search(words, said)), Unanswered)
-    lines = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in said.splitlines()]
-    return kind("sbatch: " + "; ".join(filter(None, lines[-3:])))
+    return meaning_of(said)
+
+
+def meaning_of(said: str) -> BackendError:
+    """The error that sbatch's standard error stands for."""
+    lines = [re.sub(r"^(sbatch: )?(error: )?", "", line).strip() for line in said.splitlines()]
+    *before, last = [line for line in lines if line][-12:] or [""]
+    # Slurm adds "Unspecified error" to the words in which a site's plugin refuses a job.
+    vague = before and last.endswith("Unspecified error")
+    message = "sbatch: " + "; ".join(before if vague else [*before, last])
+    if re.search(_AT_THE_CAP, said):
+        return Full(message)
+    if last.endswith("Access/permission denied") and (not before or "SLURM_JOB_ID" in os.environ):
+        cure = _HOST_MAY_NOT_SUBMIT.format(host=os.uname().nodename)
+        return BackendError(f"{message}. {cure}")
+    kind = next((k for k, words in _LAST_WORDS.items() if re.search(words, last)), Unanswered)
+    return kind(message)

@@ -3,6 +3,9 @@
 import getpass
 import os
 import re
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
 
 from orchestrator.backends.slurm.commands import Question, slurm, table
 from orchestrator.model.errors import BackendError, SweepError, nearest
@@ -27,7 +30,23 @@ class SiteInquiry:
 
     def site(self) -> Site:
         """All but the cap on jobs."""
-        return _site(_config(self._config.answer()), self._nodes.answer())
+        config = _config(self._config.answer())
+        try:
+            nodes = self._nodes.answer()
+        except BackendError:
+            if not _private(config) & {"nodes", "partitions"}:
+                raise
+            nodes = ""  # With no partitions, no request is checked against their limits.
+        return _site(config, nodes)
+
+
+def private_data() -> set[str]:
+    """What the site hides from ordinary users, such as `jobs` and `nodes`."""
+    return _private(_config(slurm("scontrol", "show", "config")))
+
+
+def _private(config: dict[str, str]) -> set[str]:
+    return set(config.get("PrivateData", "").lower().split(","))
 
 
 def _site(config: dict[str, str], nodes: str) -> Site:
@@ -63,43 +82,82 @@ def _partitions(sinfo: str) -> tuple[dict[str, Partition], str | None]:
         partitions[name.removesuffix("*")] = Partition(
             nodes=nodes,
             cpus=max(int(each.rstrip("+")) for each in cpus),
-            gpus=max(map(_gpus, gres)),
+            gpus=max(map(gpus_in, gres)),
             mem_mb=max(int(each.rstrip("+")) for each in memory),
             max_seconds=parse_duration(limits[0]),
         )
     return partitions, next((name[:-1] for name in members if name.endswith("*")), None)
 
 
-def _gpus(gres: str) -> int:
+def gpus_in(gres: str) -> int:
     """The count in `gpu:8` or `gpu:a100:4(S:0-1),gpu:v100:2`."""
     entries = re.sub(r"\(.*?\)", "", gres).split(",")
     counts = (entry.rpartition(":")[2] for entry in entries if entry.startswith("gpu:"))
     return sum(int(count) for count in counts if count.isdigit())
 
 
+class Association(NamedTuple):
+    """What accounting allows a user in one account."""
+
+    account: str
+    cap: str
+    default_qos: str
+    allowed_qos: str
+
+
 class CapInquiry:
     """Accounting is slow to answer, so it is asked as soon as this is made."""
 
-    def __init__(self) -> None:
-        self._user = f"user={getpass.getuser()}"
+    def __init__(self, user: str | None = None) -> None:
         self._of_qos = _ask("qos", "format=Name,MaxSubmitPU")
-        self._of_user = _ask("assoc", self._user, "format=Cluster,MaxSubmit")
+        fields = "format=Cluster,Account,MaxSubmit,DefaultQOS,QOS"
+        self._of_user = _ask("assoc", f"user={user or getpass.getuser()}", fields)
 
     def cap(self, cluster: str, qos: str | None) -> int | None:
         """That of the rows' QOS, or else the user's. Any other is found out by being refused."""
-        caps = {name: int(cap) for name, cap in _lines(self._of_qos, 2) if cap.isdigit()}
-        if caps and (cap := caps.get(qos or self._default_qos(cluster))):
+        caps, associations = self._qos_caps(), self._associations(cluster)
+        if cap := caps.get(qos or _default_qos(associations)):
             return cap
-        by_account = [cap for name, cap in _lines(self._of_user, 2) if name == cluster]
+        by_account = [each.cap for each in associations]
         capped = by_account and all(map(str.isdigit, by_account))
         return max(map(int, by_account)) if capped else None
 
-    def _default_qos(self, cluster: str) -> str:
-        associations = _ask("assoc", self._user, "format=Cluster,DefaultQOS,QOS")
-        for name, default, allowed in _lines(associations, 3):
-            if name == cluster and (default or "," not in allowed):
-                return default or allowed
-        return "normal"
+    def counted(
+        self, cluster: str, jobs: Counter[tuple[str, str]], requests: Collection[Resources]
+    ) -> int:
+        """How many of these jobs, by QOS and account, count against the cap on such requests.
+
+        A QOS counts only its own jobs, and so does an account. Where the requests leave open
+        which applies, this is the least, since Slurm refuses what does not fit.
+        """
+        caps, associations = self._qos_caps(), self._associations(cluster)
+        by_qos: Counter[str] = Counter()
+        by_account: Counter[str] = Counter()
+        for (qos, account), number in jobs.items():
+            by_qos[qos] += number
+            by_account[account] += number
+        named = {each.option("qos") or _default_qos(associations) for each in requests}
+        allowed = {qos for each in associations for qos in each.allowed_qos.split(",")}
+        accounts = {each.option("account") for each in requests}
+        counts = [
+            by_qos[qos] if qos in caps else by_account[each.account]
+            for qos in named or allowed
+            for each in associations
+            if each.account in accounts or None in accounts or not accounts
+        ]
+        return min(counts, default=jobs.total())
+
+    def _qos_caps(self) -> dict[str, int]:
+        return {name: int(cap) for name, cap in _lines(self._of_qos, 2) if cap.isdigit()}
+
+    def _associations(self, cluster: str) -> list[Association]:
+        return [Association(*rest) for name, *rest in _lines(self._of_user, 5) if name == cluster]
+
+
+def _default_qos(associations: list[Association]) -> str:
+    sole = (each.allowed_qos for each in associations if "," not in each.allowed_qos)
+    defaults = [os.environ.get("SBATCH_QOS"), *(each.default_qos for each in associations), *sole]
+    return next(filter(None, defaults), "normal")
 
 
 def _ask(*query: str) -> Question:
@@ -114,6 +172,8 @@ def _lines(question: Question, fields: int) -> list[list[str]]:
 
 
 def beyond_limits(asked: Resources, site: Site) -> list[str]:
+    if not site.partitions:
+        return []
     names = asked.partition.split(",") if asked.partition else []
     if unknown := [name for name in names if name not in site.partitions]:
         cure = nearest(unknown[0], site.partitions, "partition")

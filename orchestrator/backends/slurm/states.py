@@ -8,6 +8,7 @@ from orchestrator.model.site import Listing, Obstacle, Phase
 
 STATES: dict[str, tuple[Phase, Reason | None]] = {
     "PENDING": (Phase.PENDING, None),
+    "EXPEDITING": (Phase.PENDING, None),
     "REQUEUED": (Phase.PENDING, None),
     "REQUEUE_FED": (Phase.PENDING, None),
     "REQUEUE_HOLD": (Phase.PENDING, None),
@@ -33,16 +34,44 @@ STATES: dict[str, tuple[Phase, Reason | None]] = {
 }
 
 NOT_LAUNCHED = r"JobLaunchFailure|RaisedSignal:53"
-HELD_AFTER_LAUNCH = r"launch.failed.requeued.held|JobHoldMaxRequeue"
+HELD_AFTER_LAUNCH = r"launch.fail(ed|ure.limit.exceeded).requeued.held|JobHoldMaxRequeue"
+
+# The reasons for pending that pass without the user. Any other is shown, so that a new one is seen.
+PASSES = (
+    # The job waits for its turn, or for its owner, who held it.
+    r"$|None|Priority|Resources|BeginTime|(Dependency|Reservation)$|Licenses|JobArrayTaskLimit"
+    r"|SchedDefer|Prolog|Cleaning|BurstBuffer|FedJobLock|MpiPortsBusy|NvidiaImex|JobHeldUser"
+    # Nodes are away.
+    r"|ReqNodeNotAvail|Nodes.required.for.job|(Node|FrontEnd|Partition)Down|PartitionInactive"
+    r"|Constraints|Power|MaxPoweredUpNodes"
+    # Other jobs fill a limit. A limit on minutes in all is not here, since it stays spent.
+    r"|(QOS|Assoc)Grp(?!Wall|\w*(?<!Run)Minutes)|(QOS|Assoc)?Max\w*Per(User|Account)"
+    r"|AssocMax(Jobs|SubmitJob)Limit|(QOS|Association)(Job|Resource|Time)Limit"
+    r"|QOSUsageThreshold|AccountingPolicy"
+    # A requeued job may still show why it ended.
+    r"|NonZeroExitCode|RaisedSignal|TimeLimit|OutOfMemory|JobLaunchFailure"
+)
 
 # Slurm's two schedulers take turns to give their own word for one cause.
-NEVER_STARTS = {
-    r"Partition(Config|NodeLimit|TimeLimit)": "it asks for more than its partition allows",
+MEANINGS = {
+    r"Partition(Config|NodeLimit|TimeLimit)|MaxMemPerLimit": (
+        "it asks for more than its partition allows"
+    ),
     r"(QOS|Assoc)Max\w*Per(Job|Node)": "it asks for more than its QOS or account allows",
     r"QOSMin": "it asks for less than its QOS requires",
-    r"Invalid(Account|QOS)|(Account|QOS)NotAllowed": "its account or QOS is not allowed there",
+    r"(QOS|Assoc)Grp": "its QOS or account has too little time left to spend",
+    r"Invalid(Account|QOS)|(Account|QOS)NotAllowed|Job's.(account|QOS)|uid.\d+.not.in.group": (
+        "its account or QOS is not allowed there"
+    ),
     r"BadConstraints": "no node meets its constraints",
     r"DependencyNeverSatisfied": "a job that it depends on has failed",
+    r"Reservation": "its reservation is gone",
+    r"JobHeldAdmin": "an administrator has held it, and only one can release it",
+    r"user.env.retrieval": (
+        "Slurm held it when your login profile failed or was slow. Remove --export and "
+        "--get-user-env from its options, or mend the profile and run `scontrol release`"
+    ),
+    r"": "Slurm keeps it waiting for a reason that may not pass",
 }
 
 
@@ -60,11 +89,12 @@ def listing(array: str, state: str, why: str, owner_uid: int, exited: str = "") 
         cause = Fault(reason, f"Slurm says {state}") if reason else None
         code = _exit_code(exited) if phase is Phase.ENDED else None
         return Listing(array, phase, state, cause, exit_code=code)
-    for words, meaning in NEVER_STARTS.items():
-        if re.match(words, why):
-            return Listing(array, phase, f"{meaning} ({why})", None, Obstacle.IMPOSSIBLE)
-    obstacle = Obstacle.LAUNCH_HOLD if re.match(HELD_AFTER_LAUNCH, why) else None
-    return Listing(array, phase, "" if why == "None" else why, None, obstacle)
+    if re.match(HELD_AFTER_LAUNCH, why):
+        return Listing(array, phase, why, None, Obstacle.LAUNCH_HOLD)
+    if re.match(PASSES, why) or name == "EXPEDITING":  # Slurm holds an expedited job briefly.
+        return Listing(array, phase, "" if why == "None" else why)
+    meaning = next(meaning for words, meaning in MEANINGS.items() if re.match(words, why))
+    return Listing(array, phase, f"{meaning} ({why})", None, Obstacle.IMPOSSIBLE)
 
 
 def _exit_code(exited: str) -> int | None:
