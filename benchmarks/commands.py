@@ -1,12 +1,32 @@
-"""`submit`, `status`, `tail` and a keeper's pass, beside their peers on the Slurm testbed."""
+"""The commands and a keeper's pass, beside their peers on the Slurm testbed.
 
+Name parts to run only those: `python -m benchmarks.commands submitting counting`.
+"""
+
+import compileall
+import json
+import os
+import shutil
+import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.measure import SWEEP, Cost, bound, compare, cost, medians, scratch
+from benchmarks.measure import (
+    RELEASE,
+    SWEEP,
+    Cost,
+    bound,
+    compare,
+    cost,
+    medians,
+    released,
+    scratch,
+    traced,
+)
 from orchestrator.backends.slurm.states import tasks_in
 from orchestrator.model.attempt import Attempt, Progress
 from orchestrator.model.state import Status
@@ -39,6 +59,12 @@ for row in range(1000):
     subprocess.run(["sbatch", script], check=True, capture_output=True)
 """
 
+MEGATRON_LINE = (
+    " iteration {step:8}/ 1000000 | consumed samples: {samples:12} | elapsed time per iteration "
+    "(ms): 412.3 | learning rate: 3.000E-04 | global batch size:   256 | lm loss: {loss:.6E} | "
+    "grad norm: 0.412 | number of skipped iterations:   0 | number of nan iterations:   0 |"
+)
+
 
 def write_sweep(folder: Path, rows: int) -> None:
     lines = (
@@ -57,23 +83,24 @@ def queued(cluster: Testbed) -> int:
 
 
 def submitting(cluster: Testbed) -> None:
-    def fresh(*command: str) -> Cost:
+    def fresh(*command: str, **env: str) -> Cost:
         with scratch() as folder:
             write_sweep(folder, 1000)
-            spent = cost(command, folder, cluster.env)
+            spent = cost(command, folder, cluster.env | env)
             assert queued(cluster) >= 1000
             cluster.clear()
         return spent
 
-    took = medians(
-        15,
-        sweep=lambda: fresh(SWEEP, "submit", "s.csv"),
-        map_array=lambda: fresh(sys.executable, "-c", MAP_ARRAY),
-    )
-    loop = fresh(sys.executable, "-c", SBATCH_LOOP)
-    compare(
-        "submit, 1,000 rows", took["sweep"].seconds, "map_array", took["map_array"].seconds, 1.5
-    )
+    with released() as release:
+        took = medians(
+            11,
+            sweep=lambda: fresh(SWEEP, "submit", "s.csv"),
+            release=lambda: fresh(SWEEP, "submit", "s.csv", PYTHONPATH=str(release)),
+            map_array=lambda: fresh(sys.executable, "-c", MAP_ARRAY),
+        )
+    loop, peer = fresh(sys.executable, "-c", SBATCH_LOOP), took["map_array"].seconds
+    compare("submit, 1,000 rows", took["sweep"].seconds, "map_array", peer, 1)
+    compare(f"submit of {RELEASE}", took["release"].seconds, "map_array", peer, 1)
     compare("submit, 1,000 rows", took["sweep"].seconds, "sbatch loop", loop.seconds, 1 / 8)
 
 
@@ -82,6 +109,9 @@ def looking(cluster: Testbed) -> None:
         write_sweep(folder, 1000)
         cost([SWEEP, "submit", "s.csv"], folder, cluster.env)
         age(folder)
+        with attempt_log(folder / "logs/s", "idx_39-run1", 1).open("wb") as log:
+            log.seek(1 << 30)
+            log.write(b"step\n" * 1000)
         took = medians(
             11,
             pandas=lambda: cost([sys.executable, "-c", "import pandas"], folder),
@@ -111,9 +141,69 @@ def age(folder: Path) -> None:
             replace(run, attempts=(attempt,), status=Status.RUNNING) if run.idx % 2 else run
         )
     save_state(paths, state.with_runs(runs))
-    with attempt_log(folder / "logs/s", "idx_39-run1", 1).open("wb") as log:
-        log.seek(1 << 30)
-        log.write(b"step\n" * 1000)
+
+
+def counting(cluster: Testbed) -> None:
+    """System calls on the sweep's folder. Each is a round trip on a shared file system."""
+
+    def calls(rows: int) -> dict[str, list[str]]:
+        with scratch() as folder:
+            write_sweep(folder, rows)
+            cost([SWEEP, "submit", "s.csv"], folder, cluster.env)
+            age(folder)
+            env = cluster.env | _all_listed_as_running(folder)
+            keeper = [sys.executable, "-m", "orchestrator.keeper", str(folder / ".sweep/s")]
+            status = subprocess.check_output([SWEEP, "status", "--json"], cwd=folder, env=env)
+            assert {row["status"] for row in json.loads(status)["rows"]} == {"running"}
+            made = {
+                "status": traced([SWEEP, "status"], folder, env),
+                "keeper": traced(keeper, folder, env),
+                "cancel all": traced([SWEEP, "cancel", "all"], folder, env),
+            }
+            cluster.clear()
+        return made
+
+    few, many = calls(100), calls(1000)
+    for name in ("status", "keeper"):
+        bound(f"{name}, a running row", (len(many[name]) - len(few[name])) / 900, "system calls", 5)
+    bound("cancel all, 1,000 rows", many["cancel all"].count("fsync"), "fsyncs", 10)
+
+
+def _all_listed_as_running(folder: Path) -> dict[str, str]:
+    """Variables under which squeue calls pending rows running. Four nodes cannot run 1,000."""
+    squeue = folder / "bin/squeue"
+    squeue.parent.mkdir()
+    squeue.write_text(
+        f'#!/bin/sh\n{shutil.which("squeue")} "$@" | sed "/keeper/!s/PENDING/RUNNING/"\n'
+    )
+    squeue.chmod(0o755)
+    return {"PATH": f"{squeue.parent}:{os.environ['PATH']}"}
+
+
+def exporting(cluster: Testbed) -> None:
+    """`results --curves` of one run of a million steps, which is the hardest case for memory."""
+
+    def write_log(line_of: Callable[..., str]) -> None:
+        with attempt_log(folder / "logs/s", "idx_0-run1", 1).open("w") as log:
+            for step in range(1, 1_000_001):
+                print(line_of(step=step, samples=256 * step, loss=2 + 9 / step**0.3), file=log)
+
+    def export(what: str, name: str, most_seconds: float) -> None:
+        spent = cost([SWEEP, "results", "--curves", "-o", name], folder, cluster.env)
+        bound(f"curves, {what}", spent.seconds, "s", most_seconds)
+        bound(f"curves, {what}", spent.megabytes, "MB", 200)
+
+    with scratch() as folder:
+        write_sweep(folder, 1)
+        cost([SWEEP, "submit", "s.csv"], folder, cluster.env)
+        age(folder)
+        write_log(MEGATRON_LINE.format)
+        export("Megatron to CSV", "curves.csv", 10)
+        assert (folder / "curves.csv").read_bytes().count(b"\n") == 1_000_001
+        write_log(lambda **figures: json.dumps(figures))
+        export("JSON lines to CSV", "curves.csv", 10)
+        export("JSON lines to XLSX", "curves.xlsx", 60)
+        cluster.clear()
 
 
 def scaling(cluster: Testbed) -> None:
@@ -138,10 +228,11 @@ def scaling(cluster: Testbed) -> None:
 
 
 def main() -> None:
+    compileall.compile_dir(Path(__file__).parents[1] / "orchestrator", quiet=1)
     # With the partition down, jobs are queued and none starts.
     with Testbed(min_job_age=2, extra_conf="MaxJobCount=100000") as cluster:
         cluster.run("scontrol", "update", "PartitionName=main", "State=DOWN")
-        for part in (submitting, looking, scaling):
+        for part in (submitting, looking, counting, scaling, exporting):
             if part.__name__ in (sys.argv[1:] or [part.__name__]):
                 part(cluster)
 

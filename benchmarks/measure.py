@@ -1,6 +1,8 @@
 """Timing whole processes, and printing each figure beside its peer's."""
 
+import compileall
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+RELEASE = "bd997f3"
 SWEEP = str(Path(sys.executable).with_name("sweep"))
 STAND_IN = f"{sys.executable} -S {Path(__file__).parents[1] / 'tests' / 'stand_in.py'}"
 
@@ -34,6 +37,19 @@ def cost(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = N
             output.seek(0)
             raise RuntimeError(f"{command} failed:\n{output.read().decode()[-2000:]}")
     return Cost(seconds, usage.ru_maxrss / 1024)
+
+
+def traced(command: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[str]:
+    """The name of each system call that the command makes on a path within its folder."""
+    with tempfile.NamedTemporaryFile("r") as trace:
+        cost(["strace", "-f", "-y", "-s", "0", "-o", trace.name, *command], folder, env)
+        # strace prints the working folder beside AT_FDCWD, whatever path the call is about.
+        lines = (re.sub("AT_FDCWD<.*?>", "", line) for line in trace)
+        return [
+            call[1]
+            for line in lines
+            if str(folder) in line and (call := re.match(r"\d+ +(\w+)\(", line))
+        ]
 
 
 def medians(rounds: int, **contenders: Callable[[], Cost]) -> dict[str, Cost]:
@@ -69,3 +85,13 @@ def _mark(met: bool) -> str:
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="sweep-bench-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
+
+
+@contextmanager
+def released() -> Iterator[Path]:
+    """A folder for PYTHONPATH that holds the last release, with compiled bytecode."""
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[1])
+    with scratch() as folder:
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        compileall.compile_dir(folder / "orchestrator", quiet=1)
+        yield folder
