@@ -33,17 +33,18 @@ class Curve:
 
     def __init__(self) -> None:
         self._steps, self._attempts = array("q"), array("q")
-        self._losses = {"train_loss": array("d"), "val_loss": array("d")}
+        self._train, self._val = array("d"), array("d")
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def __iter__(self) -> Iterator[Point]:
-        train, val = ((None if math.isnan(x) else x for x in xs) for xs in self._losses.values())
+        train, val = ((None if math.isnan(x) else x for x in xs) for xs in (self._train, self._val))
         return zip(self._steps, self._attempts, train, val, strict=True)
 
     def add(self, attempt: int, step: int, name: str, loss: float | None) -> None:
-        self._losses[name][self._place(step, attempt)] = math.nan if loss is None else loss
+        losses = self._train if name == "train_loss" else self._val
+        losses[self._place(step, attempt)] = math.nan if loss is None else loss
 
     def continued_by(self, later: "Curve") -> "Curve":
         """If a step repeats, the later attempt wins."""
@@ -60,14 +61,14 @@ class Curve:
     def _place(self, step: int, attempt: int) -> int:
         """The position of the step's point, which is made if there is none."""
         steps, place = self._steps, len(self._steps)
-        if steps and step <= steps[-1]:
+        if place and step <= steps[-1]:
             place = place - 1 if step == steps[-1] else bisect_left(steps, step)
             if steps[place] == step:
                 return place
         steps.insert(place, step)
         self._attempts.insert(place, attempt)
-        for losses in self._losses.values():
-            losses.insert(place, math.nan)
+        self._train.insert(place, math.nan)
+        self._val.insert(place, math.nan)
         return place
 
 
@@ -100,7 +101,7 @@ def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
     """A regex for lines that differ from this one only in their numbers.
 
     It has a group for the step and for each loss. There is none unless this is a training line in
-    which each of these figures stands exactly once.
+    which these figures stand as plain numbers.
     """
     text = clean(line.decode(errors="replace")).text
     if len(line) > _LONGEST_REPEATED or BAR in text or "\r" in text:
@@ -109,21 +110,19 @@ def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
     figures = report.figures if report else {}
     if "step" not in figures or "train_loss" not in figures or "val_step" in figures:
         return None
-    pieces = re.split(rb" *+(%b)" % _NUMBER, line)
-    words, numbers = pieces[::2], pieces[1::2]
-    values = [float(number) for number in numbers]
-    slots = [
-        re.escape(number) if value == figures.get("total_steps") else _NUMBER
-        for number, value in zip(numbers, values, strict=True)
-    ]
-    names = _GROUPS.keys() & figures.keys()
-    for name in names:
-        if values.count(figures[name]) != 1:
-            return None
-        slots[values.index(figures[name])] = b"(?P<%b>%b)" % (name.encode(), _GROUPS[name])
-    body = (re.escape(word) + b" *+" + slot for word, slot in zip(words, slots, strict=False))
-    regex = re.compile(b"^" + b"".join(body) + re.escape(words[-1]) + b"\n", re.MULTILINE)
-    return regex if regex.groups == len(names) else None
+    wanted = {figures[name]: name.encode() for name in _GROUPS if name in figures}
+    *pieces, ending = re.split(rb" *+(%b)" % _NUMBER, line)
+    pattern = b"^"
+    for words, number in zip(pieces[::2], pieces[1::2], strict=True):
+        if name := wanted.get(float(number)):
+            # Of two equal numbers either may be the figure, so they must be equal in every line.
+            group = b"(?P<%b>%b)" % (name, _GROUPS[name.decode()])
+            slot = b"(?P=%b)" % name if group in pattern else group
+        else:
+            slot = re.escape(number) if float(number) == figures.get("total_steps") else _NUMBER
+        pattern += re.escape(words) + b" *+" + slot
+    regex = re.compile(pattern + re.escape(ending) + b"\n", re.MULTILINE)
+    return regex if regex.groupindex.keys() == _GROUPS.keys() & figures.keys() else None
 
 
 def _read_repeats(
