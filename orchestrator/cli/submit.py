@@ -127,7 +127,7 @@ def _labelled(label: str, text: str) -> list[str]:
 
 
 def _edits(report: Submission) -> list[str]:
-    from orchestrator.commands.review import Effect
+    from orchestrator.policy.edits import Effect
     from orchestrator.rows.fingerprint import spell_differences
 
     lines = []

@@ -42,7 +42,9 @@ def test_rows_that_start_on_a_full_disk_are_tried_again(slurm, cluster, small_di
     until(lambda: "will be tried again" in slurm.sweep("status").stdout, every=1)
     assert ("may be full" if what == "space" else "log") in slurm.row()["error"]
     disk.free()
-    assert {(line["status"], line["attempts"]) for line in slurm.wait_for_sheet()} == {("done", "1")}
+    assert {(line["status"], line["attempts"]) for line in slurm.wait_for_sheet()} == {
+        ("done", "1")
+    }
 
 
 def test_the_keeper_outlasts_a_sweep_folder_without_inodes(slurm, cluster, small_disk):
@@ -72,7 +74,9 @@ def test_rows_outlast_a_package_that_is_away_and_the_cause_is_named(slurm, clust
     until(lambda: not any("_" in job for job, _, _ in cluster.jobs()))
     (slurm.folder / "site").rename(slurm.folder / "mended")
     assert "No module named orchestrator.runner" in slurm.row()["error"]
-    assert {(line["status"], line["attempts"]) for line in slurm.wait_for_sheet()} == {("done", "1")}
+    assert {(line["status"], line["attempts"]) for line in slurm.wait_for_sheet()} == {
+        ("done", "1")
+    }
 
 
 @pytest.mark.parametrize("backend", ["slurm", "local"])

@@ -90,7 +90,8 @@ def test_a_submit_from_a_moved_installation_replaces_the_keeper_and_the_queued_j
     before = keeper_jobs(cluster)
     old.unlink()
     slurm.submit()
-    assert len(after := keeper_jobs(cluster)) == 1
+    after = keeper_jobs(cluster)
+    assert len(after) == 1
     assert after != before
 
     def release_all():
