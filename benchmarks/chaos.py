@@ -16,10 +16,10 @@ from pathlib import Path
 
 from benchmarks.faults import Faults, preempt
 from benchmarks.measure import STAND_IN, SWEEP, cost, scratch
-from tests.testbed import Testbed
+from tests.testbed import Testbed, users
 
 ROWS, STEPS, PACE = 100, 80, 0.5
-FAULT_EVERY = 2.0
+FAULTS, FAULT_EVERY = 500, 0.3
 PARTITIONS, MANNERS = ("main", "cancel"), ("save", "die", "ignore")
 
 # The trainer's lock is held for as long as it lives, so a second one in its folder is seen.
@@ -82,8 +82,9 @@ def wait_for_an_empty_queue(cluster: Testbed) -> None:
         time.sleep(2)
 
 
-def with_sweep(folder: Path, cluster: Testbed, seed: int) -> tuple[bool, list[float]]:
+def with_sweep(faults: Faults) -> tuple[bool, list[float]]:
     """Whether all went well, and when the preemptions came."""
+    folder, cluster = faults.folder, faults.cluster
     lines = (f"{n},{PARTITIONS[n % 2]},{MANNERS[n % 3]}\n" for n in range(ROWS))
     (folder / "s.csv").write_text("n,partition,manner\n" + "".join(lines))
     (folder / "s.toml").write_text(CONFIG)
@@ -91,12 +92,12 @@ def with_sweep(folder: Path, cluster: Testbed, seed: int) -> tuple[bool, list[fl
     for name, script in SHIMS.items():
         (folder / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
         (folder / "bin" / name).chmod(0o755)
-    env = cluster.env | {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
-    cost([SWEEP, "submit", "s.csv"], folder, env)
+    cost([faults.python, "-m", "orchestrator", "submit", "s.csv"], folder, faults.env)
     doubled: set[str] = set()
     over = threading.Event()
     threading.Thread(target=look_for_doubles, args=(cluster, doubled, over), daemon=True).start()
-    struck, preemptions = strike(Faults(folder, cluster, env, seed))
+    struck, preemptions = strike(faults)
+    faults.wait_for_the_last()
     wait_for_an_empty_queue(cluster)
     over.set()
     with (folder / "s.csv").open() as sheet:
@@ -112,14 +113,14 @@ def with_sweep(folder: Path, cluster: Testbed, seed: int) -> tuple[bool, list[fl
         f"{ROWS - len(done)} lost, {len(doubled)} doubled, {len(wrong)} wrongly done",
         flush=True,
     )
-    return len(done) == ROWS and not doubled and not wrong and struck.total() >= 100, preemptions
+    return len(done) == ROWS and not doubled and not wrong and struck.total() >= FAULTS, preemptions
 
 
 def strike(faults: Faults) -> tuple[Counter[str], list[float]]:
     """Go on for as long as rows are training."""
     struck: Counter[str] = Counter()
     preemptions, began, kinds = [], time.monotonic(), faults.kinds()
-    while len(reached_target(faults.folder)) < ROWS - 2 and struck.total() < 150:
+    while len(reached_target(faults.folder)) < ROWS - 2 and struck.total() < FAULTS:
         time.sleep(FAULT_EVERY)
         [fault] = faults.random.choices(list(kinds), list(kinds.values()))
         if fault():
@@ -148,13 +149,18 @@ def with_submitit(folder: Path, cluster: Testbed, seed: int, preemptions: list[f
 
 
 def main(seed: int = 1) -> int:
+    if obstacle := users.mount_obstacle():  # Before the testbed starts, so that it sees our disks.
+        sys.exit(obstacle)
     with scratch() as folder, Testbed() as cluster:
-        well, preemptions = with_sweep(folder, cluster, seed)
+        env = cluster.env | {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+        faults = Faults(folder, cluster, env, seed)
+        well, preemptions = with_sweep(faults)
         if not well:
             subprocess.run([SWEEP, "status"], cwd=folder, env=os.environ | cluster.env, check=False)
             print(
                 "The run's files are in", shutil.copytree(folder, f"{folder}-kept", symlinks=True)
             )
+        faults.close()
     with scratch() as folder, Testbed() as cluster:
         with_submitit(folder, cluster, seed, preemptions)
     return 0 if well else 1

@@ -2,9 +2,12 @@
 
 import os
 import random
+import shutil
 import signal
+import site
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,8 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.measure import SWEEP
+import orchestrator
+from orchestrator.store.lock import Busy, locked
 from tests.testbed import NODES, Testbed
+from tests.testbed.users import SmallDisk
 
 
 class Faults:
@@ -22,6 +27,9 @@ class Faults:
     def __init__(self, folder: Path, cluster: Testbed, env: dict[str, str], seed: int) -> None:
         self.folder, self.cluster, self.env = folder, cluster, env
         self.random = random.Random(seed)
+        self._disks = [SmallDisk(folder / name, 64, 20_000) for name in ("logs", ".sweep")]
+        self.python = _install(folder / "venv")
+        self._lasting: dict[object, threading.Timer] = {}
 
     def kinds(self) -> dict[Callable[[], bool], int]:
         """How often each is drawn."""
@@ -38,6 +46,10 @@ class Faults:
             self.empty_squeue: 2,
             self.lost_sbatch_reply: 2,
             self.sheet_shuffled: 2,
+            self.full_disk: 1,
+            self.missing_package: 1,
+            self.unreadable_state: 1,
+            self.cap_on_running_jobs: 1,
         }
 
     def preemption(self) -> bool:
@@ -75,7 +87,7 @@ class Faults:
 
     def submit_killed(self) -> bool:
         quiet = subprocess.DEVNULL
-        command, env = [SWEEP, "submit", "s.csv"], os.environ | self.env
+        command, env = [self.python, "-m", "orchestrator", "submit", "s.csv"], os.environ | self.env
         with subprocess.Popen(
             command, cwd=self.folder, env=env, stdout=quiet, stderr=quiet
         ) as submit:
@@ -94,6 +106,57 @@ class Faults:
         self.random.shuffle(lines)
         (self.folder / "draft").write_text("\n".join([header, *lines]) + "\n")
         (self.folder / "draft").replace(self.folder / "s.csv")
+        return True
+
+    def full_disk(self) -> bool:
+        disk = self.random.choice(self._disks)
+        return self._for_a_while(
+            disk, self.random.choice([disk.fill, disk.use_up_inodes]), disk.free
+        )
+
+    def missing_package(self) -> bool:
+        [package] = self.folder.glob("venv/lib/*/site-packages")
+        here, away = package / "orchestrator", package / "away"
+        return self._for_a_while(package, lambda: here.rename(away), lambda: away.rename(here))
+
+    def unreadable_state(self) -> bool:
+        """No pass can write the state meanwhile, so it is put back as it was."""
+        state = self.folder / ".sweep/s/state.json"
+
+        def hide() -> None:
+            with locked(state.with_name("lock"), patience=5):
+                state.rename(state.with_name("away"))
+
+        return self._for_a_while(state, hide, lambda: state.with_name("away").rename(state))
+
+    def cap_on_running_jobs(self) -> bool:
+        def cap(jobs: int) -> None:
+            self.cluster.run(
+                "sacctmgr", "-i", "modify", "qos", "normal", "set", f"MaxJobsPU={jobs}"
+            )
+
+        return self._for_a_while("cap", lambda: cap(self.random.randint(2, 8)), lambda: cap(-1))
+
+    def wait_for_the_last(self) -> None:
+        for timer in self._lasting.values():
+            timer.join()
+
+    def close(self) -> None:
+        for disk in self._disks:
+            disk.close()
+
+    def _for_a_while(
+        self, what: object, do: Callable[[], object], undo: Callable[[], object]
+    ) -> bool:
+        """Other faults go on striking while this one lasts."""
+        if what in self._lasting and self._lasting[what].is_alive():
+            return False
+        try:
+            do()
+        except (OSError, Busy):  # Another fault is in the way.
+            return False
+        self._lasting[what] = threading.Timer(self.random.uniform(2, 12), undo)
+        self._lasting[what].start()
         return True
 
     def _mend(self) -> None:
@@ -119,13 +182,22 @@ class Faults:
             process
             for process in psutil.process_iter(["cmdline", "cwd"])
             if process.info["cwd"] == str(self.folder) and process.info["cmdline"]
-            if process.info["cmdline"][0].startswith(sys.prefix)
+            if process.info["cmdline"][0].startswith((sys.prefix, self.python))
             if words in " ".join(process.info["cmdline"])
         ]
         with suppress(IndexError, psutil.NoSuchProcess):
             self.random.choice(victims).send_signal(number)
             return True
         return False
+
+
+def _install(venv: Path) -> str:
+    """A Python with a copy of the package that can be taken away. Its dependencies are borrowed."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    shutil.copytree(Path(orchestrator.__file__).parent, packages / "orchestrator")
+    return str(venv / "bin/python")
 
 
 def preempt(cluster: Testbed, chance: random.Random) -> bool:
