@@ -39,6 +39,10 @@ class Backend(ABC):
     def __init__(self, paths: Paths, state: State) -> None:
         self._paths, self._state = paths, state
 
+    def follow(self, state: State) -> None:
+        """Send later jobs as this state says, such as with the Python of a moved installation."""
+        self._state = state
+
     @staticmethod
     @abstractmethod
     def place(site: Site) -> str:

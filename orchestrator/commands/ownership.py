@@ -76,6 +76,8 @@ def ours_to_change(
     if state.home != str(paths.home) and not _is_same(Path(state.home), paths.home):
         is_copy = Paths(Path(state.home)).state.exists()
         state = _copied(paths, state) if is_copy else _moved(paths, state, cancelling)
+    if site and site.name == state.site.name:  # The cap is slow to read, and is renewed later.
+        site = replace(site, max_jobs=state.site.max_jobs)
     return replace(state, sheet=paths.stored(sheet), site=site or state.site)
 
 

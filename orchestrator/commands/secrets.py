@@ -1,8 +1,8 @@
 """Naming the secrets that a row may get with other values than its own submit had.
 
 Secrets are never stored, so a job has them from the process that sends it. A local keeper is
-handed each submit's in memory. A keeper on Slurm has only those of the command that queued it,
-and they cannot be read back to compare.
+handed each submit's in memory. On Slurm, a keeper or an ending job has only those of the command
+that queued it, and they cannot be read back to compare.
 """
 
 import os
@@ -37,7 +37,7 @@ class SecretWarnings:
             return [] if is_queued(self._keeper, self._snapshot) else self._of_earlier(earlier)
         if not state.settings.keeper:
             warnings = self._of_new(filter(_waits, new), "the job or command that sends them")
-        elif serves(self._keeper, self._snapshot, state):
+        elif serves(self._keeper, self._snapshot, state) or any(run.job for run in earlier):
             warnings = self._of_new(new, "an earlier command")
         else:  # The keeper is this command's, and may send any row.
             return self._of_earlier(earlier)

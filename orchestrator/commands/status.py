@@ -126,6 +126,11 @@ def _describe_keeper(paths: Paths, seen: Observation, found: Overview) -> None:
             f"`{spell_command('submit', found.sheet.name)}` revives it."
         )
         found.warnings.append(keeper.warning or gone)
+    elif found.keeper.alive is False and not any(job.live for job in snapshot.listed.values()):
+        found.warnings.append(
+            "No job is left to send the rows that wait, and there is no keeper. "
+            f"Run `{spell_command('submit', found.sheet.name)}`, or leave `sweep watch` running."
+        )
     elif (job := snapshot.keepers.get(keeper.job_id or "")) and job.obstacle:
         found.warnings.append(
             f"The keeper cannot start: {job.detail}. Each job makes a pass as it ends, but one "

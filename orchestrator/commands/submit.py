@@ -76,7 +76,10 @@ class Submitter:
             self._confirmed = self._preview()
             confirm(self._confirmed.preview)
         made = run_pass(self._paths, self._change, prepare=self._prepare)
-        if made.keeper.record.problem or Unanswered in map(type, made.problems):
+        replacing = not made.state.settings.keeper and any(
+            run.job for run in self._accepted.acceptor.accepted
+        )
+        if replacing or made.keeper.record.problem or Unanswered in map(type, made.problems):
             made = self._look_again(made)
         report = self._accepted.report
         runs = [made.state.runs[run.key] for run in self._accepted.acceptor.accepted]
@@ -155,7 +158,7 @@ class Submitter:
         return replace(state, site=site)
 
     def _look_again(self, first: Pass) -> Pass:
-        """A job that sbatch did not confirm is most often there after all."""
+        """A job that sbatch did not confirm is most often there, and a cancelled one gone."""
         again = run_pass(self._paths)
         doubt = any(run.job and not run.job.array for run in again.state.runs.values())
         again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]

@@ -137,6 +137,7 @@ class Pass:
 
     def _apply(self, change: Change) -> Plan | None:
         self.state = change.state
+        self._backend.follow(self.state)
         if change.accepted:
             if self._backend.keeper_must_be_replaced(change.accepted[0].script.file):
                 self.keeper.disown()

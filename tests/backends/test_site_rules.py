@@ -77,7 +77,7 @@ def test_where_every_job_needs_a_gpu_the_doctor_gives_the_keeper_one(own_cluster
 def test_a_partition_that_does_not_allow_the_qos_needs_you_until_it_is_mended(own_cluster):
     project, cluster = own_cluster()
     cluster.run("sacctmgr", "-i", "add", "qos", "long")
-    cluster.run("sacctmgr", "-i", "modify", "user", "where", "cluster=testbed", "set", "qos+=long")
+    cluster.run("sacctmgr", "-i", "modify", "user", cluster.user, "set", "qos+=long")
     cluster.run("scontrol", "update", "PartitionName=main", "AllowQos=long")
     project.trains(1, config=NO_KEEPER)
     project.submit()
@@ -96,7 +96,7 @@ def test_a_denied_account_too_much_memory_and_an_administrators_hold_need_you(ow
     project.submit()
     cluster.run("scontrol", "hold", project.row(2)["job_id"])
     causes = [
-        "row 0 cannot start: its account or QOS is not allowed",
+        "row 0 cannot start: its partition does not allow its request or its account",
         "row 1 cannot start: it asks for more than its partition allows",
         "row 2 cannot start: an administrator has held it",
     ]
@@ -116,11 +116,12 @@ def test_rows_wait_while_this_host_may_not_submit(own_cluster):
 
 def test_rows_that_a_node_may_not_send_wait_and_status_says_what_to_do(own_cluster):
     project, cluster = own_cluster(accounting=0)
-    cluster.run("scontrol", "update", "PartitionName=main", "State=DOWN")
-    project.trains(2, config=NO_KEEPER + "max_queued = 1")
+    project.trains(2, "--hold-at 1", NO_KEEPER + "max_queued = 1")
     project.submit()
+    project.wait_for(step=1)
     # The testbed's nodes share the login host's name, so the rule comes after the submit.
-    cluster.run("scontrol", "update", "PartitionName=main", "AllocNodes=127.0.0.14", "State=UP")
+    cluster.run("scontrol", "update", "PartitionName=main", "AllocNodes=127.0.0.14")
+    (project.folder / "go").touch()
     until(lambda: "AllocNodes" in status(project).partition("Needs you")[2])
     assert [row["status"] for row in project.rows()] == ["done", "waiting"]
 
@@ -150,7 +151,7 @@ def test_a_site_that_hides_its_partitions_runs_rows(own_cluster):
 def test_jobs_in_another_qos_do_not_count_against_the_cap(own_cluster, theirs, ours):
     project, cluster = own_cluster(max_submit_jobs=4)
     cluster.run("sacctmgr", "-i", "add", "qos", "long", "set", "MaxSubmitJobsPerUser=4")
-    cluster.run("sacctmgr", "-i", "modify", "user", "where", "cluster=testbed", "set", "qos+=long")
+    cluster.run("sacctmgr", "-i", "modify", "user", cluster.user, "set", "qos+=long")
 
     def hold(qos, tasks):
         cluster.run("sbatch", "--hold", f"--qos={qos}", f"--array=1-{tasks}", "--wrap=true")

@@ -95,7 +95,9 @@ def test_on_slurm_settings_arrive_and_a_secret_that_the_keeper_may_lack_is_named
     assert all(words in said for words in ("not stored: HF_TOKEN.", "row 2", "[env] in s.toml"))
     slurm.sweep("cancel", 2)
     assert "not stored: HF_TOKEN." in submit_with(slurm, 2, command="retry", **last)
-    assert seen_by_rows(slurm) == ["128 a hush0 fixed", "512 b no fixed", "64 c hush0 fixed"]
+    first, second, third = seen_by_rows(slurm)
+    assert [first, second] == ["128 a hush0 fixed", "512 b no fixed"]
+    assert third in ("64 c hush0 fixed", "64 c no fixed")  # The keeper sent it, or row 1's job.
 
 
 def test_rows_stored_without_the_names_of_their_secrets_still_get_the_senders(

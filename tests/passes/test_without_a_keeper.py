@@ -48,7 +48,8 @@ def test_jobs_refill_the_queue_and_fill_the_sheet_with_no_keeper(slurm, keeper):
 def test_a_site_that_wants_a_gpu_in_every_job_is_named_and_the_rows_finish(own_cluster):
     project, cluster = own_cluster()
     limit(cluster, "MinTRESPerJob=gres/gpu=1")
-    project.trains(3, "--hold-at 1", "[resources]\ngpus = 1\n[slurm]\nmax_queued = 3")
+    config = '[resources]\ngpus = 1\n[slurm]\nmax_queued = 3\nkeeper_every = "2s"'
+    project.trains(3, "--hold-at 1", config)
     project.submit()
     until(lambda: "keeper_options" in project.sweep("status").stdout)
     (project.folder / "go").touch()
@@ -62,7 +63,7 @@ def test_the_keeper_takes_no_size_from_the_profile(slurm, cluster):
     asks = cluster.run("scontrol", "show", "job", *keeper_jobs(cluster))
     assert "Partition=cancel" in asks
     assert "gpu" not in asks.replace(str(slurm.folder), "")
-    assert "OverSubscribe=NO" not in asks
+    assert "Exclusive=NODE" not in asks
 
 
 @pytest.mark.parametrize("damage", ["missing", "cut short"])

@@ -229,6 +229,7 @@ class World:
     def _nothing(self, *_):
         pass
 
+    follow = _nothing
     exclude = hasten_keeper = stop_keepers = save_ticket = was_woken = write_sheet = _nothing
 
     # The disk

@@ -225,7 +225,8 @@ def ended_job(run, **listing):
 def test_a_job_that_cannot_start_is_tried_again_ever_later_and_then_given_up():
     state, now, waits = a_state([a_run(0)], max_stalls=1), 1000, []
     for number in range(4):
-        run = replace(state.runs["idx_0-run1"], job=Job(f"t{number}", 0, now, "1"))
+        sent = state.runs["idx_0-run1"].becomes(Status.QUEUED)
+        run = replace(sent, job=Job(f"t{number}", 0, now, "1"))
         state, snapshot, began = state.with_runs([run]), ended_job(run, exit_code=75), now
         while (state := assess(state, snapshot, {}, now)).jobs:
             assert "may be full" in state.runs["idx_0-run1"].note
