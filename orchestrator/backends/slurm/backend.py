@@ -71,7 +71,7 @@ class SlurmBackend(Backend):
         try:
             if (here := cluster_name()) != (home := self._state.site.name):
                 return Snapshot(error=f"its jobs are on cluster {home}, not {here}", elsewhere=True)
-            queue = self._queue()
+            queue = self._queue(jobs)
             is_colleague = os.getuid() not in (0, self._state.uid)
             if is_colleague and not (queue.listed or queue.keepers) and "jobs" in private_data():
                 return Snapshot(hidden=True)
@@ -155,11 +155,11 @@ class SlurmBackend(Backend):
         env = environment_of(self._paths, frozen.file) if frozen else keeper_variables()
         return sbatch(script, options, workdir, env)
 
-    def _queue(self) -> Snapshot:
+    def _queue(self, jobs: Collection[Job]) -> Snapshot:
         state = self._state
         # Folded, since `squeue -r` leaves out the last task of a range such as 0-40:4.
         output = slurm("squeue", "--all", "-h", "-u", state.owner, "-t", "all", "-O", _QUEUE_FIELDS)
-        listed, keepers = {}, {}
+        listed, keepers, arrays = {}, {}, {}
         others: Counter[tuple[str, str]] = Counter()
         for array, task, words, exited, qos, account, why, name in table(output, 8):
             entry = listing(array, words, why, state.uid, exited)
@@ -167,9 +167,14 @@ class SlurmBackend(Backend):
             if token == name:
                 others[qos, account] += entry.live * (len(tasks_in(task)) or 1)
             elif token != KEEPER:
+                arrays[token] = array
                 listed.update({(token, each): entry for each in tasks_in(task)})
             elif entry.live:
                 keepers[array] = entry
+        # A pending task that was cancelled leaves no line. The rest of its array vouches for that.
+        for job in jobs:
+            if job.dismissed and job.token in arrays:
+                listed.setdefault((job.token, job.task), Listing(arrays[job.token], Phase.ENDED))
         if os.environ.get("SLURM_JOB_NAME") == self._prefix + KEEPER and not keepers:
             raise BackendError("squeue does not list even the keeper that asked it")
         return Snapshot(listed, {}, keepers, self._against_the_cap(others))
