@@ -91,7 +91,7 @@ SHAPES = (
     Shape("not found", rf"{_SHELL}.*not found$", Weight.SUSPECT),
     Shape("No such file", rf"{_SHELL}.*No such file or directory$", Weight.SUSPECT),
     Shape("No such file", r"^\S*python[\d.]*: can't open file", Weight.CAUSE),
-    Shape("No module named", r"^\S*python[\d.]*: No module named", Weight.CAUSE),
+    Shape("No module named", r"^\S*python[\d.]*: (?:No module|Error while finding)", Weight.CAUSE),
     Shape("Permission denied", rf"{_SHELL}.*Permission denied$", Weight.SUSPECT),
     Shape(": line ", rf"{_SHELL}(?:syntax error|.*unbound variable$)", Weight.CAUSE),
     Shape(": line ", rf"{_SHELL} *\d+ (?:Bus error|Illegal instruction)", Weight.SUSPECT),
@@ -111,6 +111,12 @@ MEANINGS = (
         rf"|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED|(?:Cannot|can't) allocate memory"
         rf"|{KILLED_FOR_MEMORY}",
         Reason.OUT_OF_MEMORY,
+        Weight.CAUSE,
+    ),
+    # The runner's agent could not start, as while sweep is being reinstalled. It may next time.
+    Meaning(
+        r"(?:specification for|No module named) '?orchestrator\.(?:runner|model)\b",
+        Reason.UNFINISHED,
         Weight.CAUSE,
     ),
     # A step that Slurm could not start, as while its controller restarts, may start next time.

@@ -37,6 +37,11 @@ def notice(why="", what="JOB 7"):
         ("train.py: error: unrecognized arguments: --lr", "error"),
         ("python3: can't open file 'x.py': [Errno 2] No such file or directory", "error"),
         ("job.sh: line 4: 991 Segmentation fault (core dumped) python x.py", "error"),
+        (
+            "/v/bin/python: Error while finding module specification for "
+            "'orchestrator.runner.agent' (ModuleNotFoundError: No module named 'orchestrator')",
+            "unfinished",
+        ),
         (EXITED, "error"),
         ("KeyError: 1", "error"),
         (notice(" DUE TO PREEMPTION"), "preempted"),
