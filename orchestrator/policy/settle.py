@@ -158,6 +158,10 @@ def _requeued(attempt: Attempt) -> Attempt:
     return replace(attempt, fault=REQUEUED) if _says_cancelled(attempt) else attempt
 
 
+def _is_false_start(cause: Fault) -> bool:
+    return cause == _BY_EXIT_CODE[EXIT_CANNOT_START] or cause.message.startswith(NO_RUNNER.message)
+
+
 def _says_cancelled(attempt: Attempt) -> bool:
     return attempt.fault is not None and attempt.fault.reason is Reason.CANCELLED
 
@@ -201,6 +205,9 @@ class _GoneJob:
             return self._forget_job(self.run.dismiss(Status.CANCELLED, self.cause), self.cause)
         if heard_lately and not self.ended:
             return self._in_doubt(holds.AliveButUnlisted())
+        if last and not last.ended and self.cause and _is_false_start(self.cause):
+            # The job was requeued before that attempt could say so, and then could not start.
+            self.run = _with_last(self.run, last := _requeued(last.closed(REQUEUED)))
         if last is None or last.requeued:
             return self._never_started()
         if not self._surely_over():

@@ -236,6 +236,13 @@ def test_a_job_that_cannot_start_is_tried_again_ever_later_and_then_given_up():
     assert state.runs["idx_0-run1"].status is Status.FAILED
 
 
+def test_a_job_that_cannot_start_after_an_unrecorded_requeue_is_tried_again():
+    cut_off = an_attempt(None, 1, 9, ended=False)
+    run = a_run(0, status=Status.RUNNING, job=Job("token", 0, 0, "1"), attempts=(cut_off,))
+    run = assess(a_state([run]), ended_job(run, exit_code=75), {}, 1000).runs["idx_0-run1"]
+    assert (run.status, run.attempts[-1].fault.reason) == (Status.WAITING, Reason.PREEMPTED)
+
+
 def test_an_outcome_that_was_never_written_names_the_disk_and_blames_no_node():
     running = an_attempt(None, 1, 9, ended=False, nodes=("a",))
     run = a_run(0, job=Job("token", 0, 0, "1"), attempts=(running,))
