@@ -96,7 +96,7 @@ def test_a_denied_account_too_much_memory_and_an_administrators_hold_need_you(ow
     project.submit()
     cluster.run("scontrol", "hold", project.row(2)["job_id"])
     causes = [
-        "row 0 cannot start: its partition does not allow its request or its account",
+        "or its account is not let in (PartitionConfig)",
         "row 1 cannot start: it asks for more than its partition allows",
         "row 2 cannot start: an administrator has held it",
     ]

@@ -66,7 +66,7 @@ def test_a_job_that_can_never_start_is_reported_and_takes_a_mended_request(slurm
     # With a QOS the time limit cannot be judged beforehand, and Slurm accepts the job.
     slurm.trains(1, config='[resources]\ntime = "30d"\nqos = "normal"')
     slurm.submit()
-    said = "row 0 cannot start: it"  # By turns, Slurm gives two reasons for it.
+    said = "row 0 cannot start: it asks for more than its partition allows"
     until(lambda: said in slurm.sweep("status").stdout)
     assert "renewed" not in slurm.submit().stdout
     slurm.trains(1, config='[resources]\ntime = "1d"\nqos = "normal"')

@@ -54,9 +54,8 @@ PASSES = (
 
 # Slurm's two schedulers take turns to give their own word for one cause.
 MEANINGS = {
-    r"PartitionConfig": "its partition does not allow its request or its account",
-    r"Partition(NodeLimit|TimeLimit)|MaxMemPerLimit": (
-        "it asks for more than its partition allows"
+    r"Partition(Config|NodeLimit|TimeLimit)|MaxMemPerLimit": (
+        "it asks for more than its partition allows, or its account is not let in"
     ),
     r"(QOS|Assoc)Max\w*Per(Job|Node)": "it asks for more than its QOS or account allows",
     r"QOSMin": "it asks for less than its QOS requires",
