@@ -65,6 +65,8 @@ class RetryTable(Struct, frozen=True):
 class LogsTable(Struct, frozen=True):
     patterns: tuple[str, ...] = ()
     divergence: DivergenceRule = "rise"
+    files: tuple[str, ...] = ()
+    may_end_early: bool = False
 
 
 class ContainerTable(Struct, frozen=True):
@@ -135,6 +137,8 @@ def settings_of(config: Config, account: str | None) -> Settings:
         retry=RetryPolicy(**retry),
         patterns=config.logs.patterns,
         divergence=config.logs.divergence,
+        metric_files=config.logs.files,
+        may_end_early=config.logs.may_end_early,
         max_queued=slurm.max_queued,
         local_jobs=config.local.jobs,
         budget_gpu_hours=config.budget_gpu_hours,

@@ -27,6 +27,8 @@ class Settings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     retry: RetryPolicy = RetryPolicy()
     patterns: tuple[str, ...] = ()
     divergence: DivergenceRule = "rise"
+    metric_files: tuple[str, ...] = ()
+    may_end_early: bool = False
     max_queued: int | None = None
     local_jobs: int | None = None
     budget_gpu_hours: float | None = None

@@ -27,6 +27,7 @@ from orchestrator.store.paths import Paths
 _USES: dict[int, list[Callable[[State], bool]]] = {
     2: [
         lambda state: state.settings.divergence != "rise",
+        lambda state: bool(state.settings.metric_files) or state.settings.may_end_early,
         lambda state: any(run.trained_on is not None for run in state.runs.values()),
     ],
 }
