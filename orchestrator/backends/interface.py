@@ -150,6 +150,7 @@ class Allocation(Protocol):
     master_addr: str
     enforces_time: bool
     makes_a_pass: bool  # As the job ends, since a keeper might first have to wait for a node.
+    has_sbatch: bool  # The script can submit jobs of its own.
 
     def on_each_node(self) -> list[str]:
         """The words that make a command run once on each node."""
@@ -159,8 +160,11 @@ class Allocation(Protocol):
     def step_may_have_failed(self) -> bool:
         """False if the backend knows that no step of the job has failed."""
 
-    def stop_steps(self) -> None:
-        """Send SIGTERM to what the user's own script started on other nodes."""
+    def stop_steps(self, signal: str) -> None:
+        """Send a signal, such as TERM, to what the user's own script started on other nodes."""
+
+    def cancel_job(self, job_id: str) -> None:
+        """Cancel a job that the script submitted."""
 
     def requeue(self) -> bool: ...
 
@@ -171,7 +175,7 @@ class LocalAllocation:
     """The keeper sees at once that a runner has ended, and starts the next attempt itself."""
 
     master_addr = "127.0.0.1"
-    enforces_time = makes_a_pass = False
+    enforces_time = makes_a_pass = has_sbatch = False
 
     def __init__(self, job_id: str, resources: Resources) -> None:
         self.array, _, task = job_id.partition("_")
@@ -189,7 +193,10 @@ class LocalAllocation:
     def step_may_have_failed(self) -> bool:
         return False
 
-    def stop_steps(self) -> None:
+    def stop_steps(self, signal: str) -> None:
+        pass
+
+    def cancel_job(self, job_id: str) -> None:
         pass
 
     def requeue(self) -> bool:

@@ -105,11 +105,12 @@ def _summary(report: Submission) -> str:
 
 
 def _skipped_lines(report: Submission) -> list[str]:
-    """Which line of the sheet was taken for the header, and which were not taken for rows."""
+    """Which tab was read, which line was taken for the header, and which not for rows."""
     alike: dict[str, list[PassedOver]] = {}
     for passed in report.passed_over:
         alike.setdefault(passed.why, []).append(passed)
-    lines = _labelled("header", report.header_note) if report.header_note else []
+    lines = _labelled("tab", report.tab_note) if report.tab_note else []
+    lines += _labelled("header", report.header_note) if report.header_note else []
     for why, group in alike.items():
         lines += [
             f"skipped  line {each.line}: {clip(each.text, 60)}" for each in group[:MOST_QUOTED]

@@ -13,6 +13,7 @@ from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.errors import InputError, refusal
 from orchestrator.model.state import Run, State, Status, run_key
 from orchestrator.render.script import RenderedRow, Renderer
+from orchestrator.render.script_warnings import ScriptWarnings
 from orchestrator.render.templates import Recipe
 from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, Row
@@ -27,6 +28,7 @@ class Acceptor:
 
     def __init__(self, paths: Paths, state: State, plan: Plan) -> None:
         self.accepted: list[Run] = []
+        self.warnings = ScriptWarnings(plan)
         self._paths, self._state, self._plan = paths, state, plan
         workdir = paths.located(state.workdir)
         root = workdir / _run_root(plan)
@@ -105,6 +107,7 @@ class Acceptor:
         if frozen.faults or frozen.script is None:
             self._faults[row.idx] = frozen.faults
             return
+        self.warnings.note(row, frozen.script.text)
         inputs, script, digest = row.inputs, self._scripts.add(frozen.script), recipe_digest(row)
         if run:
             run = replace(

@@ -58,6 +58,8 @@ class Submission(Struct):
     gpu_hours: float | None = None  # The most that the first attempts can spend.
     arrays: int = 0
     held: dict[str, list[int]] = {}  # Rows that wait, by why.
+    tab: str | None = None  # The workbook's tab that was read.
+    tab_note: str | None = None  # Where the workbook has others: how to choose one.
     header_line: int = 1
     header_note: str | None = None  # Where another line could be the header: how to choose it.
     passed_over: list[PassedOver] = []
@@ -81,7 +83,7 @@ class Review:
 
     def __init__(self, paths: Paths, state: State, plan: Plan, dry_run: bool) -> None:
         header_note = _header_note(plan)
-        with _adding_to_errors(header_note):
+        with _adding_to_errors(header_note), _adding_to_errors(_tab_note(plan)):
             plan.check(first_submit=not state.next_idx)
         self.plan, self.acceptor = plan, Acceptor(paths, state, plan)
         site, backend = state.site, backend_for(state.site)
@@ -89,6 +91,7 @@ class Review:
             paths.name, site.backend, site.name, dry_run, backend.place(site), backend.shared
         )
         self.report.header_line, self.report.header_note = plan.sheet.header_line, header_note
+        self.report.tab, self.report.tab_note = plan.sheet.tab, _tab_note(plan)
         self.report.passed_over = [
             PassedOver(each.line, each.text, str(each.reason), _WHY_SKIPPED[each.reason])
             for each in plan.sheet.skipped
@@ -104,7 +107,7 @@ class Review:
             raise InputError(f"No row of {self.plan.sheet.path.name} matches the selection.")
         for entry in chosen:
             self._consider(entry, for_stale)
-        with _adding_to_errors(self.report.header_note):
+        with _adding_to_errors(self.report.header_note), _adding_to_errors(self.report.tab_note):
             state = self._numbered(self.acceptor.result().with_runs(self._kept))
         self._sum_up(chosen)
         if self.report.started and state.pause is None:
@@ -165,6 +168,7 @@ class Review:
                 f"Results are typed in for {name_rows(typed)}, which this runs all the same. What "
                 "was typed is kept. To leave such rows out, choose the others with --rows."
             )
+        report.warnings += self.acceptor.warnings.messages()
         report.removed = [entry.idx for entry in self._entries if entry.row is None]
         if before.next_idx:
             runless = (entry.idx for entry in self._in_sheet if not entry.runs)
@@ -173,6 +177,15 @@ class Review:
         report.gpus = sum(resources.gpus for resources in asked)
         hours = [resources.gpu_hours for resources in asked if resources.gpus]
         report.gpu_hours = None if None in hours else sum(each or 0.0 for each in hours)
+
+
+def _tab_note(plan: Plan) -> str | None:
+    tab, others = plan.sheet.tab, plan.sheet.other_tabs
+    if not others:
+        return None
+    read = f'The tab "{tab}" was read, not ' + " or ".join(f'"{name}"' for name in others) + "."
+    choose = f' To read another, put tab = "{others[0]}" at the top of {plan.config_name}.'
+    return read if plan.config.tab else read + choose
 
 
 def _header_note(plan: Plan) -> str | None:

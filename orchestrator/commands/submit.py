@@ -57,7 +57,7 @@ class Submitter:
         survey: Survey,
         options: Options,
     ) -> None:
-        self._paths, self._sheet, self._config = paths, read_sheet(sheet), config
+        self._paths, self._sheet, self._config = paths, read_sheet(sheet, config.tab), config
         self._stored, self._survey, self._options = stored, survey, options
         self._confirmed: Confirmed | None = None
         if stored:  # Say whose sweep it is, rather than that its lock cannot be taken.
@@ -234,7 +234,7 @@ class Confirmed:
         ours = {"idx", *state.columns.values()} - plan.inputs
         typed = _typed(plan.sheet, ours)
         is_same = {
-            path.name: lambda: _typed(read_sheet(path), ours) == typed,
+            path.name: lambda: _typed(read_sheet(path, plan.config.tab), ours) == typed,
             "the config": lambda: load_config(path) == plan.config,
         }
         return [

@@ -1,5 +1,6 @@
 """Jinja as sweep uses it for derived values and `--where`: sandboxed and strict."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -70,8 +71,20 @@ def _as_typed(value: Any) -> str:
     return getattr(value, "text", None) or str(value)
 
 
+def _as_yaml(value: Any) -> str | Undefined:
+    """PyYAML takes 1e-05 for text, and needs 1.0e-05."""
+    if isinstance(value, Undefined):
+        return value
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(str(_as_yaml(item)) for item in value) + "]"
+    if isinstance(value, float):
+        return re.sub(r"^(-?\d)e", r"\1.0e", str(value))
+    is_bare = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
+    return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
+
+
 def new_environment(filters: Mapping[str, Function] = {}, **options: Any) -> Sandbox:
-    environment = Sandbox(filters={"text": _as_typed, **filters}, **options)
+    environment = Sandbox(filters={"text": _as_typed, "yaml": _as_yaml, **filters}, **options)
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})
     return environment

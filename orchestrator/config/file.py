@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
-from orchestrator.backends.slurm.options import parse_options, spell_options
+from orchestrator.backends.slurm.options import parse_options, parse_signal, spell_options
 from orchestrator.model.errors import InputError, explain, nearest
 from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
 from orchestrator.model.units import parse_duration
@@ -60,6 +60,7 @@ class RetryTable(Struct, frozen=True):
     hang_after: Duration | None = None
     startup: Duration | None = None
     warn_before: Duration | None = None
+    signal: str | int | None = None
 
 
 class LogsTable(Struct, frozen=True):
@@ -84,6 +85,8 @@ class ContainerTable(Struct, frozen=True):
 class Config(Struct, frozen=True):
     command: str | None = None
     template: str | None = None
+    script_args: tuple[Scalar | bool, ...] = ()
+    tab: str | None = None
     backend: Literal["auto", "slurm", "local"] = "auto"
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
@@ -116,7 +119,8 @@ def config_path(sheet: Path) -> Path:
 def load_config(sheet: Path) -> Config:
     shared, own = _read(sheet.with_name(SHARED_CONFIG)), _read(config_path(sheet))
     if own.keys() & {"command", "template"}:
-        shared = {key: value for key, value in shared.items() if key not in ("command", "template")}
+        replaced = ("command", "template", "script_args")
+        shared = {key: value for key, value in shared.items() if key not in replaced}
     tables = {key: shared[key] | own[key] for key in shared if isinstance(own.get(key), dict)}
     return msgspec.convert(shared | own | tables, Config)
 
@@ -125,6 +129,7 @@ def settings_of(config: Config, account: str | None) -> Settings:
     """The part of the config that is stored. The keeper defaults to the rows' `account`."""
     slurm = config.slurm
     retry = {k: v for k, v in msgspec.structs.asdict(config.retry).items() if v is not None}
+    retry.pop("signal", None)  # Each run keeps its own, in its resources.
     retry |= {key: _seconds(retry[key]) for key in _DURATIONS["retry"] if key in retry}
     keeper_job = {
         "time": "10",
@@ -238,6 +243,8 @@ def _bad_values(config: Config) -> list[str]:
         faults.append("both `command` and `template` are set. Keep one.")
     try:
         parse_options(config.slurm.options + config.slurm.keeper_options)
+        if config.retry.signal is not None:
+            parse_signal(str(config.retry.signal))
         if config.logs.patterns:
             from orchestrator.trainer_logs.user_patterns import (
                 check_pattern,  # Slow to import, seldom needed.

@@ -30,6 +30,7 @@ class Values:
         definitions = {
             **resources,
             **config.values,
+            **({"script_args": list(config.script_args)} if config.script_args else {}),
             **{f"args.{key}": value for key, value in config.args.items()},
             **{f"env.{key}": value for key, value in config.env.items()},
         }

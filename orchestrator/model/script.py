@@ -1,6 +1,17 @@
 """What a row is frozen into: its script, and the resources that it asks for."""
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.model.settings import RetryPolicy
+
+
+class StopSignal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How a script asks to be told that its time is nearly up, as with sbatch's --signal."""
+
+    name: str  # Without SIG.
+    batch: bool = False  # It is for the script's own shell, which passes it on.
+    seconds: int = 0  # It is wanted at least this long before the limit.
 
 
 class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -13,6 +24,7 @@ class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     seconds: float | None = None
     partition: str | None = None
     options: tuple[str, ...] = ()  # All of the above and the rest, as sbatch takes them.
+    signal: StopSignal | None = None  # None is SIGTERM, at the time that the config sets.
 
     @property
     def gpus_per_node(self) -> int:
@@ -22,6 +34,11 @@ class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     def gpu_hours(self) -> float | None:
         """The most that one attempt can spend."""
         return self.gpus * self.seconds / 3600 if self.seconds else None
+
+    def warned_in_time(self, retry: RetryPolicy) -> RetryPolicy:
+        """The policy, with a warning that comes no later than the script asked for."""
+        asked = self.signal.seconds if self.signal else 0
+        return replace(retry, warn_before=max(retry.warn_before, asked))
 
     def option(self, name: str) -> str | None:
         prefix = f"--{name}="
@@ -42,6 +59,9 @@ class Script(Struct, frozen=True, omit_defaults=True):
     target: Target | None = None
     enter: str = ""  # Shell words that run a command inside the job's container.
     commit: str | None = None
+    template: str = (
+        ""  # The file name of the user's sbatch script, by which it may resubmit itself.
+    )
 
     @property
     def enters_by_step(self) -> bool:

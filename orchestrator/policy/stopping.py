@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from orchestrator.model.attempt import STOPPED_BY_US, TIME_IS_UP, Fault, Progress, Reason
+from orchestrator.model.attempt import REQUEUED, STOPPED_BY_US, TIME_IS_UP, Fault, Progress, Reason
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.units import brief_time
 
@@ -19,7 +19,7 @@ SUPERSEDED = Fault(Reason.NODE_FAILURE, "a later attempt took over")
 
 
 class Method(Enum):
-    WARN = auto()  # SIGTERM to the trainers only, which have until the time limit to save.
+    WARN = auto()  # A signal to the trainers only, which have until the time limit to save.
     END = auto()  # SIGTERM to every process, and SIGKILL soon after.
     KILL = auto()  # SIGKILL at once, so that no checkpoint is written.
 
@@ -118,4 +118,8 @@ def why_stopped(
         return SUPERSEDED
     if not permitted:
         return STOPPED_BY_US
+    if backend_cause == REQUEUED and runner_cause == TIME_IS_UP:
+        return (
+            TIME_IS_UP  # The script answered the warning by requeueing its job, as Lightning does.
+        )
     return backend_cause or runner_cause or (SIGNALLED if signalled else None)

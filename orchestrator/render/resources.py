@@ -7,8 +7,14 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_for
-from orchestrator.backends.slurm.options import Options, parse_options, spell_options
-from orchestrator.config.file import SlurmTable
+from orchestrator.backends.slurm.options import (
+    Options,
+    parse_options,
+    parse_signal,
+    signal_in,
+    spell_options,
+)
+from orchestrator.config.file import Config
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site
@@ -24,8 +30,8 @@ _NAMED = {"partition": _NAME, "account": _NAME, "qos": _NAME, "constraint": r"[\
 class ResourceResolver:
     """Turns requests into Resources, with a cache, since a thousand rows make only a few."""
 
-    def __init__(self, slurm: SlurmTable, site: Site | None) -> None:
-        self._slurm, self._site = slurm, site
+    def __init__(self, config: Config, site: Site | None) -> None:
+        self._slurm, self._signal, self._site = config.slurm, config.retry.signal, site
         self._cached = lru_cache(maxsize=None)(self._resolve)
 
     def resolve(self, asked: Mapping[str, str], directives: tuple[str, ...] = ()) -> Resources:
@@ -50,6 +56,10 @@ class ResourceResolver:
         if "gpus" in asked:
             options = self._with_gpus(options, asked)
         resources = _describe(options, self._gpus_per_node(options.get("partition")))
+        if self._signal is not None:
+            resources = replace(resources, signal=parse_signal(str(self._signal)))
+        elif signal := signal_in(directives + self._slurm.options):
+            resources = replace(resources, signal=signal)
         if not directives and (even := _spread_evenly(options, resources.nodes)):
             resources = replace(resources, options=spell_options(options | even))
         if "gpus" not in asked and not resources.gpus and self._site:

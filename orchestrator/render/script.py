@@ -35,6 +35,7 @@ _OWN_IN_CONTAINER = (
     "your own script calls srun, so sweep cannot run it in a container. Start the container in "
     'the script, and remove [container] or set image = "" in it.'
 )
+_SIGNAL_IN_PYXIS = "under Pyxis only SIGTERM reaches the trainer safely. Remove the signal."
 _HAS_NUL = "its script holds a NUL character, which bash cannot run. Remove it."
 
 
@@ -92,7 +93,7 @@ class Renderer:
         self._beyond_limits = cache(
             lambda asked: backend_for(site).beyond_limits(asked, site) if site else []
         )
-        self._resources = ResourceResolver(plan.config.slurm, site)
+        self._resources = ResourceResolver(plan.config, site)
         self._cells_read = cache(self._find_cells_read)
 
     @cached_property
@@ -159,7 +160,7 @@ class Renderer:
         return {name: str(value) for name, value in named.items() if value is not None}
 
     def _script(self, recipe: Recipe, scope: Scope, api: TemplateApi, faults: list[str]) -> Script:
-        context = scope | {"sweep": api}
+        context, config = scope | {"sweep": api}, self._plan.config
         for name in ("gpus", "nodes", "gpus_per_node"):
             if name not in scope or isinstance(scope[name], Blank):
                 context[name] = getattr(api.resources, name)
@@ -180,14 +181,18 @@ class Renderer:
 
         text, refused = quoting.resolve(rendered, recipe.own, name_of)
         if recipe.own:
-            preamble, also_refused = quoting.resolve(api.preamble, False, name_of)
+            arguments = _set_arguments(scope["script_args"]) if config.script_args else ""
+            preamble, also_refused = quoting.resolve(api.preamble + arguments, False, name_of)
             header, body = split_header(text)
             text, refused = header + preamble + body, refused + also_refused + _not_bash(text)
             refused += [_OWN_IN_CONTAINER] * bool(api.container)
         faults += refused + api.faults + _ends_in_background(text)
         faults += [_HAS_NUL] * ("\0" in text and not refused)
         enter = str(api.container.words) if api.container else ""
-        return Script(text, recipe.own, api.declared_target, enter, self.commit)
+        if api.container and api.container.pyxis and (signal := api.resources.signal):
+            faults += [_SIGNAL_IN_PYXIS] * (signal.name != "TERM")
+        file_name = recipe.file_name if recipe.own else ""
+        return Script(text, recipe.own, api.declared_target, enter, self.commit, file_name)
 
     def _preamble(self, context: Scope, api: TemplateApi) -> quoting.Raw:
         """The preamble is most of a short script, so rows share it unless `setup` reads the row."""
@@ -231,6 +236,12 @@ def _unknown_name(name: str, known: frozenset[str], config_name: str) -> str:
     return f"{name!r} is not a column, nor in [values] of {config_name}. " + nearest(
         name, known, "name"
     )
+
+
+def _set_arguments(values: object) -> str:
+    """The line that gives a script its `script_args`. An empty one keeps its place."""
+    items = values if isinstance(values, list) else [values]
+    return "set -- " + " ".join(quoting.word(item) or "''" for item in items) + "\n"
 
 
 def _check_time_cell(row: Row) -> None:

@@ -132,6 +132,7 @@ class Recipe:
 
     def __init__(self, library: TemplateLibrary, name: str) -> None:
         self._library, self._name = library, name
+        self.file_name = name.rpartition("/")[2]
         self.sources: dict[str, str] = {}
         reads = self._gather(name)
         self.own = "base" not in self.sources  # The user's own sbatch script.
@@ -146,13 +147,15 @@ class Recipe:
             return RowError(f"the template cannot be compiled: {explain(error)}.")
 
     @cached_property
+    def theirs(self) -> dict[str, str]:
+        """The sources that the user wrote."""
+        return {name: text for name, text in self.sources.items() if name not in _built_in_files()}
+
+    @cached_property
     def digest(self) -> str:
         """A hash of the user's templates and config, which an upgrade of sweep leaves unchanged."""
-        theirs = {
-            name: source for name, source in self.sources.items() if name not in _built_in_files()
-        }
-        sources = [_without_directives(source) for source in theirs.values()]
-        built_in = self.sources.keys() - theirs.keys() & set(built_in_names())
+        sources = [_without_directives(source) for source in self.theirs.values()]
+        built_in = self.sources.keys() - self.theirs.keys() & set(built_in_names())
         text = repr([sorted(built_in), sources, self._library.digested_config])
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 

@@ -51,7 +51,7 @@ def write_results(
             edits[entry.row.line.number] = _line_edits(entry, results, state) | aside
         return edits
 
-    written = write_back(sheet_path, merge, paths.backup(sheet_path))
+    written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab)
     if written != sheet_path:
         return (
             f"{sheet_path.name} is protected or signed, or has a formula or merged cell where a "

@@ -59,13 +59,15 @@ class Plan:
 
     @classmethod
     def load(cls, sheet: Path, state: State | None) -> "Plan":
-        return cls(read_sheet(sheet), load_config(sheet), state)
+        config = load_config(sheet)
+        return cls(read_sheet(sheet, config.tab), config, state)
 
     def reads_of(self, recipe: Recipe | RowError | None) -> frozenset[str]:
         if not isinstance(recipe, Recipe):
             return frozenset()
-        env = self.values.env.values()
-        return recipe.reads.union(env) if env else recipe.reads
+        given = [*self.values.env.values()]
+        given += ["script_args"] * bool(recipe.own and self.config.script_args)
+        return recipe.reads.union(given) if given else recipe.reads
 
     def run_of(self, row: Row, runs: Sequence[Run]) -> tuple[Run | None, bool]:
         """The latest run with the row's fingerprint, else its last run; and whether it is stale."""
@@ -81,6 +83,11 @@ class Plan:
         if self.config.args and "args" not in self.reads:
             raise InputError(
                 f"{self.config_name}: [args] is unused. Put {{{{ args | flags }}}} in `command`."
+            )
+        if self.config.script_args and "script_args" not in self.reads:
+            raise InputError(
+                f"{self.config_name}: script_args is for your own script, named by `template`. "
+                "Put these arguments in `command` or [args]."
             )
         names = {
             *self.columns,

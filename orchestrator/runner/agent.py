@@ -13,10 +13,18 @@ import sys
 import time
 
 from orchestrator.runner import marks
-from orchestrator.runner.marks import FENCE_EVERY, Order
-from orchestrator.runner.processes import kill_all, terminate_all, warn_trainers
+from orchestrator.runner.marks import FENCE_EVERY, Audience, Order
+from orchestrator.runner.processes import (
+    kill_all,
+    signal_script,
+    signal_trainers,
+    terminate_all,
+    warn_trainers,
+)
 
 _PR_SET_CHILD_SUBREAPER = 36
+
+LONGEST_TMPDIR = 40  # A socket's path has at most 107 bytes, and libraries add up to about 65.
 
 KILL_AFTER = 10.0  # Seconds from SIGTERM to SIGKILL.
 # Seconds that other processes may run on after the script has exited.
@@ -97,16 +105,27 @@ class Agent:
                 self._inputs, data = [], f"\n{Order.KILL}\n".encode()
             *lines, self._orders = (self._orders + data).split(b"\n")
             for line in lines:
-                self._obey(line.decode())
+                self._obey(*line.decode().split(" "))
 
-    def _obey(self, order: str) -> None:
+    def _obey(self, order: str, *details: str) -> None:
         if order == Order.WARN:
-            warn_trainers()
+            marks.leave(marks.WARNED)
+            if not (details and self._send_own_signal(*details)):
+                warn_trainers()
             self._mark_stopping()
         elif order == Order.END:
             self._term_at = 0
         elif order == Order.KILL:
             self._kill_at = 0
+
+    def _send_own_signal(self, name: str, audience: str) -> bool:
+        """False if nothing here handles the signal, so that SIGTERM is the better chance."""
+        number = signal.Signals[f"SIG{name}"]
+        if audience != Audience.SHELL:
+            return signal_trainers(number, stop_shells=audience == Audience.TRAINERS)
+        if trapped := signal_script(self._script, number):
+            marks.leave(marks.TRAPPED)
+        return trapped
 
     def _mark_stopping(self) -> None:
         if not self._stopping:
@@ -114,16 +133,28 @@ class Agent:
             marks.leave(marks.STOPPED)
 
 
+def _short_name(scratch: str) -> str:
+    """The folder, or a link to it if its path leaves too little room for a socket's name."""
+    if len(os.fsencode(scratch)) <= LONGEST_TMPDIR:
+        return scratch
+    link = f"/tmp/{scratch.rpartition('/')[2]}"
+    try:
+        os.symlink(os.path.abspath(scratch), link)  # noqa: PTH100, PTH211
+    except OSError:
+        return scratch
+    return link
+
+
 def main(command: list[str]) -> int:
     alone = os.environ["SWEEP_NODES"] == "1"  # A local job may itself be inside some allocation.
     os.environ["SWEEP_NODE_RANK"] = "0" if alone else os.environ["SLURM_NODEID"]
     scratch = f"{os.environ.get('TMPDIR') or '/tmp'}/sweep-{os.urandom(4).hex()}"
     os.makedirs(scratch, mode=0o700)  # noqa: PTH103 (pathlib is slow to import)
-    os.environ["TMPDIR"] = scratch
+    os.environ["TMPDIR"] = short = _short_name(scratch)
     try:
         return Agent(command).run()
     finally:
-        os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--", scratch)
+        os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--", scratch, short)
 
 
 if __name__ == "__main__":

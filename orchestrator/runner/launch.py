@@ -13,6 +13,7 @@ from orchestrator.backends.interface import Allocation
 from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.marks import Order
+from orchestrator.runner.submissions import guard_variables
 
 PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
 
@@ -34,6 +35,8 @@ class Launch:
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
         claim.marks.touch()
         env |= marks.variables(str(claim.marks))
+        if allocation.has_sbatch:
+            env |= guard_variables(claim)
         agent = [sys.executable, "-P", "-m", "orchestrator.runner.agent"]
         # Under Pyxis a task's prolog runs in the container, which would not have the file.
         if script.own and allocation.on_each_node() and "--container-" not in script.text:
@@ -51,10 +54,10 @@ class Launch:
                 stderr=log,
             )
 
-    def order(self, order: Order) -> None:
+    def order(self, order: Order, *details: str) -> None:
         assert self._process.stdin
         with suppress(BrokenPipeError):
-            os.write(self._process.stdin.fileno(), f"{order}\n".encode())
+            os.write(self._process.stdin.fileno(), f"{' '.join([order, *details])}\n".encode())
 
     def wait(self, seconds: float) -> int | None:
         """The exit code, as a shell gives it, or None while it runs."""

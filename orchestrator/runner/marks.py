@@ -20,8 +20,20 @@ class Order(StrEnum):
     KILL = "kill"
 
 
+class Audience(StrEnum):
+    """Whom a signal other than SIGTERM is for. The order `warn USR1 shell` names both."""
+
+    SHELL = "shell"  # The script's own shell, as with --signal=B:USR1.
+    STEPS = "steps"  # The trainers of the user's own script, whose shell is not told.
+    TRAINERS = "trainers"  # The trainers of a command, whose shell is to start nothing further.
+
+
 VARIABLE = "SWEEP_MARKS"  # Holds the path of the marks file.
+WARNED = (
+    "warned"  # The script is about to be told to stop. `guards/sbatch` reads this and the next.
+)
 STOPPED = "stopped"  # The script was told to stop.
+TRAPPED = "trapped"  # The script's shell took the signal that it asked for, and passes it on.
 EXITED = "exited"  # The script failed on one node.
 
 # A failed command: the log's length at that moment, then the command and its exit code. The line
@@ -48,6 +60,12 @@ _WAIT = r"""() {
 def variables(path: str) -> dict[str, str]:
     """What a script's environment needs, so that it and its agent can leave marks in `path`."""
     return {VARIABLE: path, "BASH_FUNC_wait%%": _WAIT}
+
+
+def was_left(path: os.PathLike[str], mark: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
+        return f"{mark}\n".encode() in file
+    return False
 
 
 def leave(mark: str) -> None:

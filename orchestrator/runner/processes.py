@@ -40,25 +40,50 @@ def terminate_all() -> None:
 
 
 def warn_trainers() -> None:
-    """SIGTERM to all but launchers, container wrappers, data loaders and filters."""
+    for process in _trainers():
+        _send(process, signal.SIGTERM)
+
+
+def signal_script(pid: int, number: signal.Signals) -> bool:
+    """Send the signal to the script alone. False, with nothing sent, if it would die of it."""
+    handlers = [each for each in _descendants() if each.pid == pid and _handles(each, number)]
+    for process in handlers:
+        _send(process, number)
+    return bool(handlers)
+
+
+def signal_trainers(number: signal.Signals, *, stop_shells: bool) -> bool:
+    """Signal the programs that handle it. False if none does and no srun step might."""
+    trainers = _trainers(number)
+    shells = [each for each in trainers if _name(each) in _SHELLS]
+    handlers = [each for each in trainers if each not in shells and _handles(each, number)]
+    if stop_shells and handlers:  # SIGTERM makes sweep's shell skip the commands that follow.
+        for process in filter(_handles, shells):
+            _send(process, signal.SIGTERM)
+    for process in handlers:
+        _send(process, number)
+    return bool(handlers) or (not stop_shells and "srun" in map(_name, _descendants()))
+
+
+def _trainers(number: signal.Signals = signal.SIGTERM) -> list[psutil.Process]:
+    """All but launchers, container wrappers, data loaders and filters."""
     import psutil
 
     targets = []
-    for process in _all_but_filters():
+    for process in _all_but_filters(number):
         with suppress(psutil.Error):
             words = " ".join(process.cmdline())
             launches = re.match(_LAUNCHER, words) or re.match(_WRAPPER, words)
             if not (launches or _is_data_loader(process)):
                 targets.append(process)
-    for process in targets:
-        _send(process, signal.SIGTERM)
+    return targets
 
 
-def _all_but_filters() -> list[psutil.Process]:
+def _all_but_filters(number: signal.Signals = signal.SIGTERM) -> list[psutil.Process]:
     """The script's processes, less filters such as `tee`, without which a trainer gets SIGPIPE.
 
     A filter reads another process's output, but so may a trainer. A reader counts as a trainer if
-    it handles SIGTERM and nothing that feeds its standard input does.
+    it handles the signal and nothing that feeds its standard input does.
     """
     processes = _descendants()
     pipes = {process: _pipes(process) for process in processes}
@@ -78,7 +103,8 @@ def _all_but_filters() -> list[psutil.Process]:
     def is_filter(process: psutil.Process) -> bool:
         reads = any(writers.get(pipe, set()) - {process} for pipe in pipes[process][0].values())
         return reads and (
-            not _handles_sigterm(process) or any(map(_handles_sigterm, upstream(process)))
+            not _handles(process, number)
+            or any(_handles(each, number) for each in upstream(process))
         )
 
     return [process for process in processes if not is_filter(process)]
@@ -99,12 +125,20 @@ def _pipes(process: psutil.Process) -> tuple[dict[str, int], set[int]]:
     return read, written
 
 
-def _handles_sigterm(process: psutil.Process) -> bool:
+def _handles(process: psutil.Process, number: signal.Signals = signal.SIGTERM) -> bool:
     with suppress(OSError):
         status = Path(f"/proc/{process.pid}/status").read_text(errors="replace")
         if caught := re.search(r"^SigCgt:\s*(\w+)", status, re.MULTILINE):
-            return bool(int(caught[1], 16) >> (signal.SIGTERM - 1) & 1)
+            return bool(int(caught[1], 16) >> (number - 1) & 1)
     return False
+
+
+def _name(process: psutil.Process) -> str:
+    import psutil
+
+    with suppress(psutil.Error):
+        return process.name()
+    return ""
 
 
 def _is_data_loader(process: psutil.Process) -> bool:

@@ -10,9 +10,10 @@ from orchestrator.backends.interface import Allocation, Standing
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.policy import stopping
 from orchestrator.policy.stopping import Method, Stop
+from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim, Recorder
 from orchestrator.runner.launch import Launch
-from orchestrator.runner.marks import FENCE_EVERY, Order
+from orchestrator.runner.marks import FENCE_EVERY, Audience, Order
 
 WARNING_TIMEOUT = 10.0  # The longest wait for an agent to confirm that it has warned the script.
 UNKILLABLE = 60.0  # After this long, processes that survive SIGKILL are left to the backend.
@@ -43,6 +44,8 @@ class Stopper:
         self._timers: dict[Callable[[], None], float] = {}
         self._ordered: set[Order] = set()
         self._script_was_told = False
+        asked = claim.ticket.resources.signal
+        self._signal = asked if asked and asked.name != "TERM" else None
         self._after(FENCE_EVERY, self._check_claim)
         if not allocation.enforces_time:
             self._check_time_limit()
@@ -50,8 +53,8 @@ class Stopper:
     def poll(self, script_was_told: bool) -> None:
         """Handle the signals that have arrived and the timers that are due."""
         self._script_was_told = script_was_told
-        if script_was_told and self._allocation.stop_steps in self._timers:
-            self._timers[self._allocation.stop_steps] = 0
+        if script_was_told and self._stop_steps in self._timers:
+            self._timers[self._stop_steps] = 0
         while self._signals.pending:
             if self._signals.pending.pop(0) == signal.SIGUSR2:
                 self._check_time_limit()
@@ -69,11 +72,11 @@ class Stopper:
             self._after(stop.delay, self._kill_other_nodes)
         elif stop.method is Method.WARN:
             self.why = self.why or stop.why
-            first = self._order(Order.WARN, "telling the trainer to save and stop")
+            first = self._order(Order.WARN, "telling the trainer to save and stop", *self._how())
             # Agents cannot signal a trainer in the script's own srun step, so the backend does.
             # The script must be warned first, or it would run its next line when the step ends.
             if first and self._claim.script.makes_its_steps:
-                self._after(WARNING_TIMEOUT, self._allocation.stop_steps)
+                self._after(WARNING_TIMEOUT, self._stop_steps)
         else:
             self.why = stop.why
             self._order(Order[stop.method.name], f"stopping: {stop.why.message}")
@@ -92,6 +95,19 @@ class Stopper:
             signalled=signalled or signal.SIGTERM in self._signals.pending,
         )
 
+    def _how(self) -> tuple[str, ...]:
+        """The signal and the audience of a warning. Nothing, for the usual SIGTERM."""
+        if self._signal is None:
+            return ()
+        others = Audience.STEPS if self._claim.script.own else Audience.TRAINERS
+        return self._signal.name, Audience.SHELL if self._signal.batch else others
+
+    def _stop_steps(self) -> None:
+        if self._signal and not self._signal.batch:
+            self._allocation.stop_steps(self._signal.name)
+        elif not marks.was_left(self._claim.marks, marks.TRAPPED):
+            self._allocation.stop_steps("TERM")
+
     def _on_sigterm(self) -> None:
         why = self.ask_why(signalled=True) or stopping.SIGNALLED
         standing, kills = self.standing, self._allocation.enforces_time
@@ -108,7 +124,7 @@ class Stopper:
         standing, enforced = self._allocation.standing(), self._allocation.enforces_time
         left = standing.ends_at - time.time() if standing.ends_at else math.inf
         warning = stopping.stop_for_time_limit(
-            self._claim.ticket.settings.retry,
+            self._claim.ticket.resources.warned_in_time(self._claim.ticket.settings.retry),
             time_limit=standing.time_limit,
             time_left=left,
             backend_cause=standing.cause,
@@ -139,11 +155,11 @@ class Stopper:
         """Set a timer, unless this action already has one."""
         self._timers.setdefault(action, time.monotonic() + seconds)
 
-    def _order(self, order: Order, message: str) -> bool:
+    def _order(self, order: Order, message: str, *details: str) -> bool:
         """Log the message and send the order to the agents. False if it was sent before."""
         if order in self._ordered:
             return False
         self._ordered.add(order)
         self._recorder.say(message)
-        self._launch.order(order)
+        self._launch.order(order, *details)
         return True

@@ -73,6 +73,8 @@ class Sheet(Struct, frozen=True):
     header_line: int = 1
     rival_header: int | None = None  # A later line that may be the real header.
     skipped: list[SkippedLine] = []
+    tab: str | None = None  # Of a workbook.
+    other_tabs: list[str] = []
 
 
 class Delayed(SweepError):
@@ -104,6 +106,7 @@ class Document(Protocol):
     footers: Grid  # Lines whose formulas sum up their columns. They are not in `grid`.
     separator: str  # Empty for a workbook.
     breaks_off: bool  # It ends in the middle of a line.
+    tabs: tuple[str, ...]  # A workbook's visible tabs, with the one that was read first.
 
     def width(self, header: int) -> int:
         """How many cells the file gives its header, empty ones included."""

@@ -46,6 +46,8 @@ _MASK = str.maketrans(dict.fromkeys(f"{_CANDIDATES}\r\n", "_"))
 class Delimited:
     """A text file of separated values."""
 
+    tabs: tuple[str, ...] = ()
+
     def __init__(self, data: bytes, usual_separator: str) -> None:
         self._source = _decode(data)
         text = str(self._source)

@@ -39,10 +39,10 @@ class ParsedSheet(Struct, frozen=True):
     notation: Notation
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path, tab: str | None = None) -> Sheet:
     """Reads a CSV, TSV or XLSX file. A fault in one cell is that cell's `problem`, not an error."""
     try:
-        return parse_sheet(path, read_bytes(path)).sheet
+        return parse_sheet(path, read_bytes(path), tab).sheet
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the name and the folder.") from None
     except OSError as error:
@@ -58,8 +58,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 @lru_cache(maxsize=1)  # A command reads the sheet, and then again to write back.
-def parse_sheet(path: Path, data: bytes) -> ParsedSheet:
-    document = _open(path, data)
+def parse_sheet(path: Path, data: bytes, tab: str | None) -> ParsedSheet:
+    document = _open(path, data, tab)
     header = _require_header(document.grid)
     headers = document.grid[header]
     below = {number: texts for number, texts in document.grid.items() if number > header}
@@ -78,6 +78,8 @@ def parse_sheet(path: Path, data: bytes) -> ParsedSheet:
     rival = find_rival_header(document.grid, header)
     skipped = _skipped_lines(document, header, skips)
     sheet = Sheet(path, columns, lines, document.breaks_off, header, rival, skipped)
+    if document.tabs:
+        sheet = replace(sheet, tab=document.tabs[0], other_tabs=list(document.tabs[1:]))
     return ParsedSheet(sheet, document, width, positions, notation)
 
 
@@ -103,14 +105,14 @@ def _require_header(grid: Grid) -> int:
     return header
 
 
-def _open(path: Path, data: bytes) -> Document:
+def _open(path: Path, data: bytes, tab: str | None) -> Document:
     suffix = path.suffix.lower()
     if data.startswith(_OLD_OR_ENCRYPTED_WORKBOOK):
         raise Unreadable("it is an old .xls workbook, or has a password. Save it as plain .xlsx.")
     if data.startswith(_ZIP) or suffix in {".xlsx", ".xlsm"}:
         from orchestrator.sheet.xlsx import Workbook
 
-        return Workbook(data)
+        return Workbook(data, tab)
     return Delimited(data, "\t" if suffix == ".tsv" else ",")
 
 

@@ -39,7 +39,9 @@ _WORKBOOK_ROWS = 2**20 - 1  # Excel's limit, less the header.
 _SPOOLED_IN_MEMORY = 1 << 23  # Bytes. A larger export waits in a temporary file.
 
 
-def write_back(path: Path, merge: Callable[[Sheet], Edits], backup: Path) -> Path:
+def write_back(
+    path: Path, merge: Callable[[Sheet], Edits], backup: Path, tab: str | None = None
+) -> Path:
     """Applies the edits that `merge` asks for, and returns the file that holds them.
 
     `merge` is called again whenever the sheet changed meanwhile. The file returned is `path`,
@@ -47,7 +49,7 @@ def write_back(path: Path, merge: Callable[[Sheet], Edits], backup: Path) -> Pat
     """
     try:
         for _ in range(_MERGE_ATTEMPTS):
-            if written := _merge_once(path, merge, backup):
+            if written := _merge_once(path, merge, backup, tab):
                 return written
     except Unreadable as error:
         raise Delayed(f"{path} may be half-saved: {error}") from None
@@ -58,9 +60,11 @@ def write_back(path: Path, merge: Callable[[Sheet], Edits], backup: Path) -> Pat
     raise Delayed(f"{path} keeps changing while results are merged into it.")
 
 
-def _merge_once(path: Path, merge: Callable[[Sheet], Edits], backup: Path) -> Path | None:
+def _merge_once(
+    path: Path, merge: Callable[[Sheet], Edits], backup: Path, tab: str | None
+) -> Path | None:
     before = read_bytes(path)
-    parsed = parse_sheet(path, before)
+    parsed = parse_sheet(path, before, tab)
     changes = _locate(merge(parsed.sheet), parsed)
     if not changes.cells:
         return path

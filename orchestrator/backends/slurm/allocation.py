@@ -26,7 +26,7 @@ _GPU_SHARES = (
 
 
 class SlurmAllocation:
-    enforces_time = makes_a_pass = True
+    enforces_time = makes_a_pass = has_sbatch = True
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
@@ -105,9 +105,13 @@ class SlurmAllocation:
             return True
         return last_line(worst_exit) not in ("0", "0:0")  # The spelling depends on the version.
 
-    def stop_steps(self) -> None:
+    def stop_steps(self, signal: str) -> None:
         with suppress(BackendError):
-            slurm_again("scancel", "--signal=TERM", self._id)
+            slurm_again("scancel", f"--signal={signal}", self._id)
+
+    def cancel_job(self, job_id: str) -> None:
+        with suppress(BackendError):
+            slurm_again("scancel", job_id)
 
     def requeue(self) -> bool:
         try:

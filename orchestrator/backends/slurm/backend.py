@@ -94,7 +94,7 @@ class SlurmBackend(Backend):
         logs = self._paths.located(ticket.logs)
         logs.mkdir(parents=True, exist_ok=True)
         resources = ticket.resources
-        retry = ticket.settings.retry
+        retry = resources.warned_in_time(ticket.settings.retry)
         lead = retry.warning_lead(resources.seconds) if resources.seconds else retry.warn_before
         options = [
             *resources.options,

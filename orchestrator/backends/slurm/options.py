@@ -2,9 +2,11 @@
 
 import re
 import shlex
+import signal
 from collections.abc import Iterable, Mapping
 
 from orchestrator.model.errors import RowError
+from orchestrator.model.script import StopSignal
 
 Options = dict[str, str | None]
 """Values by long name; None for a switch."""
@@ -49,6 +51,27 @@ def directives(script: str) -> tuple[str, ...]:
 
 def parse_options(lines: Iterable[str]) -> Options:
     """The options in lines such as `-N 2` or `--mem=64G`, less those that are sweep's to set."""
+    return {name: value for name, value in _all_options(lines).items() if name not in _OURS}
+
+
+def signal_in(lines: Iterable[str]) -> StopSignal | None:
+    asked = _all_options(lines).get("signal")
+    return parse_signal(asked) if asked else None
+
+
+def parse_signal(text: str) -> StopSignal:
+    """A value of --signal, such as `SIGUSR1@90`, `B:usr1` or `10@60`."""
+    names = {str(each.value): each.name[3:] for each in signal.Signals}
+    found = re.fullmatch(r"(?:([BR]{1,2}):)?(?:SIG)?(\w+)(?:@(\d{1,5}))?", text.upper())
+    name = names.get(found[2], found[2]) if found else None
+    if not found or name is None or name not in set(names.values()) - {"KILL", "STOP"}:
+        raise RowError(
+            f"signal {text!r} is not one that a trainer can save on. Write USR1 or TERM."
+        )
+    return StopSignal(name, "B" in (found[1] or ""), int(found[3] or 0))
+
+
+def _all_options(lines: Iterable[str]) -> Options:
     options: Options = {}
     for line in lines:
         try:
@@ -69,7 +92,7 @@ def parse_options(lines: Iterable[str]) -> Options:
                 raise RowError(f"{word!r} in {line!r} is no sbatch option. Write --name=value.")
     if options.keys() & {"clusters", "cluster"}:
         raise RowError("--clusters would send jobs out of sight. Submit from that cluster.")
-    return {name: value for name, value in options.items() if name not in _OURS}
+    return options
 
 
 def spell_options(options: Mapping[str, str | None]) -> tuple[str, ...]:

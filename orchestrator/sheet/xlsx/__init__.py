@@ -51,14 +51,16 @@ class Workbook:
     separator = ""
     breaks_off = False
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, title: str | None) -> None:
         with _reporting_damage():
             self._package = Package(data)
             (self._book_name,) = self._package.related("", "officeDocument").values()
             self._book = self._package.parse(self._book_name)
             self._cells = CellReader(self._package, self._book_name, self._book)
             self._empty_elements = 0  # In the tabs read so far.
-            self._tab_name, self._tab, self.grid, self.footers = self._find_tab()
+            self._tab_name, self._tab, self.grid, self.footers = self._find_tab(title)
+            parts = self._visible_tabs()
+            self.tabs = tuple(sorted(parts, key=lambda each: parts[each] != self._tab_name))
 
     def width(self, header: int) -> int:
         return max(map(len, self.grid.values()))
@@ -78,13 +80,17 @@ class Workbook:
                 patching.widen_table(parts[name], changes)
             return self._package.with_parts(parts)
 
-    def _find_tab(self) -> tuple[str, Element, Grid, Grid]:
-        """The tab named `runs` or `sweep`, else the first with runs, a table, or any content.
+    def _find_tab(self, chosen: str | None) -> tuple[str, Element, Grid, Grid]:
+        """The chosen tab, else `runs` or `sweep`, else the first with runs, a table, or anything.
 
         Never the active tab: that changes whenever somebody looks at another and saves.
         """
         tabs = self._visible_tabs()
-        named = [name for title, name in tabs.items() if title.strip().lower() in _TAB_NAMES]
+        wanted = {chosen.strip().lower()} if chosen else _TAB_NAMES
+        named = [name for title, name in tabs.items() if title.strip().lower() in wanted]
+        if chosen and not named:
+            titles = ", ".join(f'"{title}"' for title in tabs)
+            raise Unreadable(f'it shows no tab "{chosen}". Set `tab` to one of {titles}.')
         others = []
         for name in named[:1] or tabs.values():
             tab, grid, footers = self._read_tab(name)

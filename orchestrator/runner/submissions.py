@@ -1,0 +1,54 @@
+"""Jobs that a row's script submits. The scripts in `guards/` see each call and mark it."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.backends.interface import Allocation
+from orchestrator.model.attempt import Fault, Progress
+from orchestrator.policy import submissions
+from orchestrator.policy.submissions import Submitted
+from orchestrator.runner.claim import Claim, Recorder
+
+_GUARDS = Path(__file__).with_name("guards")
+# The function keeps a guard in front when the script sets PATH anew, as `module load` may.
+_FUNCTION = '() {{ PATH=$SWEEP_GUARDS:$PATH command {} "$@"; }}'
+
+
+def guard_variables(claim: Claim) -> dict[str, str]:
+    """What a script's environment needs, so that its sbatch and scontrol are the guards."""
+    functions = {f"BASH_FUNC_{name}%%": _FUNCTION.format(name) for name in ("sbatch", "scontrol")}
+    return {name: text for name, text in functions.items() if name not in os.environ} | {
+        "PATH": f"{_GUARDS}:{os.environ.get('PATH', os.defpath)}",
+        "SWEEP_GUARDS": str(_GUARDS),
+        "SWEEP_SCRIPT": str(claim.files.file(claim.attempt.number, "sh")),
+        "SWEEP_TEMPLATE": claim.script.template,
+    }
+
+
+class Submissions:
+    """What the script of an attempt that has ended asked of sbatch."""
+
+    def __init__(self, claim: Claim) -> None:
+        marks = ""
+        with suppress(OSError):
+            marks = claim.marks.read_text(errors="replace")
+        found = re.findall(r"^submitted (\d+) (\d+)( dependent)?$", marks, re.MULTILINE)
+        self._jobs = [Submitted(job_id, int(at), bool(waits)) for job_id, at, waits in found]
+        self._resubmitted = "resubmitted" in marks.splitlines()
+        self._started = claim.attempt.started
+
+    def suspicion(self, progress: Progress) -> Fault | None:
+        seconds = time.time() - self._started
+        return submissions.left_undone(self._jobs, progress, seconds, resubmitted=self._resubmitted)
+
+    def cancel_successors(
+        self, allocation: Allocation, recorder: Recorder, stepped_at: float | None
+    ) -> None:
+        """For an attempt that is not done. `stepped_at` is by the monotonic clock."""
+        since_step = None if stepped_at is None else time.monotonic() - stepped_at
+        for job_id in submissions.successors(self._jobs, time.time(), since_step):
+            recorder.say(f"cancelling job {job_id}, which the script submitted: it could train too")
+            allocation.cancel_job(job_id)
