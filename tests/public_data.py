@@ -10,6 +10,12 @@ ROOT = Path(os.environ.get("SWEEP_TEST_DATA", BESIDE_THE_CHECKOUT))
 ABSENT = "the public data set is not here"  # conftest.py counts the skips that give this reason.
 
 
+def case(name):
+    """The path of a small input such as "nemo.log", in the folder beside the data set."""
+    path = ROOT.parent / "cases" / name
+    return path if path.exists() else pytest.skip(f"{ABSENT}: no {path}")
+
+
 def public(name):
     """The path of a public file such as "tables/bigcode_sheet.csv".
 

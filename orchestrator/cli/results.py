@@ -80,6 +80,8 @@ def command(
       sweep results --by width,tokens
       sweep results --curves -o curves.csv
     """
+    from orchestrator.commands.status import unread_logs
+
     sweep = open_sweep(sheet)
     if by and curves:
         raise click.UsageError("Give --by or --curves, not both.")
@@ -87,8 +89,9 @@ def command(
         _check_target(output.resolve(), sweep)
     warnings = _update(sweep, reparse)
     if not (by or curves or output or as_json):
-        _print_table(sweep, rows, where)
-        return conclude(warnings)
+        found = sweep.status(rows, where=where)
+        _print_table(found, where)
+        return conclude(warnings + unread_logs(found.entries))
     if curves and output:
         written = _export_curves(output, _curve_lines(sweep, rows, where))
         say(f"{sweep.name}: wrote {written:,} lines to {output}.")
@@ -103,6 +106,8 @@ def command(
         records = sweep.records(rows, where=where)
     if where and not records:
         warnings.append(_NO_MATCH)
+    if not as_json and not any(each.get("train_loss") or each.get("val_loss") for each in records):
+        warnings += unread_logs(sweep.status(rows, where=where).entries)
     if output:
         _export(output, records)
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
@@ -114,9 +119,9 @@ def command(
     return conclude(warnings)
 
 
-def _print_table(sweep: Sweep, rows: str | None, where: str | None) -> None:
-    found, room = sweep.status(rows, where=where), shutil.get_terminal_size().columns
-    say(click.style(sweep.name, bold=True))
+def _print_table(found: Overview, where: str | None) -> None:
+    room = shutil.get_terminal_size().columns
+    say(click.style(found.sweep, bold=True))
     if where and not found.entries:
         return say(_NO_MATCH)
     lines, hidden = _screen(found, room if on_terminal() else sys.maxsize)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from orchestrator.commands.show import Detail
     from orchestrator.model.attempt import Attempt
     from orchestrator.results.view import RowStatus
+    from orchestrator.trainer_logs.suggestions import Suggestion
 
 
 @click.command()
@@ -97,7 +98,40 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
         repeated = any(row.error in line for line in detail.excerpt)
         error = [*detail.excerpt, *[row.error] * (not repeated)]
         lines += _section("Error", [clip(line, 1000) for line in error])
+    if detail.suggestion:
+        lines += _section("No step or loss was read", _advice(detail.suggestion, width - 2))
     return lines
+
+
+def _advice(suggestion: Suggestion, width: int) -> list[str]:
+    progress, quoted = suggestion.progress, [f"  {clip(line, 300)}" for line in suggestion.lines]
+    lines = ["These lines of the log look like progress:", *quoted, ""] if quoted else []
+    figures = {
+        "step": number(progress.step),
+        "train_loss": loss(progress.train_loss),
+        "val_loss": loss(progress.val_loss),
+    }
+    read = ", ".join(f"{k} {v}" for k, v in figures.items() if getattr(progress, k) is not None)
+    if suggestion.patterns:
+        return [
+            *lines,
+            *wrap(f"Put this in the config. It reads {read or 'a loss that is NaN'}:", width),
+            "",
+            "[logs]",
+            "patterns = [",
+            *(f"  '{pattern}'," for pattern in suggestion.patterns),
+            "]",
+            "",
+            "Then `sweep results --reparse` fills the sheet.",
+        ]
+    if read:
+        return wrap(f"The log gives {read} now. `sweep results --reparse` fills the sheet.", width)
+    return lines + wrap(
+        "No line of the log names a loss. If the trainer writes TensorBoard, CSV or JSON files, "
+        'name them in the config, as in [logs] files = ["**/metrics.csv"], and run '
+        '`sweep results --reparse`. Or have it print lines like {"step": 1, "train_loss": 2.5}.',
+        width,
+    )
 
 
 def _section(title: str, lines: list[str]) -> list[str]:

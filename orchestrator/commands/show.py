@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from orchestrator.backends.survey import Survey
 from orchestrator.commands.accept import Acceptor
 from orchestrator.commands.ownership import new_state
+from orchestrator.commands.status import gave_nothing
 from orchestrator.config.values import defined
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import refusal
@@ -20,6 +21,7 @@ from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 from orchestrator.trainer_logs.reader import error_excerpt
+from orchestrator.trainer_logs.suggestions import Suggestion, suggest_patterns
 from orchestrator.trainer_logs.tail import last_lines
 
 _OF_AN_ATTEMPT = ("number", "job_id", "nodes", "started", "updated", "ended", "exit_code")
@@ -35,6 +37,7 @@ class Detail(Struct, frozen=True):
     commit: str | None
     attempts: tuple[Attempt, ...]
     excerpt: list[str]  # The log's lines up to the first real error.
+    suggestion: Suggestion | None = None  # How to read a log that gave nothing.
 
     def as_json(self) -> dict[str, object]:
         """The row as `status` gives it, and the rest beside it."""
@@ -44,15 +47,19 @@ class Detail(Struct, frozen=True):
             | {"reason": attempt.fault and attempt.fault.reason}
             for attempt in self.attempts
         ]
-        return asdict(self.row) | {
-            "values": self.values,
-            "changed": self.changed,
-            "kept": self.kept,
-            "options": self.resources and self.resources.options,
-            "commit": self.commit,
-            "history": history,
-            "excerpt": self.excerpt,
-        }
+        return (
+            asdict(self.row)
+            | {
+                "values": self.values,
+                "changed": self.changed,
+                "kept": self.kept,
+                "options": self.resources and self.resources.options,
+                "commit": self.commit,
+                "history": history,
+                "excerpt": self.excerpt,
+            }
+            | ({"suggested_patterns": self.suggestion.patterns} if self.suggestion else {})
+        )
 
 
 class RowScript(Struct, frozen=True):
@@ -83,6 +90,14 @@ def detail(paths: Paths, entry: Entry) -> Detail:
         commit=load_script(paths, run.script).commit if run else None,
         attempts=run.attempts if run else (),
         excerpt=_excerpt(entry),
+        suggestion=_suggestion(entry),
+    )
+
+
+def _suggestion(entry: Entry) -> Suggestion | None:
+    log = entry.report.log
+    return (
+        suggest_patterns(Path(log)) if log and gave_nothing(entry) and Path(log).exists() else None
     )
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from orchestrator.backends.interface import backend_for
 from orchestrator.commands.ownership import check_sheet
+from orchestrator.model.attempt import Reason
 from orchestrator.model.errors import explain, spell_command
 from orchestrator.model.holds import BackendSays
 from orchestrator.model.state import ENDED, Pause, State, Status
@@ -21,6 +22,9 @@ from orchestrator.results.view import Entry, RowStatus, entries
 from orchestrator.rows.plan import Plan
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, load_state
+
+_STARTUP = 15 * 60  # Seconds in which a trainer may well print no step.
+_RAN_ON = (Reason.TIMEOUT, Reason.UNFINISHED)
 
 
 class KeeperStatus(Struct, frozen=True):
@@ -93,7 +97,31 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
             )
         elif work_remains(seen.state, now) and not found.settled:
             _describe_keeper(paths, seen, found)
+    found.warnings += unread_logs(found.entries)
     return found
+
+
+def gave_nothing(entry: Entry) -> bool:
+    """Whether the row has had the time to train, and yet no figure was read from its log."""
+    row, attempts = entry.report, entry.run.attempts if entry.run else ()
+    if (row.step, row.train_loss, row.val_loss) != (None,) * 3 or row.metrics.keys() - {"params"}:
+        return False
+    return any(
+        each.done
+        or (each.fault.reason in _RAN_ON if each.fault else each.updated - each.started > _STARTUP)
+        for each in attempts
+    )
+
+
+def unread_logs(rows: list[Entry]) -> list[str]:
+    """One warning for all the rows whose logs gave nothing."""
+    idxs = [e.idx for e in rows if not (e.report.stale or e.report.removed) and gave_nothing(e)]
+    if not idxs:
+        return []
+    return [
+        f"No step or loss was read from the log of {name_rows(idxs, 3)}. "
+        f"`sweep show {idxs[0]}` suggests how to read it."
+    ]
 
 
 def tolerant_plan(sheet: Path, state: State | None) -> tuple[Plan | None, str | None]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from orchestrator.trainer_logs.formats import read_format
+from orchestrator.trainer_logs.formats import FormatReader
 from orchestrator.trainer_logs.lines import clean
 from orchestrator.trainer_logs.progress import OnLoss
 from orchestrator.trainer_logs.reader import BAR, CHUNK, LogReader
@@ -106,8 +106,11 @@ def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
     text = clean(line.decode(errors="replace")).text
     if len(line) > _LONGEST_REPEATED or BAR in text or "\r" in text:
         return None
-    report = read_json(text) or read_format(text, set())
-    figures = report.figures if report else {}
+    report = read_json(text) or FormatReader().read(text)
+    figures = report.figures.copy() if report and not report.epoch_mean else {}
+    fixed = [figures.get("total_steps")]
+    if report and report.repeats_val:  # Only the reader knows whether such a loss is a new one.
+        fixed.append(figures.pop("val_loss", None))
     if "step" not in figures or "train_loss" not in figures or "val_step" in figures:
         return None
     wanted = {figures[name]: name.encode() for name in _GROUPS if name in figures}
@@ -119,7 +122,7 @@ def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
             group = b"(?P<%b>%b)" % (name, _GROUPS[name.decode()])
             slot = b"(?P=%b)" % name if group in pattern else group
         else:
-            slot = re.escape(number) if float(number) == figures.get("total_steps") else _NUMBER
+            slot = re.escape(number) if float(number) in fixed else _NUMBER
         pattern += re.escape(words) + b" *+" + slot
     regex = re.compile(pattern + re.escape(ending) + b"\n", re.MULTILINE)
     return regex if regex.groupindex.keys() == _GROUPS.keys() & figures.keys() else None

@@ -15,6 +15,10 @@ LONGEST_LINE = 1 << 16
 # srun --label, torchrun --tee and torch's excepthook, mpirun --tag-output. They nest.
 _RANK = r"(?: *\d+: |\[[A-Za-z_]*\d+\]: ?|\[\d+,\d+\] ?<std(?:out|err)>: ?)+"
 
+# One search for such a word, if it fails, spares the searches for all the triggers that hold it.
+_SHARED_WORDS = (b"loss", b"step", b"iter", b"param", b"rain", b"rror", b"batch")
+_SMALL_BLOCK = 1 << 12  # Bytes. Below this, sorting out the triggers costs more than it spares.
+
 _PROGRESS_WORDS = (b"step", b"iter", b"loss", b"%|")
 _NUMBER_BYTES = bytes(range(ord("0"), ord("9") + 1)) + b" .,+-eE#" + "▏▎▍▌▋▊▉█".encode()
 _ENDS_KEPT = 8
@@ -49,6 +53,7 @@ class LineScanner:
 
     def __init__(self, triggers: Iterable[str], wants_all: Callable[[], bool]) -> None:
         self._triggers = [trigger.encode() for trigger in shortest(triggers)]
+        self._added: list[bytes] = []  # Triggers not yet searched for in the current block.
         self._wants_all = wants_all
         self._pending = b""
         self._offset = 0  # Of the first pending byte.
@@ -62,13 +67,22 @@ class LineScanner:
         self._pending, self._offset = data[end:], offset + end
         return self._scan(data[:end], offset) if end else iter(())
 
+    def watch_for(self, triggers: Iterable[str]) -> None:
+        """Adds triggers, which apply from the next line on."""
+        encoded = (trigger.encode() for trigger in shortest(triggers))
+        new = [one for one in encoded if not any(known in one for known in self._triggers)]
+        self._triggers += new
+        self._added += new
+
     def skip(self, length: int) -> None:
         """Advances the offset past whole lines that will not be fed."""
         self._offset += length
 
     def _scan(self, block: bytes, offset: int) -> Iterator[Line]:
         start = 0
-        for mark in [*self._triggered_lines(block), len(block)]:
+        marks = sorted({len(block), *_triggered_lines(block, self._triggers)}, reverse=True)
+        while marks:
+            mark = marks.pop()
             while start <= mark and start < len(block):
                 if start < mark and not self._wants_all():
                     start = mark
@@ -77,16 +91,23 @@ class LineScanner:
                 raw = block[start : min(end, start + LONGEST_LINE)]
                 yield clean(raw.decode(errors="replace"), offset + start)
                 start = end
+                if self._added:
+                    marks = sorted({mark, *marks, *_triggered_lines(block, self._added)})[::-1]
+                    self._added = []
+                    break
 
-    def _triggered_lines(self, block: bytes) -> list[int]:
-        """Where the lines that hold a trigger start."""
-        marks = set()
-        for trigger in self._triggers:
-            end = 0
-            while end >= 0 and (hit := block.find(trigger, end)) >= 0:
-                marks.add(block.rfind(b"\n", 0, hit) + 1)
-                end = block.find(b"\n", hit) + 1 or -1
-        return sorted(marks)
+
+def _triggered_lines(block: bytes, triggers: list[bytes]) -> Iterator[int]:
+    """Where the lines that hold a trigger start."""
+    if len(block) > _SMALL_BLOCK:
+        for word in _SHARED_WORDS:
+            if word not in block:
+                triggers = [trigger for trigger in triggers if word not in trigger]
+    for trigger in triggers:
+        end = 0
+        while end >= 0 and (hit := block.find(trigger, end)) >= 0:
+            yield block.rfind(b"\n", 0, hit) + 1
+            end = block.find(b"\n", hit) + 1 or -1
 
 
 def shortest(triggers: Iterable[str]) -> list[str]:

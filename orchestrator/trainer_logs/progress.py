@@ -11,6 +11,7 @@ from orchestrator.trainer_logs.reports import STANDARD, Figures, Report
 _COUNTERS = frozenset({"step", "total_steps"})
 MOST_METRICS = 50  # Each becomes a column of the sheet.
 _LONGEST_NAME = 100
+_ROUNDING = 0.00051  # A repeated validation loss may be printed with only three decimals.
 
 # Called with a step, "train_loss" or "val_loss", and the loss.
 OnLoss = Callable[[int, str, float | None], None]
@@ -61,7 +62,10 @@ class Evaluation:
 
 
 class LogInterval:
-    """nanotron logs the steps 1, 1 + n, 1 + 2n and so on, and prints nothing when it ends."""
+    """For trainers that log every n steps, and print nothing when they end.
+
+    Only nanotron states its interval. It logs the steps 1, 1 + n, 1 + 2n and so on.
+    """
 
     def __init__(self) -> None:
         self._stated: int | None = None
@@ -71,7 +75,7 @@ class LogInterval:
 
     def add(self, report: Report) -> None:
         self._stated = report.log_interval or self._stated
-        self._cut_short |= report.cut_short
+        self._cut_short |= report.cut_short or report.cancelled
         if (step := report.interval_from) is not None:
             # The first gap after a resume may be short. That errs towards "not finished".
             if self._step is not None and step > self._step:
@@ -105,7 +109,8 @@ class ProgressTracker:
         self._train_loss: float | None = None
         self._val_loss: float | None = None
         self._val_step: int | None = None
-        self._finished = self._cut_short = False
+        self._finished = self._cut_short = self._cancelled = False
+        self._has_step_losses = False
         self._evaluated_last = False
         self._metrics: Figures = {}
         self._scores: Figures = {}  # Numbers printed without a step since the last training step.
@@ -162,10 +167,14 @@ class ProgressTracker:
             if step is not None and step != before:
                 self._set_step(step)
         stepped = self.step != before or (step is None and "train_loss" in figures)
-        if "train_loss" in figures:
+        if report.open_ended:
+            self.total_steps = None
+        if "train_loss" in figures and not (report.epoch_mean and self._has_step_losses):
+            self._has_step_losses = not report.epoch_mean
             self._add_train_loss(figures["train_loss"], offset)
+        self._cancelled |= report.cancelled
         self._cut_short = report.cut_short or (self._cut_short and not stepped)
-        if report.finished and not self._cut_short:
+        if report.finished and not (self._cut_short or self._cancelled):
             self._finish()
         if "val_loss" in figures:
             self._add_val_loss(figures["val_loss"], _step_count(figures.get("val_step")), report)
@@ -228,6 +237,8 @@ class ProgressTracker:
             self._on_loss(self.step, "train_loss", self._train_loss)
 
     def _add_val_loss(self, loss: float, step: int | None, report: Report) -> None:
+        if report.repeats_val and self._val_loss and abs(loss - self._val_loss) < _ROUNDING:
+            return
         if report.evaluated_last:
             self._evaluated_last = True
             if step is not None and (self._finished or step == self.total_steps):

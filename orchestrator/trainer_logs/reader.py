@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import Fault, Progress
 from orchestrator.model.settings import DivergenceRule
 from orchestrator.trainer_logs.first_error import ERROR_TRIGGERS, TRACEBACK, FaultFinder
-from orchestrator.trainer_logs.formats import FORMAT_TRIGGERS, read_format
+from orchestrator.trainer_logs.formats import FORMAT_TRIGGERS, FormatReader
 from orchestrator.trainer_logs.huggingface import Trainer, split_bar
+from orchestrator.trainer_logs.lightning import EPOCH, EpochBar
 from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, sample_lines
 from orchestrator.trainer_logs.progress import OnLoss, ProgressTracker
 from orchestrator.trainer_logs.reports import Figures, Report, read_json
@@ -18,7 +19,7 @@ from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
 
 BAR = "%|"
 _JIT_CHECKPOINT = "will request JIT checkpoint"
-_TRIGGERS = ("{", BAR, _JIT_CHECKPOINT, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+_TRIGGERS = ("{", BAR, EPOCH, _JIT_CHECKPOINT, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
 
 CHUNK = 1 << 18
 _MESSAGE_PREFIX = 40  # Characters of a fault's message by which its line is found.
@@ -41,8 +42,9 @@ class LogReader:
         self._patterns = patterns
         self._earlier_target = earlier.total_steps if earlier else None
         triggers = [*_TRIGGERS, *(word for pattern in patterns for word in triggers_of(pattern))]
-        self._scanner = LineScanner(triggers, lambda: self._faults.in_traceback)
-        self._frameworks_seen: set[str] = set()
+        self._scanner = LineScanner(triggers, self._wants_every_line)
+        self._formats = FormatReader(self._scanner.watch_for)
+        self._epoch_bar = EpochBar()
         self._trainer = Trainer()
         self._tracker = ProgressTracker(earlier, on_loss, divergence)
         self._faults = FaultFinder()
@@ -90,13 +92,18 @@ class LogReader:
         self._closed = True
 
     def exited_cleanly(self) -> None:
-        """Notes that the script exited 0 unasked, which is the only sign that nanotron ended."""
+        """Notes that the script exited 0 unasked, the only sign that some trainers ended."""
         if not self._faults.fault:
             self._tracker.exited_cleanly()
+
+    def _wants_every_line(self) -> bool:
+        return self._faults.in_traceback or bool(self._epoch_bar.wrapping)
 
     def _read(self, line: Line) -> None:
         self._offset = line.offset
         own = read_patterns(self._patterns, line.text) if self._patterns else {}
+        if EPOCH in line.text or self._epoch_bar.wrapping:
+            self._read_epoch_bar(line.text)
         if BAR in line.text:
             line = self._read_bar(line)
         report = self._recognise(line.text) if line.text else None
@@ -105,10 +112,17 @@ class LogReader:
         if line.text and not report:
             self._faults.read(line)
 
+    def _read_epoch_bar(self, text: str) -> None:
+        report = self._epoch_bar.read(text, "lightning" in self._formats.seen)
+        if report and "step" not in self._by_lines:
+            self._add_from_trainer([report])
+
     def _read_bar(self, line: Line) -> Line:
         drawing, rest = split_bar(line)
+        if not rest.text and "=" in line.text and (report := self._formats.read(line.text)):
+            self._add_from_trainer([report])  # The figures stand inside the bar, as Composer's do.
         if drawing:
-            is_trainer = "transformers" in self._frameworks_seen
+            is_trainer = "transformers" in self._formats.seen
             announced = self._tracker.total_steps if is_trainer else None
             self._add_from_trainer(self._trainer.draw(drawing, announced))
         return rest
@@ -116,12 +130,13 @@ class LogReader:
     def _recognise(self, text: str) -> Report | None:
         if text[-1] == "}":
             if report := read_json(text):
-                return report
+                # fairseq's JSON has its numbers in quotes, and is one of the formats.
+                return (self._formats.read(text) if report.scores else None) or report
             if "{'" in text:
                 self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
         if _JIT_CHECKPOINT in text:
             self._trainer.interrupt()
-        return read_format(text, self._frameworks_seen)
+        return self._formats.read(text)
 
     def _add_from_trainer(self, reports: Iterable[Report]) -> None:
         for report in reports:

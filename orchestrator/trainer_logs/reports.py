@@ -20,6 +20,10 @@ class Report(Struct, frozen=True, gc=False):
     figures: Figures = {}
     finished: bool = False
     cut_short: bool = False  # Training stopped early, so the next end marker means nothing.
+    cancelled: bool = False  # Like `cut_short`, but a few more steps may come before the marker.
+    open_ended: bool = False  # This training has no target, even if one before it had.
+    repeats_val: bool = False  # The line repeats the latest validation loss until there is another.
+    epoch_mean: bool = False  # The training loss is an epoch's mean, so a step's loss outranks it.
     evaluated_last: bool = False  # The validation loss is that of the final evaluation.
     rank_params: float | None = None  # The parameter count of the first model-parallel rank.
     model_is_split: bool = False  # The model spans ranks, so `rank_params` is not its size.
