@@ -14,7 +14,7 @@ from orchestrator.backends.slurm.options import (
     signal_in,
     spell_options,
 )
-from orchestrator.config.file import Config
+from orchestrator.config.file import SlurmTable
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site
@@ -30,8 +30,10 @@ _NAMED = {"partition": _NAME, "account": _NAME, "qos": _NAME, "constraint": r"[\
 class ResourceResolver:
     """Turns requests into Resources, with a cache, since a thousand rows make only a few."""
 
-    def __init__(self, config: Config, site: Site | None) -> None:
-        self._slurm, self._signal, self._site = config.slurm, config.retry.signal, site
+    def __init__(
+        self, slurm: SlurmTable, site: Site | None, signal: str | int | None = None
+    ) -> None:
+        self._slurm, self._site, self._signal = slurm, site, signal
         self._cached = lru_cache(maxsize=None)(self._resolve)
 
     def resolve(self, asked: Mapping[str, str], directives: tuple[str, ...] = ()) -> Resources:

@@ -93,7 +93,7 @@ class Renderer:
         self._beyond_limits = cache(
             lambda asked: backend_for(site).beyond_limits(asked, site) if site else []
         )
-        self._resources = ResourceResolver(plan.config, site)
+        self._resources = ResourceResolver(plan.config.slurm, site, plan.config.retry.signal)
         self._cells_read = cache(self._find_cells_read)
 
     @cached_property

@@ -60,10 +60,11 @@ class ScriptWarnings:
         config = self._plan.config_name
         if re.search(r"(?<![\w.-])sbatch(?![\w./-])", re.sub(_ONLY_PRINTS, "", code)):
             yield (
-                "calls sbatch. sweep continues a row itself, so a call that resubmits the script, "
-                "or comes while the job is being stopped, will be skipped: remove it. A script "
-                "that only submits another will fail: make that other script the `template`. "
-                "A job submitted after training, such as an evaluation, runs but is not followed."
+                "calls sbatch. On Slurm:\n"
+                "  A call that resubmits it, or comes while it is being stopped, is skipped,\n"
+                "  since sweep continues a row itself. Remove that call.\n"
+                "  If it only submits another script, the row fails. Make that the `template`.\n"
+                "  A job submitted after training, such as an evaluation, runs unfollowed."
             )
         if recipe.own and not self._plan.config.script_args and (read := argument_read(script)):
             example = next(iter(self._plan.columns), "idx")
