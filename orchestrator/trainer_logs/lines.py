@@ -16,7 +16,8 @@ LONGEST_LINE = 1 << 16
 _RANK = r"(?: *\d+: |\[[A-Za-z_]*\d+\]: ?|\[\d+,\d+\] ?<std(?:out|err)>: ?)+"
 
 # One search for such a word, if it fails, spares the searches for all the triggers that hold it.
-_SHARED_WORDS = (b"loss", b"step", b"iter", b"param", b"rain", b"rror", b"batch")
+# A single character is searched for many times faster than a word.
+_SHARED_WORDS = b"| = ( _ / : C E T loss step iter param rain rror".split()
 _SMALL_BLOCK = 1 << 12  # Bytes. Below this, sorting out the triggers costs more than it spares.
 
 _PROGRESS_WORDS = (b"step", b"iter", b"loss", b"%|")
