@@ -29,8 +29,13 @@ _FLAGS: list[tuple[Callable[[RowStatus], bool], str]] = [
     (lambda r: r.stale, "stale, edited since submission (sweep submit --stale)"),
     (lambda r: r.removed and r.status not in ENDED, "removed from the sheet, but not cancelled"),
     (lambda r: r.val_is_old and r.status is Status.DONE, "val_loss is from long before the end"),
+    (lambda r: r.ended_early, "done, but ended early, short of total_steps"),
     (
-        lambda r: r.status is Status.DONE and (r.step or 0) + 1 < 0.9 * (r.total_steps or 0),
+        lambda r: (
+            r.status is Status.DONE
+            and not r.ended_early
+            and (r.step or 0) + 1 < 0.9 * (r.total_steps or 0)
+        ),
         "done by its framework's word, well short of total_steps",
     ),
 ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -58,6 +59,8 @@ class Progress(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     val_step: int | None = None
     finished: bool = False  # The framework itself said that training reached its end.
     evaluated_last: bool = False  # Megatron's evaluation after training was logged.
+    # Why an end short of the target is the end: Hugging Face's saved state, or the config's key.
+    ended_early: Literal["early_stopping", "may_end_early"] | None = None
     metrics: dict[str, float] = {}  # tokens_per_second, tflops_per_gpu, params, the trainer's own.
 
     @property

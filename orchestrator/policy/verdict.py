@@ -19,6 +19,8 @@ _EXPLAINED_BY = {
 }
 
 _BY_REPARSE = ", by --reparse"  # Ends the message of a failure that a later --reparse may undo.
+_EXITED = "exited 0 "
+_END = ("step", "total_steps", "finished", "evaluated_last", "ended_early")
 _NO_TARGET = Fault(
     Reason.UNFINISHED,
     "its log names no target, so --reparse cannot tell whether it trained to its end. "
@@ -77,29 +79,59 @@ def with_tracked_step(progress: Progress, target: Target | None, tracked: int | 
     return progress
 
 
-def failed_only_by_diverging(attempt: Attempt) -> bool:
-    """Whether the attempt might be done under another rule for divergence."""
-    return _is(attempt.fault, Reason.DIVERGED) and attempt.exit_code == 0 and not attempt.cut_off
+def may_have_ended_early(evidence: Evidence, own: Progress) -> bool:
+    """Whether the attempt trained, and then ended short of its target unasked and with no error."""
+    progress, target = evidence.progress, evidence.target
+    total = target.steps if target else progress.total_steps
+    troubled = evidence.exit_code or evidence.stop or evidence.cut_off or evidence.logged
+    return (
+        not (troubled or evidence.failed_step or evidence.suspicion or own.ended_early)
+        and (bool(own.step) or own.train_loss is not None)
+        and _short_of_total(progress, total, evidence.counts_from_zero) is not None
+    )
 
 
-def verdict_on_diverged(evidence: Evidence) -> Fault | None:
-    """The verdict of --reparse on an attempt that failed only by diverging.
+def was_done(attempt: Attempt) -> bool:
+    """Whether its runner, or an earlier --reparse, found the attempt done."""
+    return attempt.fault is None or attempt.fault.message.endswith(_BY_REPARSE)
 
-    The stored fault does not say whether the attempt was also told to stop. So it is done only if
-    it shows that it reached a target.
+
+def is_open_to_reparse(attempt: Attempt) -> bool:
+    """Whether the attempt's verdict rests only on how its output was read."""
+    fault = attempt.fault or Fault(Reason.ERROR)
+    by_reading = fault.reason is Reason.DIVERGED or fault.message.startswith(_EXITED)
+    return was_done(attempt) or (by_reading and attempt.exit_code == 0 and not attempt.cut_off)
+
+
+def with_known_end(
+    stored: Attempt, progress: Progress, evidence: Evidence
+) -> tuple[Progress, Evidence]:
+    """What --reparse read, with the end that the runner saw in checkpoints that may now be gone."""
+    known, target = stored.progress, evidence.target
+    if known.ended_early == "may_end_early" or not was_done(stored):
+        return progress, evidence
+    evidence = replace(evidence, tracked_step=target.steps if target else None)
+    total = evidence.progress.total_steps
+    is_unproven = not total or evidence.stop or _shortfall(evidence)
+    if stored.done and known.total_steps and total in (None, known.total_steps) and is_unproven:
+        progress = replace(progress, **{name: getattr(known, name) for name in _END})
+        reached = replace(evidence.progress, finished=True, evaluated_last=True)
+        evidence = replace(evidence, progress=reached, stop=None)
+    return progress, evidence
+
+
+def verdict_on_reparse(stored: Attempt, evidence: Evidence) -> Fault | None:
+    """The verdict on an attempt that is open to --reparse.
+
+    A failed attempt becomes done only if it shows a target: what named the one that it missed may
+    be gone, and a stored divergence does not say whether the attempt was also told to stop.
     """
-    return verdict(evidence) or (None if _names_target(evidence) else _NO_TARGET)
-
-
-def verdict_on_done(progress: Progress) -> Fault | None:
-    """The verdict of --reparse on a run that was done, whose log may now show a missed target."""
-    if position := _short_of_total(progress, progress.total_steps):
-        return _unfinished(f"{position}{_BY_REPARSE}")
-    return None
-
-
-def failed_by_reparse(fault: Fault | None) -> bool:
-    return fault is not None and fault.message.endswith(_BY_REPARSE)
+    fault = verdict(evidence)
+    if was_done(stored):
+        return fault and replace(fault, message=fault.message + _BY_REPARSE)
+    if fault or _names_target(evidence):
+        return fault
+    return _NO_TARGET if _is(stored.fault, Reason.DIVERGED) else stored.fault
 
 
 def _names_target(evidence: Evidence) -> bool:
@@ -119,6 +151,8 @@ def _finished_anyway(evidence: Evidence) -> bool:
 def _shortfall(evidence: Evidence) -> Fault | None:
     """How the run falls short of its target, if it has one."""
     progress, target = evidence.progress, evidence.target
+    if progress.ended_early:
+        return None
     total = target.steps if target else progress.total_steps
     # Steps 0 to 99 are all of 100. But a trainer that was stopped at 99 may count from 0 to 100.
     spare = int(evidence.counts_from_zero and not evidence.stop)
@@ -142,7 +176,7 @@ def _short_of_total(progress: Progress, total: int | None, spare: int = 0) -> st
 
 
 def _unfinished(state: str) -> Fault:
-    return Fault(Reason.UNFINISHED, f"exited 0 {state}")
+    return Fault(Reason.UNFINISHED, _EXITED + state)
 
 
 def _is(fault: Fault | None, *reasons: Reason) -> bool:

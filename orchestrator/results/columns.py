@@ -13,7 +13,7 @@ RESULTS = ("status", "reason", "attempts", "step", "train_loss", "val_loss", "gp
 """The columns that every sheet gets."""
 
 FIGURES = ("attempts", "step", "total_steps", "train_loss", "val_loss", "val_step", "gpu_hours")
-STANDARD = ("status", "reason", "stale", *FIGURES, "val_is_old")
+STANDARD = ("status", "reason", "stale", *FIGURES, "val_is_old", "ended_early")
 """The results that every row has, whatever its trainer reports."""
 
 

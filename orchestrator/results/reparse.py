@@ -1,89 +1,138 @@
-"""`--reparse`: reading the logs of ended runs again, as after a pattern was added to `[logs]`."""
+"""Reading what a run's attempts wrote once more: for `--reparse`, and for curves."""
 
+import math
+import os
+import re
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from orchestrator.config.file import LogsTable, load_config
-from orchestrator.model.attempt import Attempt, Fault, latest_progress
-from orchestrator.model.script import Script
+from orchestrator.model.attempt import Attempt, Progress, Reason, carried_on
+from orchestrator.model.settings import Settings
 from orchestrator.model.state import ENDED, Run, State, Status
+from orchestrator.policy.stopping import SIGNALLED
 from orchestrator.policy.verdict import (
-    Evidence,
-    failed_by_reparse,
-    failed_only_by_diverging,
-    verdict_on_diverged,
-    verdict_on_done,
-    with_tracked_step,
+    is_open_to_reparse,
+    verdict_on_reparse,
+    was_done,
+    with_known_end,
 )
-from orchestrator.store.attempts import load_script, read_tracked_step
+from orchestrator.runner.outcome import Ending, Sources
+from orchestrator.store.attempts import AttemptFiles, load_script
 from orchestrator.store.paths import Paths, attempt_log
-from orchestrator.trainer_logs.reader import read_log
-from orchestrator.trainer_logs.trainer_state import with_trainer_state
+from orchestrator.trainer_logs.curves import Curve, read_curve
+
+_VERDICT_LINE = f"sweep: (?:done\n|(?:{'|'.join(Reason)}): )".encode()
+_TAIL = 1 << 16  # Bytes at the end of a log in which that line is looked for.
 
 
 def reparse_all(paths: Paths, state: State) -> State:
     """The state with each ended run read and judged by the config's current `[logs]` table."""
-    table = load_config(paths.located(state.sheet)).logs
+    settings = _settings(load_config(paths.located(state.sheet)).logs)
     ended = [run for run in state.runs.values() if run.status in ENDED and run.attempts]
     # The job is dropped, or the next pass would load the runner's old figures over the new ones.
     return state.with_runs(
-        replace(_reparsed(run, paths, paths.located(state.logs), table), job=None)
+        replace(_reparsed(run, paths, paths.located(state.logs), settings), job=None)
         if run.attempts[-1].ended and not run.attempts[-1].requeued
         else run
         for run in ended
     )
 
 
-def _reparsed(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Run:
+def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
+    script, last = load_script(paths, run.script), run.attempts[-1]
     attempts: list[Attempt] = []
-    for attempt in run.attempts:
-        log, reader = attempt_log(logs, run.key, attempt.number), None
-        if log.exists():
-            earlier = latest_progress(attempts) if attempts else None
-            reader = read_log(log, table.patterns, earlier, table.divergence)
-            if attempt.done or failed_only_by_diverging(attempt):
-                reader.exited_cleanly()
-            progress = reader.progress
-            if attempt is run.attempts[-1]:
-                began = run.attempts[0].started
-                progress = with_trainer_state(
-                    progress, paths.located(run.folder), earlier, began, attempt.updated
-                )
-            if attempt.done and attempt.progress.total_steps:
-                # Keep the runner's last step, which may have come from a tracker file.
-                known = attempt.progress
-                progress = replace(
-                    progress, step=known.step, total_steps=known.total_steps, finished=True
-                )
-            attempt = replace(attempt, progress=progress)
-        attempts.append(attempt)
+    evidence = None
+    next_starts = [*(attempt.started for attempt in run.attempts[1:]), math.inf]
+    for attempt, next_start in zip(run.attempts, next_starts, strict=True):
+        # A stored divergence hides whether the attempt was also told to stop, or a step failed.
+        diverged = attempt.fault is not None and attempt.fault.reason is Reason.DIVERGED
+        rules = replace(settings, may_end_early=False) if diverged else settings
+        sources, evidence = _sources(run, attempt, attempts, paths, logs, rules), None
+        if not sources.log.exists():
+            attempts.append(attempt)
+            continue
+        until, metric_files = attempt.updated, sources.metric_files()
+        watcher = sources.watcher(metric_files, _length_as_judged(sources.log))
+        watcher.close(until, sources.saved_spans())
+        is_open = is_open_to_reparse(attempt)
+        ending = Ending(
+            exit_code=1 if attempt.exit_code is None else attempt.exit_code,
+            time=until,
+            stop=(SIGNALLED if watcher.told_to_stop else None) if is_open else attempt.fault,
+            cut_off=attempt.cut_off,
+            step_failed=diverged and not was_done(attempt),
+            next_start=next_start,
+        )
+        progress, evidence = sources.outcome(watcher, script, ending)
+        if metric_files and metric_files.progress == Progress():  # The files may be gone by now.
+            progress = carried_on(attempt.progress, progress)
+        progress, evidence = with_known_end(attempt, progress, evidence)
+        attempts.append(replace(attempt, progress=progress))
     run = replace(run, attempts=tuple(attempts))
-    *earlier_attempts, last = attempts
-    if reader and run.status is Status.FAILED and failed_only_by_diverging(last):
-        return _rejudge_diverged(run, load_script(paths, run.script), reader.fault)
-    if run.status is Status.DONE or failed_by_reparse(run.fault):
-        fault = verdict_on_done(latest_progress(attempts))
-        run = replace(run, attempts=(*earlier_attempts, replace(last, fault=fault)))
-        return run.dismiss(Status.FAILED if fault else Status.DONE, fault)
-    return run
+    if not (evidence and run.status is not Status.CANCELLED and is_open_to_reparse(last)):
+        return run
+    fault = verdict_on_reparse(last, evidence)
+    if not fault or was_done(last):  # Otherwise the runner's fault stays, to be judged again.
+        attempts[-1] = replace(attempts[-1], fault=fault, diverging=False)
+    elif run.fault and run.fault.message.endswith(fault.message):
+        return run
+    status = Status.FAILED if fault else Status.DONE
+    return replace(run, attempts=tuple(attempts)).dismiss(status, fault)
 
 
-def _rejudge_diverged(run: Run, script: Script, logged: Fault | None) -> Run:
-    *earlier, last = run.attempts
-    tracked = read_tracked_step(script.target)
-    last = replace(last, progress=with_tracked_step(last.progress, script.target, tracked))
-    evidence = Evidence(
-        exit_code=0,
-        progress=latest_progress([*earlier, last]),
-        logged=logged,
-        failed_step=logged if script.own else None,
-        counts_from_zero=any(attempt.progress.first_step == 0 for attempt in run.attempts),
-        target=script.target,
-        tracked_step=tracked,
+def curve_of(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Curve:
+    """The run's losses from its logs, and from its metric files those that the logs lack."""
+    curve = read_curve([attempt_log(logs, run.key, a.number) for a in run.attempts], table.patterns)
+    filed = Curve()
+    for place, attempt in enumerate(run.attempts):
+        sources = _sources(run, attempt, run.attempts[:place], paths, logs, _settings(table))
+        if not (metric_files := sources.metric_files(keeps_losses=True)):
+            return curve
+        until = attempt.updated if attempt.ended else time.time()
+        metric_files.close(until, sources.saved_spans())
+        later = Curve()
+        for loss in metric_files.losses:
+            later.add(place + 1, *loss)
+        filed = filed.continued_by(later)
+    has_train = any(train is not None for _, _, train, _ in curve)
+    has_val = any(val is not None for _, _, _, val in curve)
+    for step, number, train, val in filed:
+        if train is not None and not has_train:
+            curve.add(number, step, "train_loss", train)
+        if val is not None and not has_val:
+            curve.add(number, step, "val_loss", val)
+    return curve
+
+
+def _settings(table: LogsTable) -> Settings:
+    return Settings(
+        patterns=table.patterns,
+        divergence=table.divergence,
+        metric_files=table.files,
+        may_end_early=table.may_end_early,
     )
-    if fault := verdict_on_diverged(evidence):
-        # The attempt keeps its `diverged` fault, so that the next --reparse judges it again.
-        return run.dismiss(Status.FAILED, fault)
-    last = replace(last, fault=None, diverging=False)
-    return replace(run, attempts=(*earlier, last)).dismiss(Status.DONE)
+
+
+def _sources(
+    run: Run,
+    attempt: Attempt,
+    earlier: Sequence[Attempt],
+    paths: Paths,
+    logs: Path,
+    settings: Settings,
+) -> Sources:
+    files, log = AttemptFiles(paths, run.key), attempt_log(logs, run.key, attempt.number)
+    return Sources(attempt, tuple(earlier), settings, files, log, paths.located(run.folder))
+
+
+def _length_as_judged(log: Path) -> int:
+    """The log's length before the runner added its verdict, which a pattern could match."""
+    with log.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        start = file.seek(max(0, size - _TAIL))
+        lines = [start + line.start() for line in re.finditer(_VERDICT_LINE, file.read())]
+    return lines[-1] if lines else size

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.config.file import RESOURCE_NAMES
+from orchestrator.config.file import RESOURCE_NAMES, LogsTable
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.state import Run
 from orchestrator.results.columns import result_headers
@@ -16,7 +16,7 @@ from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, Row
 from orchestrator.sheet import column_name
 from orchestrator.sheet.values import Spelt
-from orchestrator.store.paths import Paths, attempt_log
+from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
@@ -130,13 +130,12 @@ def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 def curve_lines(paths: Paths, entries: Sequence[Entry], plan: Plan | None) -> Iterator[CurveLine]:
     """A line for each step. Only one run's curve is in memory at a time."""
-    from orchestrator.trainer_logs.curves import read_curve
+    from orchestrator.results.reparse import curve_of
 
-    state, patterns = load_state(paths), plan.config.logs.patterns if plan else ()
-    folder = paths.located(state.logs if state else "")
+    state, table = load_state(paths), plan.config.logs if plan else LogsTable()
+    logs = paths.located(state.logs if state else "")
     for run in (e.run for e in entries if e.run and e.row and not e.report.stale):
-        logs = [attempt_log(folder, run.key, attempt.number) for attempt in run.attempts]
-        for step, attempt, train_loss, val_loss in read_curve(logs, patterns):
+        for step, attempt, train_loss, val_loss in curve_of(run, paths, logs, table):
             yield run.idx, attempt, step, train_loss, val_loss
 
 

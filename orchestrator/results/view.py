@@ -48,6 +48,7 @@ class RowStatus(Struct, frozen=True):
     restarted: bool = False
     diverging: bool = False
     val_is_old: bool = False
+    ended_early: bool = False  # It is done, though short of its target.
     seconds_left: float | None = None
     metrics: dict[str, float] = {}
 
@@ -115,6 +116,8 @@ class Entry(Struct, frozen=True):
         cells["gpu_hours"] = 0 if report.gpu_hours == 0 else report.gpu_hours
         if report.val_is_old and report.status is not Status.RUNNING:
             cells["val_step"] = report.val_step
+        if report.ended_early:
+            cells["ended_early"] = "yes"
         return cells | {k: int(v) if v % 1 == 0 else v for k, v in self.metrics.items()}
 
     def sheet_line(self) -> dict[str, Value | None]:
@@ -135,6 +138,7 @@ class Entry(Struct, frozen=True):
             "stale": report.stale,
             **{name: None if report.stale else getattr(report, name) for name in FIGURES},
             "val_is_old": report.val_is_old and not report.stale,
+            "ended_early": report.ended_early and not report.stale,
             **({} if report.stale else self.metrics),
         }
 
@@ -208,6 +212,7 @@ def _report(
         restarted=len(run.attempts) > 1 and restarted(run.attempts),
         diverging=last is not None and last.diverging and not last.ended,
         val_is_old=progress.val_is_old,
+        ended_early=run.status is Status.DONE and bool(progress.ended_early),
         seconds_left=None if run.status in ENDED else seconds_left(run),
         metrics=with_throughput(progress.metrics, last, values) if last else {},
     )

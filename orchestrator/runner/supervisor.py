@@ -1,32 +1,19 @@
 """Running one attempt: launch it, follow it, record its outcome and, if need be, requeue it."""
 
 import errno
-import re
 import time
 
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import Allocation
-from orchestrator.model.attempt import (
-    EXIT_OUTCOME_UNWRITTEN,
-    Fault,
-    Progress,
-    Reason,
-    carried_on,
-    latest_progress,
-)
+from orchestrator.model.attempt import EXIT_OUTCOME_UNWRITTEN, Fault, Reason, latest_progress
 from orchestrator.policy.attempts import runner_requeues
-from orchestrator.policy.failed_commands import failed_training, likely_failure
 from orchestrator.policy.stopping import Activity, stop_for_log
-from orchestrator.policy.verdict import Evidence, verdict, with_tracked_step
+from orchestrator.policy.verdict import verdict
 from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
 from orchestrator.runner.launch import Launch
+from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.runner.stopping import Signals, Stopper
-from orchestrator.runner.watcher import Watcher
-from orchestrator.store.attempts import read_tracked_step
-from orchestrator.trainer_logs.reader import LogReader
-from orchestrator.trainer_logs.signatures import EXCEPTION
-from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
 TICK = 0.2  # Seconds between looks at a log that has nothing new.
 FULL_DISK_PAUSE = 30  # Seconds, so that a bad minute does not use up a run's attempts.
@@ -66,20 +53,23 @@ class Supervisor:
         self._settings = claim.ticket.settings
         self._earlier = latest_progress(claim.earlier)
         self._recorder = recorder
+        self._sources = Sources(
+            claim.attempt, claim.earlier, self._settings, claim.files, claim.log, claim.run_dir
+        )
+        if metric_files := self._sources.metric_files():
+            metric_files.skip_existing()
         self._launch = Launch(claim, allocation)
         self._awake_since = self._ticked_at = time.monotonic()
-        reader = LogReader(
-            self._settings.patterns,
-            self._earlier if claim.earlier else None,
-            divergence=self._settings.divergence,
-        )
-        self._watcher = Watcher(claim.log, claim.marks, reader)
+        self._watcher = self._sources.watcher(metric_files)
         self._stopper = Stopper(claim, allocation, self._launch, self._recorder, signals)
 
     def run(self) -> None:
         watcher = self._watcher
         while (exit_code := self._launch.wait(0 if watcher.read() else TICK)) is None:
             self._note_suspension()
+            if watcher.read_metric_files():
+                self._sources.save_spans(watcher.metric_files)
+                self._ticked_at = time.monotonic()  # A slow search is no suspension.
             self._stopper.poll(watcher.told_to_stop)
             if not (self._stopper.why or watcher.told_to_stop):
                 self._check_log()
@@ -87,6 +77,7 @@ class Supervisor:
                 self._check_log_is_written()
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
         watcher.close()
+        self._sources.save_spans(watcher.metric_files)
         self._conclude(exit_code)
 
     def _note_suspension(self) -> None:
@@ -107,7 +98,7 @@ class Supervisor:
         watcher, now = self._watcher, time.monotonic()
         activity = Activity(
             progress=watcher.progress,
-            since_step=now - max(watcher.stepped_at or 0, self._awake_since),
+            since_step=now - max(watcher.active_at, self._awake_since),
             since_output=now - max(watcher.printed_at or 0, self._awake_since),
             expects_steps=self._earlier.step is not None or self._claim.script.target is not None,
             divergence=self._divergence(),
@@ -117,15 +108,17 @@ class Supervisor:
         self._stopper.carry_out(stop_for_log(activity, self._settings.retry))
 
     def _divergence(self) -> Fault | None:
-        fault = self._watcher.reader.fault
+        fault = self._watcher.fault
         return fault if fault and fault.reason is Reason.DIVERGED else None
 
     def _conclude(self, exit_code: int) -> None:
         stop = self._stopper.ask_why(self._watcher.told_to_stop)
         standing = self._stopper.standing
-        if exit_code == 0 and not (stop or standing.is_ending):
-            self._watcher.reader.exited_cleanly()
-        progress, evidence = self._evidence(exit_code, stop)
+        script = self._claim.script
+        complained = script.own and self._watcher.srun_error is not None
+        step_failed = complained and self._allocation.step_may_have_failed()
+        ending = Ending(exit_code, time.time(), stop, standing.is_ending, step_failed)
+        progress, evidence = self._sources.outcome(self._watcher, script, ending)
         self._check_log_is_written()
         self._recorder.check_log()
         fault = verdict(evidence)
@@ -140,44 +133,6 @@ class Supervisor:
         self._record(**outcome, requeued=requeue or standing.requeued, cut_off=standing.is_ending)
         if requeue and not self._allocation.requeue():
             self._record(requeued=False)
-
-    def _evidence(self, exit_code: int, stop: Fault | None) -> tuple[Progress, Evidence]:
-        """This attempt's own progress, and the facts that its verdict rests on."""
-        script, watcher = self._claim.script, self._watcher
-        began = [*self._claim.earlier, self._claim.attempt][0].started
-        progress = with_trainer_state(
-            watcher.progress, self._claim.run_dir, self._earlier, began, time.time()
-        )
-        tracked = read_tracked_step(script.target)
-        progress = with_tracked_step(progress, script.target, tracked)
-        logged = self._logged()
-        raised = bool(logged and re.match(EXCEPTION, logged.message))
-        failed = failed_training(script, watcher.failures, logged)
-        # A trainer could print srun's error from an old log, so Slurm must confirm a failed step.
-        if script.own and watcher.srun_error and self._allocation.step_may_have_failed():
-            failed = watcher.srun_error
-        starts = [each.progress.first_step for each in self._claim.earlier] + [progress.first_step]
-        return progress, Evidence(
-            exit_code=exit_code,
-            progress=carried_on(self._earlier, progress),
-            logged=logged,
-            stop=stop,
-            cut_off=self._stopper.standing.is_ending,
-            failed_step=failed,
-            suspicion=likely_failure(
-                script.text, watcher.failures, logged, logged_exception=raised
-            ),
-            stepped=progress.first_step is not None,
-            counts_from_zero=0 in starts,
-            target=script.target,
-            tracked_step=tracked,
-        )
-
-    def _logged(self) -> Fault | None:
-        """The log's first error, without the script's long path that bash puts before its own."""
-        fault = self._watcher.reader.fault
-        path = self._claim.files.file(self._claim.attempt.number, "sh")
-        return replace(fault, message=fault.message.removeprefix(f"{path}: ")) if fault else None
 
     def _record(self, **changes: object) -> None:
         self._recorder.record(step_seconds=self._watcher.step_seconds, **changes)

@@ -1,16 +1,23 @@
-"""Following an attempt's log and its marks while they are written."""
+"""Following an attempt's log, its marks and its metric files while they are written."""
+
+from __future__ import annotations
 
 import os
 import re
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.model.attempt import Fault, Progress, Reason
 from orchestrator.policy.failed_commands import Failure
 from orchestrator.runner import marks
 from orchestrator.trainer_logs.reader import LogReader
+
+if TYPE_CHECKING:
+    from orchestrator.trainer_logs.metric_files import MetricFiles, Span
 
 _CHUNK = 1 << 18
 _FAR_BEHIND = 1 << 20  # With more bytes than this unread, the log is sampled and not read in full.
@@ -19,8 +26,17 @@ _SRUN_ERROR = re.compile(rb"srun: error: ([^\n]*: tasks? [\d,-]+: [^\n]*)\n")
 
 
 class Watcher:
-    def __init__(self, log: Path, marks_file: Path, reader: LogReader) -> None:
-        self.reader = reader
+    """With a `length`, that much of a finished log is read, and none of it is sampled."""
+
+    def __init__(
+        self,
+        log: Path,
+        marks_file: Path,
+        reader: LogReader,
+        metric_files: MetricFiles | None = None,
+        length: int | None = None,
+    ) -> None:
+        self.reader, self.metric_files, self._length = reader, metric_files, length
         self.told_to_stop = False
         self.script_failed = False  # The script has exited on some node, and not with 0.
         # The commands that failed, and srun's first error, since training last advanced.
@@ -30,6 +46,7 @@ class Watcher:
         self.printed_at: float | None = None
         self._first: tuple[int, float] | None = None  # The first step seen, and when.
         self._step: int | None = None
+        self._logged_step: int | None = None
         self._losses: tuple[float | None, float | None] = (None, None)
         self._file = log.open("rb", buffering=0)
         self._marks_file, self._marks_read = marks_file, 0
@@ -39,7 +56,23 @@ class Watcher:
 
     @property
     def progress(self) -> Progress:
-        return self.reader.progress
+        logged = self.reader.progress
+        return self.metric_files.filling(logged) if self.metric_files else logged
+
+    @property
+    def fault(self) -> Fault | None:
+        """A divergence in the log or the metric files, or else the log's first real error."""
+        logged = self.reader.fault
+        if logged and logged.reason is Reason.DIVERGED:
+            return logged
+        return (self.metric_files and self.metric_files.fault) or logged
+
+    @property
+    def active_at(self) -> float:
+        """When training last showed life. Metric files lag, so for them output counts too."""
+        if not self.metric_files or self._logged_step is not None:
+            return self.stepped_at or 0
+        return max(self.stepped_at or 0, self.printed_at or 0) + self.metric_files.lag
 
     @property
     def step_seconds(self) -> float | None:
@@ -49,9 +82,12 @@ class Watcher:
 
     def read(self) -> bool:
         """Take in the new marks and one chunk of the log. False if the log had nothing new."""
-        start, chunk = self._file.tell(), self._file.read(_CHUNK)
+        start = self._file.tell()
+        chunk = self._file.read(
+            _CHUNK if self._length is None else min(_CHUNK, self._length - start)
+        )
         self._read_marks()  # After the log, so that every mark within the chunk is known.
-        far_behind = len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND
+        far_behind = self._length is None and len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND
         self._flooded = far_behind or (self._flooded and bool(chunk))  # Until it has caught up.
         fed = 0
         while self._ahead and (self._ahead[0].offset <= start + len(chunk) or not chunk):
@@ -65,11 +101,20 @@ class Watcher:
             self.printed_at = time.monotonic()
         return bool(chunk)
 
-    def close(self) -> None:
+    def read_metric_files(self) -> bool:
+        """False if no look was due. Their steps clear no failure, since they may be older."""
+        if not (self.metric_files and self.metric_files.poll()):
+            return False
+        self._note_step(self.progress.step)
+        return True
+
+    def close(self, until: float | None = None, spans: Mapping[str, Span] | None = None) -> None:
         while self.read():
             pass
         self.reader.close()
         self._file.close()
+        if self.metric_files:
+            self.metric_files.close(until or time.time(), spans)
 
     def _backlog(self) -> int:
         return os.fstat(self._file.fileno()).st_size - self._file.tell()
@@ -103,12 +148,18 @@ class Watcher:
         if not data:
             return
         (self.reader.feed_sample if self._flooded else self.reader.feed)(data)
-        progress = self.progress
-        losses, stepped = (progress.train_loss, progress.val_loss), progress.step != self._step
-        if progress.step is not None and stepped:
-            self._step, self.stepped_at = progress.step, time.monotonic()
-            self._first = self._first or (progress.step, self.stepped_at)
+        progress = self.reader.progress
+        losses = progress.train_loss, progress.val_loss
+        stepped = progress.step != self._logged_step
+        if progress.step is not None:
+            self._logged_step = progress.step
+            self._note_step(progress.step)
         if stepped or (progress.step is None and losses != self._losses):
             self.failures.clear()
             self.srun_error = None
         self._losses = losses
+
+    def _note_step(self, step: int | None) -> None:
+        if step is not None and step != self._step:
+            self._step, self.stepped_at = step, time.monotonic()
+            self._first = self._first or (step, self.stepped_at)

@@ -28,6 +28,9 @@ _USES: dict[int, list[Callable[[State], bool]]] = {
     2: [
         lambda state: state.settings.divergence != "rise",
         lambda state: bool(state.settings.metric_files) or state.settings.may_end_early,
+        lambda state: any(
+            attempt.progress.ended_early for run in state.runs.values() for attempt in run.attempts
+        ),
         lambda state: any(run.trained_on is not None for run in state.runs.values()),
     ],
 }

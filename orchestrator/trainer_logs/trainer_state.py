@@ -10,6 +10,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class _State(msgspec.Struct, frozen=True):
     global_step: int
     max_steps: int = 0
     log_history: list[dict[str, Any]] = []
+    best_global_step: int | None = None
     stateful_callbacks: dict[str, Any] | None = None
 
     @property
@@ -36,6 +38,28 @@ class _State(msgspec.Struct, frozen=True):
         control = (self.stateful_callbacks or {}).get("TrainerControl", {}).get("args", {})
         stopping = control.get("should_training_stop", False)
         return summarised or stopping or self.global_step >= self.max_steps
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether an EarlyStoppingCallback had run out of patience at this step.
+
+        Its counter is saved only with a checkpoint, and the last checkpoint may have been deleted
+        for the best. So the evaluations since the best are counted too.
+        """
+        saved = (self.stateful_callbacks or {}).get("EarlyStoppingCallback", [])
+        training = takewhile(lambda entry: "train_runtime" not in entry, self.log_history)
+        evaluated = {entry.get("step", 0) for entry in training if "eval_loss" in entry}
+        waited = sum(step > (self.best_global_step or math.inf) for step in evaluated)
+        if not self.ended or self.global_step >= self.max_steps:
+            return False
+        return any(
+            each.get("args", {}).get("early_stopping_patience", math.inf)
+            <= max(
+                each.get("attributes", {}).get("early_stopping_patience_counter", 0),
+                waited if self.global_step in evaluated else 0,
+            )
+            for each in (saved if isinstance(saved, list) else [saved])
+        )
 
     def logged(self, key: str) -> list[tuple[float, int]]:
         """The values logged under the key, each with its step."""
@@ -53,23 +77,31 @@ def with_trainer_state(
     earlier: Progress | None = None,
     since: float = 0,
     until: float = math.inf,
+    before: float = math.inf,
 ) -> Progress:
     """The progress with the figures of this run's newest state, unless the log went further.
 
     `earlier` is what the run's earlier attempts reported, and it ran from `since` until `until`.
+    What was not written `before` the next attempt began belongs to a later one.
     """
     earlier = earlier or Progress()
     newest = None
     silent = (progress.first_step, progress.train_loss, progress.val_loss) == (None, None, None)
     late = max(since + _QUICKEST_TRAINING, (since + until) / 2)
     for written, state in _states(run_dir, since):
-        if state.max_steps and progress.total_steps not in (None, state.max_steps):
+        is_for_another_target = state.max_steps and progress.total_steps not in (
+            None,
+            state.max_steps,
+        )
+        if is_for_another_target or written >= before:
             continue
         if _agrees_with_logs(state, progress, earlier) or (silent and written > late):
-            return _with_losses(_with_position(progress, state), state)
+            return _with_early_stop(_with_losses(_with_position(progress, state), state), state)
         newest = newest or state
     if newest and _may_give_step(newest, progress, earlier):
-        return _with_position(progress, newest)
+        placed = _with_position(progress, newest)
+        is_own = _logged_step(progress) == newest.global_step
+        return _with_early_stop(placed, newest) if is_own else placed
     return progress
 
 
@@ -87,11 +119,14 @@ def _agrees_with_logs(state: _State, progress: Progress, earlier: Progress) -> b
         history = history[-1:]
     if loss is None or state.global_step < (step or 0):
         return False
-    # The Trainer prints four decimals, or from version 5 four digits.
     return any(
-        math.isclose(saved, loss, rel_tol=5e-4, abs_tol=5e-5) and (step is None or at <= step)
-        for saved, at in history
+        _is_printed_as(saved, loss) and (step is None or at <= step) for saved, at in history
     )
+
+
+def _is_printed_as(saved: float, printed: float) -> bool:
+    """The Trainer prints four decimals, or from version 5 four digits."""
+    return math.isclose(saved, printed, rel_tol=5e-4, abs_tol=5e-5)
 
 
 def _may_give_step(state: _State, progress: Progress, earlier: Progress) -> bool:
@@ -129,6 +164,10 @@ def _with_position(progress: Progress, state: _State) -> Progress:
     )
 
 
+def _with_early_stop(progress: Progress, state: _State) -> Progress:
+    return replace(progress, ended_early="early_stopping") if state.stopped_early else progress
+
+
 def _with_losses(progress: Progress, state: _State) -> Progress:
     for loss, _ in state.logged("loss")[-1:]:
         if loss and math.isfinite(loss):
@@ -136,6 +175,10 @@ def _with_losses(progress: Progress, state: _State) -> Progress:
     for loss, step in state.logged("eval_loss")[-1:]:
         # A run that resumes from another's checkpoint inherits its history.
         is_latest = step >= (progress.val_step or progress.first_step or 0)
+        # After an early stop the script may evaluate its best model, which only the log shows.
+        logged = progress.val_loss
+        if state.stopped_early and logged is not None and not _is_printed_as(loss, logged):
+            break
         if is_latest and math.isfinite(loss):
             progress = replace(progress, val_loss=loss, val_step=step)
     return progress

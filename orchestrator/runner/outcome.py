@@ -1,0 +1,130 @@
+"""From an attempt's log, marks and run folder to its progress and the evidence for its verdict.
+
+The runner comes here as the attempt goes on, and `--reparse` long after, so they cannot disagree.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import Attempt, Fault, Progress, carried_on, latest_progress
+from orchestrator.model.script import Script
+from orchestrator.model.settings import Settings
+from orchestrator.policy.failed_commands import failed_training, likely_failure
+from orchestrator.policy.verdict import Evidence, may_have_ended_early, with_tracked_step
+from orchestrator.runner.watcher import Watcher
+from orchestrator.store.attempts import AttemptFiles, read_tracked_step
+from orchestrator.store.files import replace_file
+from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.trainer_logs.signatures import EXCEPTION
+from orchestrator.trainer_logs.trainer_state import with_trainer_state
+
+if TYPE_CHECKING:
+    from orchestrator.trainer_logs.metric_files import MetricFiles, Span
+
+
+class Ending(Struct, frozen=True):
+    """What is known of an attempt's end, beyond what it wrote."""
+
+    exit_code: int
+    time: float
+    stop: Fault | None = None  # Why the script was told to stop, if it was.
+    cut_off: bool = False
+    step_failed: bool = False  # Slurm does not deny that one of the job's steps failed.
+    next_start: float = math.inf  # When the next attempt began, if there has been one.
+
+
+class Sources(Struct, frozen=True):
+    """All that one attempt is read from."""
+
+    attempt: Attempt
+    earlier: Sequence[Attempt]
+    settings: Settings
+    files: AttemptFiles
+    log: Path
+    run_dir: Path
+
+    @property
+    def earlier_progress(self) -> Progress | None:
+        return latest_progress(self.earlier) if self.earlier else None
+
+    def metric_files(self, *, keeps_losses: bool = False) -> MetricFiles | None:
+        if not self.settings.metric_files:
+            return None
+        from orchestrator.trainer_logs.metric_files import MetricFiles
+
+        earlier, since = self.earlier_progress, self.attempt.started
+        return MetricFiles(self.run_dir, self.settings, earlier, since, keeps_losses=keeps_losses)
+
+    def watcher(self, metric_files: MetricFiles | None, length: int | None = None) -> Watcher:
+        settings = self.settings
+        reader = LogReader(settings.patterns, self.earlier_progress, divergence=settings.divergence)
+        return Watcher(self.log, self._file("marks"), reader, metric_files, length)
+
+    def save_spans(self, metric_files: MetricFiles | None) -> None:
+        """Note which text is this attempt's, since a later one may append to the same file."""
+        if metric_files and (spans := metric_files.spans):
+            with suppress(OSError):
+                replace_file(self._file("spans"), msgspec.json.encode(spans), durable=False)
+
+    def saved_spans(self) -> dict[str, Span]:
+        with suppress(OSError, msgspec.DecodeError):
+            content = self._file("spans").read_bytes()
+            return msgspec.json.decode(content, type=dict[str, tuple[int, int, int]])
+        return {}
+
+    def outcome(
+        self, watcher: Watcher, script: Script, ending: Ending
+    ) -> tuple[Progress, Evidence]:
+        """The attempt's own progress, and the facts for its verdict. The watcher is closed."""
+        if ending.exit_code == 0 and not (ending.stop or ending.cut_off):
+            watcher.reader.exited_cleanly()
+        earlier = latest_progress(self.earlier)
+        began = [*self.earlier, self.attempt][0].started
+        progress = with_trainer_state(
+            watcher.progress, self.run_dir, earlier, began, ending.time, ending.next_start
+        )
+        tracked = read_tracked_step(script.target)
+        progress = with_tracked_step(progress, script.target, tracked)
+        logged = self._without_script_path(watcher.fault)
+        raised = bool(logged and re.match(EXCEPTION, logged.message))
+        failed = failed_training(script, watcher.failures, logged)
+        # A trainer could print srun's error from an old log, so Slurm must confirm a failed step.
+        if script.own and watcher.srun_error and ending.step_failed:
+            failed = watcher.srun_error
+        starts = [each.progress.first_step for each in self.earlier] + [progress.first_step]
+        evidence = Evidence(
+            exit_code=ending.exit_code,
+            progress=carried_on(earlier, progress),
+            logged=logged,
+            stop=ending.stop,
+            cut_off=ending.cut_off,
+            failed_step=failed,
+            suspicion=likely_failure(
+                script.text, watcher.failures, logged, logged_exception=raised
+            ),
+            stepped=progress.first_step is not None,
+            counts_from_zero=0 in starts,
+            target=script.target,
+            tracked_step=tracked,
+        )
+        if self.settings.may_end_early and may_have_ended_early(evidence, progress):
+            progress = replace(progress, ended_early="may_end_early")
+        return progress, replace(evidence, progress=carried_on(earlier, progress))
+
+    def _without_script_path(self, fault: Fault | None) -> Fault | None:
+        """Bash puts the script's long path before its own errors."""
+        prefix = f"{self._file('sh')}: "
+        return replace(fault, message=fault.message.removeprefix(prefix)) if fault else None
+
+    def _file(self, suffix: str) -> Path:
+        return self.files.file(self.attempt.number, suffix)

@@ -1,0 +1,317 @@
+"""`[logs] files`: an attempt's figures from TensorBoard, CSV and JSON lines files in its folder.
+
+The folder also holds the files of earlier attempts, and perhaps those of a copied base model. A
+TensorBoard event counts if it is dated within the attempt. Text has no dates, and a copy may have
+a new time. So new text counts if the file was seen to grow, or was last written in the second half
+of the attempt, because a copy is made once and before training starts.
+"""
+
+import csv
+import json
+import math
+import re
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, reduce
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import Fault, Progress, carried_on
+from orchestrator.model.errors import InputError
+from orchestrator.model.settings import Settings
+from orchestrator.trainer_logs.progress import ProgressTracker
+from orchestrator.trainer_logs.reports import numbers, report_of
+from orchestrator.trainer_logs.tfevents import read_events
+
+Span = tuple[int, int, int]
+"""Where an attempt's text starts and ends in a file, and a checksum that shows a rewrite."""
+Loss = tuple[int, str, float | None]  # A step, "train_loss" or "val_loss", and the loss.
+
+TENSORBOARD_FLUSH = 120  # Seconds for which its writer keeps events to itself, by default.
+_QUICKEST_TRAINING = 2.0  # Seconds. In a shorter attempt, times tell nothing.
+_CLOCK_TICK = 0.02  # Seconds by which a file's time may be behind the clock.
+_CHECKED = 1024  # Bytes at each end of what was read.
+_LONGEST_LINE = 1 << 16
+
+_TRAINING = {"train", "training", "lm", "step"}
+_VALIDATION = {"val", "valid", "validation", "eval"}
+_MEGATRON_VALIDATION = "lm loss validation"
+# Counters, Hugging Face's summary with its mean loss, and twins whose step counts something else.
+_SKIPPED = (
+    r"(?:train/)?epoch|hp_metric|train/train_(?!tokens).*|eval/.*(?:runtime|_per_second)"
+    r"|.*[ -]vs[ -].*|(?:val|test).*_step|_runtime|_timestamp"
+)
+
+
+def check_glob(pattern: str) -> None:
+    """Raises InputError unless the pattern can name files in a run folder."""
+    parts = Path(pattern).parts
+    outside = not parts or Path(pattern).is_absolute() or ".." in parts
+    if outside or parts[-1] == "**" or any("**" in part and part != "**" for part in parts):
+        raise InputError(
+            f"[logs] files: '{pattern}' names no file in a row's run folder. Write a path from "
+            "that folder, with ** for any folders between, such as '**/metrics.csv'."
+        )
+
+
+@lru_cache(maxsize=4096)
+def _name(tag: str, folder: str) -> str | None:
+    """Our name for a tag or a column, or None to skip it. `Loss/train` is `train_loss`."""
+    if re.fullmatch(_SKIPPED, tag):
+        return None
+    words = set(re.split(r"[\W_]+", tag.lower()))
+    if "loss" not in words:
+        return "step" if tag in ("_step", "trainer/global_step") else tag
+    if tag == "loss":  # `report_of` names it, unless each split has a folder of its own.
+        return "val_loss" if folder in _VALIDATION else tag
+    if words <= {"loss", *_TRAINING}:
+        return "train_loss"
+    is_validation = words & _VALIDATION and words <= {"loss", "lm", "epoch", *_VALIDATION}
+    return "val_loss" if is_validation else tag
+
+
+class _File:
+    """One file, read on from where the last look ended unless it has been rewritten."""
+
+    def __init__(self, path: Path, owner: "MetricFiles") -> None:
+        self.path, self._owner = path, owner
+        self.is_events = "tfevents" in path.name
+        self.is_own = False  # It is known that this attempt wrote the text.
+        self.written = 0.0
+        self._stamp: tuple[int, float] | None = None
+        self.span: Span = (0, 0, 0)
+        self._begin()
+
+    def _begin(self) -> None:
+        owner = self._owner
+        self.losses: list[Loss] = []
+        on_loss = (lambda *loss: self.losses.append(loss)) if owner.keeps_losses else None
+        self.tracker = ProgressTracker(owner.earlier, on_loss, owner.settings.divergence)
+        self.has_loss = self.has_train_loss = False
+        self._validated_at: float | None = None
+
+    def skip(self) -> None:
+        """Take what is there now as another's."""
+        stat = self.path.stat()
+        self._stamp = stat.st_size, stat.st_mtime
+        with self.path.open("rb") as file:
+            self.span = stat.st_size, stat.st_size, _checksum(file, stat.st_size)
+
+    def read(self, *, ended: bool) -> None:
+        """Until the attempt has ended, a last line without a line end is left for later."""
+        with self.path.open("rb") as file:  # Opening it makes NFS show its true size.
+            stat, (start, end, checksum) = self.path.stat(), self.span
+            stamp = stat.st_size, stat.st_mtime
+            if stamp == self._stamp and not ended:
+                return
+            self.is_own |= bool(self.written) and stamp != self._stamp and stat.st_size != end
+            self._stamp = stamp
+            if _checksum(file, end) != checksum:  # Lightning rewrites its CSV for a new column.
+                start = end = 0
+                self._begin()
+            end = self._read_between(file, end, stat.st_size, ended)
+            self.span = start, end, _checksum(file, end)
+            if not self.is_events and end > start:
+                self.written = stat.st_mtime
+
+    def read_again(self, span: Span) -> None:
+        """Read the text that the runner found to be the attempt's, if it is still there."""
+        start, end, checksum = span
+        with self.path.open("rb") as file:
+            if _checksum(file, end) == checksum:
+                self._read_between(file, start, end, ended=True)
+                self.is_own, self.span, self.written = True, span, self.path.stat().st_mtime
+
+    def _read_between(self, file: BinaryIO, start: int, end: int, ended: bool) -> int:
+        if self.is_events:
+            file.seek(start)
+            for when, step, scalars in read_events(file, end):
+                if scalars and self._owner.since <= when <= self._owner.until:
+                    self.written = when
+                    self._add(scalars | {"step": float(step)})
+            return file.tell()
+        file.seek(0)
+        header = _cells(file.readline(_LONGEST_LINE)) if self.path.suffix == ".csv" else None
+        file.seek(start := max(start, file.tell()))
+        while start < end and (line := file.readline(end - start)):
+            if not (line.endswith(b"\n") or ended):
+                break
+            start += len(line)
+            if header is None:
+                self._add(_json_fields(line))
+            elif len(cells := _cells(line)) == len(header):
+                texts = dict(zip(header, cells, strict=True))
+                self._add(texts | numbers(texts))
+        return min(start, end)
+
+    def _add(self, fields: dict[str, Any]) -> None:
+        if _MEGATRON_VALIDATION in fields:  # Its test loss follows, under the same tag and step.
+            if self._validated_at == fields.get("step"):
+                return
+            self._validated_at = fields.get("step")
+        folder = self.path.parent.name
+        named = ((_name(tag, folder), value) for tag, value in fields.items() if value != "")
+        report = report_of({name: value for name, value in named if name})
+        figures, tracker = report.figures, self.tracker
+        trains, step = "train_loss" in figures, figures.get("step")
+        has_loss = trains or "val_loss" in figures
+        if step is not None:
+            behind = step < (tracker.step or 0)
+            if trains and behind and step <= (tracker.first_step or 0):
+                self._begin()  # What came before was another training.
+            elif not trains and (behind or not (has_loss or (step and not self.has_loss))):
+                figures["val_step"] = figures.pop("step")  # Other scalars may count otherwise.
+        self.has_loss |= has_loss
+        self.has_train_loss |= trains
+        self.tracker.add(report, 0)
+
+
+def _json_fields(line: bytes) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(line, parse_int=float), dict):
+            return fields
+    return {}
+
+
+def _cells(line: bytes) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([line.decode("utf-8-sig", errors="replace")]), [])
+    return []
+
+
+def _checksum(file: BinaryIO, end: int) -> int:
+    """Of the first and the last bytes before `end`."""
+    file.seek(0)
+    head = file.read(min(end, _CHECKED))
+    return zlib.crc32(head + file.read(end - file.seek(max(0, end - _CHECKED))))
+
+
+class MetricFiles:
+    """What the files say of the attempt that began at `since`."""
+
+    def __init__(
+        self,
+        run_dir: Path,
+        settings: Settings,
+        earlier: Progress | None,
+        since: float,
+        *,
+        keeps_losses: bool = False,
+    ) -> None:
+        self.settings, self.earlier, self.keeps_losses = settings, earlier, keeps_losses
+        self.since, self.until = since, math.inf
+        self.progress = Progress()
+        self.fault: Fault | None = None
+        self._run_dir = run_dir
+        self._files: dict[str, _File] = {}
+        self._own: list[_File] = []
+        self._search_at = self._read_at = 0.0
+
+    @property
+    def lag(self) -> float:
+        """Seconds for which a new step may not show."""
+        return TENSORBOARD_FLUSH * any(file.is_events for file in self._files.values())
+
+    @property
+    def spans(self) -> dict[str, Span]:
+        own = (item for item in self._files.items() if item[1] in self._own)
+        return {name: file.span for name, file in own if not file.is_events}
+
+    @property
+    def losses(self) -> Iterator[Loss]:
+        return (loss for file in self._own for loss in file.losses)
+
+    def skip_existing(self) -> None:
+        """Call it before the script starts."""
+        for file in self._search():
+            with suppress(OSError):
+                file.skip()
+
+    def poll(self) -> bool:
+        """Read on, if a look is due. The longer a search or a read takes, the rarer it is."""
+        began = time.monotonic()
+        if began < self._read_at:
+            return False
+        pause = min(10, 1 + (time.time() - self.since) / 60)
+        if began >= self._search_at:
+            self._search()
+            took = time.monotonic() - began
+            self._search_at = began + max(pause * (6 if self._own else 1), 100 * took)
+        began = time.monotonic()
+        for file in self._files.values():
+            with suppress(OSError):
+                file.read(ended=False)
+        self._read_at = began + max(pause, min(60, 20 * (time.monotonic() - began)))
+        self._add_up()
+        return True
+
+    def close(self, until: float, spans: Mapping[str, Span] | None = None) -> None:
+        """Read the rest. For an attempt that was not followed, `spans` are its runner's."""
+        self.until, lasted = until, until - self.since
+        late = self.since + (lasted / 2 if lasted > _QUICKEST_TRAINING else -_CLOCK_TICK)
+        self._search()
+        for name, file in self._files.items():
+            with suppress(OSError):
+                written = file.path.stat().st_mtime
+                if spans and name in spans:
+                    file.read_again(spans[name])
+                elif file.is_events and written < self.since - TENSORBOARD_FLUSH:
+                    continue
+                elif file.is_events or file.written or late <= written <= until + 1:
+                    file.read(ended=True)
+                    file.is_own |= late <= written
+        self._add_up()
+
+    def filling(self, logged: Progress) -> Progress:
+        """The log's progress, with what only the files give, and with their unrounded losses."""
+        filed = self.progress
+        validated = filed if _is_better(filed.val_loss, logged.val_loss) else logged
+        trained = filed if _is_better(filed.train_loss, logged.train_loss) else logged
+        return replace(
+            logged,
+            first_step=filed.first_step if logged.first_step is None else logged.first_step,
+            step=filed.step if logged.step is None else logged.step,
+            total_steps=logged.total_steps or filed.total_steps,
+            train_loss=trained.train_loss,
+            best_loss=trained.best_loss,
+            val_loss=validated.val_loss,
+            val_step=validated.val_step if logged.val_step is None else logged.val_step,
+            metrics=filed.metrics | logged.metrics,
+        )
+
+    def _search(self) -> list[_File]:
+        for pattern in self.settings.metric_files:
+            # The trainer deletes old checkpoints as it goes. A bad pattern must not end a run.
+            with suppress(OSError, InputError):
+                check_glob(pattern)
+                for path in self._run_dir.glob(pattern):
+                    name = str(path.relative_to(self._run_dir))
+                    if name not in self._files and path.is_file():
+                        self._files[name] = _File(path, self)
+        return list(self._files.values())
+
+    def _add_up(self) -> None:
+        """Of the files with a training loss the last written wins, and the others add to it."""
+        own = (f for f in self._files.values() if f.written and (f.is_events or f.is_own))
+        self._own = sorted(own, key=lambda f: (not f.has_train_loss, f.has_loss, f.written))
+        main = [file for file in self._own if file.has_train_loss][-1:] or self._own[-1:]
+        self.progress, self.fault = Progress(), None
+        for tracker in (file.tracker for file in main):
+            merged = reduce(carried_on, (file.tracker.progress for file in self._own))
+            own_figures = tracker.progress
+            self.progress = replace(
+                merged,
+                first_step=own_figures.first_step,
+                step=own_figures.step,
+                train_loss=own_figures.train_loss,
+            )
+            fault = tracker.divergence.fault
+            self.fault = fault and replace(fault, offset=None)  # It is at no place in the log.
+
+
+def _is_better(filed: float | None, logged: float | None) -> bool:
+    return logged is None or (filed is not None and math.isclose(filed, logged, rel_tol=2e-3))

@@ -1,0 +1,67 @@
+"""Tiny trainings by the real libraries: `python real_trainers.py NAME FOLDER`."""
+
+import sys
+
+import torch
+
+
+def lightning(folder):
+    from lightning.pytorch import LightningModule, Trainer, loggers
+
+    class Model(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def training_step(self, batch, _):
+            self.log("train_loss", 4 - self.global_step / 10, on_step=True, on_epoch=True)
+            return self.weight.sum()
+
+        def validation_step(self, batch, _):
+            self.log_dict({"val_loss": 2.25, "accuracy": 0.5}, on_step=True, on_epoch=True)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    data = torch.utils.data.DataLoader(torch.zeros(10))
+    both = [loggers.CSVLogger(folder, "csv", flush_logs_every_n_steps=3)]
+    both.append(loggers.TensorBoardLogger(folder, "tb"))
+    quiet = {"enable_progress_bar": False, "enable_checkpointing": False, "accelerator": "cpu"}
+    Trainer(max_epochs=2, logger=both, log_every_n_steps=1, **quiet).fit(Model(), data, data)
+
+
+def early_stopping(folder, keep=None):
+    """The validation loss is best at step 20, so a patience of 2 ends it at step 40 of 100."""
+    from transformers import EarlyStoppingCallback, Trainer, TrainingArguments
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+            self.register_buffer("steps", torch.zeros(()))
+
+        def forward(self, x, labels):
+            self.steps += self.training
+            return {"loss": 0 * self.weight.sum() + 2.5 + (self.steps - 20).abs() / 80}
+
+    data = [{"x": torch.zeros(1), "labels": torch.zeros(1)}] * 8
+    every = {"eval_steps": 10, "save_steps": 10, "logging_steps": 10, "eval_strategy": "steps"}
+    arguments = TrainingArguments(
+        folder,
+        max_steps=100,
+        load_best_model_at_end=True,
+        save_total_limit=keep and int(keep),
+        report_to="tensorboard",
+        use_cpu=True,
+        **every,
+    )
+    stopping = [EarlyStoppingCallback(2)]
+    trainer = Trainer(Model(), arguments, train_dataset=data, eval_dataset=data, callbacks=stopping)
+    trainer.train()
+    if keep:
+        trainer.save_state()
+        print(trainer.evaluate())
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

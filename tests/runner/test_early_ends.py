@@ -1,0 +1,53 @@
+"""Which ends short of the target are done."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.results.test_reparse import outcomes, reparse, reported, run
+
+REAL = f"{sys.executable} {Path(__file__).with_name('real_trainers.py')}"
+
+
+def test_a_trainer_that_may_end_early_is_done_and_flagged(local):
+    run(local, [reported(1, 40), reported(1, 100)], "may_end_early = true")
+    assert [(r["status"], r["step"], r["attempts"], r["ended_early"]) for r in local.rows()] == [
+        ("done", 40, 1, True),
+        ("done", 100, 1, False),
+    ]
+    assert "row 0: done, but ended early" in local.sweep("status").stdout
+    assert "ended_early" in local.sweep("results").stdout
+    assert [line["ended_early"] for line in local.cells()] == ["yes", ""]
+    exported = json.loads(local.sweep("results", "--json").stdout)["rows"]
+    assert [row["ended_early"] for row in exported] == [True, False]
+
+
+def test_a_trainer_that_may_end_early_continues_after_its_time_limit(local):
+    first, second = reported(1, 40)[-1], reported(1, 60)[-1]
+    (local.folder / "train.py").write_text(
+        "import os, signal, sys, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))\n"
+        "is_first = os.environ['SWEEP_ATTEMPT'] == '1'\n"
+        f"print({first!r} if is_first else {second!r}, flush=True)\n"
+        "time.sleep(60 * is_first)\n"
+    )
+    local.write("time\n4s\n", "command = 'python train.py'\n[logs]\nmay_end_early = true")
+    local.submit("--wait")
+    assert (local.row()["attempts"], local.row()["step"]) == (2, 60)
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_hugging_faces_early_stopping_is_done_in_one_attempt(local):
+    command = f"{REAL} early_stopping {{{{ run_dir }}}}"
+    sheet = f"command\n{command}\n{command} 1\n{command} >/dev/null 2>&1\n"
+    local.write(sheet, '[logs]\nfiles = ["**/events.out.tfevents.*"]')
+    local.submit("--wait")
+    names = ("status", "attempts", "step", "total_steps", "ended_early", "val_loss")
+    assert [tuple(row[name] for name in names) for row in local.rows()] == [
+        ("done", 1, 40, 100, True, val_loss) for val_loss in (2.75, 2.5, 2.75)
+    ]
+    assert json.loads((local.folder / ".sweep/s/state.json").read_text())["format"] == 2
+    assert outcomes(local) == reparse(local)
