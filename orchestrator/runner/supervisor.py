@@ -14,6 +14,7 @@ from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.runner.stopping import Signals, Stopper
+from orchestrator.runner.submissions import Submissions
 
 TICK = 0.2  # Seconds between looks at a log that has nothing new.
 FULL_DISK_PAUSE = 30  # Seconds, so that a bad minute does not use up a run's attempts.
@@ -121,7 +122,14 @@ class Supervisor:
         progress, evidence = self._sources.outcome(self._watcher, script, ending)
         self._check_log_is_written()
         self._recorder.check_log()
-        fault = verdict(evidence)
+        submissions = Submissions(self._claim)
+        evidence = replace(
+            evidence, suspicion=evidence.suspicion or submissions.suspicion(progress)
+        )
+        if fault := verdict(evidence):
+            submissions.cancel_successors(
+                self._allocation, self._recorder, self._watcher.stepped_at
+            )
         if not self._recorder.log_error:
             self._recorder.say(f"{fault.reason}: {fault.message}" if fault else "done")
         if error := self._recorder.log_error:
