@@ -246,12 +246,15 @@ def _bad_values(config: Config) -> list[str]:
         if config.retry.signal is not None:
             parse_signal(str(config.retry.signal))
         if config.logs.patterns:
-            from orchestrator.trainer_logs.user_patterns import (
-                check_pattern,  # Slow to import, seldom needed.
-            )
+            from orchestrator.trainer_logs.user_patterns import check_pattern
 
             for pattern in config.logs.patterns:
                 check_pattern(pattern)
+        if config.logs.files:
+            from orchestrator.trainer_logs.metric_files import check_glob
+
+            for pattern in config.logs.files:
+                check_glob(pattern)
     except InputError as error:
         faults.append(str(error))
     return faults

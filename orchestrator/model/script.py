@@ -59,9 +59,7 @@ class Script(Struct, frozen=True, omit_defaults=True):
     target: Target | None = None
     enter: str = ""  # Shell words that run a command inside the job's container.
     commit: str | None = None
-    template: str = (
-        ""  # The file name of the user's sbatch script, by which it may resubmit itself.
-    )
+    template: str = ""  # The file name of the user's script, by which it may resubmit itself.
 
     @property
     def enters_by_step(self) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from orchestrator.config.expressions import where
+from orchestrator.config.file import load_config
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.results.columns import where_names
 from orchestrator.results.tables import table as results_table
@@ -139,7 +140,8 @@ def load(source: Source) -> Table:
 
 
 def _from_file(path: Path) -> Table:
-    sheet = read_sheet(path)
+    is_workbook = path.suffix.lower() == ".xlsx"
+    sheet = read_sheet(path, load_config(path).tab if is_workbook else None)
     rows = [
         _row(position, {name: cell.value for name, cell in line.cells.items()}, line.number)
         for position, line in enumerate(sheet.lines)

@@ -30,7 +30,7 @@ _HERE = Path(__file__).parent
 
 STATUSES = ("done", "running", "queued", "waiting", "new", "stale", "cancelled", "failed")
 
-_HIDDEN_COLUMNS = {"idx", "sweep_idx", "stale", "val_is_old"}
+_HIDDEN_COLUMNS = {"idx", "sweep_idx", "stale", "val_is_old", "ended_early"}
 
 
 @dataclass(frozen=True)
