@@ -1,6 +1,7 @@
 """`python -m orchestrator.keeper HOME [RUN]`: makes passes while the user is away.
 
-Without RUN it is the keeper. With RUN it is the one pass of that run's job, which is ending.
+Without RUN it is the keeper. With RUN it is one pass for that run's job, which is ending or has
+pinned a checkpoint.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
     """Many jobs may end at once. The first pass sees all their outcomes, and spares the rest."""
     outcome = AttemptFiles(paths, run_key).read()[-1]
     run = _load(paths).runs[run_key]
-    if outcome in run.attempts:
+    if outcome.ended and outcome in run.attempts:
         return 0
     if outcome.fault and outcome.fault.reason is Reason.CANCELLED:
         _make_pass(paths, Role.REPORT)  # After `scancel -u`, its user wants no new job.

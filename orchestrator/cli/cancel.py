@@ -13,6 +13,7 @@ from orchestrator.cli.output import report_change
 @options.rows_argument
 @options.where_option
 @options.status_option
+@options.stage_option
 @options.sheet_option
 @options.json_option
 def command(sheet: Path | None, as_json: bool, **which: Any) -> None:

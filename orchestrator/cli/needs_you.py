@@ -10,6 +10,7 @@ import click
 from orchestrator.cli.output import clip, wrap
 from orchestrator.model.attempt import Fault
 from orchestrator.model.errors import spell_command
+from orchestrator.model.holds import ParentStopped, Paused
 from orchestrator.model.state import ENDED, Status
 from orchestrator.model.units import name_rows
 
@@ -44,10 +45,19 @@ _FLAGS: list[tuple[Callable[[RowStatus], bool], str]] = [
 def needs_you(overview: Overview, width: int, everything: bool) -> list[str]:
     """Without `everything`, only the commonest causes of failure are spelt out."""
     rows = overview.rows
+    stale = {row.idx for row in rows if row.stale}
     lines = [line for warning in overview.warnings for line in wrap(warning, width, "  ")]
     if overview.pause:
         lines += ["  Paused, since rows keep failing alike. Mend the cause, then: sweep retry"]
     lines += _failures([row for row in rows if row.status is Status.FAILED], width, everything)
+    for name, stages in stages_by_name(rows).items():
+        lines += _failures(
+            [s for s in stages if s.status is Status.FAILED], width, everything, name
+        )
+        if idxs := [s.idx for s in stages if s.stale and s.idx not in stale]:
+            lines.append(
+                clip(f"  {name_rows(idxs, 3)}: {name} is stale (sweep submit --stale)", width)
+            )
     lines += _blocked(overview, width)
     for applies, meaning in _FLAGS:
         if idxs := [row.idx for row in rows if applies(row)]:
@@ -55,20 +65,37 @@ def needs_you(overview: Overview, width: int, everything: bool) -> list[str]:
     return [click.style("Needs you", bold=True), *lines] if lines else []
 
 
+def stages_by_name(rows: Sequence[RowStatus]) -> dict[str, list[RowStatus]]:
+    found: dict[str, list[RowStatus]] = {}
+    for row in rows:
+        for name, stage in row.stages.items():
+            found.setdefault(name, []).append(stage)
+    return found
+
+
 def _blocked(overview: Overview, width: int) -> Iterator[str]:
     by_cause: dict[str, list[int]] = {}
-    for row in overview.rows:
-        if row.blocked and not (overview.pause and row.status is Status.WAITING):
-            by_cause.setdefault(row.note or "", []).append(row.idx)
+    needs_submit = False
+    for entry in (each for row in overview.entries for each in row.with_stages):
+        row, hold = entry.report, entry.run and entry.run.hold
+        follows = isinstance(hold, ParentStopped)
+        # A stage that follows a failure is no news, and nor is a row that the pause holds.
+        if row.blocked and not (entry.stage and follows) and not isinstance(hold, Paused):
+            start = f"start {entry.stage}" if entry.stage else "start"
+            by_cause.setdefault(f"cannot {start}: {row.note}", []).append(row.idx)
+            needs_submit |= not follows
     for why, idxs in by_cause.items():
-        yield from wrap(f"{name_rows(idxs, 4)} cannot start: {why}", width, "  ")
-    if by_cause:
+        yield from wrap(f"{name_rows(idxs, 4)} {why}", width, "  ")
+    if needs_submit:
         yield clip(
             f"    Mend the cause, then: {spell_command('submit', overview.sheet.name)}", width
         )
 
 
-def _failures(failed: Sequence[RowStatus], width: int, everything: bool) -> Iterator[str]:
+def _failures(
+    failed: Sequence[RowStatus], width: int, everything: bool, stage: str = ""
+) -> Iterator[str]:
+    in_stage, flag = (f" in {stage}", f" --stage {stage}") if stage else ("", "")
     by_cause: dict[tuple[str, str], list[RowStatus]] = {}
     causes: dict[str | None, str] = {}
     for row in failed:
@@ -80,11 +107,14 @@ def _failures(failed: Sequence[RowStatus], width: int, everything: bool) -> Iter
     shown = groups if everything else groups[:MOST_CAUSES]
     for group in shown:
         first, rows = group[0], name_rows([row.idx for row in group], 4)
-        heading = clip(f"  {rows} failed: {first.reason}", width - 20)
-        yield click.style(heading, fg="red") + click.style(f"  sweep show {first.idx}", dim=True)
+        heading = clip(f"  {rows} failed{in_stage}: {first.reason}", width - 20 - len(flag))
+        yield click.style(heading, fg="red") + click.style(
+            f"  sweep show {first.idx}{flag}", dim=True
+        )
         if first.error:
             yield clip(f"    {first.error}", width)
     if others := [row.idx for group in groups[len(shown) :] for row in group]:
+        listing = "--all" if stage else "--status failed"
         yield clip(
-            f"  {name_rows(others, 3)} failed otherwise: sweep status --status failed", width
+            f"  {name_rows(others, 3)} failed{in_stage} otherwise: sweep status {listing}", width
         )

@@ -67,7 +67,9 @@ def report_change(report: Changed, verb: str, as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        lines = [f"{report.sweep}: {verb} {name_rows(report.rows) if report.rows else 'nothing'}."]
+        stage = f"{report.stage} for " if report.stage else ""
+        what = stage + name_rows(report.rows) if report.rows else "nothing"
+        lines = [f"{report.sweep}: {verb} {what}."]
         lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
         print_lines(lines + ["  The pause is lifted."] * report.unpaused)
     conclude(report.warnings, report.errors)

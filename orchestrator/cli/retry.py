@@ -13,6 +13,7 @@ from orchestrator.cli.output import report_change
 @options.rows_argument
 @options.where_option
 @options.status_option
+@options.stage_option
 @click.option("--fresh", is_flag=True, help="Start any ended row again, in a new run folder.")
 @click.option("--resume", is_flag=True, help="Keep the checkpoint, whatever has changed.")
 @options.sheet_option
@@ -27,5 +28,6 @@ def command(sheet: Path | None, as_json: bool, **which: Any) -> None:
       sweep retry 39
       sweep retry --status failed
       sweep retry 0-5 --fresh
+      sweep retry --stage eval --status failed
     """
     report_change(options.open_sweep(sheet, guess=False).retry(**which), "retrying", as_json)

@@ -5,12 +5,19 @@ from __future__ import annotations
 import shlex
 import shutil
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.options import index_argument, json_option, open_sweep, sheet_option
+from orchestrator.cli.options import (
+    index_argument,
+    json_option,
+    open_sweep,
+    sheet_option,
+    stage_option,
+)
 from orchestrator.cli.output import (
     Column,
     clip,
@@ -32,16 +39,17 @@ from orchestrator.model.units import brief_time
 if TYPE_CHECKING:
     from orchestrator.commands.show import Detail
     from orchestrator.model.attempt import Attempt
-    from orchestrator.results.view import RowStatus
+    from orchestrator.results.view import ParentRef, RowStatus
     from orchestrator.trainer_logs.suggestions import Suggestion
 
 
 @click.command()
 @index_argument
 @click.option("--script", is_flag=True, help="Print its script, also before it is submitted.")
+@stage_option
 @sheet_option
 @json_option
-def command(idx: int, script: bool, sheet: Path | None, as_json: bool) -> None:
+def command(idx: int, script: bool, stage: str | None, sheet: Path | None, as_json: bool) -> None:
     """Show a row's values, attempts and first real error.
 
     \b
@@ -51,11 +59,11 @@ def command(idx: int, script: bool, sheet: Path | None, as_json: bool) -> None:
     """
     sweep = open_sweep(sheet)
     if not script:
-        detail = sweep.show(idx)
+        detail = sweep.show(idx, stage=stage)
         if as_json:
             return print_json(detail.as_json())
         return print_lines(_screen(sweep.name, detail, shutil.get_terminal_size().columns))
-    found = sweep.script(idx)
+    found = sweep.script(idx, stage=stage)
     if as_json:
         return print_json(found)
     asks = f", asks for {shlex.join(found.options)}" if found.options else ""
@@ -72,11 +80,13 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     flags = [name for name in ("stale", "removed", "restarted", "diverging") if getattr(row, name)]
     reason = row.current_reason if row.status is not Status.CANCELLED else None
     said = ", ".join(filter(None, [reason, row.note, *flags]))
-    heading = click.style(f"{sweep}, row {row.idx}: ", bold=True) + coloured(row.status)
+    name = f"row {row.idx}" + f", stage {detail.stage}" * bool(detail.stage)
+    heading = click.style(f"{sweep}, {name}: ", bold=True) + coloured(row.status)
     facts = {
         "last stop": row.status is not Status.FAILED and row.error,
         "changed": spell_differences(detail.changed),
         "trained on": _trained_on(detail.kept),
+        "grows from": ", from ".join(map(_place, detail.lineage)),
         "step": row.step is not None
         and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),
         "loss": _losses(row),
@@ -93,6 +103,8 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     paths = {"run folder": row.run_dir, "log": row.log}
     lines += [f"  {label:11}{short_path(path)}" for label, path in paths.items() if path]
     lines += _section("Values", _values(detail.values, width - 2))
+    lines += _section("Branches", _followers({str(b.idx): b for b in detail.branches}, "idx"))
+    lines += _section("Stages", _followers(row.stages, "stage"))
     lines += _section("Attempts", _attempts(detail.attempts))
     if row.status is Status.FAILED and row.error:
         repeated = any(row.error in line for line in detail.excerpt)
@@ -136,6 +148,30 @@ def _advice(suggestion: Suggestion, width: int) -> list[str]:
 
 def _section(title: str, lines: list[str]) -> list[str]:
     return ["", click.style(title, bold=True), *(f"  {line}" for line in lines)] if lines else []
+
+
+def _place(parent: ParentRef) -> str:
+    return f"row {parent.idx} at " + ("its end" if parent.step is None else f"step {parent.step:,}")
+
+
+def _followers(rows: Mapping[str, RowStatus], header: str) -> list[str]:
+    """A row's branches, or its stages."""
+
+    def news(row: RowStatus) -> str:
+        scores = ", ".join(f"{name} {number(value)}" for name, value in row.metrics.items())
+        return clip(row.note or row.error or _losses(row) or scores, 56)
+
+    columns = {
+        header: list(rows),
+        "from": [str(r.parent.step or "the end") if r.parent else "" for r in rows.values()],
+        "status": ["stale" if r.ended_stale else coloured(r.status) for r in rows.values()],
+        "": list(map(news, rows.values())),
+    }
+    return (
+        table([Column(name, cells) for name, cells in columns.items() if any(cells)])
+        if rows
+        else []
+    )
 
 
 def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:

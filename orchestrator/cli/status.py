@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.cli import options
-from orchestrator.cli.needs_you import needs_you
+from orchestrator.cli.needs_you import needs_you, stages_by_name
 from orchestrator.cli.output import (
     Column,
     bar,
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _TALLY_ORDER = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
 _ROW_ORDER = ("running", "unknown", "queued", "waiting", "failed", "done", "cancelled", "new")
+_DEEPEST = 6  # Deeper branches are indented no further.
 _NOTE_WIDTH = 26  # A longer note gets only the room that the key columns leave over.
 
 
@@ -80,12 +81,12 @@ def status_screen(overview: Overview, width: int, height: int | None, bars: bool
         lines += [*needs, ""]
     entries = overview.entries
     if height is None or len(entries) < height - len(lines):
-        return lines + _rows(overview, entries, width, bars)
-    ranked = sorted(entries, key=lambda entry: _ROW_ORDER.index(entry.report.status))
+        return lines + _rows(overview, _as_tree(entries), width, bars)
+    ranked = sorted(entries, key=lambda entry: _ROW_ORDER.index(_current(entry.report)[1].status))
     room = max(3, height - len(lines) - 2)
     rest = _tally([entry.report for entry in ranked[room:]], plain=True)
     more = [click.style(clip(f"and {rest} (--all lists them)", width), dim=True)] if rest else []
-    return lines + _rows(overview, ranked[:room], width, bars) + more
+    return lines + _rows(overview, _as_tree(ranked[:room]), width, bars) + more
 
 
 def _heading(overview: Overview, width: int) -> list[str]:
@@ -99,6 +100,8 @@ def _heading(overview: Overview, width: int) -> list[str]:
     lines = [click.style(name, bold=True) + clip(f": {facts}", width - len(name))]
     tally = _tally(overview.rows, plain=False)
     lines.append(tally if len(click.unstyle(tally)) <= width else tally.replace(" · ", " "))
+    for name, stages in stages_by_name(overview.rows).items():
+        lines.append(clip(f"{name}: {_tally(stages, plain=True)}", width))
     spend = overview.spend
     if spend.spent or spend.left:
         lost = f" ({hours(spend.lost)} lost to restarts)" if spend.lost else ""
@@ -117,16 +120,37 @@ def _tally(rows: Sequence[RowStatus], plain: bool) -> str:
     return (", " if plain else " · ").join(words)
 
 
-def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) -> list[str]:
+def _as_tree(entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
+    """Each branch under its parent, if that is shown, with its depth."""
+    shown = {entry.idx for entry in entries}
+    under: dict[int | None, list[Entry]] = {}
+    for entry in entries:
+        parent = entry.report.parent
+        under.setdefault(parent.idx if parent and parent.idx in shown else None, []).append(entry)
+    tree: list[tuple[int, Entry]] = []
+    while under:  # More than once only for rows that are each other's parents.
+        roots = under.pop(None) if None in under else under.popitem()[1]
+        stack = [(0, entry) for entry in reversed(roots)]
+        while stack:
+            tree.append(stack.pop())
+            depth, entry = tree[-1]
+            stack += [(depth + 1, branch) for branch in reversed(under.pop(entry.idx, []))]
+    return tree
+
+
+def _rows(overview: Overview, tree: list[tuple[int, Entry]], width: int, bars: bool) -> list[str]:
+    entries = [entry for _, entry in tree]
     rows = [entry.report for entry in entries]
     if not rows:
         return []
-    first = Column("idx", [str(row.idx) for row in rows], right=True)
+    labels = [f"{' ' * min(d - 1, _DEEPEST)}└ {e.idx}" if d else str(e.idx) for d, e in tree]
+    first = Column("idx", labels, right=not any(depth for depth, _ in tree))
     notes = list(map(_note, rows))
     figures = [
         Column("status", [_status(row) for row in rows]),
         Column("progress", [_progress(row, bars) for row in rows], right=True),
         Column("loss", [_loss(row) for row in rows], right=True),
+        Column("stage", list(map(_stage, rows))),
         Column("", [clip(note, _NOTE_WIDTH) for note in notes]),
     ]
     figures = [column for column in figures if any(column.cells)]
@@ -142,6 +166,20 @@ def _rows(overview: Overview, entries: Sequence[Entry], width: int, bars: bool) 
 
 def _status(row: RowStatus) -> str:
     return click.style("stale", fg="yellow") if row.ended_stale else coloured(row.status)
+
+
+def _current(row: RowStatus) -> tuple[str, RowStatus]:
+    """Of a row that is done, the stage that most needs a look, or the last. Else the row itself."""
+    stages = list(row.stages.items())
+    if row.status is not Status.DONE or not stages:
+        return "", row
+    open_ = (each for each in stages if each[1].status is not Status.DONE or each[1].stale)
+    return min(open_, key=lambda each: each[1].status is Status.WAITING, default=stages[-1])
+
+
+def _stage(row: RowStatus) -> str:
+    name, stage = _current(row)
+    return f"{name} {_status(stage)}" if name and not row.ended_stale else ""
 
 
 def _progress(row: RowStatus, bars: bool) -> str:

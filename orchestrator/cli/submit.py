@@ -62,7 +62,7 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
     shown: list[str] = []
 
     def ask(preview: Submission) -> None:
-        if preview.shared and preview.started:
+        if preview.shared and (preview.started or preview.stages):
             say(*_screen(preview))
             conclude(preview.warnings)
             shown.extend(preview.warnings)
@@ -89,6 +89,13 @@ def _screen(report: Submission) -> list[str]:
         if report.gpu_hours:
             cost = f"Up to {hours(report.gpu_hours)} GPU-hours within their time limits."
         lines.append(f"  {count(report.gpus, 'GPU')} in all. {cost}")
+    if report.steps is not None:
+        whole = report.steps + report.shared_steps
+        lines.append(f"  {report.steps:,} steps to train. Without branches it would be {whole:,}.")
+    verb = "Would submit" if report.dry_run else "Submitted"
+    lines += [
+        f"  {verb} the stage {name} for {name_rows(rows)}." for name, rows in report.stages.items()
+    ]
     lines += [f"  {name_rows(rows)} will wait: {why}." for why, rows in report.held.items()]
     return lines
 
@@ -96,7 +103,8 @@ def _screen(report: Submission) -> list[str]:
 def _summary(report: Submission) -> str:
     rest = ", ".join(f"{number:,} {status}" for status, number in report.untouched.items())
     if not report.started:
-        return f"{report.sweep}: nothing to start{f' ({rest})' if rest else ''}."
+        what = "no row to train" if report.stages else "nothing to start"
+        return f"{report.sweep}: {what}{f' ({rest})' if rest else ''}."
     verb = "would submit" if report.dry_run else "submitted"
     arrays = f" in {count(report.arrays, 'array')}" if report.shared and report.arrays else ""
     rows = count(len(report.started), "row")
@@ -143,7 +151,8 @@ def _edits(report: Submission) -> list[str]:
         lines.append("         keep their scripts until `sweep cancel` and `sweep retry`")
     alike: dict[tuple[str, Effect], list[int]] = {}
     for change in report.changed:
-        alike.setdefault((spell_differences(change.cells), change.effect), []).append(change.idx)
+        cells = f"stage {change.stage}: " * bool(change.stage) + spell_differences(change.cells)
+        alike.setdefault((cells, change.effect), []).append(change.idx)
     groups = sorted(alike.items(), key=lambda group: list(Effect).index(group[0][1]))
     for (cells, effect), rows in groups[:MOST_CHANGES]:
         lines += [

@@ -26,7 +26,8 @@ _UP_AND_CLEAR = "\x1b[{}F\x1b[J"  # Moves the cursor up so many lines, and clear
 def command(sheet: Path | None) -> None:
     """A live status, which also does the keeper's work.
 
-    It ends when the sweep has, with exit code 1 if a row is not done. Ctrl-C stops only the view.
+    It ends when the sweep has, with exit code 1 if a row or a stage is not done.
+    Ctrl-C stops only the view.
 
     \b
     Examples:
@@ -50,7 +51,9 @@ def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> Overvie
 
 def exit_code(overview: Overview) -> int:
     submitted = (row for row in overview.rows if row.status is not Status.NEW and not row.removed)
-    return int(any(row.status is not Status.DONE or row.stale for row in submitted))
+    runs = (each for row in submitted for each in (row, *row.stages.values()))
+    wanted = (each for each in runs if each.status is not Status.NEW and not each.removed)
+    return int(any(each.status is not Status.DONE or each.stale for each in wanted))
 
 
 class LiveStatus:

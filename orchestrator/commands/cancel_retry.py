@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_of
-from orchestrator.commands.accept import Acceptor, recipe_digest
+from orchestrator.commands.accept import Acceptor
 from orchestrator.commands.ownership import change_sweep, ours_to_change
 from orchestrator.commands.secrets import SecretWarnings
 from orchestrator.commands.status import tolerant_plan
@@ -19,8 +19,9 @@ from orchestrator.model.units import name_rows
 from orchestrator.passes.observe import Observation, observe
 from orchestrator.passes.run_pass import Change, Role
 from orchestrator.policy.edits import Retrial, cancelled, retrial, retrial_after_pause
+from orchestrator.results.entries import entries
 from orchestrator.results.selection import Selection
-from orchestrator.results.view import Entry, entries
+from orchestrator.results.view import Entry
 from orchestrator.rows.fingerprint import differences, spell_differences
 from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import load_script
@@ -35,6 +36,7 @@ class Changed(Struct):
     rows: list[int] = []
     skipped: dict[str, list[int]] = {}  # By why.
     unpaused: bool = False
+    stage: str | None = None  # Only this stage of the rows was touched.
     warnings: list[str] = []
     errors: list[str] = []  # What the backend failed to do.
 
@@ -45,7 +47,7 @@ class Changed(Struct):
 def cancel(paths: Paths, sheet: Path, selection: Selection) -> Changed:
     if selection.is_empty:
         raise InputError("Say which rows: `sweep cancel 39`, `sweep cancel all`.")
-    report = Changed(paths.name)
+    report = Changed(paths.name, stage=selection.stage)
 
     def change(seen: Observation) -> Change:
         report.rows, report.skipped = [], {}
@@ -54,7 +56,7 @@ def cancel(paths: Paths, sheet: Path, selection: Selection) -> Changed:
             raise InputError(complaint)
         runs: dict[str, Run | None] = dict(seen.state.runs)
         for entry in selection.apply(entries(paths, seen.state, plan)):
-            if ended := cancelled(entry.runs):
+            if ended := {k: v for e in entry.with_stages for k, v in cancelled(e.runs).items()}:
                 runs |= ended
                 report.rows.append(entry.idx)
             else:
@@ -101,7 +103,7 @@ class Retry:
             raise InputError("--fresh and --resume contradict each other. Give one.")
         self._paths, self._sheet, self._selection = paths, sheet, selection
         self._fresh, self._resume = fresh, resume
-        self._report = Changed(paths.name)
+        self._report = Changed(paths.name, stage=selection.stage)
 
     def run(self) -> Changed:
         made, report = change_sweep(self._paths, self._sheet, self._change), self._report
@@ -117,39 +119,53 @@ class Retry:
         self._acceptor = Acceptor(paths, seen.state, plan)
         if selection.is_empty and not paused:
             raise InputError("Say which rows: `sweep retry 39`, `sweep retry --status failed`.")
-        everything = entries(paths, seen.state, plan)
+        acceptor, everything = self._acceptor, self._acceptor.entries
         if selection.is_empty:
-            selection = Selection(status=Status.FAILED)
-        if undecided := [e for e in selection.apply(everything) if self._retry(e) is Retrial.ASK]:
+            selection = replace(selection, status=Status.FAILED)
+        chosen = acceptor.parents_first(selection.apply(everything))
+        if undecided := [entry for entry in chosen if self._retry(entry) is Retrial.ASK]:
             raise InputError(self._ask(undecided))
-        for entry in everything if paused else ():
-            if entry.row and entry.run:
+        for entry in acceptor.parents_first(everything) if paused else ():
+            if entry.row and entry.run and not acceptor.has_taken(entry):
                 self._accept(entry, retrial_after_pause(entry.run, stale=entry.report.stale))
+        touched = {run.idx for run in acceptor.accepted}
+        for stage in (each for e in everything if e.idx in touched for each in e.stages.values()):
+            acceptor.follow_through(stage)
+        self._report.rows.sort()
         state = replace(self._acceptor.result(), pause=None, unpaused_at=time.time())
         self._acceptor.save()
         self._report.unpaused = paused
         return Change(state, plan, self._acceptor.accepted)
 
     def _retry(self, entry: Entry) -> Retrial:
-        run, row, report = entry.run, entry.row, self._report
+        """A row is retried with its failed and cancelled stages."""
+        how, why_not = self._retrial(entry, fresh=self._fresh)
+        self._accept(entry, how)
+        for stage in entry.stages.values() if how in (Retrial.LEAVE, Retrial.RESUME) else ():
+            if self._acceptor.awaits(stage):
+                self._accept(stage, self._retrial(stage, fresh=False)[0])
+        if how is not Retrial.LEAVE or any(map(self._acceptor.has_taken, entry.with_stages)):
+            self._report.rows.append(entry.idx)
+        else:
+            self._report.skip(entry.idx, why_not)
+        return how
+
+    def _retrial(self, entry: Entry, fresh: bool) -> tuple[Retrial, str]:
+        """What to do, and why if that is nothing."""
+        run = entry.run
+        if entry.row is None or entry.report.removed:
+            return Retrial.LEAVE, "not in the config" if entry.stage else "not in the sheet"
         live = next((each for each in entry.runs if each.status not in ENDED), None)
-        if row is None or run is None or live:
-            why = str(live.status if live else Status.NEW) if row else "not in the sheet"
-            report.skip(entry.idx, why)
-            return Retrial.LEAVE
+        if run is None or live:
+            return Retrial.LEAVE, str(live.status if live else Status.NEW)
         how = retrial(
             run,
-            stale=entry.report.stale,
-            same_recipe=run.recipe == recipe_digest(row),
-            fresh=self._fresh,
+            stale=entry.report.stale or self._acceptor.awaits(entry) not in (run.awaits, None),
+            same_recipe=run.recipe == self._acceptor.digest(entry),
+            fresh=fresh,
             resume=self._resume,
         )
-        if how is Retrial.LEAVE:
-            report.skip(entry.idx, "done (--fresh runs a row again)")
-        elif how is not Retrial.ASK:
-            self._accept(entry, how)
-            report.rows.append(entry.idx)
-        return how
+        return how, f"done (--fresh runs a {'stage' if entry.stage else 'row'} again)"
 
     def _accept(self, entry: Entry, how: Retrial) -> None:
         if how is Retrial.START_AFRESH:
@@ -159,9 +175,9 @@ class Retry:
 
     def _ask(self, undecided: Sequence[Entry]) -> str:
         first = undecided[0]
-        assert first.run and first.row
+        assert first.run
         rows = name_rows([entry.idx for entry in undecided])
-        cells = differences(first.run.inputs, first.row.inputs)
+        cells = differences(first.run.inputs, self._acceptor.inputs(first))
         return "\n".join(
             [
                 f"More than resources and tuning changed for {rows}, after training began.",

@@ -71,8 +71,9 @@ def examine(
 
 def _options_of_a_row(sheet: Path) -> tuple[str, ...]:
     paths = Paths.of_sheet(sheet)
-    rows = [entry for entry in overview(paths, sheet).entries if entry.row]
-    return script_of(paths, sheet, rows[0]).options if rows else ()
+    found = overview(paths, sheet)
+    rows = [entry.idx for entry in found.entries if entry.row]
+    return script_of(paths, found, rows[0], None).options if rows else ()
 
 
 def _options_of_the_config(config: Config, site: Site) -> tuple[str, ...]:

@@ -9,14 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_for
-from orchestrator.commands.accept import Acceptor, recipe_digest
+from orchestrator.commands.accept import Acceptor
 from orchestrator.model.errors import InputError
 from orchestrator.model.state import ENDED, Run, State
 from orchestrator.model.units import name_rows
 from orchestrator.policy.edits import Effect, effect_on, needs_new_job, was_refused
+from orchestrator.results.columns import STALE
 from orchestrator.results.selection import Selection
-from orchestrator.results.view import STALE, Entry, entries
-from orchestrator.rows.fingerprint import differences
+from orchestrator.results.view import Entry
+from orchestrator.rows.fingerprint import FOLLOWED, differences
 from orchestrator.rows.plan import Plan
 from orchestrator.sheet import CHOOSE_HEADER, Skip, column_name
 from orchestrator.store.paths import Paths
@@ -26,6 +27,7 @@ class Edit(Struct, frozen=True):
     idx: int
     cells: dict[str, tuple[str | None, str | None]]  # From what, to what.
     effect: Effect
+    stage: str = ""
 
 
 class PassedOver(Struct, frozen=True):
@@ -48,6 +50,10 @@ class Submission(Struct):
     shared: bool  # Whether they take places in a queue that others use.
     started: list[int] = []
     renewed: list[int] = []  # Rows that were waiting, and now have a new script or request.
+    stages: dict[str, list[int]] = {}  # For each stage, the rows for which it was started.
+    branches: list[int] = []  # Those of the started rows that have a parent.
+    steps: int | None = None  # What they all train, where that is known and some are branches.
+    shared_steps: int = 0  # What the branches take over from their parents, and do not train.
     selected: list[int] = []
     added: list[int] = []
     removed: list[int] = []
@@ -96,43 +102,75 @@ class Review:
             PassedOver(each.line, each.text, str(each.reason), _WHY_SKIPPED[each.reason])
             for each in plan.sheet.skipped
         ]
-        self._state, self._entries = state, entries(paths, state, plan)
+        self._state, self._entries = state, self.acceptor.entries
         self._in_sheet = [entry for entry in self._entries if entry.row]
-        self._kept: list[Run] = []
 
     def accept(self, selection: Selection, for_stale: Effect) -> State:
         """The state with the chosen rows taken in. Raises InputError if any has a fault."""
         chosen = selection.apply(self._in_sheet)
         if not chosen:
             raise InputError(f"No row of {self.plan.sheet.path.name} matches the selection.")
-        for entry in chosen:
+        for entry in self.acceptor.parents_first(chosen):
             self._consider(entry, for_stale)
+            for stage in entry.stages.values():
+                self._consider_stage(stage, for_stale)
+        self.report.started.sort()
         with _adding_to_errors(self.report.header_note), _adding_to_errors(self.report.tab_note):
-            state = self._numbered(self.acceptor.result().with_runs(self._kept))
+            state = self._numbered(self.acceptor.result())
         self._sum_up(chosen)
         if self.report.started and state.pause is None:
             return replace(state, unpaused_at=time.time())  # Old failures say nothing of these.
         return state
 
     def _consider(self, entry: Entry, for_stale: Effect) -> None:
-        run, row = entry.run, entry.row
-        assert row
+        run = entry.run
         if run is None:
-            effect = Effect.NEW_RUN
-        else:
-            effect = for_stale if entry.report.stale else self._carry_on(entry, run)
-        if effect is Effect.NEW_RUN:
             self.acceptor.start(entry)
             self.report.started.append(entry.idx)
-        elif run and effect is Effect.KEPT:
-            self._kept.append(run.kept_as(row.inputs))
-        if run and run.inputs != row.inputs:
-            cells = differences(run.inputs, row.inputs)
-            self.report.changed.append(Edit(entry.idx, cells, effect))
+        elif self._is_stale(entry, run):
+            if self._take_edit(entry, run, for_stale) is Effect.NEW_RUN:
+                self.report.started.append(entry.idx)
+        else:
+            self._note_edit(entry, run, self._carry_on(entry, run))
+
+    def _consider_stage(self, stage: Entry, for_stale: Effect) -> None:
+        acceptor, run = self.acceptor, stage.run
+        if stage.report.removed or acceptor.awaits(stage) is None:
+            return
+        started = acceptor.follow_through(stage)
+        if run and not acceptor.has_taken(stage):
+            if was_refused(run) and not self._is_stale(stage, run):
+                acceptor.renew(stage, run, forgive=True)
+                started = True
+            elif self._is_stale(stage, run):
+                started = self._take_edit(stage, run, for_stale) is Effect.NEW_RUN
+        if started:
+            self.report.stages.setdefault(stage.stage, []).append(stage.idx)
+
+    def _is_stale(self, entry: Entry, run: Run) -> bool:
+        """Also if what it follows has just been given a new run."""
+        return entry.report.stale or self.acceptor.awaits(entry) not in (run.awaits, None, ())
+
+    def _take_edit(self, entry: Entry, run: Run, effect: Effect) -> Effect:
+        """No word of the user's can make a run the child of another than its own parent."""
+        if effect is Effect.KEPT and self.acceptor.awaits(entry) != run.awaits:
+            effect = Effect.STALE
+        self._note_edit(entry, run, effect)
+        if effect is Effect.NEW_RUN:
+            self.acceptor.start(entry)
+        elif effect is Effect.KEPT:
+            self.acceptor.keep(entry, run)
+        return effect
+
+    def _note_edit(self, entry: Entry, run: Run, effect: Effect) -> None:
+        cells = differences(run.inputs, self.acceptor.inputs(entry))
+        if not cells and effect in (Effect.STALE, Effect.NEW_RUN):
+            cells = {FOLLOWED: (None, None)}
+        if cells:
+            self.report.changed.append(Edit(entry.idx, cells, effect, entry.stage))
 
     def _carry_on(self, entry: Entry, run: Run) -> Effect:
-        assert entry.row
-        same_recipe = run.recipe == recipe_digest(entry.row)
+        same_recipe = run.recipe == self.acceptor.digest(entry)
         effect = effect_on(run, same_recipe)
         if was_refused(run):
             self.acceptor.renew(entry, run, forgive=True)
@@ -158,7 +196,11 @@ class Review:
         report, before = self.report, self._state
         started, touched = set(report.started), {*report.started, *report.renewed}
         report.selected = [entry.idx for entry in chosen]
-        stale = {change.idx for change in report.changed if change.effect is Effect.STALE}
+        stale = {
+            change.idx
+            for change in report.changed
+            if change.effect is Effect.STALE and not change.stage
+        }
         left = (entry for entry in chosen if entry.idx not in touched)
         report.untouched = dict(
             Counter(STALE if e.idx in stale else str(e.report.status) for e in left)
@@ -173,10 +215,27 @@ class Review:
         if before.next_idx:
             runless = (entry.idx for entry in self._in_sheet if not entry.runs)
             report.added = [idx for idx in runless if idx not in before.unstarted]
-        asked = [run.resources for run in self.acceptor.accepted if run.idx in started]
-        report.gpus = sum(resources.gpus for resources in asked)
-        hours = [resources.gpu_hours for resources in asked if resources.gpus]
+        staged = {(idx, name) for name, rows in report.stages.items() for idx in rows}
+        runs = [
+            run
+            for run in self.acceptor.accepted
+            if (run.idx, run.stage) in staged or (run.idx in started and not run.stage)
+        ]
+        report.gpus = sum(run.resources.gpus for run in runs if not run.stage)
+        hours = [run.resources.gpu_hours for run in runs if run.resources.gpus]
         report.gpu_hours = None if None in hours else sum(each or 0.0 for each in hours)
+        self._sum_up_branches([run for run in runs if not run.stage])
+
+    def _sum_up_branches(self, runs: list[Run]) -> None:
+        report = self.report
+        report.branches = sorted(run.idx for run in runs if run.branch)
+        if not report.branches:
+            return
+        last = {run.key: self.acceptor.script(run).last_step for run in runs}
+        starts = [run.branch.step or last.get(run.awaits[0]) for run in runs if run.branch]
+        if None not in (*last.values(), *starts):
+            report.shared_steps = sum(filter(None, starts))
+            report.steps = sum(filter(None, last.values())) - report.shared_steps
 
 
 def _tab_note(plan: Plan) -> str | None:

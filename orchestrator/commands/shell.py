@@ -67,7 +67,7 @@ def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[L
     if state.uid != os.getuid():
         raise InputError(f"{paths.name} belongs to {state.owner}, who alone can enter its jobs.")
     entries = Selection(idx).apply(overview(paths, sheet).entries)
-    runs = [run for entry in entries for run in entry.runs]
+    runs = [run for entry in entries for each in entry.with_stages for run in each.runs]
     running = (run for run in runs if run.status is Status.RUNNING and run.attempts)
     started = [(run, run.attempts[-1]) for run in running if not run.attempts[-1].ended]
     ways_in = backend_of(paths, state).ways_in([a for _, a in started]) if started else {}

@@ -1,21 +1,23 @@
 """`show`: one row's values, attempts, error and script."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from orchestrator.backends.survey import Survey
 from orchestrator.commands.accept import Acceptor
 from orchestrator.commands.ownership import new_state
-from orchestrator.commands.status import gave_nothing
+from orchestrator.commands.status import Overview, gave_nothing
 from orchestrator.config.values import defined
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import refusal
 from orchestrator.model.script import Resources
 from orchestrator.model.state import Status
-from orchestrator.results.view import Entry, RowStatus
-from orchestrator.rows.fingerprint import differences
+from orchestrator.results.selection import Selection
+from orchestrator.results.view import Entry, ParentRef, RowStatus
+from orchestrator.rows.fingerprint import FOLLOWED, differences
 from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
@@ -38,6 +40,9 @@ class Detail(Struct, frozen=True):
     attempts: tuple[Attempt, ...]
     excerpt: list[str]  # The log's lines up to the first real error.
     suggestion: Suggestion | None = None  # How to read a log that gave nothing.
+    stage: str = ""
+    lineage: list[ParentRef] = []
+    branches: list[RowStatus] = []
 
     def as_json(self) -> dict[str, object]:
         """The row as `status` gives it, and the rest beside it."""
@@ -57,6 +62,8 @@ class Detail(Struct, frozen=True):
                 "commit": self.commit,
                 "history": history,
                 "excerpt": self.excerpt,
+                "lineage": self.lineage,
+                "branches": [row.idx for row in self.branches],
             }
             | ({"suggested_patterns": self.suggestion.patterns} if self.suggestion else {})
         )
@@ -69,7 +76,8 @@ class RowScript(Struct, frozen=True):
     faults: list[str] = []  # What would keep `submit` from accepting it.
 
 
-def detail(paths: Paths, entry: Entry) -> Detail:
+def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail:
+    [entry] = Selection(idx, stage=stage).apply(found.entries)
     row, run = entry.row, entry.run
     values = run.inputs if run else {}
     if row:
@@ -84,14 +92,37 @@ def detail(paths: Paths, entry: Entry) -> Detail:
         row=entry.report,
         values=values,
         metrics=entry.metrics,
-        changed=differences(run.inputs, row.inputs) if run and row else {},
+        changed=_changes(entry, found.plan),
         kept=entry.kept,
         resources=run.resources if run else None,
         commit=load_script(paths, run.script).commit if run else None,
         attempts=run.attempts if run else (),
         excerpt=_excerpt(entry),
-        suggestion=_suggestion(entry),
+        suggestion=None if stage else _suggestion(entry),
+        stage=entry.stage,
+        lineage=_lineage(entry, found.entries),
+        branches=[each for each in found.rows if each.idx in entry.branches],
     )
+
+
+def _changes(entry: Entry, plan: Plan | None) -> dict[str, tuple[str | None, str | None]]:
+    row, run = entry.row, entry.run
+    if not (row and run and plan) or entry.report.removed:
+        return {}
+    inputs = plan.stages[entry.stage].inputs(row) if entry.stage else row.inputs
+    return differences(run.inputs, inputs) or (
+        {FOLLOWED: (None, None)} if entry.report.stale else {}
+    )
+
+
+def _lineage(entry: Entry, everything: Sequence[Entry]) -> list[ParentRef]:
+    """From its parent back to the first trunk, each with the step at which it was left."""
+    parents = {each.idx: each.report.parent for each in everything}
+    lineage, parent = [], entry.report.parent
+    while parent and parent not in lineage:
+        lineage.append(parent)
+        parent = parents.get(parent.idx)
+    return lineage
 
 
 def _suggestion(entry: Entry) -> Suggestion | None:
@@ -111,8 +142,10 @@ def _excerpt(entry: Entry) -> list[str]:
     return [line for line in last_lines(Path(log), 12)[0] if not line.startswith("sweep: ")]
 
 
-def script_of(paths: Paths, sheet: Path, entry: Entry) -> RowScript:
+def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> RowScript:
     """The frozen script, or for a row that is new or stale the one that it would get."""
+    selection, sheet = Selection(idx, stage=stage), found.sheet
+    [entry] = selection.apply(found.entries)
     if entry.run and not entry.report.stale:
         return RowScript(
             load_script(paths, entry.run.script).text, entry.run.resources.options, True
@@ -120,8 +153,11 @@ def script_of(paths: Paths, sheet: Path, entry: Entry) -> RowScript:
     state = load_state(paths)
     plan = Plan.load(sheet, state)
     state = state or new_state(paths, sheet, Survey(plan.config.backend, with_cap=False).site)
-    entry = replace(entry, row=next(row for row in plan.rows if row.idx == entry.idx))
-    preview = Acceptor(paths, state, plan).preview(entry)
+    acceptor = Acceptor(paths, state, plan)
+    [entry] = selection.apply(acceptor.entries)
+    acceptor.start_forerunners(entry)
+    preview = acceptor.preview(entry)
     if preview.script is None:
+        acceptor.result()  # The fault of what it follows is the one to mend.
         raise refusal(sheet.name, {entry.idx: preview.faults})
     return RowScript(preview.script.text, preview.resources.options, False, preview.faults)

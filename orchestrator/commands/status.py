@@ -18,7 +18,8 @@ from orchestrator.policy.decision import respond
 from orchestrator.policy.keeper import is_overdue, work_remains
 from orchestrator.policy.nodes import bad_nodes
 from orchestrator.policy.spend import Spend, spend
-from orchestrator.results.view import Entry, RowStatus, entries
+from orchestrator.results.entries import entries
+from orchestrator.results.view import Entry, RowStatus
 from orchestrator.rows.plan import Plan
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, load_state
@@ -57,7 +58,7 @@ class Overview(Struct):
     @property
     def settled(self) -> bool:
         """Whether nothing more will happen to these rows without a person."""
-        runs = (run for entry in self.entries for run in entry.runs)
+        runs = (run for entry in self.entries for each in entry.with_stages for run in each.runs)
         return all(run.status in ENDED or (run.blocked and run.job is None) for run in runs)
 
     def as_json(self) -> dict[str, object]:

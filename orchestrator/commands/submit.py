@@ -24,10 +24,11 @@ from orchestrator.model.errors import (
     Unanswered,
     spell_command,
 )
+from orchestrator.model.holds import Parent
 from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Inputs, State, Status
 from orchestrator.model.units import name_rows
-from orchestrator.passes.observe import Observation, observe
+from orchestrator.passes.observe import Observation, observe, with_checkpoints
 from orchestrator.passes.run_pass import Change, Pass, run_pass
 from orchestrator.policy.admit import Submit
 from orchestrator.policy.decision import respond
@@ -111,7 +112,8 @@ class Submitter:
         plan = Plan(self._sheet, self._config, seen.state)
         state, review = self._review(seen.state, plan, self._options.selection, dry_run=True)
         snapshot = Snapshot() if unreachable else seen.snapshot
-        decision = respond(self._with_site(state, review), snapshot, time.time())
+        state = with_checkpoints(self._paths, self._with_site(state, review), pin=False)
+        decision = respond(state, snapshot, time.time())
         report = review.report
         report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
         report.held = _held(decision.state)
@@ -198,8 +200,13 @@ def _unchecked(unreachable: str, state: State) -> str:
 def _held(state: State) -> dict[str, list[int]]:
     held: dict[str, list[int]] = {}
     for run in state.runs.values():
-        if run.status is Status.WAITING and run.note:
-            held.setdefault(run.note, []).append(run.idx)
+        if run.status is Status.WAITING and run.note and not run.stage:
+            why = (
+                "a branch starts when its checkpoint is whole"
+                if isinstance(run.hold, Parent)
+                else run.note
+            )
+            held.setdefault(why, []).append(run.idx)
     return held
 
 
@@ -245,7 +252,7 @@ class Confirmed:
 
 def _indexed(state: State) -> dict[int, list[Inputs]]:
     known = {idx: [inputs] for idx, inputs in state.unstarted.items()}
-    for run in state.runs.values():
+    for run in state.trainings:
         known.setdefault(run.idx, []).append(run.inputs)
     return known
 

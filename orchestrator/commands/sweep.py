@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from orchestrator.passes.observe import Observation
     from orchestrator.results.selection import Rows
     from orchestrator.results.tables import Record
-    from orchestrator.results.view import Entry
 
 
 class Sweep:
@@ -148,13 +147,18 @@ class Sweep:
             time.sleep(min(most, most / 10 + (time.monotonic() - began) / 60))
 
     def cancel(
-        self, rows: Rows = None, *, where: str | None = None, status: str | None = None
+        self,
+        rows: Rows = None,
+        *,
+        where: str | None = None,
+        status: str | None = None,
+        stage: str | None = None,
     ) -> Changed:
-        """Stop rows. They stay cancelled until they are retried."""
+        """Stop rows with their stages, or one stage. They stay cancelled until they are retried."""
         from orchestrator.commands.cancel_retry import cancel
         from orchestrator.results.selection import Selection
 
-        return cancel(self.paths, self.sheet, Selection(rows, where, status))
+        return cancel(self.paths, self.sheet, Selection(rows, where, status, stage))
 
     def retry(
         self,
@@ -164,32 +168,36 @@ class Sweep:
         status: str | None = None,
         fresh: bool = False,
         resume: bool = False,
+        stage: str | None = None,
     ) -> Changed:
         """Resume failed and cancelled rows with today's sheet and config, and lift a pause."""
         from orchestrator.commands.cancel_retry import Retry
         from orchestrator.results.selection import Selection
 
-        return Retry(self.paths, self.sheet, Selection(rows, where, status), fresh, resume).run()
+        selection = Selection(rows, where, status, stage)
+        return Retry(self.paths, self.sheet, selection, fresh, resume).run()
 
-    def show(self, idx: int) -> Detail:
+    def show(self, idx: int, *, stage: str | None = None) -> Detail:
         from orchestrator.commands.show import detail
 
-        return detail(self.paths, self._entry(idx))
+        return detail(self.paths, self.status(), idx, stage)
 
-    def script(self, idx: int) -> RowScript:
+    def script(self, idx: int, *, stage: str | None = None) -> RowScript:
         """The row's frozen script, or before submission the one that it would get."""
         from orchestrator.commands.show import script_of
 
-        return script_of(self.paths, self.sheet, self._entry(idx))
+        return script_of(self.paths, self.status(), idx, stage)
 
-    def logs(self, idx: int) -> RowLogs:
+    def logs(self, idx: int, *, stage: str | None = None) -> RowLogs:
         from orchestrator.commands.tail import RowLogs
 
-        return RowLogs(self.paths, idx)
+        return RowLogs(self.paths, idx, stage or "")
 
-    def tail(self, idx: int, lines: int = 20, *, attempt: int | None = None) -> str:
+    def tail(
+        self, idx: int, lines: int = 20, *, attempt: int | None = None, stage: str | None = None
+    ) -> str:
         """The last lines of the row's log; empty if it has not started."""
-        return self.logs(idx).last(lines, attempt)
+        return self.logs(idx, stage=stage).last(lines, attempt)
 
     def gpus(self, idx: int | None = None) -> GpuUse:
         """Use and memory of each GPU of the running rows."""
@@ -260,6 +268,3 @@ class Sweep:
         from orchestrator.results.tables import attempts_frame
 
         return attempts_frame([run for entry in self.status().entries for run in entry.runs])
-
-    def _entry(self, idx: int) -> Entry:
-        return self.status(idx).entries[0]

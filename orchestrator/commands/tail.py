@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.model.errors import InputError
+from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import count, name_rows
 from orchestrator.policy.attempts import after
@@ -18,10 +18,10 @@ POLL = 0.3
 
 
 class RowLogs:
-    """The logs of a row's latest run."""
+    """The logs of the latest run of a row, or of one of its stages."""
 
-    def __init__(self, paths: Paths, idx: int) -> None:
-        self._paths, self._idx = paths, idx
+    def __init__(self, paths: Paths, idx: int, stage: str = "") -> None:
+        self._paths, self._idx, self._stage = paths, idx, stage
         self._read_at = 0
         self._state: State | None = None
         self._run: Run | None = None
@@ -32,6 +32,10 @@ class RowLogs:
         }
         if known and idx not in known:
             raise InputError(f"There is no row {idx}. {paths.name} has {name_rows(known)}.")
+        if stage and self._state and not self._run:
+            stages = {run.stage for run in self._state.runs.values() if run.idx == idx} - {""}
+            cure = nearest(stage, stages, "stage")
+            raise InputError(f"Row {idx} has no stage {stage!r} that was submitted. {cure}")
 
     def path(self, attempt: int | None = None) -> Path | None:
         """None if the row has no log yet."""
@@ -111,6 +115,6 @@ class RowLogs:
         if written != self._read_at:
             self._read_at, self._state = written, load_state(self._paths)
             runs = self._state.runs.values() if self._state else ()
-            mine = [run for run in runs if run.idx == self._idx]
+            mine = [run for run in runs if (run.idx, run.stage) == (self._idx, self._stage)]
             # A run that waits behind another has nothing to show yet.
             self._run = next((run for run in mine if run.job), mine[-1] if mine else None)

@@ -82,6 +82,28 @@ class ContainerTable(Struct, frozen=True):
         return bool(self.image or self.wrapper)
 
 
+class BranchTable(Struct, frozen=True):
+    parent: Scalar | None = None
+    step: Scalar | None = None
+    checkpoint: str | None = None
+    cooldown: Scalar | None = None  # In steps, for the templates that set the schedule.
+    same: tuple[str, ...] | None = None  # The values that a branch must share with its parent.
+
+    @property
+    def is_used(self) -> bool:
+        return self.parent is not None
+
+
+class StageTable(Struct, frozen=True):
+    command: str
+    needs: str | tuple[str, ...] = ()
+    where: str | None = None
+    results: str | None = None
+    setup: tuple[str, ...] = ()
+    resources: ResourcesTable = ResourcesTable()
+    container: ContainerTable | None = None
+
+
 class Config(Struct, frozen=True):
     command: str | None = None
     template: str | None = None
@@ -104,6 +126,8 @@ class Config(Struct, frozen=True):
     retry: RetryTable = RetryTable()
     logs: LogsTable = LogsTable()
     container: ContainerTable = ContainerTable()
+    branch: BranchTable = BranchTable()
+    after: dict[str, StageTable] = {}
 
 
 _TABLES = {
@@ -211,13 +235,21 @@ def _hint_for(key: str, complaint: str) -> str:
 
 
 def _unknown_keys(tables: dict[str, Any]) -> list[str]:
-    homes = dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
+    homes = dict.fromkeys(["needs", "where", "results"], "[after.NAME]")
+    homes |= dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
     homes |= {key: f"[{name}]" for name, kind in _TABLES.items() for key in kind.__struct_fields__}
     places = [("", tables, Config.__struct_fields__)] + [
         (f" in [{name}]", tables[name], kind.__struct_fields__)
         for name, kind in _TABLES.items()
         if isinstance(tables.get(name), dict)
     ]
+    for name, stage in _subtables(tables.get("after")):
+        places.append((f" in [after.{name}]", stage, StageTable.__struct_fields__))
+        places += [
+            (f" in [after.{name}.{key}]", table, _TABLES[key].__struct_fields__)
+            for key, table in _subtables(stage)
+            if key in ("resources", "container")
+        ]
     return [
         f"unknown key {key!r}{place}. "
         + (f"It belongs at {homes[key]}." if key in homes else nearest(key, known, "key"))
@@ -225,6 +257,11 @@ def _unknown_keys(tables: dict[str, Any]) -> list[str]:
         for key in table
         if key not in known
     ]
+
+
+def _subtables(table: object) -> list[tuple[str, dict[str, Any]]]:
+    entries = table.items() if isinstance(table, dict) else ()
+    return [(name, entry) for name, entry in entries if isinstance(entry, dict)]
 
 
 def _bad_values(config: Config) -> list[str]:
@@ -239,6 +276,15 @@ def _bad_values(config: Config) -> list[str]:
         for key in config.values.keys() & {"command", "template"}
         if not (config.command or config.template)
     ]
+    faults += [
+        f"[after.{name}]: a stage's name begins its columns. Use small letters, digits and _."
+        for name in config.after
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)
+    ]
+    if config.branch != BranchTable() and not config.branch.is_used:
+        faults.append('[branch] names no parent. Add one, such as parent = "{{ trunk }}".')
+    if config.branch.is_used and "parent" in config.values:
+        faults.append("with [branch], 'parent' is set by sweep. Rename it in [values].")
     if config.command and config.template:
         faults.append("both `command` and `template` are set. Keep one.")
     try:

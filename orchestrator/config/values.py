@@ -16,23 +16,27 @@ from orchestrator.sheet import Cell
 LOCATION_NAMES = frozenset({"idx", "run_dir", "python"})
 """Names that say where a row runs, not what it is."""
 
+_OF_A_BRANCH = ("parent", "step", "cooldown", "checkpoint")
+
 
 class Values:
     """The config's formulas, and how they depend on each other and on the sheet's columns.
 
-    An entry of `[args]` or `[env]` is a formula too, named `args.KEY` or `env.KEY`.
+    An entry of `[args]`, `[env]` or `[branch]` is a formula too, named as in `args.KEY`.
     """
 
     def __init__(self, config: Config, columns: Collection[str], config_name: str) -> None:
         self.columns = columns
         self._config_name, self._budget = config_name, TemplateBudget()
         resources = {k: v for k, v in asdict(config.resources).items() if v is not None}
+        branch = asdict(config.branch)
         definitions = {
             **resources,
             **config.values,
             **({"script_args": list(config.script_args)} if config.script_args else {}),
             **{f"args.{key}": value for key, value in config.args.items()},
             **{f"env.{key}": value for key, value in config.env.items()},
+            **{f"branch.{key}": d for key in _OF_A_BRANCH if (d := branch[key]) is not None},
         }
         if taken := config.values.keys() & {"idx", "run_dir", "sweep"}:
             raise InputError(
@@ -45,8 +49,13 @@ class Values:
         self.env = {key: f"env.{key}" for key in config.env}
         self._defaults = resources.keys() - config.values.keys()  # A filled cell wins over these.
         self._order = self._dependency_order()
-        # These formulas are evaluated again once the row's idx and run_dir are known.
-        self._per_run = [name for name in self._order if self.reach([name]) & {"idx", "run_dir"}]
+        # In the formula that names the parent, and only there, `parent` is the sheet's column.
+        naming = self.reach(["branch.parent"])
+        self._naming = [name for name in self._order if name in naming]
+        self._order = [name for name in self._order if name not in naming]
+        # These formulas are evaluated again once the row's idx, folder and parent's run are known.
+        placing = {"idx", "run_dir", *["parent"] * config.branch.is_used}
+        self._per_run = [name for name in self._order if self.reach([name]) & placing]
         self._base: Scope = {"python": SweepPath(sys.executable)}
         for name in columns:
             hint = f"column {name} is empty. Fill it, or write {{{{ {name} | default(…) }}}}."
@@ -55,11 +64,11 @@ class Values:
     def scope(self, cells: Mapping[str, Cell]) -> Scope:
         """A value that cannot be worked out is undefined, and says why when it is used."""
         scope = self._base | {name: cell_value(cell) for name, cell in cells.items()}
-        return self._evaluate(self._order, scope, cells)
+        return self._evaluate(self._naming + self._order, scope, cells)
 
-    def placed(self, scope: Scope, cells: Mapping[str, Cell], idx: int, run_dir: str) -> Scope:
-        """The scope once the row's index and run folder are known."""
-        scope = scope | {"idx": idx, "run_dir": SweepPath(run_dir)}
+    def placed(self, scope: Scope, cells: Mapping[str, Cell], place: Scope) -> Scope:
+        """The scope once the row's `idx`, `run_dir` or `parent` is known."""
+        scope = scope | place
         for name in self._per_run:  # Its formula may read the column of its own name.
             scope[name] = cell_value(cells[name]) if name in cells else self._base.get(name)
         return self._evaluate(self._per_run, scope, cells)

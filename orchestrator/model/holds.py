@@ -28,9 +28,12 @@ class Hold:
 
     @staticmethod
     def from_words(words: str) -> "Hold":
-        """A stored hold. One that quotes the backend gets its own type back at the next pass."""
-        kind = next((kind for kind in Hold.__subclasses__() if kind.words == words), None)
-        return kind() if kind else BackendSays(words)
+        """A stored hold. Of kinds that are worded alike, it gets its own back at the next pass."""
+        for kind in Hold.__subclasses__():
+            start, has_detail, _ = kind.words.partition("{}")
+            if words == kind.words or (start and has_detail and words.startswith(start)):
+                return kind(words.removeprefix(start))
+        return BackendSays(words)
 
 
 # A run that waits to be submitted.
@@ -54,6 +57,20 @@ class EarlierJob(Hold):
 
 class BackingOff(Hold):
     words = "to be tried again, since {}"
+
+
+class Parent(Hold):
+    """A branch waits for its parent's checkpoint, or a stage for what it follows."""
+
+    words = "needs {}"
+
+
+class ParentStopped(Hold):
+    words, needs_user = "needs {}", True
+
+
+class CheckpointGone(Hold):
+    words, needs_user = "its checkpoint is gone: {}", True
 
 
 # A run that is with the backend, or would be.

@@ -53,6 +53,43 @@ class Target(Struct, frozen=True, omit_defaults=True):
     evaluated: bool = False  # The log must show the final evaluation.
 
 
+class Saves(Struct, frozen=True, omit_defaults=True):
+    """What a template knows of a row's checkpoints, against which its branches are checked."""
+
+    folder: str | None = None  # By default, the run folder.
+    every: int | None = None
+    steps: int | None = None  # The run's last step, at which it saves too.
+    cooled: bool = False  # Its rate decays, so its final loss belongs in a fit.
+    facts: dict[str, str] = {}  # For the same template, when it renders a branch.
+
+
+LAST_STEP = "PARENTS-LAST-STEP"
+"""Stands for `parent.step` in a script until the parent has ended. The runner fills it in."""
+
+
+class BranchPoint(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The checkpoint that a branch starts from. Paths are as the state keeps them."""
+
+    idx: int  # The parent's.
+    step: int | None  # None is the parent's last.
+    folder: str  # In which the parent saves.
+    pin: str  # The folder for the hard links. Empty if the script needs no checkpoint.
+    name: str = ""  # The checkpoint's path in `folder`. Empty for a layout that we know.
+    into: str = ""  # The branch's own folder, if it is to find the checkpoint there.
+    # What a pass has found.
+    pinned: int | None = None  # The step.
+    instead: tuple[int, ...] | None = None  # It is gone, and these steps are there.
+
+    @property
+    def as_asked(self) -> "BranchPoint":
+        return replace(self, pinned=None, instead=None)
+
+    @property
+    def pinned_name(self) -> str:
+        """The checkpoint's name in the pin. A trainer may read the step or the format from it."""
+        return self.name.rpartition("/")[2].replace("*", "") or "checkpoint"
+
+
 class Script(Struct, frozen=True, omit_defaults=True):
     text: str
     own: bool = False  # The user's sbatch script, which runs once and not on each node.
@@ -60,6 +97,14 @@ class Script(Struct, frozen=True, omit_defaults=True):
     enter: str = ""  # Shell words that run a command inside the job's container.
     commit: str | None = None
     template: str = ""  # The file name of the user's script, by which it may resubmit itself.
+    saves: Saves | None = None
+    branch_steps: tuple[int, ...] | None = None  # Where its branches start, if it has any.
+    results: str | None = None  # For a stage: the files that must hold its scores.
+
+    @property
+    def last_step(self) -> int | None:
+        """If its template knows it."""
+        return self.target.steps if self.target else self.saves.steps if self.saves else None
 
     @property
     def enters_by_step(self) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import Attempt, Fault
 from orchestrator.model.holds import Hold
-from orchestrator.model.script import Resources, ScriptRef
+from orchestrator.model.script import BranchPoint, Resources, ScriptRef
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
 
@@ -50,7 +50,7 @@ class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A row's training, from step 0 to its target, in one run folder."""
+    """A row's training, from its start to its target, in one run folder. Or one of its stages."""
 
     idx: int
     number: int
@@ -70,10 +70,13 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     attempts: tuple[Attempt, ...] = ()
     forgiven: int = 0  # Attempts before the last `retry`, which the policy no longer counts.
     trained_on: Inputs | None = None  # What its script read, if `submit --keep` changed `inputs`.
+    stage: str = ""
+    awaits: tuple[str, ...] = ()  # The keys of a branch's parent, or of all that a stage follows.
+    branch: BranchPoint | None = None
 
     @property
     def key(self) -> str:
-        return run_key(self.idx, self.number)
+        return run_key(self.idx, self.number, self.stage)
 
     @property
     def active(self) -> bool:
@@ -117,8 +120,8 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         return replace(self.becomes(status), job=job, fault=fault)
 
 
-def run_key(idx: int, number: int) -> str:
-    return f"idx_{idx}-run{number}"
+def run_key(idx: int, number: int, stage: str = "") -> str:
+    return f"idx_{idx}-{stage}-run{number}" if stage else f"idx_{idx}-run{number}"
 
 
 class Pause(Struct, frozen=True, forbid_unknown_fields=True):
@@ -161,9 +164,14 @@ class State(Struct, frozen=True, forbid_unknown_fields=True):
     def with_runs(self, runs: Iterable[Run]) -> "State":
         return replace(self, runs=self.runs | {run.key: run for run in runs})
 
+    @property
+    def trainings(self) -> list[Run]:
+        return [run for run in self.runs.values() if not run.stage]
+
     def runs_by_row(self) -> dict[int, list[Run]]:
+        """Without the stages."""
         rows: dict[int, list[Run]] = {}
-        for run in self.runs.values():
+        for run in self.trainings:
             rows.setdefault(run.idx, []).append(run)
         return rows
 
@@ -192,16 +200,22 @@ class Keeper(Struct, frozen=True):
         )
 
 
-class Task(Struct, frozen=True, array_like=True):
+class Task(Struct, frozen=True, array_like=True, omit_defaults=True):
     idx: int
     number: int
     folder: str
     script: ScriptRef
     forgiven: int
+    stage: str = ""
+    branch: BranchPoint | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "Task":
+        return cls(run.idx, run.number, run.folder, run.script, run.forgiven, run.stage, run.branch)
 
     @property
     def key(self) -> str:
-        return run_key(self.idx, self.number)
+        return run_key(self.idx, self.number, self.stage)
 
 
 class Ticket(Struct, frozen=True):

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Snapshot
-from orchestrator.model.state import Keeper, State, Ticket
-from orchestrator.passes.observe import read_outcomes, with_start_errors
+from orchestrator.model.state import Keeper, State, Status, Ticket
+from orchestrator.passes.observe import read_outcomes, with_checkpoints, with_start_errors
 from orchestrator.policy.decision import Outcomes
 from orchestrator.results.write_back import write_results
 from orchestrator.rows.plan import Plan
@@ -24,6 +25,18 @@ class Disk:
 
     def outcomes(self, state: State, snapshot: Snapshot) -> Outcomes:
         return read_outcomes(self._paths, state, snapshot)
+
+    def pin(self, state: State) -> State:
+        """Pin the whole checkpoints that branches wait for, and leave the rest to the runners."""
+        state = with_checkpoints(self._paths, state, pin=True)
+        wanted: dict[str, dict[str, BranchPoint]] = {}
+        for run in state.runs.values():
+            if run.branch and run.branch.step is not None and run.branch.pinned is None:
+                wanted.setdefault(run.awaits[0], {})[run.branch.pin] = run.branch.as_asked
+        for key, points in wanted.items():
+            if key in state.runs and state.runs[key].status is not Status.DONE:
+                AttemptFiles(self._paths, key).ask_to_pin(list(points.values()))
+        return state
 
     def save_state(self, state: State) -> None:
         self._lease.confirm()

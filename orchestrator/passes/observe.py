@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_of
-from orchestrator.model.attempt import Attempt, Reason
+from orchestrator.model.attempt import Attempt, Reason, latest_progress
 from orchestrator.model.site import Phase, Snapshot
-from orchestrator.model.state import Run, State
+from orchestrator.model.state import Run, State, Status
 from orchestrator.policy.decision import Outcomes, assess
 from orchestrator.policy.settle import NO_RUNNER
 from orchestrator.store.attempts import AttemptFiles
@@ -28,7 +28,30 @@ def observe(paths: Paths, state: State) -> Observation:
     snapshot = backend_of(paths, state).snapshot(state.jobs) if state.active else Snapshot()
     snapshot = with_start_errors(paths, state, snapshot)
     outcomes = read_outcomes(paths, state, snapshot)
-    return Observation(assess(state, snapshot, outcomes, time.time()), snapshot)
+    state = assess(state, snapshot, outcomes, time.time())
+    return Observation(with_checkpoints(paths, state, pin=False), snapshot)
+
+
+def with_checkpoints(paths: Paths, state: State, *, pin: bool) -> State:
+    """The state, with what there is of each checkpoint that a branch waits for."""
+    found = []
+    for run in state.runs.values():
+        point = run.branch
+        if not (point and run.status is Status.WAITING and point.pinned is None):
+            continue
+        if not ((parent := state.runs.get(run.awaits[0])) and parent.attempts):
+            continue
+        done = parent.status is Status.DONE
+        step = (latest_progress(parent.attempts) if done else parent.attempts[-1].progress).step
+        if point.pin:
+            from orchestrator.store.checkpoints import Checkpoints
+
+            with suppress(OSError):  # As on a full disk. The next pass tries again.
+                point = Checkpoints(paths, point, step, done).look(pin=pin)
+        elif done:
+            point = replace(point, pinned=step or 0)
+        found.append(replace(run, branch=point))
+    return state.with_runs(found) if found else state
 
 
 def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:

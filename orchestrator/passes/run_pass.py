@@ -147,7 +147,7 @@ class Pass:
         return change.plan
 
     def _act(self, submitting: bool) -> None:
-        decision = respond(self.state, self.snapshot, self._clock())
+        decision = respond(self._disk.pin(self.state), self.snapshot, self._clock())
         self._save(decision.state)
         if submitting:  # Before the rows, which might otherwise leave it no room under the cap.
             self.keeper.ensure(self.state, self._clock())
@@ -206,11 +206,7 @@ class Pass:
         for run in submit.runs:
             if run.jobs_sent:  # A run's first job needs no permit.
                 self._disk.permit(run.key, token)
-        tasks = {
-            run.job.task: Task(run.idx, run.number, run.folder, run.script, run.forgiven)
-            for run in runs
-            if run.job
-        }
+        tasks = {run.job.task: Task.of(run) for run in runs if run.job}
         ticket = Ticket(
             token, state.id, state.logs, runs[0].resources, state.settings, tasks, submit.excluded
         )

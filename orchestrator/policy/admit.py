@@ -12,6 +12,7 @@ from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, State, Status
+from orchestrator.policy.dependencies import hold_for, with_inherited_blocks
 from orchestrator.policy.nodes import excluded_for
 from orchestrator.policy.spend import hours_left, typical_hours
 
@@ -28,15 +29,17 @@ class Submit(Struct, frozen=True):
 def admit(state: State, snapshot: Snapshot, bad_nodes: list[str]) -> tuple[list[Run], list[Submit]]:
     """The waiting runs with their holds, and the arrays to submit."""
     waiting = list(_hold_back(state, snapshot))
-    arrays: dict[tuple[Resources, int, str], list[Run]] = {}
+    if any(run.awaits for run in waiting):
+        waiting = with_inherited_blocks(waiting, state.runs)
+    arrays: dict[tuple[Resources, int, str, str], list[Run]] = {}
     for run in waiting:
         if run.hold is None:
             # An array has one environment: that of the command which froze its scripts.
-            key = run.resources, run.idx // state.site.max_array, run.script.file
+            key = run.resources, run.idx // state.site.max_array, run.script.file, run.stage
             arrays.setdefault(key, []).append(run)
     return waiting, [
         Submit(tuple(runs), excluded_for(resources, bad_nodes, state.site))
-        for (resources, _, _), runs in arrays.items()
+        for (resources, *_), runs in arrays.items()
     ]
 
 
@@ -45,14 +48,16 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
     waiting = [run for run in runs if run.status is Status.WAITING and run.job is None]
     if not waiting:
         return
-    busy = {run.idx for run in runs if run.job}
+    busy = {(run.idx, run.stage) for run in runs if run.job}
     room, budget = _room(state, snapshot), _Budget(state)
     # Runs that have started come first: finishing one is worth more than starting one.
     for run in sorted(waiting, key=lambda run: (not run.attempts, run.idx, run.number)):
         hold: holds.Hold | None = None
-        if run.idx in busy:
+        if run.awaits and (awaited := hold_for(run, state.runs)):
+            hold = awaited
+        elif (run.idx, run.stage) in busy:
             hold = holds.EarlierJob()
-        elif state.pause and not run.progressed:
+        elif state.pause and not (run.progressed or run.stage):
             hold = holds.Paused()
         elif snapshot.error:
             hold = holds.BackendSays(snapshot.error)
@@ -62,7 +67,7 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
             hold = holds.Budget()
         else:
             room -= 1
-        busy.add(run.idx)
+        busy.add((run.idx, run.stage))
         yield run.becomes(Status.WAITING, hold)
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import Attempt
+from orchestrator.model.holds import ParentStopped
 from orchestrator.model.site import Obstacle, Phase, Snapshot
 from orchestrator.model.state import ENDED, Pause, Run, State, Status
 from orchestrator.model.units import count, name_rows
@@ -81,7 +82,7 @@ def respond(state: State, snapshot: Snapshot, now: float) -> Decision:
 def _paused(state: State) -> State:
     unstarted = [
         run
-        for run in state.runs.values()
+        for run in state.trainings
         if run.status in (Status.WAITING, Status.QUEUED) and not run.progressed
     ]
     if not unstarted:
@@ -134,7 +135,7 @@ def pause_for(state: State) -> Pause | None:
     needed = state.settings.retry.pause_after
     failures = [
         (run.attempts[-1], run.idx, run.fault)
-        for run in state.runs.values()
+        for run in state.trainings
         if run.status is Status.FAILED
         and run.fault
         and run.attempts
@@ -147,7 +148,7 @@ def pause_for(state: State) -> Pause | None:
     if len({fault.cause() for _, _, fault in streak}) > 1:
         return None
     since = min(attempt.started for attempt, _, _ in streak)
-    attempts = (attempt for run in state.runs.values() for attempt in run.attempts[-1:])
+    attempts = (attempt for run in state.trainings for attempt in run.attempts[-1:])
     if any(a.progressed and (a.updated >= since or not a.ended) for a in attempts):
         return None
     return Pause(streak[-1][2], tuple(sorted(idx for _, idx, _ in streak)))
@@ -157,19 +158,24 @@ def notices(state: State) -> dict[str, Notify]:
     """All that is worth telling now, by a key that stays the same while the news does."""
     if state.settings.notify is None or not state.runs:
         return {}
-    latest = [runs[-1] for runs in state.runs_by_row().values()]
-    if all(run.status in ENDED for run in state.runs.values()):
-        tally = Counter(run.status for run in latest)
+    # A stage that follows a failure is no news of its own.
+    runs = [r for r in state.runs.values() if not (r.stage and isinstance(r.hold, ParentStopped))]
+    latest = list({(run.idx, run.stage): run for run in runs}.values())
+    if all(run.status in ENDED for run in runs):
+        tally = Counter(run.status for run in latest if not run.stage)
         summary = ", ".join(f"{n} {status}" for status, n in tally.most_common())
-        return {"ended": Notify("ended", f"{count(len(latest), 'row')} ended: {summary}")}
+        if failed := sum(run.status is Status.FAILED for run in latest if run.stage):
+            summary += f"; {count(failed, 'stage')} failed"
+        return {"ended": Notify("ended", f"{count(tally.total(), 'row')} ended: {summary}")}
     if state.pause:
         rows, fault = name_rows(state.pause.rows), state.pause.fault
         return {"paused": Notify("paused", f"paused, since {rows} failed alike: {fault.message}")}
     news: dict[str, tuple[str, list[int]]] = {}
     for run in latest:
         if run.status is Status.FAILED and run.fault:
-            text = f"failed ({run.fault.reason}): {run.fault.message}"
-            news.setdefault(f"failed: {run.fault.cause()}", (text, []))[1].append(run.idx)
+            failed_in = f"failed in {run.stage}" if run.stage else "failed"
+            text = f"{failed_in} ({run.fault.reason}): {run.fault.message}"
+            news.setdefault(f"{failed_in}: {run.fault.cause()}", (text, []))[1].append(run.idx)
         elif run.blocked:
             text = f"cannot start: {run.note}"
             # The backend's own word, in brackets, can change while the cause stays.

@@ -1,6 +1,6 @@
 """GPU-hours: spent, lost to restarts, and still to come."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 
 from msgspec import Struct
@@ -25,10 +25,13 @@ def spend(runs: Collection[Run]) -> Spend:
     )
 
 
-def typical_hours(runs: Collection[Run]) -> float | None:
-    """The mean GPU-hours of the runs that are done."""
-    done = [run.gpu_hours for run in runs if run.status is Status.DONE]
-    return sum(done) / len(done) if done else None
+def typical_hours(runs: Collection[Run]) -> dict[str, float]:
+    """The mean GPU-hours of the runs that are done, by stage. The trainings are under ""."""
+    done: dict[str, list[float]] = {}
+    for run in runs:
+        if run.status is Status.DONE:
+            done.setdefault(run.stage, []).append(run.gpu_hours)
+    return {stage: sum(hours) / len(hours) for stage, hours in done.items()}
 
 
 def seconds_left(run: Run) -> float | None:
@@ -42,14 +45,14 @@ def seconds_left(run: Run) -> float | None:
     return max(0, progress.total_steps - progress.step) * pace
 
 
-def hours_left(run: Run, typical: float | None) -> float | None:
+def hours_left(run: Run, typical: Mapping[str, float]) -> float | None:
     """GPU-hours still needed: by the run's pace, or else its time limit, or else `typical`."""
     if not run.resources.gpus:
         return 0
     seconds = seconds_left(run)
     if seconds is not None:
         return run.resources.gpus * seconds / 3600
-    whole = run.resources.gpu_hours or typical
+    whole = run.resources.gpu_hours or typical.get(run.stage)
     running = run.attempts and not run.attempts[-1].ended
     return whole and max(0, whole - (run.attempts[-1].gpu_hours if running else 0))
 

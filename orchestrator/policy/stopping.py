@@ -43,6 +43,7 @@ class Activity(Struct, frozen=True):
     since_output: float
     expects_steps: bool = False  # The script has a target, or an earlier attempt logged steps.
     divergence: Fault | None = None
+    started_over: Fault | None = None  # It is a branch, and did not resume from its checkpoint.
     nodes: int = 1
     script_failed: bool = False  # The script has exited with an error on some node.
 
@@ -50,6 +51,8 @@ class Activity(Struct, frozen=True):
 def stop_for_log(activity: Activity, policy: RetryPolicy) -> Stop | None:
     if activity.script_failed and activity.nodes > 1:
         return AFTER_A_NODE_FAILED
+    if activity.started_over:
+        return Stop(Method.KILL, activity.started_over)
     if activity.divergence and policy.stop_diverged:
         return Stop(Method.KILL, activity.divergence)
     if silence := _hang(activity, policy):

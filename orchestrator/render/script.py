@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jinja2 import Undefined
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_for
 from orchestrator.backends.slurm.options import directives, split_header
 from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
-from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, config_path
+from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, Config, config_path
 from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.config.values import defined
 from orchestrator.model.errors import RowError, explain, nearest, refusal
-from orchestrator.model.script import Resources, Script, Target
+from orchestrator.model.script import BranchPoint, Resources, Saves, Script, Target
 from orchestrator.model.site import Site
 from orchestrator.render import quoting
 from orchestrator.render.resources import ResourceResolver
@@ -27,6 +29,7 @@ from orchestrator.render.templates import Recipe
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
+    from orchestrator.render.branches import Branching
     from orchestrator.render.containers import Container
     from orchestrator.rows.plan import Plan, Row
 
@@ -39,10 +42,17 @@ _SIGNAL_IN_PYXIS = "under Pyxis only SIGTERM reaches the trainer safely. Remove 
 _HAS_NUL = "its script holds a NUL character, which bash cannot run. Remove it."
 
 
+class Folders(Struct, frozen=True):
+    workdir: Path
+    runs: Path  # Which holds this sweep's run folders.
+    logs: Path
+
+
 class RenderedRow(Struct, frozen=True):
     script: Script | None  # A row with faults may still have one, for `show --script`.
     resources: Resources
     faults: list[str]
+    branch: BranchPoint | None = None
 
 
 class TemplateApi:
@@ -61,7 +71,9 @@ class TemplateApi:
         self.preamble = quoting.Raw()  # The `_preamble` template, rendered for this row.
         self.faults: list[str] = []
         self.declared_target: Target | None = None
-        self._exists = renderer.exists
+        self.declared_saves: Saves | None = None
+        self.branch: Branching | None = None  # None without a [branch] table.
+        self._exists, self._workdir = renderer.exists, renderer.workdir
 
     def refuse(self, message: str) -> None:
         """Keep the row from being submitted. The message should name a value that would work."""
@@ -75,16 +87,33 @@ class TemplateApi:
     def target(self, steps: int, tracker: str | None = None, evaluated: bool = False) -> None:
         self.declared_target = Target(int(steps), tracker and str(tracker), bool(evaluated))
 
+    def saves(
+        self,
+        every: int | None = None,
+        steps: int | None = None,
+        folder: str | None = None,
+        cooled: bool = False,
+        facts: Mapping[str, object] = {},
+    ) -> None:
+        """Tell what the row's branches need to know. They read it as `sweep.branch.parent`."""
+        told = {str(name): str(fact) for name, fact in facts.items() if fact is not None}
+        folder = folder and str(self._workdir / str(folder))
+        self.declared_saves = Saves(
+            folder or None, every and int(every), steps and int(steps), bool(cooled), told
+        )
+
 
 class Renderer:
     """Renders the rows of one sheet. What they share, such as the commit, is worked out once."""
 
     def __init__(
-        self, plan: Plan, site: Site | None, paths: Paths, workdir: Path, outputs: set[Path]
+        self, plan: Plan, site: Site | None, paths: Paths, folders: Folders, config: Config
     ) -> None:
-        """With no `site`, no limits are checked. `outputs` are folders that a snapshot omits."""
-        self.name = plan.sheet.path.stem
-        self._plan, self._paths, self._workdir, self._outputs = plan, paths, workdir, outputs
+        """With no `site`, no limits are checked. A stage has a `config` of its own."""
+        self.name, self.workdir = plan.sheet.path.stem, folders.workdir
+        self._plan, self._paths, self._folders, self._config = plan, paths, folders, config
+        self._library = plan.library
+        workdir = folders.workdir
         # Unlike Path.exists, os.path.exists does not raise on a name that is too long for a file.
         self.exists = cache(lambda path: os.path.exists(workdir / path))  # noqa: PTH110
         self._container_faults = self.container.faults(site) if self.container else []
@@ -93,12 +122,12 @@ class Renderer:
         self._beyond_limits = cache(
             lambda asked: backend_for(site).beyond_limits(asked, site) if site else []
         )
-        self._resources = ResourceResolver(plan.config.slurm, site, plan.config.retry.signal)
+        self._resources = ResourceResolver(config.slurm, site, config.retry.signal)
         self._cells_read = cache(self._find_cells_read)
 
     @cached_property
     def commit(self) -> str | None:
-        return git_commit(self._workdir, self._plan.sheet.path)
+        return git_commit(self.workdir, self._plan.sheet.path)
 
     @cached_property
     def snapshot(self) -> CodeSnapshot | None:
@@ -106,24 +135,43 @@ class Renderer:
         if not config.snapshot:
             return None
         # A config is already rendered into the scripts, so editing it needs no new snapshot.
-        left_out = self._outputs | {config_path(sheet), sheet.with_name(SHARED_CONFIG)}
-        return CodeSnapshot(self._workdir, self._paths.snapshots, left_out, config.snapshot_exclude)
+        left_out = {config_path(sheet), sheet.with_name(SHARED_CONFIG)}
+        left_out |= {self._folders.runs.parent, self._folders.logs}
+        return CodeSnapshot(self.workdir, self._paths.snapshots, left_out, config.snapshot_exclude)
 
     @cached_property
     def container(self) -> Container | None:
-        config = self._plan.config
+        config = self._config
         if not config.container.is_used:
             return None
         from orchestrator.render.containers import Container
 
-        mounted = [self.snapshot.root if self.snapshot else self._workdir, self._paths.home]
-        return Container(config.container, self._workdir, config.env, mounted)
+        mounted = [self.snapshot.root if self.snapshot else self.workdir, self._paths.home]
+        if config.after or config.branch.is_used:  # Such jobs read the folders of other runs.
+            mounted += [self._folders.runs, self._folders.runs.resolve()]
+        return Container(config.container, self.workdir, config.env, mounted)
 
-    def render(self, row: Row, run_dir: str) -> RenderedRow:
+    def render(self, row: Row, run_dir: str, branch: Branching | None = None) -> RenderedRow:
+        """Raises RowError if the row has no template, or no place in the tree."""
         if isinstance(row.recipe, RowError):
-            return RenderedRow(None, Resources(), [str(row.recipe)])
-        scope = self._plan.values.placed(row.scope, row.cells, row.idx, run_dir)
-        faults = self._cell_faults(row, row.recipe) + self._container_faults
+            raise RowError(str(row.recipe))
+        place: Scope = {"idx": row.idx, "run_dir": SweepPath(run_dir)}
+        if branch is None:
+            scope = self._plan.values.placed(row.scope, row.cells, place)
+            return self._render(row, row.recipe, scope)
+        scope = branch.placed(place, self._paths.stored(self._folders.runs))
+        rendered = self._render(row, row.recipe, scope, branch)
+        if rendered.script is None:
+            return rendered
+        steps = tuple(branch.steps) if branch.is_trunk else None
+        script = replace(rendered.script, branch_steps=steps)
+        faults = [*branch.faults(script), *rendered.faults]
+        return RenderedRow(script, rendered.resources, faults, branch.point(script, run_dir))
+
+    def _render(
+        self, row: Row, recipe: Recipe, scope: Scope, branch: Branching | None = None
+    ) -> RenderedRow:
+        faults = self._cell_faults(row, recipe) + self._container_faults
         script, resources = None, Resources()
         try:
             asked = self._requested(row, scope)
@@ -131,11 +179,11 @@ class Renderer:
         except Exception as error:
             asked = {}
             faults.append(explain(error))
-        env = {key: scope[name] for key, name in self._plan.values.env.items()}
-        api = TemplateApi(self, resources, env, row.recipe.own)
+        api = TemplateApi(self, resources, self._variables(scope), recipe.own)
+        api.branch = branch
         try:
-            script = self._script(row.recipe, scope, api, faults)
-            if row.recipe.own:
+            script = self._script(recipe, scope, api, faults)
+            if recipe.own:
                 resources = self._resources.resolve(asked, directives(script.text))
         except OverBudget as error:
             fault = f"its script cannot be made: {error}. Later rows were not checked."
@@ -146,6 +194,9 @@ class Renderer:
         return RenderedRow(
             script, resources, [self._explain_undefined(fault, scope) for fault in faults]
         )
+
+    def _variables(self, scope: Scope) -> Scope:
+        return {key: scope[name] for key, name in self._plan.values.env.items()}
 
     def _requested(self, row: Row, scope: Scope) -> dict[str, str]:
         """The resources that the row names, as text."""
@@ -192,11 +243,12 @@ class Renderer:
         if api.container and api.container.pyxis and (signal := api.resources.signal):
             faults += [_SIGNAL_IN_PYXIS] * (signal.name != "TERM")
         file_name = recipe.file_name if recipe.own else ""
-        return Script(text, recipe.own, api.declared_target, enter, self.commit, file_name)
+        target, saves = api.declared_target, api.declared_saves
+        return Script(text, recipe.own, target, enter, self.commit, file_name, saves)
 
     def _preamble(self, context: Scope, api: TemplateApi) -> quoting.Raw:
         """The preamble is most of a short script, so rows share it unless `setup` reads the row."""
-        library = self._plan.library
+        library = self._library
         key = api.own, *map(quoting.word, api.env.values())
         if key not in self._preambles or library.named("_preamble").reads != {"sweep"}:
             self._preambles[key] = quoting.Raw(

@@ -24,16 +24,19 @@ def free_name(name: str, taken: Container[str], prefix: str = "sweep_") -> str:
     return name
 
 
-def metric_names(metrics: Iterable[str]) -> dict[str, str]:
+def metric_names(
+    metrics: Iterable[str], stage: str = "", others: Collection[str] = ()
+) -> dict[str, str]:
     """A name for each of a sweep's metrics, by the rule for headers: `eval/acc` is `eval_acc`.
 
     A metric whose name is taken becomes `trainer_NAME`. Of two that differ only in punctuation,
-    the one that is already spelt like a column keeps its name.
+    the one that is already spelt like a column keeps its name. A stage's begin with the stage.
     """
     names: dict[str, str] = {}
-    taken = {"idx", *STANDARD}
+    taken = {"idx", *STANDARD, *others}
+    prefix, if_taken = (f"{stage}_", "stage_") if stage else ("", "trainer_")
     for metric in sorted(set(metrics), key=lambda each: (column_name(each) != each, each)):
-        names[metric] = free_name(column_name(metric), taken, "trainer_")
+        names[metric] = free_name(column_name(prefix + metric), taken, if_taken)
         taken.add(names[metric])
     return names
 

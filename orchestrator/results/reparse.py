@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from orchestrator.config.file import LogsTable, load_config
 from orchestrator.model.attempt import Attempt, Progress, Reason, carried_on
 from orchestrator.model.settings import Settings
-from orchestrator.model.state import ENDED, Run, State, Status
+from orchestrator.model.state import ENDED, Run, State, Status, Task
 from orchestrator.policy.stopping import SIGNALLED
 from orchestrator.policy.verdict import (
     is_open_to_reparse,
@@ -126,7 +126,8 @@ def _sources(
     settings: Settings,
 ) -> Sources:
     files, log = AttemptFiles(paths, run.key), attempt_log(logs, run.key, attempt.number)
-    return Sources(attempt, tuple(earlier), settings, files, log, paths.located(run.folder))
+    folder = paths.located(run.folder)
+    return Sources(Task.of(run), attempt, tuple(earlier), settings, files, log, folder)
 
 
 def _length_as_judged(log: Path) -> int:

@@ -21,6 +21,7 @@ class Selection(Struct, frozen=True):
     rows: Rows = None
     where: str | None = None
     status: str | None = None
+    stage: str | None = None  # Choose this stage of each row. `status` is then the stage's.
 
     @property
     def is_empty(self) -> bool:
@@ -33,6 +34,8 @@ class Selection(Struct, frozen=True):
             chosen = [entry for entry in chosen if entry.idx in picked]
         if self.where is not None:
             chosen = _matching(self.where, chosen, entries)
+        if self.stage is not None:
+            chosen = _stages(self.stage, chosen, entries)
         if self.status is not None:
             wanted = _statuses(self.status)
             chosen = [
@@ -55,6 +58,17 @@ def _matching(expression: str, chosen: list[Entry], entries: Sequence[Entry]) ->
             if name in columns and name not in known:
                 raise InputError(f"--where: no row has a value for {name!r}, so none can match.")
     return matching
+
+
+def _stages(name: str, chosen: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
+    known = {stage for entry in entries for stage in entry.stages}
+    if name not in known:
+        cure = nearest(name, known, "stage") or "Stages are added under [after] in the config."
+        raise InputError(f"--stage: no row has a stage {name!r}. {cure}")
+    stages = [entry.stages[name] for entry in chosen if name in entry.stages]
+    if chosen and not stages:
+        raise InputError(f"--stage: {name} is not for {name_rows([e.idx for e in chosen])}.")
+    return stages
 
 
 def _statuses(text: str) -> set[str]:

@@ -5,6 +5,7 @@ Only the functions that make a DataFrame import pandas, which is slower than a w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,8 @@ from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from orchestrator.trainer_logs.curves import Point
 
 Record = dict[str, Any]
 CurveLine = tuple[int, int, int, float | None, float | None]
@@ -134,9 +137,27 @@ def curve_lines(paths: Paths, entries: Sequence[Entry], plan: Plan | None) -> It
 
     state, table = load_state(paths), plan.config.logs if plan else LogsTable()
     logs = paths.located(state.logs if state else "")
+
+    def lineage_curve(run: Run) -> Iterator[Point]:
+        """A branch's curve begins with its ancestors', each up to the step where it was left."""
+        parts = [(run, math.inf)]
+        while state and (point := run.branch) and point.pinned and _continues(run, point.pinned):
+            run = state.runs[run.awaits[0]]
+            parts.append((run, min(point.pinned, parts[-1][1])))
+        after = -1.0
+        for each, until in reversed(parts):
+            yield from (p for p in curve_of(each, paths, logs, table) if after < p[0] <= until)
+            after = until
+
     for run in (e.run for e in entries if e.run and e.row and not e.report.stale):
-        for step, attempt, train_loss, val_loss in curve_of(run, paths, logs, table):
+        for step, attempt, train_loss, val_loss in lineage_curve(run):
             yield run.idx, attempt, step, train_loss, val_loss
+
+
+def _continues(branch: Run, step: int) -> bool:
+    """A fine-tune takes only its parent's weights, and counts its steps anew."""
+    starts = (a.progress.first_step for a in branch.attempts if a.progress.first_step is not None)
+    return next(starts, -2) >= step - 1
 
 
 def curves_frame(lines: Iterable[CurveLine]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ that lacks this count were typed, whatever has become of its row since.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from orchestrator.model.attempt import Reason
 from orchestrator.model.state import Run, Status
@@ -26,10 +26,12 @@ _BEFORE_AN_ATTEMPT = {
 
 
 def typed_results(
-    plan: Plan, columns: Mapping[str, str], runs: Mapping[int, Sequence[Run]]
+    plan: Plan, columns: Mapping[str, str], runs: Mapping[int, Sequence[Run]], stages: Iterable[str]
 ) -> dict[int, Cells]:
     """By index, the typed cells of the rows that had not run when they were typed."""
     ours = {name: column for name, column in columns.items() if column not in plan.inputs}
+    for stage in stages:  # A stage has a status before its row has an attempt.
+        ours.pop(f"{stage}_status", None)
     if not any(column in row.line.cells for column in ours.values() for row in plan.rows):
         return {}
     started = {idx for idx, history in runs.items() if any(run.attempts for run in history)}

@@ -10,7 +10,8 @@ from orchestrator.model.attempt import Reason
 from orchestrator.model.state import State
 from orchestrator.model.units import name_rows
 from orchestrator.results.columns import RESULTS, STATUSES, free_name
-from orchestrator.results.view import Entry, entries
+from orchestrator.results.entries import entries
+from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, typed_index
 from orchestrator.sheet import Cell, Delayed, Edits, Line, Sheet, Value, canonical, write_back
 from orchestrator.store.paths import Paths

@@ -5,7 +5,7 @@ them count, so adding a name to `tuning` does not make finished rows stale.
 """
 
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,13 +14,14 @@ from jinja2 import Undefined
 from orchestrator.config.expressions import Scope
 from orchestrator.config.file import RESOURCE_NAMES
 from orchestrator.config.values import LOCATION_NAMES, Values
-from orchestrator.model.state import Inputs
+from orchestrator.model.state import Inputs, Run
 from orchestrator.sheet import Cell, canonical, column_name
 
 Fingerprint = frozenset[tuple[str, str]]
 
 # Suffixes of input names: a formula's checksum, and a cell that the formula of its name reads.
 FORMULA, CELL = " (formula)", " (cell)"
+FOLLOWED = "what it follows"  # Stands for an edit where only a parent or an earlier stage changed.
 
 _canonical = lru_cache(maxsize=1 << 14, typed=True)(canonical)
 
@@ -50,10 +51,22 @@ class Fingerprints:
         names, shadowed, formulas = self._stored[reads]
         inputs = {name: text for name in names if (text := _text(scope.get(name))) is not None}
         inputs |= {name + CELL: _canonical(cells[name].value) for name in shadowed if name in cells}
+        if "branch.parent" in reads and not inputs.get("branch.parent"):
+            inputs = {k: v for k, v in inputs.items() if k not in ("branch.parent", "branch.step")}
         return inputs | formulas
 
     def of(self, inputs: Inputs) -> Fingerprint:
         return frozenset(pair for pair in inputs.items() if pair[0] not in self._ignored)
+
+    def run_for(
+        self, inputs: Inputs, awaits: tuple[str, ...], runs: Sequence[Run]
+    ) -> tuple[Run | None, bool]:
+        """The latest run of these values and this lineage, else the last; and if it is stale."""
+        for run in reversed(runs):
+            same = run.inputs == inputs or self.of(run.inputs) == self.of(inputs)
+            if same and run.awaits == awaits:
+                return run, False
+        return (runs[-1], True) if runs else (None, False)
 
     def _what_to_store(self, reads: frozenset[str]) -> tuple[list[str], list[str], Inputs]:
         values = self._values
@@ -64,7 +77,7 @@ class Fingerprints:
         checksums = {
             name + FORMULA: f"{zlib.crc32(''.join(str(formula.definition).split()).encode()):x}"
             for name, formula in formulas.items()
-            if formula.reads and name not in RESOURCE_NAMES
+            if formula.reads and name not in RESOURCE_NAMES and not name.startswith("branch.")
         }
         return names, shadowed, checksums
 
@@ -90,9 +103,13 @@ def differences(old: Inputs, new: Inputs) -> dict[str, tuple[str | None, str | N
 
 def spell_differences(changed: Mapping[str, tuple[str | None, str | None]]) -> str:
     """`lr 0.001 → 0.003, seed (empty) → 2`."""
-    return ", ".join(
-        f"the formula of {name.removesuffix(FORMULA)}"
-        if name.endswith(FORMULA)
-        else f"{name.removesuffix(CELL)} {old or '(empty)'} → {new or '(empty)'}"
-        for name, (old, new) in changed.items()
-    )
+    return ", ".join(_spell(name, old, new) for name, (old, new) in changed.items())
+
+
+def _spell(name: str, old: str | None, new: str | None) -> str:
+    if name == FOLLOWED:
+        return f"{name} was edited or started afresh"
+    if name.endswith(FORMULA):
+        name = name.removesuffix(FORMULA)
+        return f"its table {name}" if name.startswith("[") else f"the formula of {name}"
+    return f"{name.removesuffix(CELL)} {old or '(empty)'} → {new or '(empty)'}"

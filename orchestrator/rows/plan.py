@@ -3,8 +3,8 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,13 +13,17 @@ from orchestrator.config.expressions import Scope
 from orchestrator.config.file import RESOURCE_NAMES, Config, config_path, load_config
 from orchestrator.config.values import Values
 from orchestrator.model.errors import InputError, RowError, explain, nearest, spell_command
-from orchestrator.model.state import Inputs, Run, State
+from orchestrator.model.state import Inputs, State
 from orchestrator.render.templates import Recipe, TemplateLibrary
 from orchestrator.rows.fingerprint import Fingerprint, Fingerprints
 from orchestrator.rows.identity import Candidate, MatchKey, identify
 from orchestrator.sheet import Cell, Line, Sheet, column_name, read_sheet
 
+if TYPE_CHECKING:
+    from orchestrator.rows.stages import Stage
+
 _RESERVED = {"run_dir", "sweep", "self", "none", "true", "false"}
+_BRANCH_NAMES = ["branch.parent", "branch.step", "branch.cooldown"]
 
 
 class Row(Struct, frozen=True):
@@ -30,6 +34,7 @@ class Row(Struct, frozen=True):
     inputs: Inputs
     fingerprint: Fingerprint
     recipe: Recipe | RowError
+    parent: int | None = None  # The index of the row that it branches from.
 
 
 class Plan:
@@ -44,8 +49,14 @@ class Plan:
         self._recipe = self._configured_recipe()
         recipes = [self._recipe_for(line.cells) for line in sheet.lines]
         self.reads = frozenset().union(*map(self.reads_of, {self._recipe, *recipes}))
+        self.stages: dict[str, Stage] = {}
+        if config.after:
+            from orchestrator.rows.stages import stages_of
+
+            self.stages = stages_of(self)
         # A result column that a script reads becomes an input, and sweep stops writing to it.
-        self.inputs = self.values.reach([*self.reads, *RESOURCE_NAMES])
+        reads = self.reads.union(RESOURCE_NAMES, *(stage.reads for stage in self.stages.values()))
+        self.inputs = self.values.reach(reads)
         ours = {"idx", *(set(state.columns.values()) - self.inputs if state else ())}
         self.columns = [name for name in names if name not in ours]
         lines = [
@@ -56,6 +67,13 @@ class Plan:
         ]
         self.fingerprints = Fingerprints(self.values, self.reads, config.tuning)
         self.rows = self._rows_of(lines, state)
+        self.parents_first = self.rows
+        if config.branch.is_used:
+            self._branch(state)
+        self.rows_of_stage: dict[str, set[int]] = {}
+        for name, stage in self.stages.items():
+            needed = (self.rows_of_stage[each] for each in stage.needs)
+            self.rows_of_stage[name] = stage.rows(self).intersection(*needed)
 
     @classmethod
     def load(cls, sheet: Path, state: State | None) -> "Plan":
@@ -66,15 +84,9 @@ class Plan:
         if not isinstance(recipe, Recipe):
             return frozenset()
         given = [*self.values.env.values()]
+        given += _BRANCH_NAMES * self.config.branch.is_used
         given += ["script_args"] * bool(recipe.own and self.config.script_args)
         return recipe.reads.union(given) if given else recipe.reads
-
-    def run_of(self, row: Row, runs: Sequence[Run]) -> tuple[Run | None, bool]:
-        """The latest run with the row's fingerprint, else its last run; and whether it is stale."""
-        for run in reversed(runs):
-            if run.inputs == row.inputs or self.fingerprints.of(run.inputs) == row.fingerprint:
-                return run, False
-        return (runs[-1], True) if runs else (None, False)
 
     def check(self, first_submit: bool) -> None:
         """Refuse what is wrong with the sheet or the config as a whole."""
@@ -185,18 +197,47 @@ class Plan:
         state: State | None,
     ) -> list[Row]:
         reads = {recipe: self.reads_of(recipe) for recipe in {recipe for _, _, recipe in lines}}
-        described = []
-        for line, cells, recipe in lines:
-            scope = self.values.scope(cells)
-            try:
-                inputs = self.fingerprints.inputs(reads[recipe], scope, cells)
-            except Exception as error:  # A formula can make any object, printable or not.
-                inputs, recipe = {}, RowError(f"a value cannot be stored: {explain(error)}")
-            if recipe is not self._recipe and "command" in cells:
-                inputs["command"] = cells["command"].text
-            described.append(
-                Row(0, line, cells, scope, inputs, self.fingerprints.of(inputs), recipe)
-            )
+        described = [
+            self._row(line, cells, self.values.scope(cells), recipe, reads[recipe])
+            for line, cells, recipe in lines
+        ]
+        return self._numbered(described, state)
+
+    def _row(
+        self,
+        line: Line,
+        cells: dict[str, Cell],
+        scope: Scope,
+        recipe: Recipe | RowError,
+        reads: frozenset[str],
+    ) -> Row:
+        try:
+            inputs = self.fingerprints.inputs(reads, scope, cells)
+        except Exception as error:  # A formula can make any object, printable or not.
+            inputs, recipe = {}, RowError(f"a value cannot be stored: {explain(error)}")
+        if recipe is not self._recipe and "command" in cells:
+            inputs["command"] = cells["command"].text
+        return Row(0, line, cells, scope, inputs, self.fingerprints.of(inputs), recipe)
+
+    def _branch(self, state: State | None) -> None:
+        """Values may be made from the parent's, and then tell better which line is which row."""
+        from orchestrator.rows.tree import grow
+
+        alone = self.rows
+        for _ in range(2):
+            nodes, grown = grow(alone, self.values), {}
+            for row in alone:
+                node, reads = nodes[row.idx], self.reads_of(row.recipe)
+                full = self._row(row.line, row.cells, node.scope, row.recipe, reads)
+                recipe = node.fault or full.recipe
+                grown[row.idx] = replace(full, idx=row.idx, parent=node.parent, recipe=recipe)
+            self.rows, self.parents_first = list(grown.values()), [grown[idx] for idx in nodes]
+            indexes = [row.idx for row in self._numbered(self.rows, state)]
+            if indexes == list(grown):
+                return
+            alone = [replace(row, idx=idx) for row, idx in zip(alone, indexes, strict=True)]
+
+    def _numbered(self, described: list[Row], state: State | None) -> list[Row]:
         candidates = [
             Candidate(typed_index(row.line), MatchKey(row.fingerprint, row.inputs))
             for row in described
@@ -208,7 +249,7 @@ class Plan:
         if state is None:
             return {}
         known: dict[int, list[MatchKey]] = {}
-        runs = ((run.idx, run.inputs) for run in state.runs.values())
+        runs = ((run.idx, run.inputs) for run in state.trainings)
         for idx, inputs in (*state.unstarted.items(), *runs):
             known.setdefault(idx, []).append(MatchKey(self.fingerprints.of(inputs), inputs))
         return known

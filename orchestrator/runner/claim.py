@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
-from orchestrator.model.script import Script
+from orchestrator.model.script import LAST_STEP, Script
 from orchestrator.model.state import Task, Ticket
 from orchestrator.policy.attempts import job_makes_a_pass, objection_to_start
 from orchestrator.runner.marks import FENCE_EVERY
@@ -57,6 +57,8 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
         return None
     check_room(paths.located(ticket.logs))
     script, now = upgraded(load_script(paths, task.script)), time.time()
+    if task.branch:
+        script = replace(script, text=script.text.replace(LAST_STEP, str(task.branch.pinned)))
     attempt = Attempt(
         number=files.last_number() + 1,
         token=ticket.token,
@@ -90,7 +92,8 @@ def check_room(folder: Path) -> None:
 
 def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) -> Path:
     """Rename the job's output, so that what the backend adds later is in the attempt's log."""
-    log, latest = attempt_log(logs, task.key, attempt.number), latest_log(logs, task.idx)
+    log = attempt_log(logs, task.key, attempt.number)
+    latest = latest_log(logs, task.idx, task.stage)
     with suppress(OSError):  # If the log cannot be written either, the launch will say so.
         job_log(logs, allocation.array, allocation.task).rename(log)
         latest.unlink(missing_ok=True)
@@ -144,7 +147,7 @@ class Recorder:
             time.sleep(1)
 
     def make_a_pass(self, allocation: Allocation) -> None:
-        """Have the outcome acted on now. The pass is its own process, so the runner stays small."""
+        """Have news acted on now. The pass is its own process, so the runner stays small."""
         if allocation.makes_a_pass and job_makes_a_pass(self.attempt):
             paths, run_key = self._claim.paths, self._claim.task.key
             command = [sys.executable, "-P", "-m", "orchestrator.keeper", str(paths.home), run_key]

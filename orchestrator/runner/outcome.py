@@ -16,15 +16,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import Attempt, Fault, Progress, carried_on, latest_progress
+from orchestrator.model.attempt import Attempt, Fault, Progress, Reason, carried_on, latest_progress
 from orchestrator.model.script import Script
 from orchestrator.model.settings import Settings
+from orchestrator.model.state import Task
+from orchestrator.policy.dependencies import started_over
 from orchestrator.policy.failed_commands import failed_training, likely_failure
 from orchestrator.policy.verdict import Evidence, may_have_ended_early, with_tracked_step
 from orchestrator.runner.watcher import Watcher
 from orchestrator.store.attempts import AttemptFiles, read_tracked_step
 from orchestrator.store.files import replace_file
-from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.trainer_logs.reader import ErrorReader, LogReader
 from orchestrator.trainer_logs.signatures import EXCEPTION
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
@@ -46,6 +48,7 @@ class Ending(Struct, frozen=True):
 class Sources(Struct, frozen=True):
     """All that one attempt is read from."""
 
+    task: Task
     attempt: Attempt
     earlier: Sequence[Attempt]
     settings: Settings
@@ -58,7 +61,7 @@ class Sources(Struct, frozen=True):
         return latest_progress(self.earlier) if self.earlier else None
 
     def metric_files(self, *, keeps_losses: bool = False) -> MetricFiles | None:
-        if not self.settings.metric_files:
+        if self.task.stage or not self.settings.metric_files:
             return None
         from orchestrator.trainer_logs.metric_files import MetricFiles
 
@@ -67,7 +70,8 @@ class Sources(Struct, frozen=True):
 
     def watcher(self, metric_files: MetricFiles | None, length: int | None = None) -> Watcher:
         settings = self.settings
-        reader = LogReader(settings.patterns, self.earlier_progress, divergence=settings.divergence)
+        kind = ErrorReader if self.task.stage else LogReader
+        reader = kind(settings.patterns, self.earlier_progress, divergence=settings.divergence)
         return Watcher(self.log, self._file("marks"), reader, metric_files, length)
 
     def save_spans(self, metric_files: MetricFiles | None) -> None:
@@ -90,9 +94,13 @@ class Sources(Struct, frozen=True):
             watcher.reader.exited_cleanly()
         earlier = latest_progress(self.earlier)
         began = [*self.earlier, self.attempt][0].started
-        progress = with_trainer_state(
-            watcher.progress, self.run_dir, earlier, began, ending.time, ending.next_start
-        )
+        if self.task.stage:
+            progress, missing = self._scores(script)
+        else:
+            progress = with_trainer_state(
+                watcher.progress, self.run_dir, earlier, began, ending.time, ending.next_start
+            )
+            missing = started_over(progress, self.task.branch)
         tracked = read_tracked_step(script.target)
         progress = with_tracked_step(progress, script.target, tracked)
         logged = self._without_script_path(watcher.fault)
@@ -108,7 +116,7 @@ class Sources(Struct, frozen=True):
             logged=logged,
             stop=ending.stop,
             cut_off=ending.cut_off,
-            failed_step=failed,
+            failed_step=failed or missing,
             suspicion=likely_failure(
                 script.text, watcher.failures, logged, logged_exception=raised
             ),
@@ -120,6 +128,16 @@ class Sources(Struct, frozen=True):
         if self.settings.may_end_early and may_have_ended_early(evidence, progress):
             progress = replace(progress, ended_early="may_end_early")
         return progress, replace(evidence, progress=carried_on(earlier, progress))
+
+    def _scores(self, script: Script) -> tuple[Progress, Fault | None]:
+        """A stage's numbers, and its fault if it has left none in the files that it names."""
+        from orchestrator.trainer_logs.scores import scores_in_files, scores_in_log
+
+        if script.results is None:
+            return Progress(metrics=scores_in_log(self.log)), None
+        scores = scores_in_files(self.run_dir, script.results)
+        absent = Fault(Reason.ERROR, f"exited 0, and left no numbers in {script.results}")
+        return Progress(metrics=scores), None if scores else absent
 
     def _without_script_path(self, fault: Fault | None) -> Fault | None:
         """Bash puts the script's long path before its own errors."""

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import EXIT_OUTCOME_UNWRITTEN, Fault, Reason, latest_progress
 from orchestrator.policy.attempts import runner_requeues
+from orchestrator.policy.dependencies import started_over
 from orchestrator.policy.stopping import Activity, stop_for_log
 from orchestrator.policy.verdict import verdict
 from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.outcome import Ending, Sources
+from orchestrator.runner.pinning import Pinner, take_checkpoint
 from orchestrator.runner.stopping import Signals, Stopper
 from orchestrator.runner.submissions import Submissions
 
@@ -24,12 +26,14 @@ SUSPENDED = 5.0  # A longer gap between two ticks means that the job was suspend
 def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
     """Returns the exit code of the job."""
     recorder = Recorder(claim)
+    stage = claim.task.stage and f", stage {claim.task.stage}"
     recorder.say(
-        f"row {claim.task.idx}, attempt {claim.attempt.number}, "
+        f"row {claim.task.idx}{stage}, attempt {claim.attempt.number}, "
         f"job {claim.attempt.job_id} on {', '.join(allocation.nodes)}"
     )
     try:
         claim.run_dir.mkdir(parents=True, exist_ok=True)
+        take_checkpoint(claim)
         supervisor = Supervisor(claim, allocation, recorder, signals)
     except OSError as error:  # With no outcome, the node would be blamed.
         recorder.say(message := f"the script could not be started: {error}")
@@ -55,7 +59,13 @@ class Supervisor:
         self._earlier = latest_progress(claim.earlier)
         self._recorder = recorder
         self._sources = Sources(
-            claim.attempt, claim.earlier, self._settings, claim.files, claim.log, claim.run_dir
+            claim.task,
+            claim.attempt,
+            claim.earlier,
+            self._settings,
+            claim.files,
+            claim.log,
+            claim.run_dir,
         )
         if metric_files := self._sources.metric_files():
             metric_files.skip_existing()
@@ -66,11 +76,13 @@ class Supervisor:
 
     def run(self) -> None:
         watcher = self._watcher
+        pinner = Pinner(self._claim, lambda: self._recorder.make_a_pass(self._allocation))
         while (exit_code := self._launch.wait(0 if watcher.read() else TICK)) is None:
             self._note_suspension()
             if watcher.read_metric_files():
                 self._sources.save_spans(watcher.metric_files)
                 self._ticked_at = time.monotonic()  # A slow search is no suspension.
+            pinner.reached(watcher.progress.step)
             self._stopper.poll(watcher.told_to_stop)
             if not (self._stopper.why or watcher.told_to_stop):
                 self._check_log()
@@ -80,6 +92,8 @@ class Supervisor:
         watcher.close()
         self._sources.save_spans(watcher.metric_files)
         self._conclude(exit_code)
+        pinner.reached(watcher.progress.step)
+        pinner.close()
 
     def _note_suspension(self) -> None:
         """Restart the hang timer after a suspension, during which the trainer could not log."""
@@ -103,6 +117,7 @@ class Supervisor:
             since_output=now - max(watcher.printed_at or 0, self._awake_since),
             expects_steps=self._earlier.step is not None or self._claim.script.target is not None,
             divergence=self._divergence(),
+            started_over=started_over(watcher.progress, self._claim.task.branch),
             nodes=len(self._allocation.nodes),
             script_failed=watcher.script_failed,
         )

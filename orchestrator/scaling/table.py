@@ -14,8 +14,9 @@ from orchestrator.config.expressions import where
 from orchestrator.config.file import load_config
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.results.columns import where_names
+from orchestrator.results.entries import entries
 from orchestrator.results.tables import table as results_table
-from orchestrator.results.view import Entry, entries
+from orchestrator.results.view import Entry
 from orchestrator.rows.fingerprint import CELL
 from orchestrator.rows.plan import Plan
 from orchestrator.sheet import Value, column_name, parse_value, read_sheet

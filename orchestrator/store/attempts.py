@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from orchestrator.model.attempt import Attempt
-from orchestrator.model.script import Script, ScriptRef, Target
+from orchestrator.model.script import BranchPoint, Script, ScriptRef, Target
 from orchestrator.model.state import Ticket
 from orchestrator.store.environment import freeze_environment
 from orchestrator.store.files import create_file, names_in, read_file, replace_file
@@ -65,6 +65,17 @@ class AttemptFiles:
             return read_file(self.folder / "permit").decode()
         except FileNotFoundError:  # A run's first job needs no permit, so none is written for it.
             return None
+
+    def branch_points(self) -> list[BranchPoint]:
+        """The checkpoints of this run that its runner is to pin."""
+        try:
+            return msgspec.json.decode(read_file(self.folder / "pins"), type=list[BranchPoint])
+        except (OSError, msgspec.DecodeError):
+            return []
+
+    def ask_to_pin(self, points: list[BranchPoint]) -> None:
+        if points != self.branch_points():
+            replace_file(self.folder / "pins", msgspec.json.encode(points))
 
     def file(self, number: int, suffix: str = "json") -> Path:
         return self.folder / f"{number}.{suffix}"

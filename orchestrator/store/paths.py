@@ -59,8 +59,8 @@ def attempt_log(logs: Path, run_key: str, attempt: int) -> Path:
     return logs / f"{run_key}-attempt{attempt}.out"
 
 
-def latest_log(logs: Path, idx: int) -> Path:
-    return logs / f"idx_{idx}-latest"
+def latest_log(logs: Path, idx: int, stage: str = "") -> Path:
+    return logs / (f"idx_{idx}-{stage}-latest" if stage else f"idx_{idx}-latest")
 
 
 def job_log(logs: Path, array: str, task: int | str) -> Path:

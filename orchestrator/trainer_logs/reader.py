@@ -159,6 +159,18 @@ class LogReader:
             self._faults.training_went_on()
 
 
+class ErrorReader(LogReader):
+    """For a stage, whose bars and losses are no training: only its errors count."""
+
+    @property
+    def progress(self) -> Progress:
+        return Progress()
+
+    @property
+    def fault(self) -> Fault | None:
+        return self._faults.fault
+
+
 def _without(report: Report, names: set[str]) -> Report:
     if names.isdisjoint(report.figures) and not report.scores:
         return report

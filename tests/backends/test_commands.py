@@ -3,8 +3,8 @@ import time
 import psutil
 import pytest
 
-from orchestrator.model.errors import BackendError, Unanswered
 from orchestrator.backends.slurm.commands import Question
+from orchestrator.model.errors import BackendError, Unanswered
 
 
 def children():

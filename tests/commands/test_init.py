@@ -5,10 +5,10 @@ import tomllib
 import pytest
 
 from orchestrator import Sweep
-from orchestrator.render.script import Renderer
+from orchestrator.render.script import Folders, Renderer
 from orchestrator.rows.plan import Plan
-from tests.render.rendering import arguments, fill_in, megatron_flags
 from tests.public_data import public
+from tests.render.rendering import arguments, fill_in, megatron_flags
 
 BY_SIZE = (
     'micro_batch_size = "{{ 4 if param_count > 2000 else 8 if param_count > 1000'
@@ -44,7 +44,7 @@ def test_every_bigcode_row_renders_with_flags_that_megatron_has(bigcode, dialect
     config.write_text(config.read_text().replace('"nvidia"', f'"{dialect}"'))
     (bigcode.folder / "sweep.toml").write_text("[slurm]\ngpus_per_node = 8\n")
     plan, paths = Plan.load(bigcode.sheet, None), Sweep(bigcode.sheet).paths
-    renderer = Renderer(plan, None, paths, bigcode.folder, set())
+    renderer = Renderer(plan, None, paths, Folders(*[bigcode.folder] * 3), plan.config)
     rows = [renderer.render(row, bigcode.folder / "run") for row in plan.rows]
 
     assert [row.faults for row in rows] == [[]] * 116

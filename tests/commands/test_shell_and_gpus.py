@@ -5,8 +5,8 @@ import os
 import pty
 import subprocess
 
-from tests.render.runtimes import container_runtime, last_call, nvidia_smi
 from tests.project import until
+from tests.render.runtimes import container_runtime, last_call, nvidia_smi
 
 SETUP = "setup = ['export FROM_SETUP=yes', 'echo >>setups']\nenv.COLOUR = 'red'\n"
 ASK = ("--", "bash", "-c", 'echo $SWEEP_IDX $SWEEP_NODE_RANK $COLOUR "$(pwd)" $FROM_SETUP $IMAGE')

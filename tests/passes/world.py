@@ -249,6 +249,9 @@ class World:
         self._may_crash()
         self.permits[self.state.runs[run_key].idx] = token
 
+    def pin(self, state):
+        return state
+
     def explained(self, state, snapshot):
         return snapshot
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.runner.interruptions import outcomes, time_limit_warner
 from tests.project import STAND_IN
+from tests.runner.interruptions import outcomes, time_limit_warner
 
 REAL = r"""#!/bin/bash
 #SBATCH --job-name=theirs

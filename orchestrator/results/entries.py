@@ -1,0 +1,209 @@
+"""Joining the sheet's rows to their runs and stages, and telling which of those are stale."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from orchestrator.gpt import peak_tflops
+from orchestrator.model.attempt import Attempt, Fault, latest_progress
+from orchestrator.model.state import ENDED, Run, State, Status
+from orchestrator.policy.attempts import restarted
+from orchestrator.policy.spend import seconds_left
+from orchestrator.results.columns import metric_names
+from orchestrator.results.typed import typed_results
+from orchestrator.results.view import Entry, ParentRef, RowStatus
+from orchestrator.rows.plan import Plan, Row
+from orchestrator.store.paths import Paths, attempt_log, job_log
+
+_NO_RUN = "none"  # In place of the key of a run that has yet to be submitted.
+
+
+def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:
+    """Every row, by index. Without a plan (the sheet is unreadable), none is stale or removed."""
+    return _Joiner(paths, state, plan).entries()
+
+
+class _Joiner:
+    def __init__(self, paths: Paths, state: State | None, plan: Plan | None) -> None:
+        self._paths, self._plan = paths, plan
+        self._logs = paths.located(state.logs if state else "")
+        self._runs = state.runs_by_row() if state else {}
+        self._staged: dict[int, dict[str, list[Run]]] = {}
+        for run in state.runs.values() if state else ():
+            if run.stage:
+                self._staged.setdefault(run.idx, {}).setdefault(run.stage, []).append(run)
+        stages = {name for each in self._staged.values() for name in each}
+        stages.update(plan.stages if plan else ())
+        self._typed = (
+            typed_results(plan, state.columns, self._runs, stages) if plan and state else {}
+        )
+        self._found: dict[int, Entry] = {}
+        self._branches: dict[int, list[int]] = {}
+        self._names: dict[str, dict[str, str]] = {"": {}}  # By stage. They are filled in last.
+
+    def entries(self) -> list[Entry]:
+        plan, found = self._plan, self._found
+        for row in plan.rows if plan else ():
+            if row.parent is not None:
+                self._branches.setdefault(row.parent, []).append(row.idx)
+        for row in plan.parents_first if plan else ():
+            found[row.idx] = self._in_sheet(row)
+        for idx in self._runs.keys() - found.keys():
+            found[idx] = self._gone(self._runs[idx], None, "")
+        if self._staged or (plan and plan.stages):
+            self._found = found = {idx: self._with_stages(entry) for idx, entry in found.items()}
+        self._name_metrics()
+        return [found[idx] for idx in sorted(found)]
+
+    def _in_sheet(self, row: Row) -> Entry:
+        assert self._plan
+        history = self._runs.get(row.idx, ())
+        parent = None if row.parent is None else self._found.get(row.parent)
+        awaits = _keys([parent]) if parent else ()
+        if history and not parent and "branch.parent" in row.inputs:
+            awaits = history[-1].awaits  # Its parent has left the sheet, which changes no result.
+        run, stale = self._plan.fingerprints.run_for(row.inputs, awaits, history)
+        if run:
+            stale = stale or bool(parent and parent.report.stale)
+            report = _report(self._paths, self._logs, run, history, row.scope, stale)
+        else:
+            step = row.inputs.get("branch.step", "")
+            ref = ParentRef(parent.idx, int(step) if step.isdecimal() else None) if parent else None
+            report = RowStatus(row.idx, Status.NEW, parent=ref)
+        typed, branches = self._typed.get(row.idx, {}), self._branches.get(row.idx, ())
+        return Entry(report, row, run, history, typed, self._names[""], "", {}, awaits, branches)
+
+    def _gone(self, runs: Sequence[Run], row: Row | None, stage: str) -> Entry:
+        """A row that has left the sheet, or a stage that has left the config."""
+        removed = self._plan is not None
+        report = _report(self._paths, self._logs, runs[-1], runs, {}, removed=removed)
+        return Entry(report, row, runs[-1], runs, {}, self._names.setdefault(stage, {}), stage)
+
+    def _with_stages(self, entry: Entry) -> Entry:
+        plan, row, stored = self._plan, entry.row, self._staged.get(entry.idx, {})
+        [training] = _keys([entry])
+        stages: dict[str, Entry] = {}
+        for name, stage in plan.stages.items() if plan and row else ():
+            if not (plan and row and row.idx in plan.rows_of_stage[name]):
+                continue
+            followed, history = (
+                [entry, *(stages[each] for each in stage.needs)],
+                stored.get(name, []),
+            )
+            awaits, own = _keys(followed), [run for run in history if run.awaits[0] == training]
+            run, stale = stage.fingerprints.run_for(stage.inputs(row), awaits, own)
+            report = RowStatus(row.idx, Status.NEW)
+            if run:
+                stale = stale or any(each.report.stale for each in followed)
+                report = _report(self._paths, self._logs, run, history, {}, stale)
+            names = self._names.setdefault(name, {})
+            stages[name] = Entry(report, row, run, history, {}, names, name, {}, awaits)
+        for name, history in stored.items():
+            if name not in stages and (history[-1].awaits[0] == training or history[-1].active):
+                stages[name] = self._gone(history, row, name)
+        reports = {name: stage.report for name, stage in stages.items()}
+        return replace(entry, report=replace(entry.report, stages=reports), stages=stages)
+
+    def _name_metrics(self) -> None:
+        """A stage's columns keep their names. A trainer's metric of the same name gives way."""
+        metrics: dict[str, set[str]] = {stage: set() for stage in self._names}
+        for entry in self._found.values():
+            for each in entry.with_stages:
+                metrics[each.stage].update(each.report.metrics)
+        taken = {f"{stage}_status" for stage in metrics if stage}
+        for stage in sorted(metrics, reverse=True):
+            self._names[stage] |= metric_names(metrics[stage], stage, taken)
+            taken.update(self._names[stage].values())
+
+
+def _keys(followed: Sequence[Entry]) -> tuple[str, ...]:
+    return tuple(each.run.key if each.run else _NO_RUN for each in followed)
+
+
+def last_fault(run: Run) -> Fault | None:
+    """Why the run failed or was cancelled, or else why its last attempt fell short."""
+    if run.fault or run.status is Status.DONE:
+        return run.fault
+    return next((attempt.fault for attempt in reversed(run.attempts) if attempt.ended), None)
+
+
+def _other_run(run: Run, history: Sequence[Run]) -> str | None:
+    """A note that another run of this row, from before or after an edit, is still live."""
+    live = (each for each in history if each is not run and each.status not in ENDED)
+    return next((f"run {each.number}, of other values, is {each.status}" for each in live), None)
+
+
+def _report(
+    paths: Paths,
+    logs: Path,
+    run: Run,
+    history: Sequence[Run],
+    values: Mapping[str, Any],
+    stale: bool = False,
+    removed: bool = False,
+) -> RowStatus:
+    progress, fault = latest_progress(run.attempts), last_fault(run)
+    last, point = run.attempts[-1] if run.attempts else None, run.branch
+    return RowStatus(
+        idx=run.idx,
+        status=run.status,
+        reason=fault.reason if fault else None,
+        attempts=len(run.attempts),
+        job_id=run.job_id,
+        step=progress.step,
+        total_steps=progress.total_steps,
+        train_loss=progress.train_loss,
+        val_loss=progress.val_loss,
+        val_step=progress.val_step,
+        gpu_hours=run.gpu_hours and float(f"{run.gpu_hours:.5g}") if last else None,
+        log=_log(logs, run),
+        run_dir=paths.located_text(run.folder),
+        stale=stale,
+        removed=removed,
+        error=fault.message or None if fault else None,
+        note=run.note or _other_run(run, history),
+        blocked=run.blocked,
+        restarted=len(run.attempts) > 1 and restarted(run.attempts),
+        diverging=last is not None and last.diverging and not last.ended,
+        val_is_old=progress.val_is_old,
+        ended_early=run.status is Status.DONE and bool(progress.ended_early),
+        seconds_left=None if run.status in ENDED else seconds_left(run),
+        metrics=with_throughput(progress.metrics, last, values)
+        if last and not run.stage
+        else progress.metrics,
+        parent=ParentRef(point.idx, point.step or point.pinned) if point else None,
+    )
+
+
+def _log(logs: Path, run: Run) -> str | None:
+    """The latest attempt's log, or the job's own if it failed before any attempt began."""
+    if run.attempts:
+        return str(attempt_log(logs, run.key, run.attempts[-1].number))
+    if run.status is Status.FAILED and run.job_id:
+        return str(job_log(logs, *run.job_id.split("_")))
+    return None
+
+
+def with_throughput(
+    metrics: dict[str, float], attempt: Attempt, values: Mapping[str, Any]
+) -> dict[str, float]:
+    """The metrics with `tflops_per_gpu` and `mfu` added, where the trainer does not print them.
+
+    A token costs the row's `flops_per_token`, or else 6 FLOPs for each parameter.
+    """
+    tflops = metrics.get("tflops_per_gpu")
+    if tflops is None and attempt.gpus:
+        tokens = metrics.get("tokens_per_second_per_gpu")
+        tokens = tokens or metrics.get("tokens_per_second", 0) / attempt.gpus
+        flops = _number(values.get("flops_per_token")) or 6 * metrics.get("params", 0)
+        tflops = float(f"{tokens * flops / 1e12:.4g}")
+    if not tflops:
+        return metrics
+    peak = _number(values.get("peak_tflops")) or peak_tflops(attempt.gpu_name or "")
+    return {"tflops_per_gpu": tflops} | ({"mfu": round(tflops / peak, 4)} if peak else {}) | metrics
+
+
+def _number(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
