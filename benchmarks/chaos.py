@@ -19,13 +19,15 @@ from benchmarks.measure import STAND_IN, SWEEP, cost, scratch
 from tests.testbed import Testbed, users
 
 ROWS, STEPS, PACE = 100, 80, 0.5
+TRUNKS = 70  # The next 20 rows branch from the last 20 of these, and the rest from those branches.
 FAULTS, FAULT_EVERY = 500, 0.3
 PARTITIONS, MANNERS = ("main", "cancel"), ("save", "die", "ignore")
 
 # The trainer's lock is held for as long as it lives, so a second one in its folder is seen.
+LOCK = "exec 9>>${SWEEP_STAGE_DIR:-$SWEEP_RUN_DIR}/lock; flock -n 9 || echo $SWEEP_IDX >>doubled"
 COMMAND = (
-    "exec 9>>$SWEEP_RUN_DIR/lock; flock -n 9 || echo $SWEEP_IDX >>doubled; "
-    f"{STAND_IN} --steps {STEPS} --pace {PACE} --on-term {{{{ manner }}}} --n {{{{ n }}}}"
+    f"{LOCK}; {STAND_IN} --steps {STEPS} --pace {PACE} --on-term {{{{ manner }}}} --n {{{{ n }}}}"
+    " --save-at {{ 60 if parent else 30 }} {% if parent %}--init {{ parent.checkpoint }}{% endif %}"
 )
 CONFIG = f"""command = '{COMMAND}'
 [resources]
@@ -37,6 +39,13 @@ keeper_partition = "cancel"
 max_queued = 40
 [retry]
 hang_after = "15s"
+[branch]
+parent = "{{{{ n - 20 if n >= {TRUNKS} }}}}"
+step = "{{{{ 30 if n < {TRUNKS + 20} else 60 }}}}"
+checkpoint = "step-{{{{ parent.step }}}}"
+[after.score]
+where = "n % 4 == 0"
+command = '''{LOCK}; sleep 5; echo '{{"trained": '$(cat {{{{ run_dir }}}}/step)'}}' '''
 """
 
 # Each misbehaves once for each file of its name that appears.
@@ -72,7 +81,9 @@ def reached_target(folder: Path) -> set[int]:
 
 def look_for_doubles(cluster: Testbed, doubled: set[str], over: threading.Event) -> None:
     while not over.wait(0.5):
-        jobs = cluster.run("squeue", "-hr", "-t", "PD,R", "-o", "%K", check=False).split()
+        # A stage's job has its row's task number, and no GPU.
+        lines = cluster.run("squeue", "-hr", "-t", "PD,R", "-o", "%K %b", check=False).splitlines()
+        jobs = [line.split()[0] for line in lines if "gpu" in line]
         doubled |= {task for task, n in Counter(jobs).items() if n > 1 and task.isdigit()}
 
 
@@ -102,11 +113,15 @@ def with_sweep(faults: Faults) -> tuple[bool, list[float]]:
     over.set()
     with (folder / "s.csv").open() as sheet:
         rows = list(csv.DictReader(sheet))
-    done = {int(row["n"]) for row in rows if row["status"] == "done"}
+    done = {
+        int(r["n"]) for r in rows if r["status"] == "done" and r["score_status"] in ("", "done")
+    }
     if (folder / "doubled").exists():
         doubled.update((folder / "doubled").read_text().split())
     attempts = sum(int(row["attempts"]) for row in rows)
     wrong = done - reached_target(folder)
+    # A stage that started too early saw another step. A branch that did would have had no file.
+    wrong |= {int(row["n"]) for row in rows if row["score_trained"] not in ("", str(STEPS))}
     print(f"{struck.total()} faults:", ", ".join(f"{n} {kind}" for kind, n in struck.most_common()))
     print(
         f"sweep: {len(done)} of {ROWS} done in {attempts} attempts; "

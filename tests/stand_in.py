@@ -16,6 +16,8 @@ parser.add_argument("--forget", action="store_true", help="never resume")
 parser.add_argument("--quit-after", type=int, help="exit 0 after this many steps of an attempt")
 parser.add_argument("--hold-at", type=int, help="in attempt 1, stay at this step until `go` exists")
 parser.add_argument("--loss", type=float, default=2.0)
+parser.add_argument("--save-at", type=int, help="keep this step's checkpoint, as `step-N`")
+parser.add_argument("--init", type=Path, help="a checkpoint to start from")
 args, _ = parser.parse_known_args()
 
 run_dir = Path(os.environ["SWEEP_RUN_DIR"])
@@ -30,6 +32,8 @@ stopping = []
 handlers = {"save": lambda *_: stopping.append(1), "die": signal.SIG_DFL, "ignore": signal.SIG_IGN}
 signal.signal(signal.SIGTERM, handlers[args.on_term])
 
+if args.init and not checkpoint.exists():
+    checkpoint.write_text(args.init.read_text())
 first = step = int(checkpoint.read_text()) if checkpoint.exists() and not args.forget else 0
 while step < args.steps and not stopping and step - first != args.quit_after:
     time.sleep(args.pace)
@@ -39,6 +43,8 @@ while step < args.steps and not stopping and step - first != args.quit_after:
         continue
     step += 1
     print(json.dumps({"step": step, "total_steps": args.steps, "train_loss": args.loss + 1 / step}))
+    if step == args.save_at:
+        (run_dir / f"step-{step}").write_text(str(step))
     checkpoint.with_suffix(".tmp").write_text(str(step))
     checkpoint.with_suffix(".tmp").replace(checkpoint)
 if step == args.steps:

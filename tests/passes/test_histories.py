@@ -4,18 +4,20 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from orchestrator.model.state import Status
+from orchestrator.policy.keeper import work_remains
 from tests.passes.world import World
 
 
 def check_promises(world):
-    live = Counter(job.idx for job in world.jobs if job.live)
+    live = Counter(job.key for job in world.jobs if job.live)
     assert max(live.values(), default=0) <= 1, "a row has two live jobs"
     for run in world.state.runs.values():
-        assert run.status is not Status.DONE or run.idx in world.finished, "wrongly done"
-        assert run.status is not Status.FAILED or run.idx in world.broken, "wrongly failed"
-        assert run.status is not Status.CANCELLED or run.idx in world.maybe_cancelled
+        assert run.status is not Status.DONE or run.key in world.finished, "wrongly done"
+        assert run.status is not Status.FAILED or run.key in world.broken, "wrongly failed"
+        assert run.status is not Status.CANCELLED or run.key in world.maybe_cancelled
 
 
 @pytest.mark.parametrize("hundred", range(15))
@@ -27,9 +29,14 @@ def test_every_row_ends_once_and_as_it_should(hundred):
             world.calm = tick > 60
             world.tick()
             check_promises(world)
-            if not any(run.active for run in world.state.runs.values()):
+            if not work_remains(replace(world.state, unwritten_since=None), world.now):
                 break
         for run in world.state.runs.values():
-            assert not run.active, "a row was lost"
-            if run.idx not in world.maybe_cancelled:
-                assert run.status is (Status.FAILED if run.idx in world.broken else Status.DONE)
+            if run.blocked and not run.job:
+                awaited = [world.state.runs[key] for key in run.awaits]
+                assert any(each.status is not Status.DONE for each in awaited), "blocked by nothing"
+                assert not world.is_ready(run) or world.maybe_cancelled
+                continue
+            assert not run.active, "a run was lost, or waits without saying so"
+            if run.key not in world.maybe_cancelled:
+                assert run.status is (Status.FAILED if run.key in world.broken else Status.DONE)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Fault, Progress, Reason
 from orchestrator.model.errors import Full, Unanswered
+from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import Keeper, Status
 from orchestrator.passes.run_pass import Change, Pass, Role
@@ -21,7 +22,8 @@ TICK = 5
 @dataclass
 class SimulatedJob:
     token: str
-    idx: int
+    task: int
+    key: str
     phase: Phase = Phase.PENDING
     cause: Reason | None = None
     forgotten_at: float = float("inf")
@@ -45,16 +47,35 @@ class World:
         self.random, self.now, self.calm = random, 1000.0, False
         self.accounting = random.random() < 0.5
         self.min_job_age = random.choice([150, 300])
-        self.state = a_state(
-            [a_run(idx) for idx in range(rows)], max_queued=random.choice([3, None]), max_stalls=99
-        )
+        runs = self._a_tree(rows) if random.random() < 0.5 else [a_run(idx) for idx in range(rows)]
+        self.state = a_state(runs, max_queued=random.choice([3, None]), max_stalls=99)
         self.jobs, self.permits = [], {}
-        self.writes = {idx: [] for idx in range(rows)}  # When each becomes visible, and what.
-        self.checkpoints = dict.fromkeys(range(rows), 0)
+        self.writes = {run.key: [] for run in runs}  # When each becomes visible, and what.
+        self.checkpoints = {run.key: 0 for run in runs}
         self.finished, self.broken, self.cancelled = set(), set(), set()
         self.squeue, self.squeue_until = "fine", 0
         self.maybe_cancelled = set()
         self.keeper, self.crashes = Keeper(), False
+
+    def _a_tree(self, rows):
+        """Each row may branch from an earlier one, and have a stage or two."""
+        runs = []
+        for idx in range(rows):
+            run = a_run(idx)
+            if idx and self.random.random() < 0.7:
+                parent = self.random.randrange(idx)
+                point = BranchPoint(parent, self.random.choice([3, 8, None]), "folder", "pin")
+                run = replace(run, awaits=(a_run(parent).key,), branch=point)
+            runs.append(run)
+            for stage in ("convert", "eval")[: self.random.choice([0, 0, 1, 2])]:
+                runs.append(a_run(idx, stage=stage, awaits=(run.key, runs[-1].key)))
+        return runs
+
+    def is_ready(self, run):
+        """In truth, whatever the state says."""
+        if run.branch and run.branch.step:
+            return self.checkpoints[run.awaits[0]] >= run.branch.step
+        return self.finished.issuperset(run.awaits)
 
     def chance(self, probability):
         return not self.calm and self.random.random() < probability
@@ -83,33 +104,34 @@ class World:
         elif job.phase is Phase.PENDING:
             if self.random.random() < 0.3:
                 self._start(job)
-        elif self.permits.get(job.idx, job.token) != job.token:
+        elif self.permits.get(job.key, job.token) != job.token:
             self._outcome(job, Reason.CANCELLED)
             self._end(job)
         elif self.chance(0.25):
             self.random.choice([self._notice, self._notice, self._killed, self._node_dies])(job)
         elif self.chance(0.01):
-            self.broken.add(job.idx)
+            self.broken.add(job.key)
             self._outcome(job, Reason.ERROR)
             self._end(job)
         else:
             self._train(job)
 
     def _start(self, job):
-        earlier = list({a.number: a for _, a in self.writes[job.idx]}.values())
-        if self.permits.get(job.idx, job.token) != job.token or (earlier and earlier[-1].done):
+        earlier = list({a.number: a for _, a in self.writes[job.key]}.values())
+        if self.permits.get(job.key, job.token) != job.token or (earlier and earlier[-1].done):
             return self._end(job)
-        assert job.idx not in self.cancelled | self.broken, "a row that had ended was started"
+        assert job.key not in self.cancelled | self.broken, "a row that had ended was started"
+        assert self.is_ready(self.state.runs[job.key]), "a run started before what it follows"
         job.phase = Phase.RUNNING
         job.attempt = Attempt(len(earlier) + 1, job.token, "id", self.now, self.now)
         return self._write(job)
 
     def _train(self, job):
-        step = self.checkpoints[job.idx] = min(TARGET, self.checkpoints[job.idx] + 1)
+        step = self.checkpoints[job.key] = min(TARGET, self.checkpoints[job.key] + 1)
         first = job.attempt.progress.first_step or step
         self._write(job, progress=Progress(first_step=first, step=step, total_steps=TARGET))
         if step == TARGET:
-            self.finished.add(job.idx)
+            self.finished.add(job.key)
             self._outcome(job, None)
             self._end(job)
 
@@ -136,11 +158,11 @@ class World:
 
     def _scancel(self, job):
         """Without accounting, the cancel of a pending job can leave nothing for anyone to find."""
-        self.maybe_cancelled.add(job.idx)
-        held = self.state.runs[f"idx_{job.idx}-run1"].job
+        self.maybe_cancelled.add(job.key)
+        held = self.state.runs[job.key].job
         vanishes_plainly = job.attempt is None and held is not None and held.array is not None
         if self.accounting or job.phase is Phase.RUNNING or vanishes_plainly:
-            self.cancelled.add(job.idx)
+            self.cancelled.add(job.key)
         self._cancel(job)
 
     def _cancel(self, job):
@@ -162,7 +184,7 @@ class World:
 
     def _write(self, job, **changes):
         job.attempt = replace(job.attempt, updated=self.now, **changes)
-        writes = self.writes[job.idx]
+        writes = self.writes[job.key]
         visible = self.now + (60 if self.chance(0.15) else 0)
         writes.append((max(visible, writes[-1][0] if writes else 0), job.attempt))
 
@@ -171,8 +193,8 @@ class World:
     def _sweep_cancel(self):
         run = self.random.choice(list(self.state.runs.values()))
         if run.status not in (Status.DONE, Status.FAILED):
-            self.cancelled.add(run.idx)
-            self.maybe_cancelled.add(run.idx)
+            self.cancelled.add(run.key)
+            self.maybe_cancelled.add(run.key)
             self._make_pass(lambda seen: self._cancel_row(seen.state, run.key), Role.CANCEL)
 
     def _cancel_row(self, state, key):
@@ -193,12 +215,12 @@ class World:
         if self.squeue == "down":
             return Snapshot(error="down")
         everything = {
-            (job.token, job.idx): Listing(
+            (job.token, job.task): Listing(
                 job.token, job.phase, cause=job.cause and Fault(job.cause)
             )
             for job in self.jobs
         }
-        known = [(job.token, job.idx) for job in self.jobs if self.now < job.forgotten_at]
+        known = [(job.token, job.task) for job in self.jobs if self.now < job.forgotten_at]
         listed = {} if self.squeue == "empty" else {key: everything[key] for key in known}
         if self.squeue == "unfamiliar":
             listed = {key: Listing(key[0], Phase.UNFAMILIAR, "NEW_STATE") for key in listed}
@@ -211,7 +233,9 @@ class World:
             raise Full("the site's cap")
         answered = not self.chance(0.3)
         if answered or self.random.random() < 0.5:
-            self.jobs += [SimulatedJob(ticket.token, task.idx) for task in ticket.tasks.values()]
+            self.jobs += [
+                SimulatedJob(ticket.token, n, task.key) for n, task in ticket.tasks.items()
+            ]
         self._may_crash()
         if not answered:
             raise Unanswered("no reply")
@@ -220,7 +244,7 @@ class World:
     def cancel(self, job_ids):
         self._may_crash()
         for job in self.jobs:
-            if f"{job.token}_{job.idx}" in job_ids and job.live:
+            if f"{job.token}_{job.task}" in job_ids and job.live:
                 self._cancel(job)
 
     def start_keeper(self, delay, options):
@@ -236,7 +260,7 @@ class World:
     def outcomes(self, state, snapshot):
         return {
             run.key: list(
-                {a.number: a for at, a in self.writes[run.idx] if at <= self.now}.values()
+                {a.number: a for at, a in self.writes[run.key] if at <= self.now}.values()
             )
             for run in state.runs.values()
         }
@@ -247,10 +271,12 @@ class World:
 
     def permit(self, run_key, token):
         self._may_crash()
-        self.permits[self.state.runs[run_key].idx] = token
+        self.permits[run_key] = token
 
     def pin(self, state):
-        return state
+        self._may_crash()
+        whole = [run for run in state.runs.values() if run.branch and self.is_ready(run)]
+        return state.with_runs(replace(r, branch=replace(r.branch, pinned=1)) for r in whole)
 
     def explained(self, state, snapshot):
         return snapshot

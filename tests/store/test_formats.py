@@ -88,7 +88,7 @@ def test_the_format_rises_with_a_new_key_and_falls_again_without_it(local):
     [
         ('"owner"', '"priority":3,"owner"'),
         ('"recipe"', '"parent":3,"recipe"'),
-        ('"token"', '"stage":"eval","token"'),
+        ('"token"', '"lane":"fast","token"'),
         ('"reason": "error"', '"reason": "outvoted"'),
         ('"status": "failed"', '"status": "adopted"'),
     ],
