@@ -37,7 +37,7 @@ test-fast: .venv/installed
 		-m 'not (slow or slurm or torch or browser or processes)'
 
 test-slow: .venv/installed packages
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed lm-eval
 	$(COMPILE)
 	$(BIN)/pytest -m slow
 

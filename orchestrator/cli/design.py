@@ -64,6 +64,12 @@ def positive(name: str, default: float, help: str) -> Callable[[Callable[..., No
     help="A column, and the values to try in it.",
 )
 @click.option("--shapes", metavar="SHAPES", help="Your own: a table, or a list like 12x768x12.")
+@click.option(
+    "--cooldowns",
+    metavar="SHARE",
+    type=float,
+    help="Train one trunk a size, and branch this share of each run from it, such as 0.2.",
+)
 @positive("--sizes", 7, "Models for each budget.")
 @positive("--spread", 4.0, "How many times larger and smaller than the optimum they reach.")
 @positive("--tokens-per-param", 20.0, "Where the optimum is expected.")
@@ -94,6 +100,7 @@ def command(
     \b
     Examples:
       sweep design --budgets 3e18,1e19,3e19 -o scaling.csv
+      sweep design --budgets 3e18,1e19,3e19 --cooldowns 0.2 -o cooldowns.csv
       sweep design --budgets 1e19,1e20 --shapes shapes.csv --grid seed=0,1
       sweep design --grid lr=1e-4,3e-4 --grid seed=0,1 -o lr.csv
     """
@@ -108,17 +115,23 @@ def command(
         design(budgets, shapes=_shapes(shapes), axes=axes, **settings) if budgets else grid(axes)
     )
     if output:
-        write_table(output, list(sheet.columns), sheet.itertuples(index=False))
+        write_table(output, list(sheet.columns), _with_gaps(sheet).itertuples(index=False))
     if as_json:
         values = sheet.map(lambda cell: parse_value(cell) if isinstance(cell, str) else cell)
-        print_json({"rows": values.to_dict("records")})
+        values = values.astype({"branch_step": "Int64"}) if settings["cooldowns"] else values
+        print_json({"rows": _with_gaps(values).to_dict("records")})
     elif not output:
         click.echo(sheet.to_csv(index=False), nl=False)
     if budgets:
-        _show_cost(sheet, settings["gpu"], settings["mfu"], settings["max_hours"])
+        _show_cost(sheet, settings)
     if output:
         init = spell_command("init", output, *(["--template", "megatron"] if budgets else []))
         say(f"Wrote {count(len(sheet), 'row')}. Next: {init}")
+
+
+def _with_gaps(sheet: DataFrame) -> DataFrame:
+    """With None in the cells that a trunk leaves empty."""
+    return sheet.astype(object).where(sheet.notna(), None)
 
 
 def _require_a_plain_grid(axes: dict[str, list[str]], isoflop_options: list[str]) -> None:
@@ -139,22 +152,37 @@ def _shapes(text: str | None) -> list[Shape]:
     return [Shape.parse(shape.strip()) for shape in text.split(",")]
 
 
-def _show_cost(sheet: DataFrame, gpu: str, mfu: float, max_hours: float) -> None:
+def _show_cost(sheet: DataFrame, settings: dict[str, Any]) -> None:
     from orchestrator.scaling.summary import abbreviated, aligned, scientific
 
+    gpu, mfu, max_hours = settings["gpu"], settings["mfu"], settings["max_hours"]
     sheet = sheet.assign(gpu_hours=sheet.gpus * sheet.est_hours)
+    runs = sheet[sheet["parent"].notna()] if settings["cooldowns"] else sheet
+    groups = [(scientific(rows.compute.max()), rows) for _, rows in runs.groupby("compute")]
+    if settings["cooldowns"]:
+        groups.insert(0, ("trunks", sheet[sheet["parent"].isna()]))
     cells = [["FLOPs", "rows", "parameters", "tokens", "most GPUs", "GPU-hours"]] + [
         [
-            scientific(rows.compute.max()),
+            label,
             str(len(rows)),
             f"{abbreviated(rows.params.min())} to {abbreviated(rows.params.max())}",
             f"{abbreviated(rows.tokens.max())} to {abbreviated(rows.tokens.min())}",
             str(rows.gpus.max()),
             f"{rows.gpu_hours.sum():,.1f}",
         ]
-        for _, rows in sheet.groupby("compute")
+        for label, rows in groups
     ]
     total = f"About {sheet.gpu_hours.sum():,.0f} GPU-hours on the {gpu}, at {mfu:.0%} of its peak."
     say(*aligned(cells), total)
+    if settings["cooldowns"]:
+        own_steps = sheet.train_iters - sheet.branch_step.fillna(0)
+        shared = (sheet.compute * own_steps / sheet.train_iters).sum()
+        apart = runs.compute.sum()
+        say(
+            f"Cooldowns save {1 - shared / apart:.0%} of the compute: {scientific(shared)} FLOPs,"
+            f" against {scientific(apart)} for separate runs."
+            if runs["parent"].duplicated().any()
+            else "Cooldowns save no compute here: no two budgets share a size."
+        )
     if late := (sheet.est_hours > max_hours).sum():
         say(f"Rows over {max_hours:g} hours: {late}. See --max-gpus.")

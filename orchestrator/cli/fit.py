@@ -24,7 +24,7 @@ _FIT_OPTIONS = [
     click.option("--params", metavar="COL", help="The column of model sizes, N."),
     click.option("--tokens", metavar="COL", help="The column of training tokens, D."),
     click.option("--flops", metavar="COL", help="A column of FLOPs, to take D as FLOPs / 6N."),
-    click.option("--loss", metavar="COL", help="The column of losses, L."),
+    click.option("--loss", metavar="COL", help="The column of losses, L. For an accuracy, 1-COL."),
     click.option(
         "--params-unit",
         type=click.Choice(["1", "M", "B"]),
@@ -70,7 +70,7 @@ def command(
     """Fit a scaling law to this sweep's results, or to any table.
 
     The law is L = E + A/N^alpha + B/D^beta. Columns are found under their usual names. Unfinished,
-    diverged and stale rows are left out, and listed.
+    diverged and stale rows are left out, and listed. So are trunks that were not cooled down.
 
     \b
     Examples:

@@ -92,13 +92,18 @@ class _Columns:
         self.resources = self._matched({"gpus": _GPUS, "nodes": _NODES})
         self.megatron = self._matched(_MEGATRON)
         for_resources = {*RESOURCE_NAMES, *self.resources.values()}
-        self._free = [name for name in self.filled if name not in for_resources]
+        # `parent` alone may mean anything. Beside `branch_step`, it is a sheet of branches.
+        self.parent = self._first(["parent", "from"])
+        self.has_branches = bool(self.parent) and "branch_step" in self.filled
+        taken = for_resources | ({self.parent, "branch_step"} if self.has_branches else set())
+        self._free = [name for name in self.filled if name not in taken]
         self.arguments = [name for name in self._free if name not in _NOTES]
         self.tuning = [name for name in self.arguments if name in _TUNING]
 
     @property
     def not_for_megatron(self) -> list[str]:
         read = {*self.megatron.values(), *_INTERVALS.split(), "idx"}
+        read |= {"name", "cooldown_steps"} if self.has_branches else set()
         return [name for name in self._free if name not in read]
 
     @property

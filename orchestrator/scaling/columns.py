@@ -9,6 +9,7 @@ from statistics import median
 from orchestrator.model.errors import InputError
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, USUAL_TOKENS_PER_PARAM
 from orchestrator.scaling.table import Row, Table
+from orchestrator.sheet import column_name
 
 _UNITS = {"1": 1.0, "M": 1e6, "B": 1e9}
 
@@ -44,10 +45,15 @@ class Columns:
     params_unit: float
     tokens_unit: float
     other_loss: str | None = None  # Of `val_loss` and `sweep_val_loss`, the one that fills gaps.
+    one_minus: bool = False  # The loss is 1 minus its column, as an error rate is of an accuracy.
 
     def loss_column(self, row: Row) -> str:
         other = self.other_loss
         return other if other and self.loss not in row.values and other in row.values else self.loss
+
+    def loss_of(self, row: Row) -> float | None:
+        value = row.number(self.loss_column(row))
+        return 1 - value if self.one_minus and value is not None else value
 
     def params_of(self, row: Row) -> float | None:
         params = _positive(row, self.params)
@@ -75,6 +81,8 @@ def find_columns(
     """A column that the caller does not name is looked for under its usual names."""
     if tokens and flops:
         raise InputError("--tokens and --flops each give the tokens of a run. Use one of them.")
+    if one_minus := bool(loss and loss.startswith("1-") and column_name(loss) not in table.columns):
+        loss = loss and loss.removeprefix("1-")
     params, tokens, flops, loss = (c and table.numeric(c) for c in (params, tokens, flops, loss))
     only_ours = bool(loss and loss.startswith("sweep_"))
     loss = loss or _find_loss(table)
@@ -91,7 +99,7 @@ def find_columns(
         raise InputError(f"params_unit {params_unit!r} is none of {', '.join(_UNITS)}.")
     given = _UNITS[params_unit] if isinstance(params_unit, str) else params_unit
     units = _units(table, params, tokens, flops, given)
-    return Columns(params, tokens, flops, loss, *units, other_loss)
+    return Columns(params, tokens, flops, loss, *units, other_loss, one_minus)
 
 
 def is_training_loss(column: str) -> bool:

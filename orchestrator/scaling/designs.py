@@ -17,12 +17,14 @@ from orchestrator.scaling.table import Row, Source, Table, load
 from orchestrator.sheet import Value, column_name
 
 Axes = Mapping[str, Sequence[Value]]
+Cells = dict[str, Value | None]
 
 _MOST_ROWS = 100_000
 _FEWEST_SIZES = 3  # A parabola needs three points.
 _FEWEST_STEPS = 100
 _ENOUGH_STEPS = 2000  # With fewer, a run's loss says more about its batch than about its size.
 _SMALLEST_BATCH = 8
+_COOLDOWN_SLACK = 0.05  # How much longer or shorter a cooldown may be, to begin at a save step.
 
 _SHAPE_COLUMNS = {
     "layers": ("num_layers", "num_layer", "n_layers", "n_layer", "layers", "depth"),
@@ -100,6 +102,7 @@ def design(
     tokens_per_param: float = USUAL_TOKENS_PER_PARAM,
     shapes: Iterable[Shape] = (),
     axes: Axes | None = None,
+    cooldowns: float | None = None,
     seq: int = DEFAULT_SEQ,
     vocab: int = GPT2_VOCAB,
     gpu: str = "H100",
@@ -111,20 +114,29 @@ def design(
     """An IsoFLOP sheet, crossed with `axes`. The other keywords are `sweep design`'s options."""
     if mfu > 1:
         raise InputError(f"--mfu {mfu:g}: give a share of the peak, such as 0.4.")
+    if cooldowns is not None and not 0 < cooldowns < 1:
+        raise InputError(f"--cooldowns {cooldowns:g}: give a share of each run, such as 0.2.")
     if not (peak := peak_tflops(gpu)):
         raise InputError(
             f"--gpu {gpu}: its speed is not known. Use the nearest, such as A100 or H100."
         )
     cluster = Cluster(peak, mfu, gpu_memory, max_gpus, max_hours)
     models = [Model(shape, vocab, seq) for shape in dict.fromkeys(shapes) or _default_shapes()]
-    rows = [
-        _row(model, budget, cluster)
-        for budget in sorted(set(budgets) if isinstance(budgets, Iterable) else [budgets])
-        for model in _around_the_optimum(models, budget, sizes, spread, tokens_per_param)
-    ]
-    if not rows:
-        raise InputError("There is no budget to design for. Give one in FLOPs, such as 3e18.")
-    return _crossed(pd.DataFrame(rows), axes) if axes else pd.DataFrame(rows)
+    optima = _optima(budgets if isinstance(budgets, Iterable) else [budgets], tokens_per_param)
+    if cooldowns:
+        optima = _on_one_ladder(optima, spread ** (2 / max(sizes - 1, 1)))
+    chosen = {b: _around(optimum, models, b, sizes, spread) for b, optimum in optima.items()}
+    if cooldowns:
+        rows = [
+            row
+            for model in sorted(models, key=lambda model: model.params)
+            if (its_budgets := [budget for budget in chosen if model in chosen[budget]])
+            for row in _tree(model, its_budgets, cooldowns, cluster)
+        ]
+        sheet = pd.DataFrame(rows).astype({"branch_step": "Int64"})
+    else:
+        sheet = pd.DataFrame([_run(model, b, cluster) for b in chosen for model in chosen[b]])
+    return _crossed(sheet, axes) if axes else sheet
 
 
 def grid(axes: Axes) -> pd.DataFrame:
@@ -167,19 +179,36 @@ def _default_shapes() -> list[Shape]:
     return shapes
 
 
-def _around_the_optimum(
-    models: list[Model], budget: float, sizes: int, spread: float, tokens_per_param: float
+def _optima(budgets: Iterable[float], tokens_per_param: float) -> dict[float, float]:
+    """The size that is expected to be best for each budget, from the smallest budget up."""
+    optima = {}
+    for budget in sorted(budgets):
+        if not 0 < budget < math.inf:
+            raise InputError(f"{budget:g} is not a budget. Give FLOPs, such as 3e18.")
+        optima[budget] = math.sqrt(budget / FLOPS_PER_PARAM_TOKEN / tokens_per_param)
+    if not optima:
+        raise InputError("There is no budget to design for. Give one in FLOPs, such as 3e18.")
+    return optima
+
+
+def _on_one_ladder(optima: dict[float, float], ratio: float) -> dict[float, float]:
+    """Each optimum moved to a whole number of ratios above the first, so budgets share sizes."""
+    if ratio == 1:
+        return optima
+    first = min(optima.values())
+    return {b: first * ratio ** round(math.log(size / first, ratio)) for b, size in optima.items()}
+
+
+def _around(
+    optimum: float, models: list[Model], budget: float, sizes: int, spread: float
 ) -> list[Model]:
     """The models nearest to sizes evenly spaced, in ratio, around the expected optimum."""
-    if not 0 < budget < math.inf:
-        raise InputError(f"{budget:g} is not a budget. Give FLOPs, such as 3e18.")
     left = [m for m in models if _tokens(m, budget) >= _FEWEST_STEPS * _SMALLEST_BATCH * m.seq]
     if len(left) < min(_FEWEST_SIZES, len(models)):
         raise InputError(
             f"A budget of {scientific(budget)} FLOPs trains too few shapes for {_FEWEST_STEPS}"
             " steps. Raise it, or lower --vocab and --seq, or give smaller shapes."
         )
-    optimum = math.sqrt(budget / FLOPS_PER_PARAM_TOKEN / tokens_per_param)
     chosen = []
     # Targets near the optimum choose first, since a short list of shapes may run out.
     places = np.linspace(-1, 1, sizes).tolist() if sizes > 1 else [0.0]
@@ -194,30 +223,83 @@ def _tokens(model: Model, budget: float) -> float:
     return budget / FLOPS_PER_PARAM_TOKEN / model.params
 
 
-def _row(model: Model, budget: float, cluster: Cluster) -> dict[str, Value]:
+def _steps(model: Model, budget: float, batch: int) -> int:
+    return round(_tokens(model, budget) / (batch * model.seq))
+
+
+def _run(model: Model, budget: float, cluster: Cluster) -> Cells:
     batch = _batch(model, budget)
-    steps = round(_tokens(model, budget) / (batch * model.seq))
+    steps = _steps(model, budget, batch)
+    return _row(model, budget, batch, range(steps), steps, cluster)
+
+
+def _tree(model: Model, budgets: list[float], share: float, cluster: Cluster) -> list[Cells]:
+    """A trunk that ends where its last branch begins, and a branch for each budget."""
+    batch = _batch(model, budgets[0])
+    ends = [_steps(model, budget, batch) for budget in budgets]
+    every, cooldowns = _cooldowns(ends, share)
+    trunk, name = range(cooldowns[-1].start), f"trunk-{model.shape}"
+    longest = max(map(len, [trunk, *cooldowns]))
+
+    def row(own_name: str, budget: float, steps: range) -> Cells:
+        return {
+            "name": own_name,
+            "parent": name if steps.start else None,
+            "branch_step": steps.start or None,
+            "cooldown_steps": len(steps) if steps.start else 0,
+            **_row(model, budget, batch, steps, longest, cluster),
+            "save_interval": every,
+        }
+
+    flops = FLOPS_PER_PARAM_TOKEN * model.params * len(trunk) * batch * model.seq
+    return [row(name, float(f"{flops:.3g}"), trunk)] + [
+        row(f"{model.shape}-{budget:.12g}".replace("+", ""), budget, steps)
+        for budget, steps in zip(budgets, cooldowns, strict=True)
+    ]
+
+
+def _cooldowns(ends: list[int], share: float) -> tuple[int, list[range]]:
+    """A save interval, and each run's cooldown, which begins at a multiple of it.
+
+    The interval is the longest number of two figures that suits, up to a tenth of the trunk.
+    """
+    wanted = [min(max(1, round(end * share)), end - 1) for end in ends]
+    every = max(1, (ends[-1] - wanted[-1]) // 10)
+    while True:  # An interval of 1 always suits.
+        every -= every % 10 ** max(0, len(str(every)) - 2)
+        found = [
+            range(max(1, round((end - length) / every)) * every, end)
+            for end, length in zip(ends, wanted, strict=True)
+        ]
+        if all(abs(len(s) / n - 1) <= _COOLDOWN_SLACK for s, n in zip(found, wanted, strict=True)):
+            return every, found
+        every -= 1
+
+
+def _row(
+    model: Model, budget: float, batch: int, steps: range, longest: int, cluster: Cluster
+) -> Cells:
+    """The row trains `steps` itself, on GPUs enough for a run of `longest` steps."""
     tensor, pipeline = _split(model, cluster)
     per_token = gpt_flops(model.shape.layers, model.shape.hidden, vocab=model.vocab, seq=model.seq)
-    flops = per_token * model.seq * batch * steps
-    gpu_hours = flops / (cluster.peak_tflops * 1e12 * cluster.mfu) / 3600
-    gpus, micro_batch = _lay_out(model, tensor, pipeline, batch, gpu_hours, cluster)
+    a_step = per_token * model.seq * batch / (cluster.peak_tflops * 1e12 * cluster.mfu) / 3600
+    gpus, micro_batch = _lay_out(model, tensor, pipeline, batch, a_step * longest, cluster)
     return {
         "compute": budget,
         "params": model.params,
-        "tokens": steps * batch * model.seq,
+        "tokens": steps.stop * batch * model.seq,
         "num_layers": model.shape.layers,
         "hidden_size": model.shape.hidden,
         "num_heads": model.shape.heads,
         "seq_length": model.seq,
         "global_batch_size": batch,
         "micro_batch_size": micro_batch,
-        "train_iters": steps,
+        "train_iters": steps.stop,
         "learning_rate": _learning_rate(model),
         "gpus": gpus,
         "tensor_parallel": tensor,
         "pipeline_parallel": pipeline,
-        "est_hours": float(f"{gpu_hours / gpus:.3g}"),
+        "est_hours": float(f"{a_step * len(steps) / gpus:.3g}"),
     }
 
 
@@ -241,7 +323,11 @@ def _crossed(sheet: pd.DataFrame, axes: Axes) -> pd.DataFrame:
     if derived := (names & set(sheet.columns)) - {"learning_rate"}:
         raise InputError(f"--grid {min(derived)}: the budgets decide this column. Leave it out.")
     _check_row_count(len(sheet) * len(points))
-    return sheet.drop(columns=list(names), errors="ignore").merge(points, how="cross")
+    crossed = sheet.drop(columns=list(names), errors="ignore").merge(points, how="cross")
+    if "branch_step" in sheet:  # Each grid point has trunks of its own.
+        point = pd.Series([f"-{place % len(points)}" for place in range(len(crossed))])
+        return crossed.assign(name=crossed["name"] + point, parent=crossed["parent"] + point)
+    return crossed
 
 
 def _check_row_count(rows: int) -> None:

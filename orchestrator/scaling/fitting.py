@@ -269,6 +269,9 @@ def _other_warnings(
         )
     if is_training_loss(columns.loss):
         yield f"`{columns.loss}` is a training loss, which is noisier than a validation loss."
+    if runs.loss.max() <= 1 and np.cov(np.log(runs.flops), runs.loss)[0, 1] > 0:
+        other = columns.loss if columns.one_minus else f"1-{columns.loss}"
+        yield f"L rises with compute, as an accuracy does. The law falls, so use --loss {other}."
     if not 0.8 < np.median(runs.budget / runs.flops) < 1.25:
         yield (
             f"`{columns.flops}` is not 6 × parameters × tokens, which is what a budget means in"

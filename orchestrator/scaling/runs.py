@@ -34,9 +34,11 @@ class Exclusion(StrEnum):
     """Why a row is left out."""
 
     FILTERED = "filtered"
+    TRUNK = "trunk"
     STALE = "stale"
     DIVERGED = "diverged"
     UNFINISHED = "unfinished"
+    ENDED_EARLY = "ended_early"
     INCOMPLETE = "incomplete"
     BEATEN = "beaten"
     WORST = "worst"
@@ -81,13 +83,15 @@ def select_runs(
     """Every row of the table ends up in the runs or among the excluded."""
 
     def loss(seeds: list[Row]) -> float:
-        return fmean(row.number(columns.loss_column(row)) or 0 for row in seeds)
+        return fmean(columns.loss_of(row) or 0 for row in seeds)
 
     wanted = set(table.where(where).rows)
     unwanted = [row for row in table.rows if row not in wanted]
     excluded = [Excluded(row, Exclusion.FILTERED, "not matched by --where") for row in unwanted]
     typed = typed_rows(table, columns)
     faults = {row: _why_unusable(row, columns, row in typed) for row in table.rows if row in wanted}
+    trunk = Exclusion.TRUNK, "has branches and was not cooled down"
+    faults |= dict.fromkeys(_trunks(table) & wanted, trunk)
     excluded += [Excluded(row, *fault) for row, fault in faults.items() if fault]
 
     points = []
@@ -113,6 +117,17 @@ def typed_rows(table: Table, columns: Columns) -> set[Row]:
         return row.number(column) is not None and (is_theirs or _never_ran(row))
 
     return set(filter(is_typed, table.rows)) if table.is_of_a_sweep else set()
+
+
+def _trunks(table: Table) -> set[Row]:
+    """The sweep's state knows them. So do the columns of `design --cooldowns`, in any copy."""
+    parents = {row.values.get("parent") for row in table.rows} - {None}
+    return {
+        row
+        for row in table.rows
+        if row.provenance.is_trunk
+        or (row.number("cooldown_steps") == 0 and row.values.get("name") in parents)
+    }
 
 
 def _never_ran(row: Row) -> bool:
@@ -144,12 +159,19 @@ def _why_unusable(row: Row, columns: Columns, is_typed: bool) -> tuple[Exclusion
         return Exclusion.DIVERGED, "its loss blew up"
     if _NOT_DONE.search(status):
         return Exclusion.UNFINISHED, f"{status} ({reason})" if reason else status
+    if row.flag("ended_early"):
+        return Exclusion.ENDED_EARLY, "did not train all its tokens"
+    stage = row.provenance.scores.get(loss.removeprefix("sweep_"))
+    if stage == "stale":
+        return Exclusion.STALE, f"the stage behind `{loss}` was edited since it ran"
+    if stage not in (None, "done"):
+        return Exclusion.UNFINISHED, f"the stage behind `{loss}` is {stage}"
     if str(row.values.get(loss)).lower() in _NOT_FINITE:
         return Exclusion.DIVERGED, "its loss is not finite"
-    if loss.endswith("val_loss") and not is_typed and _validated_early(row):
+    if loss.endswith("val_loss") and not (is_typed or stage) and _validated_early(row):
         return Exclusion.INCOMPLETE, "last validated long before its end"
     needed = {
-        loss: row.number(loss),
+        loss: columns.loss_of(row),
         columns.params: columns.params_of(row),
         columns.tokens or columns.flops: columns.tokens_of(row),
     }

@@ -42,13 +42,14 @@ def sources(fit: Fit) -> str:
     columns = fit.columns
     rows = sum(map(len, fit.runs.rows))
     seeds = f" ({rows:,} rows, seeds averaged)" if rows > len(fit.runs) else ""
+    loss = f"{'1 - ' * columns.one_minus}`{columns.loss}`"
     other = f" or else `{columns.other_loss}`" if columns.other_loss else ""
     from_flops = f"`{columns.flops}` / 6N"
     tokens = _in_unit(columns.tokens, columns.tokens_unit) if columns.tokens else from_flops
     were = "loss was" if len(fit.typed) == 1 else "losses were"
     typed = f" {len(fit.typed):,} {were} typed, not measured by this sweep." if fit.typed else ""
     return (
-        f"{count(len(fit.runs), 'run')}{seeds}. L is `{columns.loss}`{other},"
+        f"{count(len(fit.runs), 'run')}{seeds}. L is {loss}{other},"
         f" N is {_in_unit(columns.params, columns.params_unit)}, D is {tokens}.{typed}"
     )
 

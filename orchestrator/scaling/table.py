@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from orchestrator.config.expressions import where
 from orchestrator.config.file import load_config
-from orchestrator.model.errors import InputError, SweepError
-from orchestrator.results.columns import where_names
+from orchestrator.model.errors import InputError, RowError, SweepError
+from orchestrator.results.columns import STALE, where_names
 from orchestrator.results.entries import entries
 from orchestrator.results.tables import table as results_table
 from orchestrator.results.view import Entry
 from orchestrator.rows.fingerprint import CELL
 from orchestrator.rows.plan import Plan
+from orchestrator.rows.tree import whole_number
 from orchestrator.sheet import Value, column_name, parse_value, read_sheet
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
@@ -55,12 +56,15 @@ class Provenance:
     """Where a row's loss came from, which the sweep's state knows and no column shows.
 
     `kept` maps each value that `submit --keep` changed to its old and new text. `feeds` maps each
-    value to the columns that are derived from it.
+    value to the columns that are derived from it. `scores` maps each column that a stage filled to
+    the stage's status.
     """
 
     commit: str | None = None
     kept: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
     feeds: Mapping[str, set[str]] = field(default_factory=dict)
+    scores: Mapping[str, str] = field(default_factory=dict)
+    is_trunk: bool = False  # Other rows branch from it, and it was not cooled down.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +83,7 @@ class Row:
         return self.values.get(f"sweep_{column}", self.values.get(column))
 
     def flag(self, column: str) -> bool:
-        return str(self.result(column)).lower() == "true"
+        return str(self.result(column)).lower() in ("true", "yes")
 
 
 @dataclass(frozen=True)
@@ -183,16 +187,32 @@ def _with_provenance(
         for column in (*plan.columns, *plan.config.values):
             for name in plan.values.reach([column]):
                 feeds.setdefault(name, set()).add(column_name(column))
+    # A stored branch still names its parent when the config is broken or its row is deleted.
+    parents = {entry.report.parent.idx for entry in views if entry.report.parent}
     known = {}
     for entry in views:
+        is_trunk = (bool(entry.branches) or entry.idx in parents) and not _has_cooldown(entry)
+        known[entry.idx] = Provenance(is_trunk=is_trunk)
         if entry.run and entry.run.attempts:
-            commit = load_script(paths, entry.run.script).commit
+            script = load_script(paths, entry.run.script)
+            is_trunk = is_trunk and not (script.saves and script.saves.cooled)
+            scores = {
+                column: STALE if stage.report.stale else str(stage.report.status)
+                for stage in entry.stages.values()
+                for column in stage.metrics
+            }
             # A value that only moved to another name is a renamed column, not an edit.
             renamed = {(None, then) for then, now in entry.kept.values() if now is None}
             kept = {k.removesuffix(CELL): v for k, v in entry.kept.items() if v not in renamed}
-            known[entry.idx] = Provenance(commit, kept, feeds)
+            known[entry.idx] = Provenance(script.commit, kept, feeds, scores, is_trunk)
     rows = [replace(row, provenance=known.get(row.idx, row.provenance)) for row in table.rows]
     return replace(table, rows=rows)
+
+
+def _has_cooldown(entry: Entry) -> bool:
+    with suppress(RowError):  # `submit` reports a cooldown that is no number.
+        return bool(entry.row and whole_number(entry.row.scope, "branch.cooldown"))
+    return False
 
 
 def _from_frame(frame: DataFrame, name: str) -> Table:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,8 @@ Scores = dict[str, float]
 
 MOST_SCORES = 2000  # Each becomes a column of the sheet.
 MOST_BYTES = 1 << 27  # Of one file.
-_NO_SCORES = {"sample_len", "samples"}  # Counts that lm-eval puts beside a task's scores.
+# Counts that lm-eval puts beside the scores of a task or a group.
+_NO_SCORES = {"sample_len", "sample_count", "samples"}
 # Integers are read as floats, so that a huge one cannot overflow.
 _DECODER = json.JSONDecoder(parse_int=float)
 
@@ -25,7 +26,7 @@ def scores_in_files(folder: Path, pattern: str) -> Scores:
         if path.stat().st_size <= MOST_BYTES:
             try:
                 scores |= _scores(_DECODER.decode(path.read_text("utf-8-sig", errors="replace")))
-            except (ValueError, RecursionError):
+            except (OSError, ValueError, RecursionError):
                 scores |= scores_in_log(path) if path.suffix != ".json" else {}
     return _as_columns(scores)
 
@@ -53,19 +54,23 @@ def _scores(document: object) -> Scores:
     tasks = document.get("results")
     if not (isinstance(tasks, dict) and all(isinstance(each, dict) for each in tasks.values())):
         return dict(_numbers(document, ""))
-    names = [_task_name(task) for task in tasks]
+    names = _task_names(tasks)
     return {
-        # A task that was scored with several numbers of shots keeps the number.
-        f"{name if names.count(name) == 1 else task}/{metric.removesuffix(',none')}": value
-        for name, (task, figures) in zip(names, tasks.items(), strict=True)
+        f"{name}/{metric.removesuffix(',none')}": value
+        for name, figures in zip(names, tasks.values(), strict=True)
         for metric, value in _numbers(figures, "")
-        if metric not in _NO_SCORES
+        if metric.partition("/")[0] not in _NO_SCORES
     }
 
 
-def _task_name(task: str) -> str:
-    """lighteval writes `gsm8k|0`, and its older versions `lighteval|gsm8k|0`."""
-    return re.sub(r"^(?:\w+\|)?([^|]+)\|\d+$", r"\1", task)
+def _task_names(tasks: Iterable[str]) -> list[str]:
+    """lighteval writes `gsm8k|0`, and its older versions `lighteval|gsm8k|0`.
+
+    A task keeps its number of shots only if it was scored with several.
+    """
+    with_shots = [re.sub(r"^[^|]+\|(?=[^|]+\|\d+$)", "", task) for task in tasks]
+    bare = [re.sub(r"\|\d+$", "", task) for task in with_shots]
+    return [b if bare.count(b) == 1 else task for b, task in zip(bare, with_shots, strict=True)]
 
 
 def _numbers(fields: dict[str, object], prefix: str) -> Iterator[tuple[str, float]]:
