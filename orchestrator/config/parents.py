@@ -1,8 +1,10 @@
-"""`parent` in a template."""
+"""`parent` in a template, and the values of `[branch]`."""
 
 from typing import Any, NoReturn
 
-from orchestrator.config.expressions import Blank, Scope
+from jinja2 import Undefined
+
+from orchestrator.config.expressions import Blank, Scope, why_undefined
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import LAST_STEP
 
@@ -47,3 +49,21 @@ class LastStep(str):
 
 
 UNKNOWN_STEP = LastStep(LAST_STEP)
+
+
+def whole_number(scope: Scope, name: str) -> int | None:
+    """The value of `branch.step` or `branch.cooldown`. None if it is empty or absent."""
+    value = filled(scope.get(name))
+    if isinstance(value, str) and value.isdecimal():
+        return int(value)
+    if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 0):
+        raise RowError(f"{name} is {value!r}. Use a whole number of steps.")
+    return None if value is None else int(value)
+
+
+def filled(value: object) -> object:
+    if isinstance(value, Undefined) and not isinstance(value, Blank):
+        raise RowError(why_undefined(value))
+    if isinstance(value, str):
+        return value.strip() or None
+    return None if isinstance(value, Blank) else value

@@ -13,12 +13,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
-from orchestrator.config.parents import NO_PARENT, UNKNOWN_STEP, Parent
+from orchestrator.config.parents import NO_PARENT, UNKNOWN_STEP, Parent, whole_number
 from orchestrator.model.attempt import latest_progress
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import LAST_STEP, BranchPoint, Saves, Script
 from orchestrator.model.state import Run, Status
-from orchestrator.rows.tree import whole_number
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jinja2 import Undefined
 from msgspec import Struct
 
-from orchestrator.config.expressions import Blank, Scope, why_undefined
-from orchestrator.config.parents import NO_PARENT, UNKNOWN_STEP, Parent
+from orchestrator.config.expressions import Scope
+from orchestrator.config.parents import NO_PARENT, UNKNOWN_STEP, Parent, filled, whole_number
 from orchestrator.config.values import Values
 from orchestrator.model.errors import RowError
 from orchestrator.model.units import name_rows
@@ -53,16 +52,6 @@ def grow(rows: Sequence[Row], values: Values) -> dict[int, Node]:
     return nodes
 
 
-def whole_number(scope: Scope, name: str) -> int | None:
-    """The value of `branch.step` or `branch.cooldown`. None if it is empty or absent."""
-    value = _filled(scope.get(name))
-    if isinstance(value, str) and value.isdecimal():
-        return int(value)
-    if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 0):
-        raise RowError(f"{name} is {value!r}. Use a whole number of steps.")
-    return None if value is None else int(value)
-
-
 def _branch(row: Row, idx: int, theirs: Scope, values: Values) -> Node:
     try:
         step = whole_number(_scope(row, values, Parent(theirs, idx=idx)), "branch.step")
@@ -79,14 +68,6 @@ def _scope(row: Row, values: Values, parent: object) -> Scope:
     return scope | ({"parent": row.scope["parent"]} if "parent" in row.scope else {})
 
 
-def _filled(value: object) -> object:
-    if isinstance(value, Undefined) and not isinstance(value, Blank):
-        raise RowError(why_undefined(value))
-    if isinstance(value, str):
-        return value.strip() or None
-    return None if isinstance(value, Blank) else value
-
-
 class _ParentFinder:
     """A parent is given by its idx or by its `name` cell."""
 
@@ -97,7 +78,7 @@ class _ParentFinder:
                 self._known.setdefault(name.text.strip(), set()).add(row.idx)
 
     def parent_of(self, row: Row) -> int | None:
-        if (value := _filled(row.scope["branch.parent"])) is None:
+        if (value := filled(row.scope["branch.parent"])) is None:
             return None
         typed = str(getattr(value, "text", value)).strip()
         found = self._known.get(typed) or self._known.get(str(value), set())
