@@ -104,6 +104,11 @@ class StageTable(Struct, frozen=True):
     container: ContainerTable | None = None
 
 
+class PruneTable(Struct, frozen=True):
+    by: tuple[str, ...] = ()
+    over: str | None = None
+
+
 class Config(Struct, frozen=True):
     command: str | None = None
     template: str | None = None
@@ -128,6 +133,7 @@ class Config(Struct, frozen=True):
     container: ContainerTable = ContainerTable()
     branch: BranchTable = BranchTable()
     after: dict[str, StageTable] = {}
+    prune: PruneTable = PruneTable()
 
 
 _TABLES = {
