@@ -50,6 +50,8 @@ def started_over(progress: Progress, point: BranchPoint | None) -> Fault | None:
         return None
     if progress.first_step >= point.pinned - 1:  # A trainer may count its steps from 0.
         return None
+    if progress.train_loss is None and (progress.step or 0) < (progress.total_steps or 0):
+        return None  # With no loss under it, a progress bar may be the data's and not training's.
     return Fault(
         Reason.ERROR,
         f"it began at step {progress.first_step}, not at step {point.pinned} of row {point.idx}. "

@@ -1,16 +1,21 @@
 """The config's `[args]` as a script's command line: flags, or Hydra's overrides."""
 
+from __future__ import annotations
+
 import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Undefined
 
 from orchestrator.config.expressions import plain
 from orchestrator.model.errors import RowError
 from orchestrator.render.quoting import CONTINUED, Raw, word
+
+if TYPE_CHECKING:
+    from orchestrator.render.script import TemplateApi
 
 Args = Mapping[str, Any] | str
 """The `[args]` table, or an `args` cell that holds a command line."""
@@ -46,10 +51,23 @@ def overrides(args: Args, defaults: Mapping[str, Any] = {}) -> Raw:
     return Raw(CONTINUED.join(filter(None, [flags(options), *map(word, words)])))
 
 
-def as_table(args: Args) -> dict[str, Any]:
+class Table(dict[str, Any]):
     """Flags by their names without the dashes, so that a template can look one up."""
+
+    def schedule_flags(
+        self, sweep: TemplateApi, trainer: str, run_dir: str, ranks: int
+    ) -> dict[str, Any]:
+        """The flags that `[branch]` adds to these, for the trainer `huggingface` or `reference`."""
+        from orchestrator.render import trainer_schedules
+
+        if trainer == "reference":
+            return trainer_schedules.reference(self, sweep, run_dir)
+        return trainer_schedules.huggingface(self, sweep, run_dir, ranks)
+
+
+def as_table(args: Args) -> Table:
     if not isinstance(args, str):
-        return {name.lstrip("-"): value for name, value in args.items()}
+        return Table({name.lstrip("-"): value for name, value in args.items()})
     found: dict[str, list[str]] = {}
     values = None
     for text in shlex.split(args):
@@ -60,7 +78,9 @@ def as_table(args: Args) -> dict[str, Any]:
             raise RowError(f"args starts with {text!r}. Start it with a --flag.")
         else:
             values.append(text)
-    return {name: words[0] if len(words) == 1 else words or True for name, words in found.items()}
+    return Table(
+        {name: each[0] if len(each) == 1 else each or True for name, each in found.items()}
+    )
 
 
 def as_switch(value: Any) -> bool | None:

@@ -1,15 +1,22 @@
 """One row as a call of pretrain_gpt.py: the flags that follow from others, and its target."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.model.errors import RowError
+from orchestrator.render import cooldowns
 from orchestrator.render import megatron_rules as rules
 from orchestrator.render.arguments import Args, as_switch, as_table
 from orchestrator.render.megatron_rules import GROUPS, HEADS, Flags, our_name
+
+if TYPE_CHECKING:
+    from orchestrator.render.branches import Branching
+    from orchestrator.render.script import TemplateApi
 
 _DIALECTS = {"nvidia": ("log-throughput",), "bigcode": ()}
 _PRECISIONS = {"bf16": ("bf16",), "fp16": ("fp16",), "fp32": ()}
@@ -28,6 +35,18 @@ _LISTINGS = (
 )
 _OTHER_DATA = ("mock-data", "train-data-path", "train-weighted-split-paths", *_LISTINGS)
 _FILES = ("vocab-file", "merge-file", "pretrained-checkpoint", *_LISTINGS)
+# A branch that changed one of these would fail to load, or in silence train on something else.
+_SHARED = (
+    *("num-layers", "hidden-size", HEADS, GROUPS, "ffn-hidden-size", "kv-channels", "num-experts"),
+    *("attention-head-type", "swiglu", "normalization", "position-embedding-type", "vocab-size"),
+    *("untie-embeddings-and-output-weights", "disable-bias-linear", "max-position-embeddings"),
+    *("tokenizer-type", "tokenizer-model", "tokenizer-file", "vocab-file", "data-path", "split"),
+    *("mock-data", "train-data-path", "data-args-path", "per-split-data-args-path", "seed"),
+    *("train-weighted-split-paths", "train-weighted-split-paths-path", "seq-length"),
+    *("global-batch-size", "rampup-batch-size", "step-batch-size-schedule", "lr", "min-lr"),
+    *("optimizer", "use-distributed-optimizer", "pretrained-checkpoint"),
+)
+_OVERRIDE, _OLD_OVERRIDE = "override-opt-param-scheduler", "override-opt_param-scheduler"
 _LOCAL_PATH = re.compile(r"^[/.~]|/.*/|\.(?:json|model)$")
 _WEIGHT = re.compile(r"[\d.]+(?:e[-+]?\d+)?")
 
@@ -47,6 +66,7 @@ class Pretraining:
         tokens: float | None,
         tokenizer: str | None,
         max_micro_batch_size: int,
+        branch: Branching | None = None,
     ) -> None:
         theirs = {_hyphened(name): value for name, value in as_table(args).items()}
         self._off = {name for name, value in theirs.items() if as_switch(value) is False}
@@ -55,6 +75,7 @@ class Pretraining:
         # A cell such as 2k counts as a number, but would be rendered as it was typed.
         self.flags.update({flag: self.flags.whole(flag) for flag in _COUNTS if flag in self.flags})
         self._bigcode = dialect == "bigcode"
+        self._branch, self._is_chosen = branch, "lr-decay-style" in self.flags
         self._tokenizer = tokenizer and str(tokenizer)
         self._add(GROUPS, _chosen("attention_head_type", attention_head_type, _HEAD_TYPES))
         self._add("load", self.flags.get("save"))
@@ -64,6 +85,8 @@ class Pretraining:
         self._add_tokenizer(self._tokenizer)
         self._add_switches(dialect, precision)
         self.faults = rules.faults_of(self.flags, ranks)
+        if branch and branch.is_branch:
+            self.faults += rules.branch_faults(self.flags)
         self._translate_query_groups()
         in_place = {flag: self.flags[flag] for flag in given if flag in self.flags}
         self.flags = Flags(in_place | self.flags)
@@ -100,6 +123,46 @@ class Pretraining:
         if self._tokenizer and (self._bigcode or _LOCAL_PATH.search(self._tokenizer)):
             yield "tokenizer", self._tokenizer
 
+    def declare(self, sweep: TemplateApi, run_dir: str) -> None:
+        """Describe the run to its branches, and check it against its parent."""
+        flags, (unit, a_step) = self.flags, self._unit
+        span = flags.whole(f"lr-decay-{unit}", flags.whole(f"train-{unit}"))
+        warmup: float = flags.whole(f"lr-warmup-{unit}", 0, least=0)
+        if "lr-warmup-fraction" in flags:
+            warmup = flags.number("lr-warmup-fraction") * span
+        cooldown = 0 if flags.get("lr-decay-style") == "constant" else None
+        if flags.get("lr-decay-style") == "WSD":
+            steady = span - flags.whole(f"lr-wsd-decay-{unit}", 0, least=0)
+            cooldown = max(0, flags.whole(f"train-{unit}") - steady) // a_step
+        shared = {flag: flags.get(flag) for flag in _SHARED}
+        # Checkpoints in the old format load only on the layout that saved them.
+        is_old = self._bigcode or flags.get("ckpt-format") == "torch"
+        for split in (rules.TENSOR, rules.PIPELINE):
+            name = f"with the torch checkpoint format, {our_name(split)}"
+            shared[name] = flags.whole(split) if is_old else None
+        folder, lacking = flags.get("save"), "no-save-optim" if "no-save-optim" in flags else None
+        cooldowns.Schedule(
+            end=self.steps,
+            every=flags.get("save-interval"),
+            folder=None if folder == run_dir else folder,
+            warmup=math.ceil(warmup / a_step),
+            cooldown=cooldown,
+            style_setting="lr_decay_style",
+            warmup_setting="lr_warmup_iters"
+            if unit == "iters"
+            else f"lr-warmup-samples {a_step} ×",
+            is_chosen=self._is_chosen,
+            shared=shared,
+            weights_only=lacking if folder else "save = false",
+        ).declare(sweep, our_name)
+
+    @property
+    def _unit(self) -> tuple[str, int]:
+        """What the schedule's flags count, and how many of that make a step."""
+        if "train-samples" in self.flags:
+            return "samples", self.flags.whole("global-batch-size")
+        return "iters", 1
+
     def _add(self, flag: str, value: Any) -> None:
         if value is not None and flag not in self._off:
             self.flags.setdefault(flag, value)
@@ -113,17 +176,51 @@ class Pretraining:
         flags = self.flags
         if "train-samples" in flags:
             flags.pop("train-iters", None)
-        elif "train-iters" not in flags:
-            if tokens is None:
+        elif "train-iters" not in flags and tokens is None:
+            if not (end := cooldowns.implied_end(self._branch)):
                 raise RowError("the run has no length. Give it tokens or train_iters.")
+            if flags.has_any("lr-warmup-samples", "lr-decay-samples"):
+                flags["train-samples"] = end * flags.whole("global-batch-size")
+            else:
+                flags["train-iters"] = end
+        elif "train-iters" not in flags:
             a_step = flags.whole("global-batch-size") * flags.whole("seq-length")
             flags["train-iters"] = math.ceil(Flags(tokens=tokens).whole("tokens") / a_step)
         flags.setdefault("min-lr", float(f"{flags.number('lr') / 10:.12g}"))
+        self._add_cooldown()
+        self._add("lr-decay-style", "cosine")
         if not flags.has_any("lr-warmup-iters", "lr-warmup-samples"):
             self._add("lr-warmup-fraction", 0.01)
         tenth = math.ceil((self.steps or 10_000) / 10)
-        self._add("save-interval", tenth)
+        self._add("save-interval", cooldowns.save_interval(self._branch, self.steps, tenth))
         self._add("eval-interval", tenth)
+
+    def _add_cooldown(self) -> None:
+        flags, branch, (unit, a_step) = self.flags, self._branch, self._unit
+        if branch is None or not (
+            branch.is_branch or branch.is_trunk or branch.cooldown is not None
+        ):
+            return
+        if branch.is_branch and not flags.has_any(_OVERRIDE, _OLD_OVERRIDE):
+            self._add(_OLD_OVERRIDE if self._bigcode else _OVERRIDE, True)
+        if not flags.has_any("lr-warmup-iters", "lr-warmup-samples", "lr-warmup-fraction"):
+            # A fraction would give each branch another warm-up than its parent's.
+            warmup = cooldowns.parents_warmup(branch)
+            if warmup is None and "lr-warmup-fraction" not in self._off:
+                warmup = flags.whole(f"train-{unit}") // a_step // 100
+            self._add(f"lr-warmup-{unit}", warmup and warmup * a_step)
+        if flags.get("lr-decay-style", "WSD") != "WSD":
+            return
+        cooldown = cooldowns.cooldown_of(branch, self.steps)
+        self._add("lr-decay-style", "WSD" if cooldown else "constant")
+        if cooldown and self._bigcode:
+            raise RowError(
+                "BigCode's fork has no WSD schedule for a cooldown. Use dialect nvidia, or "
+                "cooldown 0, or set lr_decay_style."
+            )
+        if cooldown:
+            self._add(f"lr-wsd-decay-{unit}", cooldown * a_step)
+            self._add("lr-wsd-decay-style", "minus_sqrt")
 
     def _add_data(self) -> None:
         flags = self.flags

@@ -89,12 +89,24 @@ _HARMFUL_FLAGS = {
     "checkpoint-activations": "makes Megatron exit 0 without training. Use recompute-activations.",
     "finetune": f"would start every attempt at step 0. {_PRETRAINED}",
 }
+_HARMFUL_TO_A_BRANCH = {
+    "ckpt-step": "would take each attempt back to that step",
+    "no-load-optim": "would drop the optimizer's state and the schedule's position",
+    "use-checkpoint-opt-param-scheduler": "would keep the parent's schedule",
+    "use-checkpoint-opt_param-scheduler": "would keep the parent's schedule",
+}
 
 
 def faults_of(flags: Flags, ranks: int) -> list[str]:
     """All that Megatron would refuse in these flags, each with a value that would work."""
     schedule = [*_styles(flags), *_rates(flags), *_lengths(flags), *_weight_decay(flags)]
     return [*_shape(flags), *_splits(flags, ranks), *schedule, *_clashes(flags)]
+
+
+def branch_faults(flags: Flags) -> Iterator[str]:
+    for flag, why in _HARMFUL_TO_A_BRANCH.items():
+        if flag in flags:
+            yield f"{flag} {why}. Remove it: a branch resumes from its parent's step by itself."
 
 
 def replicas_of(flags: Flags, ranks: int) -> int:

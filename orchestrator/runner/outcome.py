@@ -97,8 +97,10 @@ class Sources(Struct, frozen=True):
         if self.task.stage:
             progress, missing = self._scores(script)
         else:
+            point, times = self.task.branch, (began, ending.time, ending.next_start)
+            inherited = point.pinned if point and point.into else None
             progress = with_trainer_state(
-                watcher.progress, self.run_dir, earlier, began, ending.time, ending.next_start
+                watcher.progress, self.run_dir, earlier, *times, inherited
             )
             missing = started_over(progress, self.task.branch)
         tracked = read_tracked_step(script.target)

@@ -61,6 +61,10 @@ class _State(msgspec.Struct, frozen=True):
             for each in (saved if isinstance(saved, list) else [saved])
         )
 
+    def after(self, step: int) -> "_State":
+        later = [entry for entry in self.log_history if entry.get("step", math.inf) > step]
+        return replace(self, log_history=later)
+
     def logged(self, key: str) -> list[tuple[float, int]]:
         """The values logged under the key, each with its step."""
         return [
@@ -78,17 +82,22 @@ def with_trainer_state(
     since: float = 0,
     until: float = math.inf,
     before: float = math.inf,
+    inherited: int | None = None,
 ) -> Progress:
     """The progress with the figures of this run's newest state, unless the log went further.
 
     `earlier` is what the run's earlier attempts reported, and it ran from `since` until `until`.
     What was not written `before` the next attempt began belongs to a later one.
+    A branch has `inherited` its parent's state, and so its history, up to that step.
     """
     earlier = earlier or Progress()
     newest = None
     silent = (progress.first_step, progress.train_loss, progress.val_loss) == (None, None, None)
     late = max(since + _QUICKEST_TRAINING, (since + until) / 2)
-    for written, state in _states(run_dir, since):
+    for written, whole in _states(run_dir, since):
+        if inherited and whole.global_step <= inherited:
+            continue
+        state = whole.after(inherited) if inherited else whole
         is_for_another_target = state.max_steps and progress.total_steps not in (
             None,
             state.max_steps,

@@ -114,8 +114,10 @@ class Progress:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, engine: Engine, ranks: Ranks) -> None:
-        self._folder = folder
+    def __init__(self, flags: Flags, engine: Engine, ranks: Ranks) -> None:
+        self._folder = flags.out
+        # Another run may branch from any regular checkpoint of a run with a constant rate.
+        self._keep_every = None if flags.recipe.cooldown is None else flags.save_every
         self._engine = engine
         self._ranks = ranks
         self._saved_step = 0
@@ -127,6 +129,8 @@ class Checkpoints:
         if latest is None:
             return Progress(recipe)
         progress = msgspec.json.decode((latest / PROGRESS_FILE).read_bytes(), type=Progress)
+        if recipe.continues(progress.recipe, progress.step):  # It may be a parent's checkpoint.
+            progress = replace(progress, recipe=recipe, results=None)
         self._require_same(progress.recipe, recipe)
         self._engine.load(latest)
         self._saved_step = progress.step
@@ -153,14 +157,18 @@ class Checkpoints:
         partial.rename(self._folder / f"step-{progress.step:09d}")
         _sync(self._folder)
         for checkpoint in superseded:
-            shutil.rmtree(checkpoint)
+            if (
+                not self._keep_every
+                or int(checkpoint.name.removeprefix("step-")) % self._keep_every
+            ):
+                shutil.rmtree(checkpoint)
 
     def _complete(self) -> list[Path]:
         return list(self._folder.glob("step-" + "[0-9]" * 9))
 
     def _require_same(self, saved: Recipe, wanted: Recipe) -> None:
         differences = [
-            f"--{name} {value}"
+            f"no --{name}" if value is None else f"--{name} {value}"
             for name, value in asdict(saved).items()
             if value != getattr(wanted, name)
         ]
@@ -178,7 +186,7 @@ class Loop:
         self._engine = engine
         self._ranks = Ranks(engine.device)
         self._corpus = Corpus(flags.recipe)
-        self._checkpoints = Checkpoints(flags.out, engine, self._ranks)
+        self._checkpoints = Checkpoints(flags, engine, self._ranks)
 
     def run(self) -> NoReturn:
         progress = self._checkpoints.resume(self._recipe)

@@ -38,3 +38,26 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
     assert not first.equal(second)
     assert second.equal(Corpus(Recipe(width=64, tokens=10_000)).training_batch(2))
     assert not second.equal(Corpus(Recipe(seed=1)).training_batch(2))
+
+
+def test_a_cooldown_falls_from_a_constant_rate():
+    recipe = Recipe(tokens=100, batch=1, seq=1, lr=1.0, cooldown=24)
+    rates = [recipe.lr_at(step) for step in (1, 20, 76, 77, 92)]
+    assert rates == pytest.approx([0.05, 1.0, 1.0, 0.8, 0.2])
+
+
+@pytest.mark.parametrize(
+    ("changes", "continues"),
+    [
+        ({"tokens": 200}, True),
+        ({"tokens": 60, "cooldown": 10}, True),
+        ({"tokens": 60, "cooldown": 11}, False),
+        ({"tokens": 50}, False),
+        ({"cooldown": None}, False),
+        ({"warmup": 5}, False),
+        ({"seed": 1}, False),
+    ],
+)
+def test_a_recipe_continues_only_a_run_that_it_would_have_trained_alike(changes, continues):
+    trunk = {"tokens": 100, "batch": 1, "seq": 1, "cooldown": 0}
+    assert Recipe(**trunk | changes).continues(Recipe(**trunk), step=50) is continues
