@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
-from orchestrator.backends.slurm.options import parse_options, spell_options
+from orchestrator.backends.slurm.options import parse_options, parse_signal, spell_options
 from orchestrator.model.errors import InputError, explain, nearest
 from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
 from orchestrator.model.units import parse_duration
@@ -60,11 +60,14 @@ class RetryTable(Struct, frozen=True):
     hang_after: Duration | None = None
     startup: Duration | None = None
     warn_before: Duration | None = None
+    signal: str | int | None = None
 
 
 class LogsTable(Struct, frozen=True):
     patterns: tuple[str, ...] = ()
     divergence: DivergenceRule = "rise"
+    files: tuple[str, ...] = ()
+    may_end_early: bool = False
 
 
 class ContainerTable(Struct, frozen=True):
@@ -79,9 +82,38 @@ class ContainerTable(Struct, frozen=True):
         return bool(self.image or self.wrapper)
 
 
+class BranchTable(Struct, frozen=True):
+    parent: Scalar | None = None
+    step: Scalar | None = None
+    checkpoint: str | None = None
+    cooldown: Scalar | None = None  # In steps, for the templates that set the schedule.
+    same: tuple[str, ...] | None = None  # The values that a branch must share with its parent.
+
+    @property
+    def is_used(self) -> bool:
+        return self.parent is not None
+
+
+class StageTable(Struct, frozen=True):
+    command: str
+    needs: str | tuple[str, ...] = ()
+    where: str | None = None
+    results: str | None = None
+    setup: tuple[str, ...] = ()
+    resources: ResourcesTable = ResourcesTable()
+    container: ContainerTable | None = None
+
+
+class PruneTable(Struct, frozen=True):
+    by: tuple[str, ...] = ()
+    over: str | None = None
+
+
 class Config(Struct, frozen=True):
     command: str | None = None
     template: str | None = None
+    script_args: tuple[Scalar | bool, ...] = ()
+    tab: str | None = None
     backend: Literal["auto", "slurm", "local"] = "auto"
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
@@ -99,6 +131,9 @@ class Config(Struct, frozen=True):
     retry: RetryTable = RetryTable()
     logs: LogsTable = LogsTable()
     container: ContainerTable = ContainerTable()
+    branch: BranchTable = BranchTable()
+    after: dict[str, StageTable] = {}
+    prune: PruneTable = PruneTable()
 
 
 _TABLES = {
@@ -114,7 +149,8 @@ def config_path(sheet: Path) -> Path:
 def load_config(sheet: Path) -> Config:
     shared, own = _read(sheet.with_name(SHARED_CONFIG)), _read(config_path(sheet))
     if own.keys() & {"command", "template"}:
-        shared = {key: value for key, value in shared.items() if key not in ("command", "template")}
+        replaced = ("command", "template", "script_args")
+        shared = {key: value for key, value in shared.items() if key not in replaced}
     tables = {key: shared[key] | own[key] for key in shared if isinstance(own.get(key), dict)}
     return msgspec.convert(shared | own | tables, Config)
 
@@ -123,6 +159,7 @@ def settings_of(config: Config, account: str | None) -> Settings:
     """The part of the config that is stored. The keeper defaults to the rows' `account`."""
     slurm = config.slurm
     retry = {k: v for k, v in msgspec.structs.asdict(config.retry).items() if v is not None}
+    retry.pop("signal", None)  # Each run keeps its own, in its resources.
     retry |= {key: _seconds(retry[key]) for key in _DURATIONS["retry"] if key in retry}
     keeper_job = {
         "time": "10",
@@ -135,6 +172,8 @@ def settings_of(config: Config, account: str | None) -> Settings:
         retry=RetryPolicy(**retry),
         patterns=config.logs.patterns,
         divergence=config.logs.divergence,
+        metric_files=config.logs.files,
+        may_end_early=config.logs.may_end_early,
         max_queued=slurm.max_queued,
         local_jobs=config.local.jobs,
         budget_gpu_hours=config.budget_gpu_hours,
@@ -202,13 +241,21 @@ def _hint_for(key: str, complaint: str) -> str:
 
 
 def _unknown_keys(tables: dict[str, Any]) -> list[str]:
-    homes = dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
+    homes = dict.fromkeys(["needs", "where", "results"], "[after.NAME]")
+    homes |= dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
     homes |= {key: f"[{name}]" for name, kind in _TABLES.items() for key in kind.__struct_fields__}
     places = [("", tables, Config.__struct_fields__)] + [
         (f" in [{name}]", tables[name], kind.__struct_fields__)
         for name, kind in _TABLES.items()
         if isinstance(tables.get(name), dict)
     ]
+    for name, stage in _subtables(tables.get("after")):
+        places.append((f" in [after.{name}]", stage, StageTable.__struct_fields__))
+        places += [
+            (f" in [after.{name}.{key}]", table, _TABLES[key].__struct_fields__)
+            for key, table in _subtables(stage)
+            if key in ("resources", "container")
+        ]
     return [
         f"unknown key {key!r}{place}. "
         + (f"It belongs at {homes[key]}." if key in homes else nearest(key, known, "key"))
@@ -216,6 +263,11 @@ def _unknown_keys(tables: dict[str, Any]) -> list[str]:
         for key in table
         if key not in known
     ]
+
+
+def _subtables(table: object) -> list[tuple[str, dict[str, Any]]]:
+    entries = table.items() if isinstance(table, dict) else ()
+    return [(name, entry) for name, entry in entries if isinstance(entry, dict)]
 
 
 def _bad_values(config: Config) -> list[str]:
@@ -230,17 +282,31 @@ def _bad_values(config: Config) -> list[str]:
         for key in config.values.keys() & {"command", "template"}
         if not (config.command or config.template)
     ]
+    faults += [
+        f"[after.{name}]: a stage's name begins its columns. Use small letters, digits and _."
+        for name in config.after
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)
+    ]
+    if config.branch != BranchTable() and not config.branch.is_used:
+        faults.append('[branch] names no parent. Add one, such as parent = "{{ trunk }}".')
+    if config.branch.is_used and "parent" in config.values:
+        faults.append("with [branch], 'parent' is set by sweep. Rename it in [values].")
     if config.command and config.template:
         faults.append("both `command` and `template` are set. Keep one.")
     try:
         parse_options(config.slurm.options + config.slurm.keeper_options)
+        if config.retry.signal is not None:
+            parse_signal(str(config.retry.signal))
         if config.logs.patterns:
-            from orchestrator.trainer_logs.user_patterns import (
-                check_pattern,  # Slow to import, seldom needed.
-            )
+            from orchestrator.trainer_logs.user_patterns import check_pattern
 
             for pattern in config.logs.patterns:
                 check_pattern(pattern)
+        if config.logs.files:
+            from orchestrator.trainer_logs.metric_files import check_glob
+
+            for pattern in config.logs.files:
+                check_glob(pattern)
     except InputError as error:
         faults.append(str(error))
     return faults

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from orchestrator.model.attempt import STOPPED_BY_US, TIME_IS_UP, Fault, Progress, Reason
+from orchestrator.model.attempt import REQUEUED, STOPPED_BY_US, TIME_IS_UP, Fault, Progress, Reason
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.units import brief_time
 
@@ -19,7 +19,7 @@ SUPERSEDED = Fault(Reason.NODE_FAILURE, "a later attempt took over")
 
 
 class Method(Enum):
-    WARN = auto()  # SIGTERM to the trainers only, which have until the time limit to save.
+    WARN = auto()  # A signal to the trainers only, which have until the time limit to save.
     END = auto()  # SIGTERM to every process, and SIGKILL soon after.
     KILL = auto()  # SIGKILL at once, so that no checkpoint is written.
 
@@ -43,6 +43,7 @@ class Activity(Struct, frozen=True):
     since_output: float
     expects_steps: bool = False  # The script has a target, or an earlier attempt logged steps.
     divergence: Fault | None = None
+    started_over: Fault | None = None  # It is a branch, and did not resume from its checkpoint.
     nodes: int = 1
     script_failed: bool = False  # The script has exited with an error on some node.
 
@@ -50,6 +51,8 @@ class Activity(Struct, frozen=True):
 def stop_for_log(activity: Activity, policy: RetryPolicy) -> Stop | None:
     if activity.script_failed and activity.nodes > 1:
         return AFTER_A_NODE_FAILED
+    if activity.started_over:
+        return Stop(Method.KILL, activity.started_over)
     if activity.divergence and policy.stop_diverged:
         return Stop(Method.KILL, activity.divergence)
     if silence := _hang(activity, policy):
@@ -118,4 +121,8 @@ def why_stopped(
         return SUPERSEDED
     if not permitted:
         return STOPPED_BY_US
+    if backend_cause == REQUEUED and runner_cause == TIME_IS_UP:
+        return (
+            TIME_IS_UP  # The script answered the warning by requeueing its job, as Lightning does.
+        )
     return backend_cause or runner_cause or (SIGNALLED if signalled else None)

@@ -5,10 +5,11 @@ Only the functions that make a DataFrame import pandas, which is slower than a w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.config.file import RESOURCE_NAMES
+from orchestrator.config.file import RESOURCE_NAMES, LogsTable
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.state import Run
 from orchestrator.results.columns import result_headers
@@ -16,11 +17,13 @@ from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, Row
 from orchestrator.sheet import column_name
 from orchestrator.sheet.values import Spelt
-from orchestrator.store.paths import Paths, attempt_log
+from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from orchestrator.trainer_logs.curves import Point
 
 Record = dict[str, Any]
 CurveLine = tuple[int, int, int, float | None, float | None]
@@ -130,14 +133,31 @@ def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 def curve_lines(paths: Paths, entries: Sequence[Entry], plan: Plan | None) -> Iterator[CurveLine]:
     """A line for each step. Only one run's curve is in memory at a time."""
-    from orchestrator.trainer_logs.curves import read_curve
+    from orchestrator.results.reparse import curve_of
 
-    state, patterns = load_state(paths), plan.config.logs.patterns if plan else ()
-    folder = paths.located(state.logs if state else "")
+    state, table = load_state(paths), plan.config.logs if plan else LogsTable()
+    logs = paths.located(state.logs if state else "")
+
+    def lineage_curve(run: Run) -> Iterator[Point]:
+        """A branch's curve begins with its ancestors', each up to the step where it was left."""
+        parts = [(run, math.inf)]
+        while state and (point := run.branch) and point.pinned and _continues(run, point.pinned):
+            run = state.runs[run.awaits[0]]
+            parts.append((run, min(point.pinned, parts[-1][1])))
+        after = -1.0
+        for each, until in reversed(parts):
+            yield from (p for p in curve_of(each, paths, logs, table) if after < p[0] <= until)
+            after = until
+
     for run in (e.run for e in entries if e.run and e.row and not e.report.stale):
-        logs = [attempt_log(folder, run.key, attempt.number) for attempt in run.attempts]
-        for step, attempt, train_loss, val_loss in read_curve(logs, patterns):
+        for step, attempt, train_loss, val_loss in lineage_curve(run):
             yield run.idx, attempt, step, train_loss, val_loss
+
+
+def _continues(branch: Run, step: int) -> bool:
+    """A fine-tune takes only its parent's weights, and counts its steps anew."""
+    starts = (a.progress.first_step for a in branch.attempts if a.progress.first_step is not None)
+    return next(starts, -2) >= step - 1
 
 
 def curves_frame(lines: Iterable[CurveLine]) -> pd.DataFrame:
