@@ -18,6 +18,7 @@ from orchestrator.model.attempt import Reason
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.model.state import State
 from orchestrator.passes.run_pass import Change, Pass, Role, run_pass
+from orchestrator.policy.attempts import BY_US
 from orchestrator.policy.keeper import is_wanted
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.files import names_in
@@ -48,7 +49,7 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
     run = _load(paths).runs[run_key]
     if outcome.ended and outcome in run.attempts:
         return 0
-    if outcome.fault and outcome.fault.reason is Reason.CANCELLED:
+    if outcome.fault and outcome.fault.reason is Reason.CANCELLED and outcome.fault not in BY_US:
         _make_pass(paths, Role.REPORT)  # After `scancel -u`, its user wants no new job.
     else:
         _serve_crowded_out(paths)

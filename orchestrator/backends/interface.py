@@ -102,6 +102,10 @@ class Backend(ABC):
     @abstractmethod
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None: ...
 
+    def amend(self, job_ids: Sequence[str], old: Resources, new: Resources) -> bool:
+        """Give pending jobs another request, keeping their places. False if that cannot be done."""
+        return False
+
     def other_sweeps(self) -> list[Path]:
         """The homes of the sweeps whose jobs count against the same cap as ours."""
         return []

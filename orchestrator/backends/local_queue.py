@@ -44,9 +44,9 @@ class Queue:
         return len(ended)
 
     def dispatch(self, state: State) -> None:
-        """Start queued runs in the order of their indexes, until the first that does not fit."""
+        """Start queued runs in their turn, until the first that does not fit."""
         queued = [run for run in state.runs.values() if run.status is Status.QUEUED]
-        for run in sorted(queued, key=lambda run: run.idx):
+        for run in sorted(queued, key=lambda run: run.turn):
             job_id = run.job.id if run.job else None
             if job_id is None or job_id in self._seen:
                 continue

@@ -17,7 +17,8 @@ import click
 from orchestrator.model.errors import SweepError
 
 SECTIONS = {
-    "Run a sheet": ("submit", "status", "watch", "tail", "show", "cancel", "retry", "results"),
+    "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
+    "Change a running sweep": ("pause", "resume", "cancel", "retry"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
     "Scaling laws": ("design", "fit", "report"),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,8 @@ import click
 from orchestrator.cli.output import clip, wrap
 from orchestrator.model.attempt import Fault
 from orchestrator.model.errors import spell_command
-from orchestrator.model.holds import ParentStopped, Paused
-from orchestrator.model.state import ENDED, Status
+from orchestrator.model.holds import ParentStopped, Paused, RowPaused
+from orchestrator.model.state import ENDED, Pause, Status
 from orchestrator.model.units import name_rows
 
 if TYPE_CHECKING:
@@ -47,8 +48,7 @@ def needs_you(overview: Overview, width: int, everything: bool) -> list[str]:
     rows = overview.rows
     stale = {row.idx for row in rows if row.stale}
     lines = [line for warning in overview.warnings for line in wrap(warning, width, "  ")]
-    if overview.pause:
-        lines += ["  Paused, since rows keep failing alike. Mend the cause, then: sweep retry"]
+    lines += _pauses(overview, width)
     lines += _failures([row for row in rows if row.status is Status.FAILED], width, everything)
     for name, stages in stages_by_name(rows).items():
         lines += _failures(
@@ -63,6 +63,22 @@ def needs_you(overview: Overview, width: int, everything: bool) -> list[str]:
         if idxs := [row.idx for row in rows if applies(row)]:
             lines.append(clip(f"  {name_rows(idxs, 3)}: {meaning}", width))
     return [click.style("Needs you", bold=True), *lines] if lines else []
+
+
+def _pauses(overview: Overview, width: int) -> Iterator[str]:
+    def by(pause: Pause) -> str:
+        return f"by {pause.by}, {time.strftime('%b %d %H:%M', time.localtime(pause.since))}"
+
+    if (pause := overview.pause) and pause.by:
+        yield clip(f"  Paused {by(pause)}. To go on: sweep resume", width)
+    elif pause:
+        yield "  Paused, since rows keep failing alike. Mend the cause, then: sweep retry"
+    paused: dict[Pause, list[int]] = {}
+    for row in overview.rows:
+        if pause := next((each.pause for each in (row, *row.stages.values()) if each.pause), None):
+            paused.setdefault(pause, []).append(row.idx)
+    for pause, idxs in paused.items():
+        yield clip(f"  {name_rows(idxs, 3)}: paused {by(pause)} (sweep resume)", width)
 
 
 def stages_by_name(rows: Sequence[RowStatus]) -> dict[str, list[RowStatus]]:
@@ -80,7 +96,7 @@ def _blocked(overview: Overview, width: int) -> Iterator[str]:
         row, hold = entry.report, entry.run and entry.run.hold
         follows = isinstance(hold, ParentStopped)
         # A stage that follows a failure is no news, and nor is a row that the pause holds.
-        if row.blocked and not (entry.stage and follows) and not isinstance(hold, Paused):
+        if row.blocked and not (entry.stage and follows) and not isinstance(hold, Paused | RowPaused):
             start = f"start {entry.stage}" if entry.stage else "start"
             by_cause.setdefault(f"cannot {start}: {row.note}", []).append(row.idx)
             needs_submit |= not follows

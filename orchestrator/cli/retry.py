@@ -16,10 +16,11 @@ from orchestrator.cli.output import report_change
 @options.stage_option
 @click.option("--fresh", is_flag=True, help="Start any ended row again, in a new run folder.")
 @click.option("--resume", is_flag=True, help="Keep the checkpoint, whatever has changed.")
+@click.option("--as-submitted", is_flag=True, help="Use the frozen script, whatever has changed.")
 @options.sheet_option
 @options.json_option
 def command(sheet: Path | None, as_json: bool, **which: Any) -> None:
-    """Resume failed and cancelled rows, and lift a pause.
+    """Resume failed and cancelled rows, and lift a pause for failures.
 
     Their scripts are made anew, from the sheet and the config as they are now.
 

@@ -77,7 +77,7 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     from orchestrator.rows.fingerprint import spell_differences
 
     row = detail.row
-    flags = [name for name in ("stale", "removed", "restarted", "diverging") if getattr(row, name)]
+    flags = [name for name in ("stale", "removed", "restarted", "diverging", "imported") if getattr(row, name)]
     reason = row.current_reason if row.status is not Status.CANCELLED else None
     said = ", ".join(filter(None, [reason, row.note, *flags]))
     name = f"row {row.idx}" + f", stage {detail.stage}" * bool(detail.stage)
@@ -86,6 +86,7 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
         "last stop": row.status is not Status.FAILED and row.error,
         "changed": spell_differences(detail.changed),
         "trained on": _trained_on(detail.kept),
+        "halved": ", ".join(f"{name} to {n}, as memory ran out" for name, n in row.halved.items()),
         "grows from": ", from ".join(map(_place, detail.lineage)),
         "step": row.step is not None
         and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),

@@ -26,6 +26,7 @@ from orchestrator.cli.output import (
     print_lines,
     table,
     width_of,
+    wrap,
 )
 from orchestrator.model.state import Status
 from orchestrator.model.units import brief_time, count
@@ -33,6 +34,7 @@ from orchestrator.policy.attempts import CONTINUES
 
 if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
+    from orchestrator.policy.finish import Finish
     from orchestrator.results.view import Entry, RowStatus
 
 _TALLY_ORDER = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
@@ -107,9 +109,22 @@ def _heading(overview: Overview, width: int) -> list[str]:
         lost = f" ({hours(spend.lost)} lost to restarts)" if spend.lost else ""
         left = f", about {hours(spend.left)} left" if spend.left else ""
         lines.append(clip(f"GPU-hours: {hours(spend.spent)} spent{lost}{left}", width))
+    if overview.finish:
+        lines += wrap(_finish(overview.finish), width)
     if overview.excluded_nodes:
         lines.append(clip(f"Nodes that keep failing: {', '.join(overview.excluded_nodes)}", width))
     return lines
+
+
+def _finish(finish: Finish) -> str:
+    sources = {
+        "pace": finish.by_pace,
+        "finished rows": finish.by_finished,
+        "time limits": finish.by_time_limit,
+    }
+    basis = ", ".join(f"{number} by {source}" for source, number in sources.items() if number)
+    moment = time.strftime("%a %H:%M", time.localtime(time.time() + finish.seconds))
+    return f"Ends in about {brief_time(finish.seconds)} ({moment}), at {finish.at_once} at a time: {basis}"
 
 
 def _tally(rows: Sequence[RowStatus], plain: bool) -> str:
@@ -204,4 +219,5 @@ def _note(row: RowStatus) -> str:
         left = [f"{brief_time(row.seconds_left)} left"] if row.seconds_left else []
         return ", ".join(left + [f"attempt {row.attempts}"] * (row.attempts > 1))
     reason = row.reason if row.status is Status.FAILED or row.reason in CONTINUES else None
-    return "removed" if row.removed else ", ".join(filter(None, [reason, row.note]))
+    said = [reason, row.note, "imported" * row.imported]
+    return "removed" if row.removed else ", ".join(filter(None, said))

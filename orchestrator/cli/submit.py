@@ -28,6 +28,7 @@ _MEANINGS = {
     "kept": "keeps its run and results, under the new values",
     "new_run": "starts again in a new run folder; the old run is kept",
     "applied": "the checkpoint carries on, with the new values",
+    "next_attempt": "the checkpoint carries on; the new values apply from its next attempt",
     "on_retry": "the checkpoint carries on; the new values apply from the next `sweep retry`",
     "none": "it is done, and its results stand",
 }
@@ -44,6 +45,7 @@ _MEANINGS = {
 @click.option("--backend", type=click.Choice(["auto", "slurm", "local"]), help="Where to run.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--new", is_flag=True, help="For a copy of a filled sheet: run every row again.")
+@click.option("--adopt", is_flag=True, help="Rows with a loss typed in are done, and do not run.")
 @click.option("--continues", type=SHEET, metavar="OLD", help="For a renamed sheet: its old name.")
 @json_option
 def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **how: Any) -> None:
@@ -142,6 +144,8 @@ def _edits(report: Submission) -> list[str]:
     lines = []
     if report.added:
         lines.append(f"added    {name_rows(report.added)}")
+    if report.adopted:
+        lines.append(f"adopted  {name_rows(report.adopted)}: done, by the losses that were typed in")
     if report.removed:
         lines.append(f"removed  {name_rows(report.removed)}: nothing is cancelled or deleted")
     if report.renewed:

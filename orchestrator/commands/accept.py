@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import sys
@@ -10,14 +11,20 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jinja2 import Undefined
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_for
+from orchestrator.config.expressions import Blank, Scope, why_undefined
 from orchestrator.config.file import settings_of
-from orchestrator.model.attempt import Fault, Reason
+from orchestrator.config.values import ORDER
+from orchestrator.policy.admit import out_of_turn
+from orchestrator.rows.fingerprint import differences
+from orchestrator.model.attempt import Fault, Progress, Reason
 from orchestrator.model.errors import InputError, RowError, refusal
 from orchestrator.model.script import Resources, Script
-from orchestrator.model.state import ENDED, Inputs, Run, State, Status, run_key
+from orchestrator.model.state import ENDED, Halving, Inputs, Run, State, Status, run_key
+from orchestrator.policy.edits import given_another_try, withdrawn
 from orchestrator.render.script import Folders, RenderedRow, Renderer
 from orchestrator.render.script_warnings import ScriptWarnings
 from orchestrator.render.templates import Recipe
@@ -32,7 +39,7 @@ if TYPE_CHECKING:
     from orchestrator.render.stages import StageRenderer
 
 SUPERSEDED = Fault(Reason.CANCELLED, "a later run took its place")
-_RENEWED = ("inputs", "script", "recipe", "resources", "awaits", "branch")
+_RENEWED = ("inputs", "script", "recipe", "resources", "awaits", "branch", "halving")
 
 
 class Acceptor:
@@ -70,14 +77,14 @@ class Acceptor:
         in_order = self._plan.config.branch.is_used
         return sorted(chosen, key=lambda e: places.get(e.idx, -1)) if in_order else list(chosen)
 
-    def preview(self, entry: Entry, run: Run | None = None) -> RenderedRow:
+    def preview(self, entry: Entry, run: Run | None = None, halved: Scope = {}) -> RenderedRow:
         """The row as it would be frozen now, for `run` or else for its next run."""
         assert entry.row
         folder = self._paths.located_text(self._folder(entry, run))
         try:
             if entry.stage:
                 return self._render_stage(entry, entry.row, folder)
-            return self._renderer.render(entry.row, folder, self._branching(entry, entry.row, run))
+            return self._renderer.render(entry.row, folder, self._branching(entry, entry.row, run), halved)
         except RowError as error:
             return RenderedRow(None, Resources(), [str(error)])
 
@@ -92,6 +99,8 @@ class Acceptor:
             frozen.branch != (run.branch and run.branch.as_asked)
             or frozen.script.branch_steps != self.script(run).branch_steps
         ):
+            return True
+        if not entry.stage and bool(run.halving) != bool(self._plan.values.halved):
             return True
         return frozen.resources != run.resources or run.awaits != self.awaits(entry)
 
@@ -118,9 +127,40 @@ class Acceptor:
 
     def renew(self, entry: Entry, run: Run, *, forgive: bool) -> None:
         """The same run with the row's present values. `forgive` gives it its retries back."""
-        run = run.dismiss(Status.WAITING)
-        self._accept(
-            entry, replace(run, forgiven=len(run.attempts), false_starts=0) if forgive else run
+        self._accept(entry, given_another_try(run) if forgive else withdrawn(run))
+
+    def update(self, entry: Entry, run: Run) -> None:
+        """A live run takes the row's present values. If it has a job, a pass sees to that."""
+        assert entry.row
+        if run.job is None or run.job.dismissed or run.blocked:
+            return self.renew(entry, run, forgive=False)
+        run, frozen = replace(run, job=replace(run.job, outdated=True)), self.preview(entry, run)
+        read = self._plan.values.reach(self._plan.reads_of(entry.row.recipe))
+        edited = {name.partition(" (")[0] for name in differences(run.inputs, self.inputs(entry))}
+        old, new = run.resources, frozen.resources
+        is_same_script = (old.gpus, old.nodes) == (new.gpus, new.nodes) and edited.isdisjoint(read)
+        if frozen.faults or entry.stage or old == new or not is_same_script:
+            return self._accept(entry, run)
+        # It keeps its frozen script, and with that the code and the variables of its submit.
+        self.accepted.append(run := replace(run, inputs=self.inputs(entry), resources=new))
+        self._current[entry.idx, entry.stage] = run
+        return None
+
+    def adopt(self, entry: Entry, results: Progress) -> None:
+        """A run that is done without a job. Any that the row had waiting are called off."""
+        runs = (run for each in entry.with_stages for run in each.runs if run.status not in ENDED)
+        self._superseded += [run.dismiss(Status.CANCELLED, SUPERSEDED) for run in runs]
+        number = entry.run.number if entry.run and entry.run.imported else _next_number(entry)
+        self._current[entry.idx, ""] = Run(
+            idx=entry.idx,
+            number=number,
+            folder=f"{self._stored_root}/{run_key(entry.idx, number)}",
+            inputs=self.inputs(entry),
+            script=self._scripts.add(Script("")),
+            recipe="",
+            resources=Resources(),
+            status=Status.DONE,
+            imported=results,
         )
 
     def keep(self, entry: Entry, run: Run) -> None:
@@ -135,9 +175,10 @@ class Acceptor:
         if run is None or run.awaits[0] != awaits[0]:
             self.start(stage)
             return True
-        has_no_place = run.status is Status.WAITING or (run.blocked and run.status not in ENDED)
-        if has_no_place and not run.attempts and self.would_change(stage, run):
-            self.renew(stage, run, forgive=False)
+        if run.status in ENDED or (stage.report.stale and run.attempts):
+            return False
+        if self.would_change(stage, run):
+            self.update(stage, run)
         return False
 
     def start_forerunners(self, entry: Entry) -> None:
@@ -157,13 +198,34 @@ class Acceptor:
         if faults := {idx: said for idx, said in self._faults.items() if said}:
             raise refusal(self._plan.sheet.path.name, faults, "Nothing was submitted.")
         state = self._state.with_runs([*self._superseded, *self._current.values()])
-        some = next(iter(self.accepted or state.runs.values()), None)
+        state = self._ordered(state)
+        sent = (run for run in state.runs.values() if not run.imported)
+        some = next(iter(self.accepted or sent), None)
         settings = settings_of(
             self._plan.config, some.resources.option("account") if some else None
         )
         return replace(
             state, settings=backend_for(state.site).usable(settings), python=sys.executable
         )
+
+    def _ordered(self, state: State) -> State:
+        """Each run that has not started takes its row's `order`, and the queue follows suit."""
+        unstarted = [run for run in state.runs.values() if run.active and not run.attempts]
+        rows = {idx: entry.row for idx, entry in self._entries.items() if entry.row}
+        turns = ((run, self._order_of(rows[run.idx])) for run in unstarted if run.idx in rows)
+        changed = [replace(run, order=order) for run, order in turns if order != run.order]
+        state = state.with_runs(changed)
+        return state.with_runs(out_of_turn(state)) if changed else state
+
+    def _order_of(self, row: Row) -> float | None:
+        order = row.scope.get(ORDER)
+        if order is None or isinstance(order, Blank):
+            return None
+        if isinstance(order, int | float) and abs(order) < 1e300:
+            return float(order)
+        why = why_undefined(order) if isinstance(order, Undefined) else f"order is {order!r}."
+        faults = {row.idx: [f"{why} `order` must be a number, or empty."]}
+        raise refusal(self._plan.sheet.path.name, faults, "Nothing was submitted.")
 
     def save(self) -> None:
         self._scripts.save(self._paths)
@@ -210,10 +272,34 @@ class Acceptor:
             stage=entry.stage,
             awaits=awaits,
             branch=branch,
+            pause=next((r.pause for r in self._entries[entry.idx].runs if r.active), None),
         )
+        if self._plan.values.halved and not entry.stage:
+            new = self._with_halving(entry, run, new)
         run = replace(run, **{name: getattr(new, name) for name in _RENEWED}) if run else new
         self.accepted.append(run)
         self._current[entry.idx, entry.stage], self._frozen[run.key] = run, frozen.script
+
+    def _with_halving(self, entry: Entry, old: Run | None, run: Run) -> Run:
+        """Only divisors keep the global batch whole, so 12 gives 6, 3 and 1, and 5 gives 1."""
+        name = self._plan.values.halved
+        assert name and entry.row
+        value, bare = entry.row.scope.get(name), name.removeprefix("args.")
+        if not isinstance(value, int) or not 0 < value < 1 << 24:
+            fault = f"halve_on_oom needs a whole number, 1 or more, for {bare}. Give it one."
+            self._faults.setdefault(entry.idx, []).append(fault)
+            return run
+        scripts = {int(value): run.script}
+        while value > 1:
+            value //= next((n for n in range(2, math.isqrt(value) + 1) if value % n == 0), value)
+            smaller = self.preview(entry, old, {name: value})
+            if smaller.script and not smaller.faults:
+                scripts[value] = self._scripts.add(smaller.script)
+        run = replace(run, halving=Halving(bare, scripts))
+        is_same_size = old and old.resources.gpus == run.resources.gpus
+        if old and old.halving and is_same_size and old.halving.scripts.keys() == scripts.keys():
+            return replace(run, script=scripts[old.halving.value_of(old.script)])
+        return run
 
     def _followed(self, entry: Entry) -> list[Entry]:
         """A branch's parent; or a stage's training, and the stages that it needs."""
@@ -245,7 +331,9 @@ class Acceptor:
 
         origin = None
         for parent in self._followed(entry):
-            if not (parent.row and (theirs := self._run_of(parent))):
+            if (theirs := self._run_of(parent)) and theirs.imported:
+                raise RowError(f"its parent, row {parent.idx}, was imported and has no checkpoint.")
+            if not (parent.row and theirs):
                 raise RowError(_unready(parent))
             origin = Origin(parent.row, theirs, self.script(theirs))
         branches = (self._entries[idx].row for idx in entry.branches)

@@ -10,15 +10,16 @@ from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_of
 from orchestrator.commands.accept import Acceptor
-from orchestrator.commands.ownership import change_sweep, ours_to_change
+from orchestrator.commands.ownership import MOVED, change_sweep, ours_to_change
 from orchestrator.commands.secrets import SecretWarnings
 from orchestrator.commands.status import tolerant_plan
 from orchestrator.model.errors import InputError
-from orchestrator.model.state import ENDED, Run, Status
+from orchestrator.model.script import BranchPoint
+from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import name_rows
 from orchestrator.passes.observe import Observation, observe
 from orchestrator.passes.run_pass import Change, Role
-from orchestrator.policy.edits import Retrial, cancelled, retrial, retrial_after_pause
+from orchestrator.policy.edits import Retrial, cancelled, given_another_try, retrial, retrial_after_pause
 from orchestrator.results.entries import entries
 from orchestrator.results.selection import Selection
 from orchestrator.results.view import Entry
@@ -51,9 +52,7 @@ def cancel(paths: Paths, sheet: Path, selection: Selection) -> Changed:
 
     def change(seen: Observation) -> Change:
         report.rows, report.skipped = [], {}
-        plan, complaint = tolerant_plan(sheet, seen.state)
-        if complaint and selection.where:
-            raise InputError(complaint)
+        plan = plan_for(selection, sheet, seen.state)
         runs: dict[str, Run | None] = dict(seen.state.runs)
         for entry in selection.apply(entries(paths, seen.state, plan)):
             if ended := {k: v for e in entry.with_stages for k, v in cancelled(e.runs).items()}:
@@ -69,6 +68,18 @@ def cancel(paths: Paths, sheet: Path, selection: Selection) -> Changed:
         return _cancel_without_the_disk(paths, sheet, change, report, error)
     report.errors, report.warnings = made.errors, made.warnings
     return report
+
+
+def unsaved_hours(paths: Paths, run: Run) -> float | None:
+    """The GPU-hours since a running run's last checkpoint, if that has a layout that we know."""
+    from orchestrator.store.checkpoints import Checkpoints
+
+    last, saves = run.attempts[-1], load_script(paths, run.script).saves
+    step, folder = last.progress.step, (saves and saves.folder) or run.folder
+    saved = Checkpoints(paths, BranchPoint(run.idx, None, folder, ""), step, False).whole_steps()
+    if not (saved and step and last.step_seconds):
+        return None
+    return max(0, step - saved[-1]) * last.step_seconds * last.gpus / 3600
 
 
 def _cancel_without_the_disk(
@@ -95,6 +106,48 @@ def _cancel_without_the_disk(
     return report
 
 
+def retry_as_submitted(paths: Paths, sheet: Path, selection: Selection) -> Changed:
+    """Resume with the frozen scripts and requests. The sheet and the config may even be broken."""
+    if selection.is_empty:
+        raise InputError("Say which rows: `sweep retry 39 --as-submitted`.")
+    report = Changed(paths.name, stage=selection.stage)
+
+    def change(seen: Observation) -> Change:
+        plan, again = plan_for(selection, sheet, seen.state), []
+        for entry in selection.apply(entries(paths, seen.state, plan)):
+            runs = (each.run for each in entry.with_stages if each.run and each.run.fault != MOVED)
+            stopped = [run for run in runs if run.status in (Status.FAILED, Status.CANCELLED)]
+            again += map(given_another_try, stopped)
+            if stopped:
+                report.rows.append(entry.idx)
+            else:
+                report.skip(entry.idx, str(entry.report.status))
+        return Change(_after_a_retry(seen.state.with_runs(again), report), plan)
+
+    made = change_sweep(paths, sheet, change)
+    report.errors, report.warnings = made.errors, report.warnings + made.warnings
+    return report
+
+
+def plan_for(selection: Selection, sheet: Path, state: State) -> Plan | None:
+    plan, complaint = tolerant_plan(sheet, state)
+    if complaint and selection.where:
+        raise InputError(complaint)
+    return plan
+
+
+def _has_failed_alike(state: State) -> bool:
+    return state.pause is not None and not state.pause.by
+
+
+def _after_a_retry(state: State, report: Changed) -> State:
+    """A retry lifts the pause that failures caused, and not a user's."""
+    report.unpaused = _has_failed_alike(state)
+    if state.pause and state.pause.by:
+        report.warnings.append("The sweep is paused, so these rows wait for `sweep resume`.")
+    return replace(state, pause=None if report.unpaused else state.pause, unpaused_at=time.time())
+
+
 class Retry:
     def __init__(
         self, paths: Paths, sheet: Path, selection: Selection, fresh: bool, resume: bool
@@ -108,11 +161,11 @@ class Retry:
     def run(self) -> Changed:
         made, report = change_sweep(self._paths, self._sheet, self._change), self._report
         report.errors = made.errors
-        report.warnings = self._secrets.after(made.state, self._acceptor.accepted) + made.warnings
+        report.warnings += self._secrets.after(made.state, self._acceptor.accepted) + made.warnings
         return report
 
     def _change(self, seen: Observation) -> Change:
-        paths, selection, paused = self._paths, self._selection, seen.state.pause is not None
+        paths, selection, paused = self._paths, self._selection, _has_failed_alike(seen.state)
         plan = Plan.load(self._sheet, seen.state)
         plan.check(first_submit=False)
         self._secrets = SecretWarnings(paths, plan, seen)
@@ -132,9 +185,8 @@ class Retry:
         for stage in (each for e in everything if e.idx in touched for each in e.stages.values()):
             acceptor.follow_through(stage)
         self._report.rows.sort()
-        state = replace(self._acceptor.result(), pause=None, unpaused_at=time.time())
+        state = _after_a_retry(self._acceptor.result(), self._report)
         self._acceptor.save()
-        self._report.unpaused = paused
         return Change(state, plan, self._acceptor.accepted)
 
     def _retry(self, entry: Entry) -> Retrial:
@@ -165,6 +217,8 @@ class Retry:
             fresh=fresh,
             resume=self._resume,
         )
+        if run.imported:
+            return how, "imported (--fresh runs it)"
         return how, f"done (--fresh runs a {'stage' if entry.stage else 'row'} again)"
 
     def _accept(self, entry: Entry, how: Retrial) -> None:

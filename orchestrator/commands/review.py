@@ -49,7 +49,8 @@ class Submission(Struct):
     place: str  # Where the rows go, in words.
     shared: bool  # Whether they take places in a queue that others use.
     started: list[int] = []
-    renewed: list[int] = []  # Rows that were waiting, and now have a new script or request.
+    renewed: list[int] = []  # Live rows that now have a new script or request.
+    adopted: list[int] = []  # Rows that are now done by the results that were typed in.
     stages: dict[str, list[int]] = {}  # For each stage, the rows for which it was started.
     branches: list[int] = []  # Those of the started rows that have a parent.
     steps: int | None = None  # What they all train, where that is known and some are branches.
@@ -105,12 +106,14 @@ class Review:
         self._state, self._entries = state, self.acceptor.entries
         self._in_sheet = [entry for entry in self._entries if entry.row]
 
-    def accept(self, selection: Selection, for_stale: Effect) -> State:
+    def accept(self, selection: Selection, for_stale: Effect, adopt: bool = False) -> State:
         """The state with the chosen rows taken in. Raises InputError if any has a fault."""
         chosen = selection.apply(self._in_sheet)
         if not chosen:
             raise InputError(f"No row of {self.plan.sheet.path.name} matches the selection.")
         for entry in self.acceptor.parents_first(chosen):
+            if adopt and self._adopt(entry):
+                continue
             self._consider(entry, for_stale)
             for stage in entry.stages.values():
                 self._consider_stage(stage, for_stale)
@@ -122,8 +125,19 @@ class Review:
             return replace(state, unpaused_at=time.time())  # Old failures say nothing of these.
         return state
 
+    def _adopt(self, entry: Entry) -> bool:
+        from orchestrator.results.adoption import typed_progress
+
+        results = typed_progress(entry, self.plan, self._state.columns)
+        if results and results != (entry.run and entry.run.imported):
+            self.acceptor.adopt(entry, results)
+            self.report.adopted.append(entry.idx)
+        return results is not None
+
     def _consider(self, entry: Entry, for_stale: Effect) -> None:
         run = entry.run
+        if run and run.imported:
+            return
         if run is None:
             self.acceptor.start(entry)
             self.report.started.append(entry.idx)
@@ -175,9 +189,9 @@ class Review:
         if was_refused(run):
             self.acceptor.renew(entry, run, forgive=True)
             self.report.started.append(entry.idx)
-        elif effect is Effect.APPLIED:
+        elif effect in (Effect.APPLIED, Effect.NEXT_ATTEMPT):
             if needs_new_job(run) or self.acceptor.would_change(entry, run):
-                self.acceptor.renew(entry, run, forgive=False)
+                self.acceptor.update(entry, run)
                 self.report.renewed.append(entry.idx)
         elif not same_recipe and run.status not in ENDED:
             self.report.outdated.append(entry.idx)
@@ -187,14 +201,15 @@ class Review:
         """Every row keeps the index that it has now, also one that was not chosen."""
         runless = {e.idx: e.row.inputs for e in self._in_sheet if e.row and not e.runs}
         unstarted = state.unstarted | runless
-        for idx in self.report.started:
+        for idx in (*self.report.started, *self.report.adopted):
             unstarted.pop(idx, None)
         next_idx = max(state.next_idx, self._entries[-1].idx + 1)
         return replace(state, unstarted=unstarted, next_idx=next_idx)
 
     def _sum_up(self, chosen: list[Entry]) -> None:
         report, before = self.report, self._state
-        started, touched = set(report.started), {*report.started, *report.renewed}
+        started, touched = set(report.started), {*report.started, *report.adopted}
+        touched.update(report.renewed)
         report.selected = [entry.idx for entry in chosen]
         stale = {
             change.idx
@@ -208,7 +223,7 @@ class Review:
         if typed := [e.idx for e in chosen if e.idx in started and e.typed and not e.runs]:
             report.warnings.append(
                 f"Results are typed in for {name_rows(typed)}, which this runs all the same. What "
-                "was typed is kept. To leave such rows out, choose the others with --rows."
+                "was typed is kept. To take such rows as done, pass --adopt."
             )
         report.warnings += self.acceptor.warnings.messages()
         report.removed = [entry.idx for entry in self._entries if entry.row is None]

@@ -146,7 +146,7 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
     """The frozen script, or for a row that is new or stale the one that it would get."""
     selection, sheet = Selection(idx, stage=stage), found.sheet
     [entry] = selection.apply(found.entries)
-    if entry.run and not entry.report.stale:
+    if entry.run and not (entry.report.stale or entry.report.imported):
         return RowScript(
             load_script(paths, entry.run.script).text, entry.run.resources.options, True
         )

@@ -15,6 +15,7 @@ from orchestrator.model.state import ENDED, Pause, State, Status
 from orchestrator.model.units import brief_time, name_rows
 from orchestrator.passes.observe import Observation, observe
 from orchestrator.policy.decision import respond
+from orchestrator.policy.finish import Finish, finish
 from orchestrator.policy.keeper import is_overdue, work_remains
 from orchestrator.policy.nodes import bad_nodes
 from orchestrator.policy.spend import Spend, spend
@@ -44,6 +45,7 @@ class Overview(Struct):
     shared: bool = False  # Others use the backend too, so it should be asked sparingly.
     keeper: KeeperStatus | None = None  # None when none is needed.
     pause: Pause | None = None
+    finish: Finish | None = None
     excluded_nodes: list[str] = []
     warnings: list[str] = []
 
@@ -85,6 +87,7 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
     )
     if seen and state:
         found.backend, found.site, found.pause = state.site.backend, state.site.name, state.pause
+        found.finish = finish(state.runs.values())
         found.shared = backend_for(state.site).shared
         found.excluded_nodes = bad_nodes(state, now) if found.shared else []
         if state.sheet_note and not complaint:

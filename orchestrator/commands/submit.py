@@ -46,6 +46,7 @@ class Options(Struct, frozen=True):
     selection: Selection
     for_stale: Effect
     new: bool  # The sheet is a copy of a filled one, whose rows are all to run again.
+    adopt: bool
 
 
 class Submitter:
@@ -77,11 +78,13 @@ class Submitter:
             self._confirmed = self._preview()
             confirm(self._confirmed.preview)
         made = run_pass(self._paths, self._change, prepare=self._prepare)
-        if made.keeper.record.problem or Unanswered in map(type, made.problems):
+        replacing = any(job.dismissed for job in made.state.jobs)
+        if replacing or made.keeper.record.problem or Unanswered in map(type, made.problems):
             made = self._look_again(made)
         report = self._accepted.report
+        started = {*report.started, *(idx for rows in report.stages.values() for idx in rows)}
         runs = [made.state.runs[run.key] for run in self._accepted.acceptor.accepted]
-        report.arrays = len({run.job.token for run in runs if run.job and not run.job.dismissed})
+        report.arrays = len({run.job.token for run in runs if run.job and run.idx in started})
         report.held = _held(made.state)
         report.warnings += self._secrets.after(made.state, runs) + made.warnings
         report.errors = made.errors
@@ -128,7 +131,7 @@ class Submitter:
         self, state: State, plan: Plan, selection: Selection, dry_run: bool = False
     ) -> tuple[State, Review]:
         review = Review(self._paths, state, plan, dry_run)
-        return review.accept(selection, self._options.for_stale), review
+        return review.accept(selection, self._options.for_stale, self._options.adopt), review
 
     def _review_confirmed(self, state: State, confirmed: Confirmed) -> tuple[State, Review]:
         """The previewed rows against the state as it is now, less any that the preview left."""
@@ -168,12 +171,13 @@ class Submitter:
         if stored:
             return ours_to_change(self._paths, stored, path, site)
         inherited = columns_of_another_sweep(self._sheet)
-        if inherited and not self._options.new:
+        if inherited and not (self._options.new or self._options.adopt):
             submit = spell_command("submit", path.name)
             raise InputError(
                 f"{path.name} holds results, but there is no sweep of that name here. "
                 "Was it renamed or copied?\n"
                 f"  To go on with the old sweep:  {submit} --continues OLD_SHEET\n"
+                f"  To run only what is not done: {submit} --adopt\n"
                 f"  To run every row again:       {submit} --new"
             )
         return replace(new_state(self._paths, path, site), columns=inherited)

@@ -80,6 +80,7 @@ class Sweep:
         dry_run: bool = False,
         backend: Literal["auto", "slurm", "local"] | None = None,
         new: bool = False,
+        adopt: bool = False,
         continues: str | PathLike[str] | None = None,
         confirm: Callable[[Submission], object] | None = None,
     ) -> Submission:
@@ -105,7 +106,7 @@ class Sweep:
         from orchestrator.results.selection import Selection
 
         for_stale = Effect.NEW_RUN if stale else Effect.KEPT if keep else Effect.STALE
-        options = Options(Selection(rows, where), for_stale, new)
+        options = Options(Selection(rows, where), for_stale, new, adopt)
         submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
 
@@ -168,14 +169,42 @@ class Sweep:
         status: str | None = None,
         fresh: bool = False,
         resume: bool = False,
+        as_submitted: bool = False,
         stage: str | None = None,
     ) -> Changed:
         """Resume failed and cancelled rows with today's sheet and config, and lift a pause."""
-        from orchestrator.commands.cancel_retry import Retry
+        from orchestrator.commands.cancel_retry import Retry, retry_as_submitted
         from orchestrator.results.selection import Selection
 
         selection = Selection(rows, where, status, stage)
-        return Retry(self.paths, self.sheet, selection, fresh, resume).run()
+        if not as_submitted:
+            return Retry(self.paths, self.sheet, selection, fresh, resume).run()
+        if fresh:
+            raise InputError("A frozen script names its run folder, so it cannot go with --fresh.")
+        return retry_as_submitted(self.paths, self.sheet, selection)
+
+    def pause(
+        self,
+        rows: Rows = None,
+        *,
+        where: str | None = None,
+        status: str | None = None,
+        now: bool = False,
+    ) -> Changed:
+        """Take rows, or the whole sweep, out of the queue. `now` also has running rows stop."""
+        from orchestrator.commands.pause import pause
+        from orchestrator.results.selection import Selection
+
+        return pause(self.paths, self.sheet, Selection(rows, where, status), now)
+
+    def resume(
+        self, rows: Rows = None, *, where: str | None = None, status: str | None = None
+    ) -> Changed:
+        """Bring back what a pause holds. Cancelled and failed rows stay so."""
+        from orchestrator.commands.pause import resume
+        from orchestrator.results.selection import Selection
+
+        return resume(self.paths, self.sheet, Selection(rows, where, status))
 
     def show(self, idx: int, *, stage: str | None = None) -> Detail:
         from orchestrator.commands.show import detail

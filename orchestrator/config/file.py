@@ -61,6 +61,7 @@ class RetryTable(Struct, frozen=True):
     startup: Duration | None = None
     warn_before: Duration | None = None
     signal: str | int | None = None
+    halve_on_oom: str | None = None
 
 
 class LogsTable(Struct, frozen=True):
@@ -117,6 +118,7 @@ class Config(Struct, frozen=True):
     backend: Literal["auto", "slurm", "local"] = "auto"
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
+    order: Scalar | None = None
     run_root: str = "runs"
     snapshot: bool = False
     snapshot_exclude: tuple[Annotated[str, Meta(pattern=r"[^./]")], ...] = ()
@@ -159,7 +161,7 @@ def settings_of(config: Config, account: str | None) -> Settings:
     """The part of the config that is stored. The keeper defaults to the rows' `account`."""
     slurm = config.slurm
     retry = {k: v for k, v in msgspec.structs.asdict(config.retry).items() if v is not None}
-    retry.pop("signal", None)  # Each run keeps its own, in its resources.
+    retry = {k: v for k, v in retry.items() if k not in ("signal", "halve_on_oom")}  # A run's own.
     retry |= {key: _seconds(retry[key]) for key in _DURATIONS["retry"] if key in retry}
     keeper_job = {
         "time": "10",

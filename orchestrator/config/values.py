@@ -11,11 +11,12 @@ from orchestrator.config.expressions import Blank, Formula, Scope, SweepPath, ce
 from orchestrator.config.file import Config
 from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.model.errors import InputError, explain
-from orchestrator.sheet import Cell
+from orchestrator.sheet import Cell, column_name
 
 LOCATION_NAMES = frozenset({"idx", "run_dir", "python"})
 """Names that say where a row runs, not what it is."""
 
+ORDER = "config.order"  # The key `order`, which is not the column of that name.
 _OF_A_BRANCH = ("parent", "step", "cooldown", "checkpoint")
 
 
@@ -36,6 +37,7 @@ class Values:
             **({"script_args": list(config.script_args)} if config.script_args else {}),
             **{f"args.{key}": value for key, value in config.args.items()},
             **{f"env.{key}": value for key, value in config.env.items()},
+            **({} if config.order is None else {ORDER: config.order}),
             **{f"branch.{key}": d for key in _OF_A_BRANCH if (d := branch[key]) is not None},
         }
         if taken := config.values.keys() & {"idx", "run_dir", "sweep"}:
@@ -55,6 +57,8 @@ class Values:
         self._order = [name for name in self._order if name not in naming]
         # These formulas are evaluated again once the row's idx, folder and parent's run are known.
         placing = {"idx", "run_dir", *["parent"] * config.branch.is_used}
+        self.halved = self._named(config.retry.halve_on_oom)
+        placing |= {self.halved} if self.halved else set()
         self._per_run = [name for name in self._order if self.reach([name]) & placing]
         self._base: Scope = {"python": SweepPath(sys.executable)}
         for name in columns:
@@ -67,11 +71,12 @@ class Values:
         return self._evaluate(self._naming + self._order, scope, cells)
 
     def placed(self, scope: Scope, cells: Mapping[str, Cell], place: Scope) -> Scope:
-        """The scope once the row's `idx`, `run_dir` or `parent` is known."""
+        """The scope once the row's `idx`, `run_dir`, `parent` or halved value is known."""
         scope = scope | place
-        for name in self._per_run:  # Its formula may read the column of its own name.
+        names = [name for name in self._per_run if name not in place]
+        for name in names:  # Its formula may read the column of its own name.
             scope[name] = cell_value(cells[name]) if name in cells else self._base.get(name)
-        return self._evaluate(self._per_run, scope, cells)
+        return self._evaluate(names, scope, cells)
 
     def _evaluate(self, names: list[str], scope: Scope, cells: Mapping[str, Cell]) -> Scope:
         if names:  # Entering a budget reads the CPU clock, which is a system call.
@@ -116,6 +121,12 @@ class Values:
         formula = self.formulas.get(name)
         unshadowed = formula is None or name in self._defaults or name in formula.reads
         return unshadowed and name in self.columns
+
+    def _named(self, name: str | None) -> str | None:
+        """The value, column or entry of `[args]` that the user means by this name."""
+        known = [*self.formulas, *self.columns]
+        alike = (n for n in known if column_name(n.removeprefix("args.")) == column_name(name or ""))
+        return name and (name if name in known else next(alike, name))
 
     def _dependency_order(self) -> list[str]:
         graph = {name: self.needs(name) & self.formulas.keys() for name in self.formulas}

@@ -85,6 +85,7 @@ EXIT_OUTCOME_UNWRITTEN, EXIT_CANNOT_START = 74, 75
 
 NO_OUTCOME = Fault(Reason.NODE_FAILURE, "the job ended and left no outcome")
 STOPPED_BY_US = Fault(Reason.CANCELLED, "stopped by sweep")
+ASKED_TO_SAVE = Fault(Reason.CANCELLED, "told by sweep to save and stop")
 REQUEUED = Fault(Reason.PREEMPTED, "the job was requeued")
 TIME_IS_UP = Fault(Reason.TIMEOUT, "the job reached its time limit")
 

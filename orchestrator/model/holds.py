@@ -47,6 +47,14 @@ class Paused(Hold):
     words, needs_user = "the sweep is paused", True
 
 
+class RowPaused(Hold):
+    words, needs_user = "it is paused", True
+
+
+class OutOfTurn(Hold):
+    words = "rows that come before it are being queued again"
+
+
 class Budget(Hold):
     words, needs_user = "it would pass budget_gpu_hours", True
 

@@ -1,12 +1,13 @@
 """Everything that a sweep remembers. `store` keeps it in `state.json`."""
 
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import Attempt, Fault
+from orchestrator.model.attempt import Attempt, Fault, Progress
 from orchestrator.model.holds import Hold
 from orchestrator.model.script import BranchPoint, Resources, ScriptRef
 from orchestrator.model.settings import Settings
@@ -43,10 +44,32 @@ class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     gone_since: float | None = None  # When a pass first found it ended or absent.
     dismissed: bool = False  # We want it gone; the run's status already says what comes next.
     releases: int = 0
+    saves_until: float | None = None  # It was dismissed, but has until then to save and stop.
+    outdated: bool = False  # The run has a new script or request, for its next attempt.
 
     @property
     def id(self) -> str | None:
         return self.array and f"{self.array}_{self.task}"
+
+
+class Pause(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Of the sweep, or of one run. Its cause is a user, or else rows that failed alike."""
+
+    fault: Fault | None
+    rows: tuple[int, ...]  # Those that failed.
+    by: str = ""
+    since: float = 0
+    resumed: tuple[int, ...] = ()  # Rows that were let go on while the sweep stays paused.
+
+
+class Halving(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A run's scripts for ever smaller values of `halve_on_oom`, all frozen at submission."""
+
+    name: str
+    scripts: dict[int, ScriptRef]  # By the value. The first is the row's own.
+
+    def value_of(self, script: ScriptRef) -> int:
+        return next(value for value, each in self.scripts.items() if each == script)
 
 
 class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -73,10 +96,19 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     stage: str = ""
     awaits: tuple[str, ...] = ()  # The keys of a branch's parent, or of all that a stage follows.
     branch: BranchPoint | None = None
+    pause: Pause | None = None
+    order: float | None = None
+    halving: Halving | None = None
+    imported: Progress | None = None  # The results that were typed in, for a row that never ran.
 
     @property
     def key(self) -> str:
         return run_key(self.idx, self.number, self.stage)
+
+    @property
+    def turn(self) -> tuple[float, int, int]:
+        """Runs start in rising order of this."""
+        return math.inf if self.order is None else self.order, self.idx, self.number
 
     @property
     def active(self) -> bool:
@@ -114,19 +146,16 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         trained_on = self.inputs if self.trained_on is None else self.trained_on
         return replace(self, inputs=inputs, trained_on=None if trained_on == inputs else trained_on)
 
-    def dismiss(self, status: Status, fault: Fault | None = None) -> "Run":
+    def dismiss(
+        self, status: Status, fault: Fault | None = None, saves_until: float | None = None
+    ) -> "Run":
         """Give up the job, if there is one, and go on as `status`."""
-        job = self.job and replace(self.job, dismissed=True)
+        job = self.job and replace(self.job, dismissed=True, saves_until=saves_until)
         return replace(self.becomes(status), job=job, fault=fault)
 
 
 def run_key(idx: int, number: int, stage: str = "") -> str:
     return f"idx_{idx}-{stage}-run{number}" if stage else f"idx_{idx}-run{number}"
-
-
-class Pause(Struct, frozen=True, forbid_unknown_fields=True):
-    fault: Fault
-    rows: tuple[int, ...]
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):

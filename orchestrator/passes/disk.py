@@ -50,6 +50,9 @@ class Disk:
         if files.permit_holder() != token:
             files.permit(token)
 
+    def outdate(self, run_key: str, token: str) -> None:
+        AttemptFiles(self._paths, run_key).outdate(token)
+
     def ask_for_a_pass(self, homes: Iterable[Path]) -> None:
         for folder in (Paths(home).crowded_out for home in homes):
             with suppress(OSError):

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from orchestrator.backends.interface import Backend, backend_of
 from orchestrator.model.errors import BackendError, Full, InputError, Refused, explain
-from orchestrator.model.state import Run, State, Task, Ticket
+from orchestrator.model.script import Resources
+from orchestrator.model.state import Run, State, Status, Task, Ticket
 from orchestrator.passes.disk import Disk
 from orchestrator.passes.keeper_job import KeeperJob
 from orchestrator.passes.observe import Observation
@@ -23,6 +24,7 @@ from orchestrator.policy.decision import (
     Cancel,
     Exclude,
     Notify,
+    Outdate,
     Release,
     Revoke,
     assess,
@@ -30,7 +32,7 @@ from orchestrator.policy.decision import (
     respond,
 )
 from orchestrator.rows.plan import Plan
-from orchestrator.store.attempts import NOBODY
+from orchestrator.store.attempts import NOBODY, SAVE_AND_STOP
 from orchestrator.store.files import names_in
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths
@@ -136,7 +138,7 @@ class Pass:
             self.keeper.pace(self.state, self._clock(), news=news, by_keeper=role is Role.KEEPER)
 
     def _apply(self, change: Change) -> Plan | None:
-        self.state = change.state
+        before, self.state = self.state, change.state
         if change.accepted:
             if self._backend.keeper_must_be_replaced(change.accepted[0].script.file):
                 self.keeper.disown()
@@ -144,7 +146,21 @@ class Pass:
             self.keeper.ensure(self.state, self._clock())
         if change.with_site:
             self.state = change.with_site(self.state)
+        self._amend(before, change.accepted)
         return change.plan
+
+    def _amend(self, before: State, accepted: Sequence[Run]) -> None:
+        """Pending jobs whose request alone was edited keep their places, if the backend can."""
+        edits: dict[tuple[Resources, Resources], list[Run]] = {}
+        for run in (self.state.runs[each.key] for each in accepted if each.status is Status.QUEUED):
+            old = before.runs[run.key]
+            is_pending = run.status is Status.QUEUED and old.job and not old.job.outdated
+            if is_pending and old.script == run.script:
+                edits.setdefault((old.resources, run.resources), []).append(run)
+        for (old_request, request), runs in edits.items():
+            if self._backend.amend([run.job_id or "" for run in runs], old_request, request):
+                amended = (replace(run, job=before.runs[run.key].job) for run in runs)
+                self.state = self.state.with_runs(amended)
 
     def _act(self, submitting: bool) -> None:
         decision = respond(self._disk.pin(self.state), self.snapshot, self._clock())
@@ -177,8 +193,10 @@ class Pass:
 
     def _do(self, action: Action) -> None:
         match action:
-            case Revoke(run_key):
-                self._disk.permit(run_key, NOBODY)
+            case Revoke(run_key, may_save):
+                self._disk.permit(run_key, SAVE_AND_STOP if may_save else NOBODY)
+            case Outdate(run_key, token):
+                self._disk.outdate(run_key, token)
             case Cancel(job_ids):
                 self._backend.cancel(job_ids)
             case Release(job_ids):
@@ -192,7 +210,9 @@ class Pass:
         """Store the intent, then submit. Returns what is worth a second try."""
         tickets, sent = zip(*map(self._intend, submits), strict=True)
         self._save(self.state.with_runs(run for runs in sent for run in runs))
-        replies = list(zip(submits, _submit_all(self._backend, tickets), strict=True))
+        in_order = any(run.order is not None for runs in sent for run in runs)
+        at_once = 1 if in_order else min(len(tickets), SUBMITS_AT_ONCE)
+        replies = list(zip(submits, _submit_all(self._backend, tickets, at_once), strict=True))
         for (submit, reply), runs in zip(replies, sent, strict=True):
             self.state = self.state.with_runs(after_reply(submit, runs, reply))
             tried_again = isinstance(reply, Refused) and submit.excluded
@@ -232,7 +252,7 @@ class Pass:
         self.state = self._saved = state
 
 
-def _submit_all(backend: Backend, tickets: Sequence[Ticket]) -> list[str | BackendError]:
+def _submit_all(backend: Backend, tickets: Sequence[Ticket], at_once: int) -> list[str | BackendError]:
     """Each array's id, or why it has none. A backend that is in trouble is not asked again."""
     troubles: list[BackendError] = []
 
@@ -246,9 +266,9 @@ def _submit_all(backend: Backend, tickets: Sequence[Ticket]) -> list[str | Backe
                 troubles.append(error)
             return error
 
-    if len(tickets) == 1:
-        return [submit(tickets[0])]
-    with ThreadPoolExecutor(SUBMITS_AT_ONCE) as pool:
+    if at_once == 1:
+        return list(map(submit, tickets))
+    with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(submit, tickets))
 
 

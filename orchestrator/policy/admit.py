@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,11 +13,12 @@ from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, State, Status
-from orchestrator.policy.dependencies import hold_for, with_inherited_blocks
+from orchestrator.policy import dependencies, pauses
 from orchestrator.policy.nodes import excluded_for
 from orchestrator.policy.spend import hours_left, typical_hours
 
 KEEPER_SLOTS = 2  # The keeper and its successor.
+MOST_ORDERED_ARRAYS = 200  # Each is an sbatch. Past this, `order` holds only among equal requests.
 
 
 class Submit(Struct, frozen=True):
@@ -30,17 +32,45 @@ def admit(state: State, snapshot: Snapshot, bad_nodes: list[str]) -> tuple[list[
     """The waiting runs with their holds, and the arrays to submit."""
     waiting = list(_hold_back(state, snapshot))
     if any(run.awaits for run in waiting):
-        waiting = with_inherited_blocks(waiting, state.runs)
-    arrays: dict[tuple[Resources, int, str, str], list[Run]] = {}
-    for run in waiting:
-        if run.hold is None:
-            # An array has one environment: that of the command which froze its scripts.
-            key = run.resources, run.idx // state.site.max_array, run.script.file, run.stage
-            arrays.setdefault(key, []).append(run)
+        waiting = dependencies.with_inherited_blocks(waiting, state.runs)
+    ready = [run for run in waiting if run.hold is None]
     return waiting, [
-        Submit(tuple(runs), excluded_for(resources, bad_nodes, state.site))
-        for (resources, *_), runs in arrays.items()
+        Submit(tuple(runs), excluded_for(runs[0].resources, bad_nodes, state.site))
+        for runs in _arrays(ready, state.site.max_array)
     ]
+
+
+def _arrays(runs: list[Run], most: int) -> list[list[Run]]:
+    """Slurm starts arrays in the order of their submission, and their tasks by number."""
+
+    def kind(run: Run) -> tuple[object, ...]:
+        # An array has one environment: that of the command which froze its scripts.
+        return run.resources, run.script.file, run.stage, run.idx // most if run.order is None else None
+
+    in_turn = [list(alike) for _, alike in groupby(runs, kind)]
+    if len(in_turn) > MOST_ORDERED_ARRAYS or all(run.order is None for run in runs):
+        arrays: dict[object, list[Run]] = {}
+        for alike in in_turn:
+            arrays.setdefault(kind(alike[0]), []).extend(alike)
+        in_turn = list(arrays.values())
+    return [alike[start : start + most] for alike in in_turn for start in range(0, len(alike), most)]
+
+
+def out_of_turn(state: State) -> list[Run]:
+    """The unstarted jobs that must be queued again, since a run that should go first is behind."""
+    ready = (run for run in state.trainings if not (run.attempts or run.awaits or run.pause))
+    unstarted = [run for run in ready if run.status in (Status.WAITING, Status.QUEUED)]
+    place: tuple[float, int] = (0, 0)
+    misplaced = []
+    for run in sorted(unstarted, key=lambda run: run.turn):
+        if not (run.status is Status.QUEUED and run.job):
+            place = (math.inf, 0)
+        elif (run.job.created, run.job.task) < place:
+            misplaced.append(run.dismiss(Status.WAITING))
+            place = (math.inf, 0)
+        else:
+            place = run.job.created, run.job.task
+    return misplaced
 
 
 def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
@@ -49,16 +79,18 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
     if not waiting:
         return
     busy = {(run.idx, run.stage) for run in runs if run.job}
+    leaving = (run for run in runs if run.job and run.status is Status.WAITING and not run.fault)
+    first_back = min((r.turn for r in leaving if r.order is not None and not r.attempts), default=None)
     room, budget = _room(state, snapshot), _Budget(state)
     # Runs that have started come first: finishing one is worth more than starting one.
-    for run in sorted(waiting, key=lambda run: (not run.attempts, run.idx, run.number)):
+    for run in sorted(waiting, key=lambda run: (not run.attempts, run.turn)):
         hold: holds.Hold | None = None
-        if run.awaits and (awaited := hold_for(run, state.runs)):
-            hold = awaited
+        if waits := pauses.hold_for(run, state) or dependencies.hold_for(run, state.runs):
+            hold = waits
         elif (run.idx, run.stage) in busy:
             hold = holds.EarlierJob()
-        elif state.pause and not (run.progressed or run.stage):
-            hold = holds.Paused()
+        elif first_back and run.turn > first_back and not run.attempts:
+            hold = holds.OutOfTurn()
         elif snapshot.error:
             hold = holds.BackendSays(snapshot.error)
         elif room <= 0:
@@ -140,13 +172,17 @@ class _Budget:
 
 def intended(submit: Submit, token: str, site: Site, now: float) -> list[Run]:
     """The runs as they are stored before the backend hears of them, so that none is sent twice."""
+
+    def task(place: int, run: Run) -> int:
+        return run.idx % site.max_array if run.order is None else place
+
     return [
         replace(
             run.becomes(Status.UNKNOWN, holds.Unconfirmed()),
-            job=Job(token, run.idx % site.max_array, now, excluded=submit.excluded),
+            job=Job(token, task(place, run), now, excluded=submit.excluded),
             jobs_sent=run.jobs_sent + 1,
         )
-        for run in submit.runs
+        for place, run in enumerate(submit.runs)
     ]
 
 

@@ -3,12 +3,14 @@
 Runners and passes both ask here, so they cannot disagree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from orchestrator.model.attempt import NO_OUTCOME, STOPPED_BY_US, Attempt, Fault, Reason
+from msgspec.structs import replace
+
+from orchestrator.model.attempt import ASKED_TO_SAVE, NO_OUTCOME, STOPPED_BY_US, Attempt, Fault, Reason
 from orchestrator.model.settings import RetryPolicy, Settings
-from orchestrator.model.state import Status
+from orchestrator.model.state import Run, State, Status
 
 
 class Rule(NamedTuple):
@@ -31,6 +33,8 @@ RULES = {
     Reason.CANCELLED: Rule(Status.CANCELLED, excused=True),
 }
 CONTINUES = frozenset(reason for reason, rule in RULES.items() if rule.status is Status.WAITING)
+BY_US = (STOPPED_BY_US, ASKED_TO_SAVE)  # As for a pause, which costs the run no retry.
+LAST_PASS = 60  # Seconds for which a job whose attempt has ended is left to make its pass.
 
 
 def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fault | None]:
@@ -45,6 +49,17 @@ def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fau
         gave_up = f"no lasting progress in {stalled} attempt{'s' * (stalled > 1)}"
         return Status.FAILED, Fault(fault.reason, f"{gave_up}: {fault.message or fault.reason}")
     return Status.WAITING, None
+
+
+def halved(state: State, now: float) -> Iterator[Run]:
+    """The runs that ran out of memory and go on with the script for a smaller value."""
+    for run in state.runs.values():
+        fault = run.fault if run.halving and run.status is Status.FAILED else None
+        if run.halving and fault and fault.reason is Reason.OUT_OF_MEMORY:
+            used = run.halving.value_of(run.script)
+            if smaller := [script for n, script in run.halving.scripts.items() if n < used]:
+                again = run.dismiss(Status.WAITING, saves_until=now + LAST_PASS)
+                yield replace(again, script=smaller[0], forgiven=len(run.attempts))
 
 
 def runner_requeues(attempts: Sequence[Attempt], settings: Settings, *, may_requeue: bool) -> bool:
@@ -66,13 +81,15 @@ def job_makes_a_pass(attempt: Attempt) -> bool:
 
 
 def objection_to_start(
-    attempts: Sequence[Attempt], token: str, policy: RetryPolicy, *, permitted: bool
+    attempts: Sequence[Attempt], token: str, policy: RetryPolicy, *, permitted: bool, outdated: bool = False
 ) -> str | None:
     """Why the job with this token must not start an attempt after these, or None if it may."""
     if not permitted:
         return "it was cancelled or given to a later job"
     if attempts and attempts[-1].done:
         return "it is done"
+    if outdated:
+        return "it was edited, and gets a new job"
     # The same token means a requeue, which Slurm may have made without regard to our rules.
     # A new token comes from a pass, which has applied them.
     if attempts and attempts[-1].token == token:
@@ -84,12 +101,13 @@ def objection_to_start(
 
 def stalls(attempts: Sequence[Attempt]) -> int:
     """How many attempts in a row, up to the last, resumed no later than the one before."""
-    count, resumed_at = 0, None
+    count, resumed_at, we_stopped_it = 0, None, False
     for attempt in attempts:
         start = attempt.progress.first_step
         if start is not None:
-            count = 0 if resumed_at is None or start > resumed_at else count + 1
-            resumed_at = start
+            lost_its_steps = resumed_at is not None and start <= resumed_at
+            count = count + (not we_stopped_it) if lost_its_steps else 0
+            resumed_at, we_stopped_it = start, attempt.fault in BY_US
         elif attempt.fault and not RULES[attempt.fault.reason].excused:
             count += 1
     return count

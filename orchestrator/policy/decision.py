@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.holds import ParentStopped
 from orchestrator.model.site import Obstacle, Phase, Snapshot
-from orchestrator.model.state import ENDED, Pause, Run, State, Status
+from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import count, name_rows
 from orchestrator.policy.admit import Submit, admit
+from orchestrator.policy.attempts import halved
+from orchestrator.policy.pauses import with_pauses
 from orchestrator.policy.nodes import bad_nodes, excluded_for
 from orchestrator.policy.settle import MAX_RELEASES, absorb, settle, take_late_outcome
 
@@ -20,6 +22,14 @@ class Revoke(Struct, frozen=True):
     """Write a run's cancel marker, which holds even if the backend never hears the Cancel."""
 
     run_key: str
+    may_save: bool = False
+
+
+class Outdate(Struct, frozen=True):
+    """Tell a running job to leave the run's next attempt to a new one."""
+
+    run_key: str
+    token: str
 
 
 class Cancel(Struct, frozen=True):
@@ -42,7 +52,7 @@ class Notify(Struct, frozen=True):
     message: str
 
 
-Action = Submit | Revoke | Cancel | Release | Exclude | Notify
+Action = Submit | Revoke | Outdate | Cancel | Release | Exclude | Notify
 
 
 Outcomes = Mapping[str, Sequence[Attempt]]
@@ -64,45 +74,44 @@ def assess(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> 
         for key, run in state.runs.items()
         if run.job or key in outcomes
     )
-    return _paused(state)
+    return with_pauses(state.with_runs(halved(state, now)))
 
 
 def respond(state: State, snapshot: Snapshot, now: float) -> Decision:
     """The second half of a decision: what to do about the runs."""
+    state, outdating = _replace_outdated(state)
     bad = bad_nodes(state, now)
     steered, steering = _steer(state, snapshot, bad)
     waiting, submits = admit(state, snapshot, bad)
     state = state.with_runs(steered + waiting)
     news = notices(state)
     unheard = [notice for key, notice in news.items() if key not in state.notified]
-    actions = [*_dismissals(state, snapshot), *steering, *submits, *unheard]
+    actions = [*_dismissals(state, snapshot, now), *outdating, *steering, *submits, *unheard]
     return Decision(replace(state, notified=tuple(news)), actions)
 
 
-def _paused(state: State) -> State:
-    unstarted = [
-        run
-        for run in state.trainings
-        if run.status in (Status.WAITING, Status.QUEUED) and not run.progressed
-    ]
-    if not unstarted:
-        return state if state.pause is None else replace(state, pause=None)
-    pause = state.pause or pause_for(state)
-    if pause is None:
-        return state
-    return replace(state, pause=pause).with_runs(run.dismiss(Status.WAITING) for run in unstarted)
+def _replace_outdated(state: State) -> tuple[State, list[Action]]:
+    """An outdated job is replaced if it is pending, and otherwise once its attempt has ended."""
+    jobs = [(run, run.job) for run in state.runs.values() if run.job and run.job.outdated]
+    pending = (run.dismiss(Status.WAITING) for run, _ in jobs if run.status is Status.QUEUED)
+    actions: list[Action] = [Outdate(run.key, job.token) for run, job in jobs if not job.dismissed]
+    return state.with_runs(pending) if jobs else state, actions
 
 
-def _dismissals(state: State, snapshot: Snapshot) -> list[Action]:
+def _dismissals(state: State, snapshot: Snapshot, now: float) -> list[Action]:
     """End the jobs that no run wants: dismissed ones, and any that appear after being replaced."""
     jobs = {key: run.job for key, run in state.runs.items() if run.job}
     wanted = {(job.token, job.task) for job in jobs.values() if not job.dismissed}
+    saving = {(job.token, job.task) for job in jobs.values() if now < (job.saves_until or 0)}
     unwanted = tuple(
-        f"{listing.array}_{task}"
-        for (token, task), listing in snapshot.listed.items()
-        if listing.phase not in (Phase.ENDING, Phase.ENDED) and (token, task) not in wanted
+        f"{listing.array}_{key[1]}"
+        for key, listing in snapshot.listed.items()
+        if listing.phase not in (Phase.ENDING, Phase.ENDED) and key not in wanted
+        if not (key in saving and listing.phase is Phase.RUNNING)
     )
-    actions: list[Action] = [Revoke(key) for key, job in jobs.items() if job.dismissed]
+    actions: list[Action] = [
+        Revoke(key, (job.token, job.task) in saving) for key, job in jobs.items() if job.dismissed
+    ]
     return [*actions, Cancel(unwanted)] if unwanted else actions
 
 
@@ -130,30 +139,6 @@ def _steer(state: State, snapshot: Snapshot, bad: list[str]) -> tuple[list[Run],
     return changed, [*actions, Release(tuple(held))] if held else actions
 
 
-def pause_for(state: State) -> Pause | None:
-    """A pause, if the latest failures came early, share a cause, and nothing works meanwhile."""
-    needed = state.settings.retry.pause_after
-    failures = [
-        (run.attempts[-1], run.idx, run.fault)
-        for run in state.trainings
-        if run.status is Status.FAILED
-        and run.fault
-        and run.attempts
-        and run.attempts[-1].started > state.unpaused_at
-    ]
-    if not 0 < needed <= len(failures):
-        return None
-    failures.sort(key=lambda failure: failure[0].updated)
-    streak = failures[-needed:]
-    if len({fault.cause() for _, _, fault in streak}) > 1:
-        return None
-    since = min(attempt.started for attempt, _, _ in streak)
-    attempts = (attempt for run in state.trainings for attempt in run.attempts[-1:])
-    if any(a.progressed and (a.updated >= since or not a.ended) for a in attempts):
-        return None
-    return Pause(streak[-1][2], tuple(sorted(idx for _, idx, _ in streak)))
-
-
 def notices(state: State) -> dict[str, Notify]:
     """All that is worth telling now, by a key that stays the same while the news does."""
     if state.settings.notify is None or not state.runs:
@@ -167,7 +152,7 @@ def notices(state: State) -> dict[str, Notify]:
         if failed := sum(run.status is Status.FAILED for run in latest if run.stage):
             summary += f"; {count(failed, 'stage')} failed"
         return {"ended": Notify("ended", f"{count(tally.total(), 'row')} ended: {summary}")}
-    if state.pause:
+    if state.pause and state.pause.fault:
         rows, fault = name_rows(state.pause.rows), state.pause.fault
         return {"paused": Notify("paused", f"paused, since {rows} failed alike: {fault.message}")}
     news: dict[str, tuple[str, list[int]]] = {}
@@ -176,7 +161,7 @@ def notices(state: State) -> dict[str, Notify]:
             failed_in = f"failed in {run.stage}" if run.stage else "failed"
             text = f"{failed_in} ({run.fault.reason}): {run.fault.message}"
             news.setdefault(f"{failed_in}: {run.fault.cause()}", (text, []))[1].append(run.idx)
-        elif run.blocked:
+        elif run.blocked and not (state.pause or run.pause):
             text = f"cannot start: {run.note}"
             # The backend's own word, in brackets, can change while the cause stays.
             news.setdefault(text.partition(" (")[0], (text, []))[1].append(run.idx)

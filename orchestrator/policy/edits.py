@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from enum import Enum, StrEnum, auto
 
+from msgspec.structs import replace
+
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.state import ENDED, Run, Status
 
@@ -15,6 +17,7 @@ class Effect(StrEnum):
     STALE = "stale"  # It needs a new run, which was not asked for.
     NEW_RUN = "new_run"
     KEPT = "kept"  # The user said that the edit changes nothing that matters.
+    NEXT_ATTEMPT = "next_attempt"  # As APPLIED, once the attempt that is running has ended.
     APPLIED = "applied"  # The run goes on from its checkpoint, with the new values.
     ON_RETRY = "on_retry"  # As APPLIED, but only once the row is retried.
     NONE = "none"  # It is done, and its results stand.
@@ -35,16 +38,32 @@ def was_refused(run: Run) -> bool:
 
 
 def effect_on(run: Run, same_recipe: bool) -> Effect:
-    """For an edit that leaves the row fresh. It applies at once if no queue place is lost by it."""
+    """For an edit that leaves the row fresh. A new command is no reason to give up a queue place."""
     has_no_place = run.status is Status.WAITING or run.blocked
     if was_refused(run) or (has_no_place and (same_recipe or not run.progressed)):
         return Effect.APPLIED
-    return Effect.NONE if run.status is Status.DONE else Effect.ON_RETRY
+    if run.status is Status.DONE:
+        return Effect.NONE
+    if run.status in ENDED or not same_recipe:
+        return Effect.ON_RETRY
+    return Effect.APPLIED if run.status is Status.QUEUED else Effect.NEXT_ATTEMPT
 
 
 def needs_new_job(run: Run) -> bool:
     """Its job was held after every launch, so even the same request deserves another."""
     return run.blocked and run.job is not None and run.job.releases > 0
+
+
+def withdrawn(run: Run) -> Run:
+    """The run, waiting for a new job. One that is saving for a pause keeps its time to do so."""
+    return run.dismiss(Status.WAITING, saves_until=run.job and run.job.saves_until)
+
+
+def given_another_try(run: Run) -> Run:
+    """Its earlier attempts no longer count against it."""
+    branch = run.branch if run.progressed else run.branch and run.branch.as_asked
+    forgiven = len(run.attempts)
+    return replace(withdrawn(run), forgiven=forgiven, false_starts=0, pause=None, branch=branch)
 
 
 def cancelled(runs: Sequence[Run]) -> dict[str, Run | None]:
@@ -75,6 +94,6 @@ def retrial(run: Run, *, stale: bool, same_recipe: bool, fresh: bool, resume: bo
 
 def retrial_after_pause(run: Run, *, stale: bool) -> Retrial:
     """Rows that a pause held back have the same fault in their scripts, and need the same mend."""
-    if run.status is not Status.WAITING or run.progressed:
+    if run.status is not Status.WAITING or run.progressed or run.pause:
         return Retrial.LEAVE
     return Retrial.START_AFRESH if stale and run.attempts else Retrial.RESUME

@@ -18,7 +18,7 @@ from orchestrator.model.attempt import (
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.site import Listing, Obstacle, Phase, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, Status
-from orchestrator.policy.attempts import after
+from orchestrator.policy.attempts import BY_US, after
 
 # How long each kind of silence lasts, in seconds, before it is believed.
 SECOND_LOOK = 15  # A job is missing from the queue, or an unanswered submission is not in it.
@@ -85,7 +85,7 @@ def take_late_outcome(run: Run, found: Sequence[Attempt], policy: RetryPolicy) -
     if late.attempts == run.attempts or not counted or not counted[-1].ended:
         return run
     status, fault = after(counted, policy)
-    if run.status is Status.CANCELLED and status is not Status.DONE:
+    if (run.status is Status.CANCELLED or fault in BY_US) and status is not Status.DONE:
         return late
     return replace(late.becomes(status), fault=fault, false_starts=0)
 
@@ -224,6 +224,8 @@ class _GoneJob:
         """No runner has spoken since the job was submitted or requeued."""
         if self.cause and self._surely_over():
             return self._false_start(self.cause)
+        if self.ended and self.job.outdated:  # Its runner declined to start.
+            return replace(self.run.becomes(Status.WAITING), job=None)
         if self.ended:
             if self.gone_for < LATE_FILES:
                 return self._in_doubt(holds.NoOutcomeYet())

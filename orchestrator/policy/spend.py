@@ -29,7 +29,7 @@ def typical_hours(runs: Collection[Run]) -> dict[str, float]:
     """The mean GPU-hours of the runs that are done, by stage. The trainings are under ""."""
     done: dict[str, list[float]] = {}
     for run in runs:
-        if run.status is Status.DONE:
+        if run.status is Status.DONE and run.attempts:
             done.setdefault(run.stage, []).append(run.gpu_hours)
     return {stage: sum(hours) / len(hours) for stage, hours in done.items()}
 

@@ -76,10 +76,12 @@ def _hang(activity: Activity, policy: RetryPolicy) -> str | None:
     return f"no new step for {brief_time(since_step)} after {progress.step}" if late else None
 
 
-def stop_for_claim(*, superseded: bool, permitted: bool) -> Stop | None:
+def stop_for_claim(*, superseded: bool, permitted: bool, may_save: bool = False) -> Stop | None:
     """A superseded attempt must not save, since the later one is using the same run folder."""
     if superseded:
         return Stop(Method.KILL, SUPERSEDED)
+    if may_save:
+        return Stop(Method.WARN, ASKED_TO_SAVE)
     return None if permitted else Stop(Method.END, STOPPED_BY_US)
 
 
@@ -117,8 +119,8 @@ def why_stopped(
     *, runner_cause: Fault | None, backend_cause: Fault | None, permitted: bool, signalled: bool
 ) -> Fault | None:
     """Why the script was stopped, or None if it ended by itself. The first that applies wins."""
-    if runner_cause is SUPERSEDED:
-        return SUPERSEDED
+    if runner_cause in (SUPERSEDED, ASKED_TO_SAVE):
+        return runner_cause
     if not permitted:
         return STOPPED_BY_US
     if backend_cause == REQUEUED and runner_cause == TIME_IS_UP:

@@ -151,11 +151,13 @@ class Renderer:
             mounted += [self._folders.runs, self._folders.runs.resolve()]
         return Container(config.container, self.workdir, config.env, mounted)
 
-    def render(self, row: Row, run_dir: str, branch: Branching | None = None) -> RenderedRow:
+    def render(
+        self, row: Row, run_dir: str, branch: Branching | None = None, halved: Scope = {}
+    ) -> RenderedRow:
         """Raises RowError if the row has no template, or no place in the tree."""
         if isinstance(row.recipe, RowError):
             raise RowError(str(row.recipe))
-        place: Scope = {"idx": row.idx, "run_dir": SweepPath(run_dir)}
+        place: Scope = {"idx": row.idx, "run_dir": SweepPath(run_dir), **halved}
         if branch is None:
             scope = self._plan.values.placed(row.scope, row.cells, place)
             return self._render(row, row.recipe, scope)

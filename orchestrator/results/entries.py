@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from orchestrator.gpt import peak_tflops
 from orchestrator.model.attempt import Attempt, Fault, latest_progress
 from orchestrator.model.state import ENDED, Run, State, Status
-from orchestrator.policy.attempts import restarted
+from orchestrator.policy.attempts import BY_US, restarted
 from orchestrator.policy.spend import seconds_left
 from orchestrator.results.columns import metric_names
 from orchestrator.results.typed import typed_results
@@ -65,7 +65,9 @@ class _Joiner:
         if history and not parent and "branch.parent" in row.inputs:
             awaits = history[-1].awaits  # Its parent has left the sheet, which changes no result.
         run, stale = self._plan.fingerprints.run_for(row.inputs, awaits, history)
-        if run:
+        if history and history[-1].imported:  # No script ran, so an edit only corrects the record.
+            run, report = history[-1], _report(self._paths, self._logs, history[-1], history, {})
+        elif run:
             stale = stale or bool(parent and parent.report.stale)
             report = _report(self._paths, self._logs, run, history, row.scope, stale)
         else:
@@ -85,7 +87,7 @@ class _Joiner:
         plan, row, stored = self._plan, entry.row, self._staged.get(entry.idx, {})
         [training] = _keys([entry])
         stages: dict[str, Entry] = {}
-        for name, stage in plan.stages.items() if plan and row else ():
+        for name, stage in plan.stages.items() if plan and row and not entry.report.imported else ():
             if not (plan and row and row.idx in plan.rows_of_stage[name]):
                 continue
             followed, history = (
@@ -126,7 +128,8 @@ def last_fault(run: Run) -> Fault | None:
     """Why the run failed or was cancelled, or else why its last attempt fell short."""
     if run.fault or run.status is Status.DONE:
         return run.fault
-    return next((attempt.fault for attempt in reversed(run.attempts) if attempt.ended), None)
+    fault = next((attempt.fault for attempt in reversed(run.attempts) if attempt.ended), None)
+    return None if fault in BY_US and run.status not in ENDED else fault
 
 
 def _other_run(run: Run, history: Sequence[Run]) -> str | None:
@@ -144,7 +147,7 @@ def _report(
     stale: bool = False,
     removed: bool = False,
 ) -> RowStatus:
-    progress, fault = latest_progress(run.attempts), last_fault(run)
+    progress, fault = run.imported or latest_progress(run.attempts), last_fault(run)
     last, point = run.attempts[-1] if run.attempts else None, run.branch
     return RowStatus(
         idx=run.idx,
@@ -173,8 +176,18 @@ def _report(
         metrics=with_throughput(progress.metrics, last, values)
         if last and not run.stage
         else progress.metrics,
+        imported=run.imported is not None,
+        halved=_halved(run),
+        pause=None if run.status in ENDED else run.pause,
         parent=ParentRef(point.idx, point.step or point.pinned) if point else None,
     )
+
+
+def _halved(run: Run) -> dict[str, int]:
+    halving = run.halving
+    if halving is None or run.script == next(iter(halving.scripts.values())):
+        return {}
+    return {halving.name: halving.value_of(run.script)}
 
 
 def _log(logs: Path, run: Run) -> str | None:

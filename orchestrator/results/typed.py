@@ -18,6 +18,7 @@ Cells = dict[str, Cell]  # A line's cells in the result columns, by the name of 
 # What write-back puts on a line whose row is new, is stale, or has had no attempt yet.
 _NEW = {("status", str(Status.NEW))}
 _NEW_OR_STALE = _NEW | {("status", STALE)}
+_IMPORTED = {("status", str(Status.DONE)), ("imported", "yes")}
 _BEFORE_AN_ATTEMPT = {
     ("attempts", "0"),
     *(("status", word) for word in STATUSES - {Status.DONE}),
@@ -52,6 +53,7 @@ def typed_results(
                 return {}
             return _without(cells, _NEW_OR_STALE if any_is_stale else _NEW)
         if idx in runs and not _counts_attempts(cells):
+            cells = _without(cells, _IMPORTED) if any(run.imported for run in runs[idx]) else cells
             return _without(cells, _BEFORE_AN_ATTEMPT)
         # If no row has started, the counts came with a filled sheet given to `submit --new`.
         if idx in started or (idx in runs and not started):

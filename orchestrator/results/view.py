@@ -8,15 +8,17 @@ from msgspec.structs import asdict
 
 from orchestrator.config.values import defined
 from orchestrator.model.attempt import Reason
-from orchestrator.model.state import ENDED, Run, Status
+from orchestrator.model.state import ENDED, Pause, Run, Status
 from orchestrator.policy.attempts import CONTINUES
 from orchestrator.results.columns import FIGURES, RESULTS, where_names
 from orchestrator.results.columns import STALE as STALE
 from orchestrator.results.typed import Cells
 from orchestrator.rows.fingerprint import differences
 from orchestrator.rows.plan import Row
-from orchestrator.sheet import Value
+from orchestrator.sheet import Value, column_name
 from orchestrator.sheet.values import Spelt
+
+_NESTED = ("parent", "stages", "halved", "pause")  # `--where` leaves these to the sheet's columns.
 
 
 class ParentRef(Struct, frozen=True):
@@ -51,6 +53,9 @@ class RowStatus(Struct, frozen=True):
     ended_early: bool = False  # It is done, though short of its target.
     seconds_left: float | None = None
     metrics: dict[str, float] = {}
+    imported: bool = False  # Its results were typed in, and taken with `submit --adopt`.
+    halved: dict[str, int] = {}  # The value that it has run with since it ran out of memory.
+    pause: Pause | None = None  # Of this row alone.
     parent: ParentRef | None = None
     stages: dict[str, "RowStatus"] = {}
 
@@ -128,7 +133,9 @@ class Entry(Struct, frozen=True):
             cells["val_step"] = report.val_step
         if report.ended_early:
             cells["ended_early"] = "yes"
-        extras = self.metrics | self._of_stages()
+        if report.imported:
+            cells["imported"] = "yes"
+        extras = self.metrics | self._halved() | self._of_stages()
         return cells | {
             k: int(v) if type(v) is float and v % 1 == 0 else v for k, v in extras.items()
         }
@@ -140,7 +147,7 @@ class Entry(Struct, frozen=True):
     def where_values(self) -> dict[str, Any]:
         """What `--where` sees: the row's values, its results and the rest of its status."""
         theirs = defined(self.row.scope) if self.row else {}
-        status = {k: v for k, v in asdict(self.report).items() if k not in ("parent", "stages")}
+        status = {k: v for k, v in asdict(self.report).items() if k not in _NESTED}
         return where_names(theirs, status | self.results())
 
     def _measured(self) -> dict[str, Any]:
@@ -153,9 +160,13 @@ class Entry(Struct, frozen=True):
             **{name: None if report.stale else getattr(report, name) for name in FIGURES},
             "val_is_old": report.val_is_old and not report.stale,
             "ended_early": report.ended_early and not report.stale,
-            **({} if report.stale else self.metrics),
+            **({} if report.stale else self.metrics | self._halved()),
+            **({"imported": True} if report.imported else {}),
             **self._of_stages(),
         }
+
+    def _halved(self) -> dict[str, int]:
+        return {column_name(f"{name}_used"): n for name, n in self.report.halved.items()}
 
     def _of_stages(self) -> dict[str, Any]:
         results: dict[str, Any] = {}

@@ -113,10 +113,25 @@ class Plan:
             if column_name(name.removeprefix("args.")) not in known:
                 cure = nearest(name, known, "name")
                 raise InputError(f"{self.config_name}: tuning has an unknown {name!r}. {cure}")
+        self._check_halved()
         self._check_run_root()
         self._check_braces()
         self._check_shadowed_columns()
         self._check_indexes(first_submit)
+
+    def _check_halved(self) -> None:
+        name = self.values.halved
+        if name is None:
+            return
+        place, bare = f"{self.config_name}: halve_on_oom", name.removeprefix("args.")
+        if name not in self.values.reach(self.reads):
+            cure = nearest(bare, self.columns, "column")
+            raise InputError(f"{place} names {bare!r}, which the script does not read. {cure}")
+        if column_name(bare) not in (column_name(n.removeprefix("args.")) for n in self.config.tuning):
+            raise InputError(
+                f"{place} may change only a value that leaves the result as it is. "
+                f'If {bare} is one, add tuning = ["{bare}"].'
+            )
 
     def _check_run_root(self) -> None:
         try:

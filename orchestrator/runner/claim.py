@@ -52,7 +52,10 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     earlier = files.read()
     counted, permitted = earlier[task.forgiven :], files.permits(ticket.token)
     retry = ticket.settings.retry
-    if objection := objection_to_start(counted, ticket.token, retry, permitted=permitted):
+    outdated = files.is_outdated(ticket.token)
+    if objection := objection_to_start(
+        counted, ticket.token, retry, permitted=permitted, outdated=outdated
+    ):
         print(f"sweep: row {task.idx} is not started, since {objection}.")
         return None
     check_room(paths.located(ticket.logs))

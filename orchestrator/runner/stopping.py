@@ -14,6 +14,7 @@ from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim, Recorder
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.marks import FENCE_EVERY, Audience, Order
+from orchestrator.store.attempts import SAVE_AND_STOP
 
 WARNING_TIMEOUT = 10.0  # The longest wait for an agent to confirm that it has warned the script.
 UNKILLABLE = 60.0  # After this long, processes that survive SIGKILL are left to the backend.
@@ -140,8 +141,13 @@ class Stopper:
     def _check_claim(self) -> None:
         with suppress(OSError):
             superseded = self._claim.files.last_number() > self._claim.attempt.number
-            permitted = not superseded and self._is_permitted()
-            self.carry_out(stopping.stop_for_claim(superseded=superseded, permitted=permitted))
+            holder = self._claim.files.permit_holder()
+            stop = stopping.stop_for_claim(
+                superseded=superseded,
+                permitted=holder in (self._claim.attempt.token, None),
+                may_save=holder == SAVE_AND_STOP,
+            )
+            self.carry_out(stop)
         self._after(FENCE_EVERY, self._check_claim)
 
     def _is_permitted(self) -> bool:

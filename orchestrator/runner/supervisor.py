@@ -152,7 +152,9 @@ class Supervisor:
         outcome = {"ended": True, "exit_code": exit_code, "progress": progress, "fault": fault}
         attempts = [*self._claim.earlier, replace(self._recorder.attempt, **outcome)]
         counted = attempts[self._claim.task.forgiven :]
-        requeue = runner_requeues(counted, self._settings, may_requeue=standing.may_requeue)
+        is_outdated = self._claim.files.is_outdated(self._claim.attempt.token)
+        may_requeue = standing.may_requeue and not is_outdated
+        requeue = runner_requeues(counted, self._settings, may_requeue=may_requeue)
         self._record(**outcome, requeued=requeue or standing.requeued, cut_off=standing.is_ending)
         if requeue and not self._allocation.requeue():
             self._record(requeued=False)

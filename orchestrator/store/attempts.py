@@ -18,6 +18,7 @@ from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import refuse_if_newer
 
 NOBODY = "cancelled"  # The permit of a cancelled run, which is no job's token.
+SAVE_AND_STOP = "save"  # Like it, but a trainer that is running is given time to save.
 _DECODER = msgspec.json.Decoder(Attempt)
 
 
@@ -55,7 +56,7 @@ class AttemptFiles:
         job, and if it is lost, the next pass writes it again from the state. Nothing writes a
         token twice, so a lost one would keep its job from working, or let an older job work.
         """
-        replace_file(self.folder / "permit", token.encode(), durable=token != NOBODY)
+        replace_file(self.folder / "permit", token.encode(), durable=token not in (NOBODY, SAVE_AND_STOP))
 
     def permits(self, token: str) -> bool:
         return self.permit_holder() in (token, None)
@@ -65,6 +66,14 @@ class AttemptFiles:
             return read_file(self.folder / "permit").decode()
         except FileNotFoundError:  # A run's first job needs no permit, so none is written for it.
             return None
+
+    def outdate(self, token: str) -> None:
+        """Let the job with this token finish its attempt, and start no other."""
+        if not self.is_outdated(token):
+            replace_file(self.folder / f"outdated-{token}", b"", durable=False)
+
+    def is_outdated(self, token: str) -> bool:
+        return f"outdated-{token}" in names_in(self.folder)
 
     def branch_points(self) -> list[BranchPoint]:
         """The checkpoints of this run that its runner is to pin."""

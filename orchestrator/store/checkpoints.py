@@ -97,6 +97,10 @@ class Checkpoints:
         is_gone = self._done or (step not in saved and step < max(whole, default=0))
         return replace(point, instead=tuple(whole)) if is_gone else point
 
+    def whole_steps(self) -> list[int]:
+        saved = self._saved()
+        return [step for step in sorted(saved) if self._is_whole(saved[step], step)]
+
     def _saved(self) -> dict[int, Path]:
         """By step, the parent's checkpoints that are named like the one that is wanted."""
         name, step = self._point.name, self._point.step

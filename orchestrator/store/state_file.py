@@ -32,7 +32,12 @@ _USES: dict[int, list[Callable[[State], bool]]] = {
             attempt.progress.ended_early for run in state.runs.values() for attempt in run.attempts
         ),
         lambda state: any(run.resources.signal for run in state.runs.values()),
-        lambda state: any(run.awaits for run in state.runs.values()),
+        lambda state: bool(state.pause and (state.pause.by or state.pause.resumed)),
+        lambda state: any(job.outdated or job.saves_until for job in state.jobs),
+        lambda state: any(
+            run.awaits or run.pause or run.halving or run.imported or run.order is not None
+            for run in state.runs.values()
+        ),
         lambda state: any(run.trained_on is not None for run in state.runs.values()),
     ],
 }

@@ -29,7 +29,7 @@ def test_every_row_ends_once_and_as_it_should(hundred):
             world.calm = tick > 60
             world.tick()
             check_promises(world)
-            if not work_remains(replace(world.state, unwritten_since=None), world.now):
+            if world.calm and not work_remains(replace(world.state, unwritten_since=None), 0):
                 break
         for run in world.state.runs.values():
             if run.blocked and not run.job:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import NO_OUTCOME, Attempt, Fault, Progress, Reason
+from orchestrator.model.attempt import NO_OUTCOME, STOPPED_BY_US, Attempt, Fault, Progress, Reason
 from orchestrator.model.errors import Full, Unanswered
-from orchestrator.model.script import BranchPoint
+from orchestrator.model.script import BranchPoint, Resources
 from orchestrator.model.site import Listing, Phase, Snapshot
-from orchestrator.model.state import Keeper, Status
+from orchestrator.model.state import ENDED, Keeper, Pause, Status
+from orchestrator.policy.admit import out_of_turn
+from orchestrator.policy.pauses import told_to_save, with_pauses
 from orchestrator.passes.run_pass import Change, Pass, Role
 from orchestrator.policy.attempts import after
 from orchestrator.policy.edits import cancelled
@@ -54,7 +56,7 @@ class World:
         self.checkpoints = {run.key: 0 for run in runs}
         self.finished, self.broken, self.cancelled = set(), set(), set()
         self.squeue, self.squeue_until = "fine", 0
-        self.maybe_cancelled = set()
+        self.maybe_cancelled, self.outdated = set(), set()
         self.keeper, self.crashes = Keeper(), False
 
     def _a_tree(self, rows):
@@ -93,6 +95,10 @@ class World:
             self._advance(job)
         if self.chance(0.01):
             self._sweep_cancel()
+        if self.chance(0.08):
+            self._make_pass(self.random.choice([self._pause, self._resume, self._edit]), Role.COMMAND)
+        if self.calm and (self.state.pause or any(r.pause for r in self.state.runs.values())):
+            self._make_pass(self._resume, Role.COMMAND)
         if self.random.random() < 0.5:
             self._make_pass()
 
@@ -105,7 +111,7 @@ class World:
             if self.random.random() < 0.3:
                 self._start(job)
         elif self.permits.get(job.key, job.token) != job.token:
-            self._outcome(job, Reason.CANCELLED)
+            self._write(job, ended=True, fault=STOPPED_BY_US)
             self._end(job)
         elif self.chance(0.25):
             self.random.choice([self._notice, self._notice, self._killed, self._node_dies])(job)
@@ -119,6 +125,8 @@ class World:
     def _start(self, job):
         earlier = list({a.number: a for _, a in self.writes[job.key]}.values())
         if self.permits.get(job.key, job.token) != job.token or (earlier and earlier[-1].done):
+            return self._end(job)
+        if (job.key, job.token) in self.outdated:
             return self._end(job)
         assert job.key not in self.cancelled | self.broken, "a row that had ended was started"
         assert self.is_ready(self.state.runs[job.key]), "a run started before what it follows"
@@ -197,6 +205,39 @@ class World:
             self.maybe_cancelled.add(run.key)
             self._make_pass(lambda seen: self._cancel_row(seen.state, run.key), Role.CANCEL)
 
+    def _pause(self, seen):
+        state, mark = seen.state, Pause(None, (), "me", self.now)
+        chosen = [run for run in state.runs.values() if run.status not in ENDED]
+        if self.random.random() < 0.5:
+            state = replace(state, pause=mark)
+        else:
+            chosen = [replace(run, pause=mark) for run in chosen if self.random.random() < 0.5]
+        if self.random.random() < 0.5:
+            chosen = [
+                told_to_save(run, state, self.now) if run.status is Status.RUNNING else run
+                for run in chosen
+            ]
+        return Change(with_pauses(state.with_runs(chosen)))
+
+    def _resume(self, seen):
+        state = replace(seen.state, pause=None)
+        return Change(state.with_runs(replace(run, pause=None) for run in state.runs.values()))
+
+    def _edit(self, seen):
+        """Each live run gets another time limit and another place in the order."""
+        edited = [
+            replace(
+                run,
+                resources=Resources(seconds=self.random.choice([60, 90])),
+                job=run.job and replace(run.job, outdated=True),
+                order=run.order if run.attempts else self.random.random(),
+            )
+            for run in seen.state.runs.values()
+            if run.status not in ENDED
+        ]
+        state = seen.state.with_runs(edited)
+        return Change(state.with_runs(out_of_turn(state)), accepted=edited)
+
     def _cancel_row(self, state, key):
         return Change(state.with_runs(cancelled([state.runs[key]]).values()))
 
@@ -247,12 +288,16 @@ class World:
             if f"{job.token}_{job.task}" in job_ids and job.live:
                 self._cancel(job)
 
+    def amend(self, job_ids, old, new):
+        return self.random.random() < 0.5
+
     def start_keeper(self, delay, options):
         return "k"
 
     def _nothing(self, *_):
         pass
 
+    keeper_must_be_replaced = _nothing
     exclude = hasten_keeper = stop_keepers = save_ticket = was_woken = write_sheet = _nothing
 
     # The disk
@@ -272,6 +317,9 @@ class World:
     def permit(self, run_key, token):
         self._may_crash()
         self.permits[run_key] = token
+
+    def outdate(self, run_key, token):
+        self.outdated.add((run_key, token))
 
     def pin(self, state):
         self._may_crash()

@@ -26,7 +26,7 @@ from orchestrator.backends.slurm.site import CapInquiry, beyond_limits, cluster_
 from orchestrator.backends.slurm.states import listing, tasks_in
 from orchestrator.model.attempt import Attempt, Reason
 from orchestrator.model.errors import BackendError
-from orchestrator.model.script import ScriptRef
+from orchestrator.model.script import Resources, ScriptRef
 from orchestrator.model.site import JobKey, Listing, Phase, Site, Snapshot
 from orchestrator.model.state import ENDED, Job, State, Ticket
 from orchestrator.model.units import spans
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from orchestrator.backends.probes import Checkup, Finding
 
 KEEPER = "keeper"
+_IN_PLACE = {"--time": "TimeLimit", "--partition": "Partition"}  # An owner may change these.
 _QUEUE_FIELDS = (
     "ArrayJobID:0|,ArrayTaskID:0|,State:0|,exit_code:0|,QOS:0|,Account:0|,Reason:0|,Name:0"
 )
@@ -94,13 +95,11 @@ class SlurmBackend(Backend):
         logs = self._paths.located(ticket.logs)
         logs.mkdir(parents=True, exist_ok=True)
         resources = ticket.resources
-        retry = resources.warned_in_time(ticket.settings.retry)
-        lead = retry.warning_lead(resources.seconds) if resources.seconds else retry.warn_before
         options = [
             *resources.options,
             f"--array={','.join(spans(ticket.tasks))}",
             f"--output={_pattern(logs)}/{job_log(logs, '%A', '%a').name}",
-            f"--signal=B:USR2@{min(65535, max(1, round(lead)))}",
+            f"--signal=B:USR2@{min(65535, max(1, round(self._lead(resources))))}",
         ]
         if ticket.excluded:
             nodes = filter(None, [resources.option("exclude"), *ticket.excluded])
@@ -109,11 +108,7 @@ class SlurmBackend(Backend):
         return self._sbatch(row_script(self._state, ticket.token), ticket.token, options, frozen)
 
     def cancel(self, job_ids: Sequence[str]) -> None:
-        arrays: dict[str, list[int]] = {}
-        for job_id in job_ids:
-            array, _, task = job_id.partition("_")
-            arrays.setdefault(array, []).append(int(task))
-        slurm_again("scancel", *(f"{a}_[{','.join(spans(tasks))}]" for a, tasks in arrays.items()))
+        slurm_again("scancel", *_folded(job_ids))
 
     def release(self, job_ids: Sequence[str]) -> None:
         slurm_again("scontrol", "release", ",".join(job_ids))
@@ -122,6 +117,26 @@ class SlurmBackend(Backend):
         # The pending tasks are changed, though scontrol complains of each that has started.
         with suppress(BackendError):
             slurm("scontrol", "update", f"JobId={array}", f"ExcNodeList={','.join(nodes)}")
+
+    def amend(self, job_ids: Sequence[str], old: Resources, new: Resources) -> bool:
+        changed = {option.partition("=")[0] for option in set(old.options) ^ set(new.options)}
+        values = {field: new.option(name[2:]) for name, field in _IN_PLACE.items() if name in changed}
+        # The time of a job's warning cannot be changed, and a longer job may need an earlier one.
+        warned_late = self._lead(old) < self._lead(new)
+        if changed - _IN_PLACE.keys() or None in values.values() or warned_late:
+            return False
+        fields = [f"{field}={value}" for field, value in values.items()]
+        try:
+            for tasks in _folded(job_ids) if fields else ():
+                slurm("scontrol", "update", f"JobId={tasks}", *fields)
+        except BackendError:
+            return False
+        return True
+
+    def _lead(self, resources: Resources) -> float:
+        """Seconds before its time limit at which a job is warned."""
+        retry = resources.warned_in_time(self._state.settings.retry)
+        return retry.warning_lead(resources.seconds) if resources.seconds else retry.warn_before
 
     def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
         # srun takes a job's plain number, and not `1234_39`.
@@ -203,6 +218,15 @@ class SlurmBackend(Backend):
                 if key not in accounted or entry.phase is not Phase.PENDING:
                     accounted[key] = entry
         return accounted
+
+
+def _folded(job_ids: Sequence[str]) -> list[str]:
+    """`7_[0-2,5]` for each array."""
+    arrays: dict[str, list[int]] = {}
+    for job_id in job_ids:
+        array, _, task = job_id.partition("_")
+        arrays.setdefault(array, []).append(int(task))
+    return [f"{array}_[{','.join(spans(tasks))}]" for array, tasks in arrays.items()]
 
 
 def _srun_inside(job_number: str, nodes: Sequence[str], terminal: bool) -> list[str]:
