@@ -338,11 +338,10 @@ class Acceptor:
             origin = Origin(parent.row, theirs, self.script(theirs))
         branches = (self._entries[idx].row for idx in entry.branches)
         asked = (each.inputs.get("branch.step", "") for each in branches if each)
-        steps = {int(step) for step in asked if step.isdecimal()} if entry.branches else None
-        # A template may choose the schedule by this, which must not change once training has begun.
+        steps = tuple({int(each) for each in asked if each.isdecimal()}) if entry.branches else None
+        # A template may choose the schedule and the saves by these, so they stay once it has begun.
         if run and run.attempts:
-            then = self.script(run).branch_steps
-            steps = None if then is None else {*then, *(steps or ())}
+            steps = self.script(run).branch_steps
         return Branching(self._plan, self._paths, row, origin, steps)
 
     def _render_stage(self, entry: Entry, row: Row, folder: str) -> RenderedRow:

@@ -160,7 +160,7 @@ class Submitter:
         return replace(state, site=site)
 
     def _look_again(self, first: Pass) -> Pass:
-        """A job that sbatch did not confirm is most often there after all."""
+        """A job that sbatch did not confirm is most often there, and a cancelled one gone."""
         again = run_pass(self._paths)
         doubt = any(run.job and not run.job.array for run in again.state.runs.values())
         again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]

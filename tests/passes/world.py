@@ -297,7 +297,7 @@ class World:
     def _nothing(self, *_):
         pass
 
-    keeper_must_be_replaced = _nothing
+    follow = keeper_must_be_replaced = _nothing
     exclude = hasten_keeper = stop_keepers = save_ticket = was_woken = write_sheet = _nothing
 
     # The disk

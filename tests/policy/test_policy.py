@@ -225,7 +225,8 @@ def ended_job(run, **listing):
 def test_a_job_that_cannot_start_is_tried_again_ever_later_and_then_given_up():
     state, now, waits = a_state([a_run(0)], max_stalls=1), 1000, []
     for number in range(4):
-        run = replace(state.runs["idx_0-run1"], job=Job(f"t{number}", 0, now, "1"))
+        sent = state.runs["idx_0-run1"].becomes(Status.QUEUED)
+        run = replace(sent, job=Job(f"t{number}", 0, now, "1"))
         state, snapshot, began = state.with_runs([run]), ended_job(run, exit_code=75), now
         while (state := assess(state, snapshot, {}, now)).jobs:
             assert "may be full" in state.runs["idx_0-run1"].note
@@ -233,6 +234,13 @@ def test_a_job_that_cannot_start_is_tried_again_ever_later_and_then_given_up():
         waits.append(now - began)
     assert waits == [5, 10, 20, 0]
     assert state.runs["idx_0-run1"].status is Status.FAILED
+
+
+def test_a_job_that_cannot_start_after_an_unrecorded_requeue_is_tried_again():
+    cut_off = an_attempt(None, 1, 9, ended=False)
+    run = a_run(0, status=Status.RUNNING, job=Job("token", 0, 0, "1"), attempts=(cut_off,))
+    run = assess(a_state([run]), ended_job(run, exit_code=75), {}, 1000).runs["idx_0-run1"]
+    assert (run.status, run.attempts[-1].fault.reason) == (Status.WAITING, Reason.PREEMPTED)
 
 
 def test_an_outcome_that_was_never_written_names_the_disk_and_blames_no_node():

@@ -55,7 +55,7 @@ PASSES = (
 # Slurm's two schedulers take turns to give their own word for one cause.
 MEANINGS = {
     r"Partition(Config|NodeLimit|TimeLimit)|MaxMemPerLimit": (
-        "it asks for more than its partition allows"
+        "it asks for more than its partition allows, or its account is not let in"
     ),
     r"(QOS|Assoc)Max\w*Per(Job|Node)": "it asks for more than its QOS or account allows",
     r"QOSMin": "it asks for less than its QOS requires",
