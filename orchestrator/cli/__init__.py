@@ -19,7 +19,7 @@ from orchestrator.model.errors import SweepError
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "cancel", "retry", "results"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
-    "Scaling laws": ("design", "fit", "report"),
+    "Scaling laws": ("design", "best", "fit", "report"),
 }
 
 

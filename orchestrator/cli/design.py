@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,13 +23,34 @@ if TYPE_CHECKING:
 
     from orchestrator.scaling import Shape
 
+_LOG_RANGE = re.compile(r"(?:^|(?<=,))\s*log\(([^)]*)(\)?)")
+_MOST_VALUES = 1000
+
+
+def _log_spaced(found: re.Match[str]) -> str:
+    """`log(1e-4,1e-2,3)` as `0.0001,0.001,0.01`. Ends written as integers give integers."""
+    parts = [part.strip() for part in found[1].split(",")]
+    try:
+        low, high, number = map(float, parts)
+    except ValueError:
+        low = high = number = 0
+    are_ends = 0 < low < math.inf and 0 < high < math.inf and low != high
+    if not (found[2] and are_ends and number in range(2, _MOST_VALUES + 1)):
+        raise click.BadParameter(
+            f"write {found[0].strip()!r} as log(FIRST,LAST,COUNT), with two different numbers above"
+            f" 0 and a count from 2 to {_MOST_VALUES}, such as log(1e-4,1e-2,5)."
+        )
+    values = [low * (high / low) ** (step / (number - 1)) for step in range(int(number))]
+    is_whole = parts[0].isdigit() and parts[1].isdigit()
+    return ",".join(dict.fromkeys(str(round(v)) if is_whole else f"{v:.6g}" for v in values))
+
 
 def parse_axes(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Any:
     """Values stay text, so that the sheet holds them as they were typed."""
     axes: dict[str, list[str]] = {}
     for text in texts:
         name, _, listed = (part.strip() for part in text.partition("="))
-        values = [value.strip() for value in listed.split(",")]
+        values = [value.strip() for value in _LOG_RANGE.sub(_log_spaced, listed).split(",")]
         if not name or not all(values):
             raise click.BadParameter(f"write {text!r} as NAME=VALUE,VALUE, such as seed=0,1.")
         axes.setdefault(name, []).extend(values)
@@ -61,7 +83,7 @@ def positive(name: str, default: float, help: str) -> Callable[[Callable[..., No
     metavar="NAME=A,B",
     multiple=True,
     callback=parse_axes,
-    help="A column, and the values to try in it.",
+    help="A column, and the values to try in it: a list, or log(FIRST,LAST,COUNT).",
 )
 @click.option("--shapes", metavar="SHAPES", help="Your own: a table, or a list like 12x768x12.")
 @click.option(
@@ -102,7 +124,7 @@ def command(
       sweep design --budgets 3e18,1e19,3e19 -o scaling.csv
       sweep design --budgets 3e18,1e19,3e19 --cooldowns 0.2 -o cooldowns.csv
       sweep design --budgets 1e19,1e20 --shapes shapes.csv --grid seed=0,1
-      sweep design --grid lr=1e-4,3e-4 --grid seed=0,1 -o lr.csv
+      sweep design --grid "lr=log(1e-4,1e-2,5)" --grid seed=0,1 -o lr.csv
     """
     if not budgets:
         _require_a_plain_grid(axes, ["shapes", *settings])

@@ -3,7 +3,21 @@
 Running a sweep imports none of this. The HTML report is in `orchestrator.scaling.report`.
 """
 
+from orchestrator.scaling.bracketing import extend
 from orchestrator.scaling.designs import Shape, design, grid, read_shapes
 from orchestrator.scaling.fitting import Estimate, Fit, Optimum, fit
+from orchestrator.scaling.tuning import Best, best
 
-__all__ = ["Estimate", "Fit", "Optimum", "Shape", "design", "fit", "grid", "read_shapes"]
+__all__ = [
+    "Best",
+    "Estimate",
+    "Fit",
+    "Optimum",
+    "Shape",
+    "best",
+    "design",
+    "extend",
+    "fit",
+    "grid",
+    "read_shapes",
+]

@@ -99,6 +99,22 @@ class Changes(Struct, frozen=True):
     decimal: str  # The sheet's decimal mark.
 
 
+class Copy(Struct, frozen=True):
+    """A new line: an existing one, with some cells replaced. None empties a cell."""
+
+    line: int
+    cells: dict[str, Value | None]
+
+
+class Additions(Struct, frozen=True):
+    """Copies by position."""
+
+    header: int  # The header's line number.
+    last: int  # The line number of the last run.
+    copies: list[tuple[int, dict[int, Value | None]]]
+    decimal: str
+
+
 class Document(Protocol):
     """A parsed file that remembers enough to be written again."""
 
@@ -113,6 +129,9 @@ class Document(Protocol):
 
     def edited(self, changes: Changes) -> bytes:
         """The whole file with these changes made. May raise UnsafeEdit."""
+
+    def extended(self, additions: Additions) -> bytes:
+        """The whole file with these lines below its runs. May raise UnsafeEdit."""
 
 
 def build_grid(rows: Iterable[tuple[int, list[str]]]) -> Grid:

@@ -16,6 +16,7 @@ from charset_normalizer import CharsetMatch, from_bytes
 from orchestrator.sheet.cells import (
     HEADER_WITHIN,
     MAX_FIELDS,
+    Additions,
     Changes,
     Grid,
     Unreadable,
@@ -80,14 +81,26 @@ class Delimited:
                     fields = [_quote(line)]
                 if number in widened and len(fields) >= full:  # A rectangular file stays so.
                     _pad(fields, max(changes.added) + 1)
-                for column, value in changes.cells.get(number, {}).items():
-                    _pad(fields, column + 1)
-                    text = cell_text(value, changes.decimal)
-                    fields[column] = quote_if_needed(text, self.separator)
-                written += [self.separator.join(fields), end]
+                written += [self._line(fields, changes.cells.get(number, {}), changes.decimal), end]
             else:
                 written += [line, end]
         return _encode("".join(written), like=self._source)
+
+    def extended(self, additions: Additions) -> bytes:
+        records = list(_records(self._text, self._split_at))
+        lines, line_end = list(map("".join, records)), records[additions.header - 1][1]
+        new = [
+            self._line(_fields(records[number - 1][0], self._split_at), cells, additions.decimal)
+            for number, cells in additions.copies
+        ]
+        lines[additions.last - 1] = line_end.join([records[additions.last - 1][0], *new, ""])
+        return _encode(self._preamble + "".join(lines), like=self._source)
+
+    def _line(self, fields: list[str], cells: dict[int, Value | None], decimal: str) -> str:
+        for column, value in cells.items():
+            _pad(fields, column + 1)
+            fields[column] = quote_if_needed(cell_text(value, decimal), self.separator)
+        return self.separator.join(fields)
 
 
 def cell_text(value: Value | None, decimal: str = ".") -> str:

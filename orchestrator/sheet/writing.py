@@ -18,7 +18,9 @@ from typing import IO
 
 from orchestrator.model.errors import InputError
 from orchestrator.sheet.cells import (
+    Additions,
     Changes,
+    Copy,
     Delayed,
     Edits,
     Sheet,
@@ -47,9 +49,20 @@ def write_back(
     `merge` is called again whenever the sheet changed meanwhile. The file returned is `path`,
     unless that is a workbook which the edits would harm. Raises Delayed.
     """
+    return _until_written(path, lambda: _merge_once(path, merge, backup, tab))
+
+
+def append_lines(
+    path: Path, choose: Callable[[Sheet], list[Copy]], backup: Path, tab: str | None = None
+) -> None:
+    """Adds lines below the runs. `choose` is called again whenever the sheet changed meanwhile."""
+    _until_written(path, lambda: _append_once(path, choose, backup, tab))
+
+
+def _until_written(path: Path, write_once: Callable[[], Path | None]) -> Path:
     try:
         for _ in range(_MERGE_ATTEMPTS):
-            if written := _merge_once(path, merge, backup, tab):
+            if written := write_once():
                 return written
     except Unreadable as error:
         raise Delayed(f"{path} may be half-saved: {error}") from None
@@ -74,6 +87,37 @@ def _merge_once(
         return _write_beside(path, parsed, changes)
     if after == before:  # The cells already hold the nearest values that the file can store.
         return path
+    return _save(path, before, after, backup)
+
+
+def _append_once(
+    path: Path, choose: Callable[[Sheet], list[Copy]], backup: Path, tab: str | None
+) -> Path | None:
+    before = read_bytes(path)
+    parsed = parse_sheet(path, before, tab)
+    sheet = parsed.sheet
+    copies = [
+        (
+            copy.line,
+            {place: v for name, v in copy.cells.items() for place in parsed.positions[name]},
+        )
+        for copy in choose(sheet)
+    ]
+    if not copies:
+        return path
+    additions = Additions(
+        sheet.header_line, sheet.lines[-1].number, copies, parsed.notation.decimal
+    )
+    try:
+        after = parsed.document.extended(additions)
+        if len(parse_sheet(path, after, tab).sheet.lines) != len(sheet.lines) + len(copies):
+            raise UnsafeEdit("new lines would change which lines are read as runs")
+    except UnsafeEdit as error:
+        raise InputError(f"{path}: no row was added, since {error}. Add them by hand.") from None
+    return _save(path, before, after, backup)
+
+
+def _save(path: Path, before: bytes, after: bytes, backup: Path) -> Path | None:
     _check_writable(path)
     backup.parent.mkdir(parents=True, exist_ok=True)
     _write_atomically(backup, before, like=path)

@@ -18,6 +18,7 @@ from orchestrator.sheet.cells import (
     HEADER_WITHIN,
     MAX_COLUMNS,
     MAX_EMPTY_ELEMENTS,
+    Additions,
     Changes,
     Grid,
     Unreadable,
@@ -66,19 +67,32 @@ class Workbook:
         return max(map(len, self.grid.values()))
 
     def edited(self, changes: Changes) -> bytes:
-        if any(name.startswith("_xmlsignatures/") for name in self._package.names):
-            raise UnsafeEdit("the workbook is signed")
-        tab, book = deepcopy(self._tab), deepcopy(self._book)
         with _reporting_damage():
+            parts, tab, tables = self._parts_to_edit()
             patching.check_harmless(tab, changes)
             patching.patch_cells(tab, changes)
             patching.widen_filter(tab, changes)
-            patching.recalculate_on_opening(book)
-            parts = {self._tab_name: tab, self._book_name: book}
-            for name in self._package.related(self._tab_name, "table").values():
-                parts[name] = self._package.parse(name)
-                patching.widen_table(parts[name], changes)
+            for table in tables:
+                patching.widen_table(table, changes)
             return self._package.with_parts(parts)
+
+    def extended(self, additions: Additions) -> bytes:
+        from orchestrator.sheet.xlsx.appending import append_rows
+
+        with _reporting_damage():
+            parts, tab, tables = self._parts_to_edit()
+            append_rows(tab, tables, additions, first=max(self.grid | self.footers) + 1)
+            return self._package.with_parts(parts)
+
+    def _parts_to_edit(self) -> tuple[dict[str, Element], Element, list[Element]]:
+        """Copies of the parts by name, and among them the tab and its tables."""
+        if any(name.startswith("_xmlsignatures/") for name in self._package.names):
+            raise UnsafeEdit("the workbook is signed")
+        tab, book = deepcopy(self._tab), deepcopy(self._book)
+        patching.recalculate_on_opening(book)
+        names = self._package.related(self._tab_name, "table").values()
+        tables = {name: self._package.parse(name) for name in names}
+        return {self._tab_name: tab, self._book_name: book} | tables, tab, list(tables.values())
 
     def _find_tab(self, chosen: str | None) -> tuple[str, Element, Grid, Grid]:
         """The chosen tab, else `runs` or `sweep`, else the first with runs, a table, or anything.
