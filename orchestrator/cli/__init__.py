@@ -20,7 +20,7 @@ SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
     "Change a running sweep": ("pause", "resume", "cancel", "retry"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
-    "Scaling laws": ("design", "fit", "report"),
+    "Scaling laws": ("design", "best", "fit", "report"),
 }
 
 
