@@ -96,7 +96,11 @@ def _blocked(overview: Overview, width: int) -> Iterator[str]:
         row, hold = entry.report, entry.run and entry.run.hold
         follows = isinstance(hold, ParentStopped)
         # A stage that follows a failure is no news, and nor is a row that the pause holds.
-        if row.blocked and not (entry.stage and follows) and not isinstance(hold, Paused | RowPaused):
+        if (
+            row.blocked
+            and not (entry.stage and follows)
+            and not isinstance(hold, Paused | RowPaused)
+        ):
             start = f"start {entry.stage}" if entry.stage else "start"
             by_cause.setdefault(f"cannot {start}: {row.note}", []).append(row.idx)
             needs_submit |= not follows

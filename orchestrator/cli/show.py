@@ -77,7 +77,11 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     from orchestrator.rows.fingerprint import spell_differences
 
     row = detail.row
-    flags = [name for name in ("stale", "removed", "restarted", "diverging", "imported") if getattr(row, name)]
+    flags = [
+        name
+        for name in ("stale", "removed", "restarted", "diverging", "imported")
+        if getattr(row, name)
+    ]
     reason = row.current_reason if row.status is not Status.CANCELLED else None
     said = ", ".join(filter(None, [reason, row.note, *flags]))
     name = f"row {row.idx}" + f", stage {detail.stage}" * bool(detail.stage)

@@ -145,7 +145,9 @@ def _edits(report: Submission) -> list[str]:
     if report.added:
         lines.append(f"added    {name_rows(report.added)}")
     if report.adopted:
-        lines.append(f"adopted  {name_rows(report.adopted)}: done, by the losses that were typed in")
+        lines.append(
+            f"adopted  {name_rows(report.adopted)}: done, by the losses that were typed in"
+        )
     if report.removed:
         lines.append(f"removed  {name_rows(report.removed)}: nothing is cancelled or deleted")
     if report.renewed:

@@ -18,18 +18,18 @@ from orchestrator.backends.interface import backend_for
 from orchestrator.config.expressions import Blank, Scope, why_undefined
 from orchestrator.config.file import settings_of
 from orchestrator.config.values import ORDER
-from orchestrator.policy.admit import out_of_turn
-from orchestrator.rows.fingerprint import differences
 from orchestrator.model.attempt import Fault, Progress, Reason
 from orchestrator.model.errors import InputError, RowError, refusal
 from orchestrator.model.script import Resources, Script
 from orchestrator.model.state import ENDED, Halving, Inputs, Run, State, Status, run_key
+from orchestrator.policy.admit import out_of_turn
 from orchestrator.policy.edits import given_another_try, withdrawn
 from orchestrator.render.script import Folders, RenderedRow, Renderer
 from orchestrator.render.script_warnings import ScriptWarnings
 from orchestrator.render.templates import Recipe
 from orchestrator.results.entries import entries
 from orchestrator.results.view import Entry
+from orchestrator.rows.fingerprint import differences
 from orchestrator.rows.plan import Plan, Row
 from orchestrator.store.attempts import ScriptFile, load_script
 from orchestrator.store.paths import Paths, claim_folder, own_folder
@@ -84,7 +84,9 @@ class Acceptor:
         try:
             if entry.stage:
                 return self._render_stage(entry, entry.row, folder)
-            return self._renderer.render(entry.row, folder, self._branching(entry, entry.row, run), halved)
+            return self._renderer.render(
+                entry.row, folder, self._branching(entry, entry.row, run), halved
+            )
         except RowError as error:
             return RenderedRow(None, Resources(), [str(error)])
 

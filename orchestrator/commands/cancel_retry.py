@@ -19,7 +19,13 @@ from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import name_rows
 from orchestrator.passes.observe import Observation, observe
 from orchestrator.passes.run_pass import Change, Role
-from orchestrator.policy.edits import Retrial, cancelled, given_another_try, retrial, retrial_after_pause
+from orchestrator.policy.edits import (
+    Retrial,
+    cancelled,
+    given_another_try,
+    retrial,
+    retrial_after_pause,
+)
 from orchestrator.results.entries import entries
 from orchestrator.results.selection import Selection
 from orchestrator.results.view import Entry

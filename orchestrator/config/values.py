@@ -125,7 +125,9 @@ class Values:
     def _named(self, name: str | None) -> str | None:
         """The value, column or entry of `[args]` that the user means by this name."""
         known = [*self.formulas, *self.columns]
-        alike = (n for n in known if column_name(n.removeprefix("args.")) == column_name(name or ""))
+        alike = (
+            n for n in known if column_name(n.removeprefix("args.")) == column_name(name or "")
+        )
         return name and (name if name in known else next(alike, name))
 
     def _dependency_order(self) -> list[str]:

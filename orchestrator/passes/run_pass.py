@@ -253,7 +253,9 @@ class Pass:
         self.state = self._saved = state
 
 
-def _submit_all(backend: Backend, tickets: Sequence[Ticket], at_once: int) -> list[str | BackendError]:
+def _submit_all(
+    backend: Backend, tickets: Sequence[Ticket], at_once: int
+) -> list[str | BackendError]:
     """Each array's id, or why it has none. A backend that is in trouble is not asked again."""
     troubles: list[BackendError] = []
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from orchestrator.model import holds
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
-from orchestrator.model.script import Resources
 from orchestrator.model.site import Site, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, State, Status
 from orchestrator.policy import dependencies, pauses
@@ -45,7 +44,12 @@ def _arrays(runs: list[Run], most: int) -> list[list[Run]]:
 
     def kind(run: Run) -> tuple[object, ...]:
         # An array has one environment: that of the command which froze its scripts.
-        return run.resources, run.script.file, run.stage, run.idx // most if run.order is None else None
+        return (
+            run.resources,
+            run.script.file,
+            run.stage,
+            run.idx // most if run.order is None else None,
+        )
 
     in_turn = [list(alike) for _, alike in groupby(runs, kind)]
     if len(in_turn) > MOST_ORDERED_ARRAYS or all(run.order is None for run in runs):
@@ -53,7 +57,9 @@ def _arrays(runs: list[Run], most: int) -> list[list[Run]]:
         for alike in in_turn:
             arrays.setdefault(kind(alike[0]), []).extend(alike)
         in_turn = list(arrays.values())
-    return [alike[start : start + most] for alike in in_turn for start in range(0, len(alike), most)]
+    return [
+        alike[start : start + most] for alike in in_turn for start in range(0, len(alike), most)
+    ]
 
 
 def out_of_turn(state: State) -> list[Run]:
@@ -80,7 +86,9 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
         return
     busy = {(run.idx, run.stage) for run in runs if run.job}
     leaving = (run for run in runs if run.job and run.status is Status.WAITING and not run.fault)
-    first_back = min((r.turn for r in leaving if r.order is not None and not r.attempts), default=None)
+    first_back = min(
+        (r.turn for r in leaving if r.order is not None and not r.attempts), default=None
+    )
     room, budget = _room(state, snapshot), _Budget(state)
     # Runs that have started come first: finishing one is worth more than starting one.
     for run in sorted(waiting, key=lambda run: (not run.attempts, run.turn)):

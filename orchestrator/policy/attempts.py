@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import ASKED_TO_SAVE, NO_OUTCOME, STOPPED_BY_US, Attempt, Fault, Reason
+from orchestrator.model.attempt import (
+    ASKED_TO_SAVE,
+    NO_OUTCOME,
+    STOPPED_BY_US,
+    Attempt,
+    Fault,
+    Reason,
+)
 from orchestrator.model.settings import RetryPolicy, Settings
 from orchestrator.model.state import Run, State, Status
 
@@ -81,7 +88,12 @@ def job_makes_a_pass(attempt: Attempt) -> bool:
 
 
 def objection_to_start(
-    attempts: Sequence[Attempt], token: str, policy: RetryPolicy, *, permitted: bool, outdated: bool = False
+    attempts: Sequence[Attempt],
+    token: str,
+    policy: RetryPolicy,
+    *,
+    permitted: bool,
+    outdated: bool = False,
 ) -> str | None:
     """Why the job with this token must not start an attempt after these, or None if it may."""
     if not permitted:

@@ -13,8 +13,8 @@ from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import count, name_rows
 from orchestrator.policy.admit import Submit, admit
 from orchestrator.policy.attempts import halved
-from orchestrator.policy.pauses import with_pauses
 from orchestrator.policy.nodes import bad_nodes, excluded_for
+from orchestrator.policy.pauses import with_pauses
 from orchestrator.policy.settle import MAX_RELEASES, absorb, settle, take_late_outcome
 
 

@@ -9,7 +9,15 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from orchestrator.model.attempt import REQUEUED, STOPPED_BY_US, TIME_IS_UP, Fault, Progress, Reason
+from orchestrator.model.attempt import (
+    ASKED_TO_SAVE,
+    REQUEUED,
+    STOPPED_BY_US,
+    TIME_IS_UP,
+    Fault,
+    Progress,
+    Reason,
+)
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.units import brief_time
 

@@ -37,7 +37,9 @@ def typed_progress(entry: Entry, plan: Plan, ours: Mapping[str, str]) -> Progres
             found[name] = value
     said = {cells[c].text.lower() for c in ("status", ours.get("status")) if c in cells}
     # In a copy of another sweep's sheet, a row that was stopped or requeued has a loss too.
-    stopped = not entry.runs and not said.isdisjoint({Status.CANCELLED, Status.QUEUED, Status.WAITING})
+    stopped = not entry.runs and not said.isdisjoint(
+        {Status.CANCELLED, Status.QUEUED, Status.WAITING}
+    )
     if stopped or said & _UNFINISHED or found.keys() <= {"step"}:
         return None
     step = int(found["step"]) if "step" in found else None

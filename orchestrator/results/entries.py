@@ -87,7 +87,9 @@ class _Joiner:
         plan, row, stored = self._plan, entry.row, self._staged.get(entry.idx, {})
         [training] = _keys([entry])
         stages: dict[str, Entry] = {}
-        for name, stage in plan.stages.items() if plan and row and not entry.report.imported else ():
+        for name, stage in (
+            plan.stages.items() if plan and row and not entry.report.imported else ()
+        ):
             if not (plan and row and row.idx in plan.rows_of_stage[name]):
                 continue
             followed, history = (

@@ -127,7 +127,9 @@ class Plan:
         if name not in self.values.reach(self.reads):
             cure = nearest(bare, self.columns, "column")
             raise InputError(f"{place} names {bare!r}, which the script does not read. {cure}")
-        if column_name(bare) not in (column_name(n.removeprefix("args.")) for n in self.config.tuning):
+        if column_name(bare) not in (
+            column_name(n.removeprefix("args.")) for n in self.config.tuning
+        ):
             raise InputError(
                 f"{place} may change only a value that leaves the result as it is. "
                 f'If {bare} is one, add tuning = ["{bare}"].'

@@ -56,7 +56,9 @@ class AttemptFiles:
         job, and if it is lost, the next pass writes it again from the state. Nothing writes a
         token twice, so a lost one would keep its job from working, or let an older job work.
         """
-        replace_file(self.folder / "permit", token.encode(), durable=token not in (NOBODY, SAVE_AND_STOP))
+        replace_file(
+            self.folder / "permit", token.encode(), durable=token not in (NOBODY, SAVE_AND_STOP)
+        )
 
     def permits(self, token: str) -> bool:
         return self.permit_holder() in (token, None)

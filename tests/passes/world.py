@@ -10,11 +10,11 @@ from orchestrator.model.errors import Full, Unanswered
 from orchestrator.model.script import BranchPoint, Resources
 from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import ENDED, Keeper, Pause, Status
-from orchestrator.policy.admit import out_of_turn
-from orchestrator.policy.pauses import told_to_save, with_pauses
 from orchestrator.passes.run_pass import Change, Pass, Role
+from orchestrator.policy.admit import out_of_turn
 from orchestrator.policy.attempts import after
 from orchestrator.policy.edits import cancelled
+from orchestrator.policy.pauses import told_to_save, with_pauses
 from tests.policy.records import a_run, a_state
 
 TARGET = 12
@@ -96,7 +96,9 @@ class World:
         if self.chance(0.01):
             self._sweep_cancel()
         if self.chance(0.08):
-            self._make_pass(self.random.choice([self._pause, self._resume, self._edit]), Role.COMMAND)
+            self._make_pass(
+                self.random.choice([self._pause, self._resume, self._edit]), Role.COMMAND
+            )
         if self.calm and (self.state.pause or any(r.pause for r in self.state.runs.values())):
             self._make_pass(self._resume, Role.COMMAND)
         if self.random.random() < 0.5:

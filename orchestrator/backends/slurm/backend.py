@@ -120,7 +120,9 @@ class SlurmBackend(Backend):
 
     def amend(self, job_ids: Sequence[str], old: Resources, new: Resources) -> bool:
         changed = {option.partition("=")[0] for option in set(old.options) ^ set(new.options)}
-        values = {field: new.option(name[2:]) for name, field in _IN_PLACE.items() if name in changed}
+        values = {
+            field: new.option(name[2:]) for name, field in _IN_PLACE.items() if name in changed
+        }
         # The time of a job's warning cannot be changed, and a longer job may need an earlier one.
         warned_late = self._lead(old) < self._lead(new)
         if changed - _IN_PLACE.keys() or None in values.values() or warned_late:
