@@ -124,7 +124,8 @@ def _finish(finish: Finish) -> str:
     }
     basis = ", ".join(f"{number} by {source}" for source, number in sources.items() if number)
     moment = time.strftime("%a %H:%M", time.localtime(time.time() + finish.seconds))
-    return f"Ends in about {brief_time(finish.seconds)} ({moment}), at {finish.at_once} at a time: {basis}"
+    when = f"{brief_time(finish.seconds)} ({moment})"
+    return f"Ends in about {when}, with {finish.at_once} at a time: {basis}"
 
 
 def _tally(rows: Sequence[RowStatus], plain: bool) -> str:

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from jinja2 import Undefined
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_for
-from orchestrator.config.expressions import Blank, Scope, why_undefined
+from orchestrator.config.expressions import Blank, why_undefined
 from orchestrator.config.file import settings_of
 from orchestrator.config.values import ORDER
 from orchestrator.model.attempt import Fault, Progress, Reason
@@ -77,7 +77,9 @@ class Acceptor:
         in_order = self._plan.config.branch.is_used
         return sorted(chosen, key=lambda e: places.get(e.idx, -1)) if in_order else list(chosen)
 
-    def preview(self, entry: Entry, run: Run | None = None, halved: Scope = {}) -> RenderedRow:
+    def preview(
+        self, entry: Entry, run: Run | None = None, halved: Mapping[str, int] = {}
+    ) -> RenderedRow:
         """The row as it would be frozen now, for `run` or else for its next run."""
         assert entry.row
         folder = self._paths.located_text(self._folder(entry, run))

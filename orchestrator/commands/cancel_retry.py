@@ -119,7 +119,8 @@ def retry_as_submitted(paths: Paths, sheet: Path, selection: Selection) -> Chang
     report = Changed(paths.name, stage=selection.stage)
 
     def change(seen: Observation) -> Change:
-        plan, again = plan_for(selection, sheet, seen.state), []
+        plan = plan_for(selection, sheet, seen.state)
+        again: list[Run] = []
         for entry in selection.apply(entries(paths, seen.state, plan)):
             runs = (each.run for each in entry.with_stages if each.run and each.run.fault != MOVED)
             stopped = [run for run in runs if run.status in (Status.FAILED, Status.CANCELLED)]

@@ -38,7 +38,7 @@ def was_refused(run: Run) -> bool:
 
 
 def effect_on(run: Run, same_recipe: bool) -> Effect:
-    """For an edit that leaves the row fresh. A new command is no reason to give up a queue place."""
+    """For an edit that leaves the row fresh. A new command alone costs no place in the queue."""
     has_no_place = run.status is Status.WAITING or run.blocked
     if was_refused(run) or (has_no_place and (same_recipe or not run.progressed)):
         return Effect.APPLIED
@@ -56,7 +56,7 @@ def needs_new_job(run: Run) -> bool:
 
 def withdrawn(run: Run) -> Run:
     """The run, waiting for a new job. One that is saving for a pause keeps its time to do so."""
-    return run.dismiss(Status.WAITING, saves_until=run.job and run.job.saves_until)
+    return run.dismiss(Status.WAITING, saves_until=run.job.saves_until if run.job else None)
 
 
 def given_another_try(run: Run) -> Run:

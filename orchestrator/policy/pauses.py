@@ -7,7 +7,7 @@ from orchestrator.model.state import Pause, Run, State, Status
 
 
 def hold_for(run: Run, state: State) -> holds.Hold | None:
-    """Failures hold back only rows that might fail too. A user holds back all that is not running."""
+    """Failures hold back the rows that might fail too. A user holds back all but running ones."""
     pause = state.pause
     if run.pause:
         return holds.RowPaused()

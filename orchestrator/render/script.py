@@ -152,7 +152,11 @@ class Renderer:
         return Container(config.container, self.workdir, config.env, mounted)
 
     def render(
-        self, row: Row, run_dir: str, branch: Branching | None = None, halved: Scope = {}
+        self,
+        row: Row,
+        run_dir: str,
+        branch: Branching | None = None,
+        halved: Mapping[str, int] = {},
     ) -> RenderedRow:
         """Raises RowError if the row has no template, or no place in the tree."""
         if isinstance(row.recipe, RowError):

@@ -16,7 +16,8 @@ command = "cp {{ run_dir }}/step {{ stage_dir }}/model"
 needs = "convert"
 where = "n < 2"
 command = '''test ! -e broken
-echo '{"acc": 0.{{ n + 1 }}, "steps": '$(cat {{ stages.convert.dir }}/model)'}' >{{ stage_dir }}/r.json'''
+steps=$(cat {{ stages.convert.dir }}/model)
+echo '{"acc": 0.{{ n + 1 }}, "steps": '$steps'}' >{{ stage_dir }}/r.json'''
 results = "*.json"
 """
 
