@@ -100,6 +100,7 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     order: float | None = None
     halving: Halving | None = None
     imported: Progress | None = None  # The results that were typed in, for a row that never ran.
+    cleaned: bool = False  # `sweep clean` emptied its folder, so it is never a row's run again.
 
     @property
     def key(self) -> str:

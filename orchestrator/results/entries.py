@@ -80,8 +80,9 @@ class _Joiner:
     def _gone(self, runs: Sequence[Run], row: Row | None, stage: str) -> Entry:
         """A row that has left the sheet, or a stage that has left the config."""
         removed = self._plan is not None
-        report = _report(self._paths, self._logs, runs[-1], runs, {}, removed=removed)
-        return Entry(report, row, runs[-1], runs, {}, self._names.setdefault(stage, {}), stage)
+        run = next((run for run in reversed(runs) if not run.cleaned), runs[-1])
+        report = _report(self._paths, self._logs, run, runs, {}, removed=removed)
+        return Entry(report, row, run, runs, {}, self._names.setdefault(stage, {}), stage)
 
     def _with_stages(self, entry: Entry) -> Entry:
         plan, row, stored = self._plan, entry.row, self._staged.get(entry.idx, {})

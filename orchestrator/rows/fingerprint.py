@@ -62,6 +62,7 @@ class Fingerprints:
         self, inputs: Inputs, awaits: tuple[str, ...], runs: Sequence[Run]
     ) -> tuple[Run | None, bool]:
         """The latest run of these values and this lineage, else the last; and if it is stale."""
+        runs = [run for run in runs if not run.cleaned]
         for run in reversed(runs):
             same = run.inputs == inputs or self.of(run.inputs) == self.of(inputs)
             if same and run.awaits == awaits:

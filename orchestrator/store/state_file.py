@@ -38,7 +38,7 @@ _USES: dict[int, list[Callable[[State], bool]]] = {
             run.awaits or run.pause or run.halving or run.imported or run.order is not None
             for run in state.runs.values()
         ),
-        lambda state: any(run.trained_on is not None for run in state.runs.values()),
+        lambda state: any(run.trained_on is not None or run.cleaned for run in state.runs.values()),
     ],
 }
 NEWEST = max(_USES)
