@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -171,6 +171,20 @@ def key_columns(plan: Plan | None, shown: Sequence[Entry], room: int) -> dict[st
             groups, distinct, room = split, len(finer), room - column.width - len(GAP)
         if distinct == len(plan.rows):
             break
+    return columns
+
+
+def differing_columns(
+    plan: Plan, shown: Sequence[Entry], room: int, taken: Container[str]
+) -> dict[str, Column]:
+    """As many as fit of the other columns that differ between the rows that are shown."""
+    columns = {}
+    for name, texts in _short_ones_first(plan):
+        cells = (entry.row.cells.get(name) for entry in shown if entry.row)
+        if name in taken or len({cell and cell.text for cell in cells}) < 2:
+            continue
+        if column := _key_column(name, texts, shown, min(WIDEST, room - len(GAP))):
+            columns[name], room = column, room - column.width - len(GAP)
     return columns
 
 

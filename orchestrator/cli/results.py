@@ -23,6 +23,7 @@ from orchestrator.cli.output import (
     Column,
     clip,
     conclude,
+    differing_columns,
     hours,
     key_columns,
     loss,
@@ -40,11 +41,15 @@ from orchestrator.model.errors import InputError
 from orchestrator.store.paths import home_of
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from orchestrator.commands.status import Overview
     from orchestrator.results.tables import CurveLine, Record
     from orchestrator.results.view import Entry
+    from orchestrator.rows.plan import Plan
 
 _NO_MATCH = "No row matches --where."
+_MARKUP = (".md", ".tex")
 _KEY_COLUMNS_WIDTH = 20  # Lesser results are dropped until the key columns have this much room.
 
 
@@ -53,10 +58,12 @@ _KEY_COLUMNS_WIDTH = 20  # Lesser results are dropped until the key columns have
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Export to a .csv, .tsv, .xlsx or .json file.",
+    help="Export to a .csv, .tsv, .xlsx, .json, .md or .tex file.",
 )
 @rows_option
 @where_option
+@click.option("--columns", metavar="COLS", default="", help="Only these, in this order.")
+@click.option("--sort", metavar="COLS", default="", help="Order rows by these. -NAME falls.")
 @click.option("--by", metavar="COLS", help="Mean, spread and count over rows that share these.")
 @click.option("--curves", is_flag=True, help="Every step's losses, in place of the last.")
 @click.option("--reparse", is_flag=True, help="Read the logs of ended runs again.")
@@ -66,6 +73,8 @@ def command(
     output: Path | None,
     rows: str | None,
     where: str | None,
+    columns: str,
+    sort: str,
     by: str | None,
     curves: bool,
     reparse: bool,
@@ -77,6 +86,7 @@ def command(
     \b
     Examples:
       sweep results
+      sweep results --sort val_loss --columns width,lr,val_loss -o table.tex
       sweep results --by width,tokens
       sweep results --curves -o curves.csv
     """
@@ -85,11 +95,16 @@ def command(
     sweep = open_sweep(sheet)
     if by and curves:
         raise click.UsageError("Give --by or --curves, not both.")
+    is_markup = output is not None and output.suffix.lower() in _MARKUP
+    if curves and (columns or sort or is_markup):
+        raise click.UsageError("--curves goes with none of --columns, --sort, .md and .tex.")
     if output:
         _check_target(output.resolve(), sweep)
     warnings = _update(sweep, reparse)
-    if not (by or curves or output or as_json):
+    if not (by or curves or output or as_json or columns):
         found = sweep.status(rows, where=where)
+        if sort:
+            found.entries = _in_order(found, _plan(sweep, found), sort)
         _print_table(found, where)
         return conclude(warnings + unread_logs(found.entries))
     if curves and output:
@@ -99,11 +114,13 @@ def command(
     if curves:
         records = list(_curve_records(_curve_lines(sweep, rows, where)))
     elif by:
-        records = _group_records(sweep, rows, where, by)
-    elif output:
-        records = _records_as_typed(sweep, rows, where, output)
+        records = _group_records(
+            sweep.results(rows, where=where, by=by, columns=columns, sort=sort)
+        )
+    elif output or not as_json:
+        records = _records_as_typed(sweep, sweep.status(rows, where=where), output, columns, sort)
     else:
-        records = sweep.records(rows, where=where)
+        records = sweep.records(rows, where=where, columns=columns, sort=sort)
     if where and not records:
         warnings.append(_NO_MATCH)
     if not as_json and not any(each.get("train_loss") or each.get("val_loss") for each in records):
@@ -137,8 +154,8 @@ def _check_target(output: Path, sweep: Sweep) -> None:
         raise InputError(f"{output.name} is the sheet itself, which `sweep results` alone updates.")
     if output.exists() and (home_of(output).exists() or output.with_suffix(".toml").exists()):
         raise InputError(f"{output.name} is the sheet of a sweep. Export to another name.")
-    if output.suffix.lower() not in (".csv", ".tsv", ".xlsx", ".json"):
-        raise InputError(f"{output.name}: export to a .csv, .tsv, .xlsx or .json file.")
+    if output.suffix.lower() not in (".csv", ".tsv", ".xlsx", ".json", *_MARKUP):
+        raise InputError(f"{output.name}: export to a .csv, .tsv, .xlsx, .json, .md or .tex file.")
     if not output.parent.is_dir():
         raise InputError(f"{output}: cannot be written: there is no folder {output.parent}.")
 
@@ -154,21 +171,36 @@ def _update(sweep: Sweep, reparse: bool) -> list[str]:
         return [f"The sheet was not updated: {why}"]
 
 
-def _records_as_typed(
-    sweep: Sweep, rows: str | None, where: str | None, output: Path
-) -> list[Record]:
-    from orchestrator.results.tables import records, table
+def _plan(sweep: Sweep, found: Overview) -> Plan:
     from orchestrator.rows.plan import Plan
     from orchestrator.store.state_file import load_state
 
-    found = sweep.status(rows, where=where)
-    plan = found.plan or Plan.load(sweep.sheet, load_state(sweep.paths))
-    make = records if output.suffix.lower() == ".json" else table
-    return make(found.entries, plan, as_typed=True)
+    return found.plan or Plan.load(sweep.sheet, load_state(sweep.paths))
 
 
-def _group_records(sweep: Sweep, rows: str | None, where: str | None, by: str) -> list[Record]:
-    frame = sweep.results(rows, where=where, by=by)
+def _in_order(found: Overview, plan: Plan, sort: str) -> list[Entry]:
+    """By their values and not as typed, so that 900M comes before 1.3B."""
+    from orchestrator.results.arranging import sorted_places
+    from orchestrator.results.tables import records
+
+    entries = [entry for entry in found.entries if entry.row]
+    return [entries[n] for n in sorted_places(records(entries, plan), sort)] if sort else entries
+
+
+def _records_as_typed(
+    sweep: Sweep, found: Overview, output: Path | None, columns: str, sort: str
+) -> list[Record]:
+    from orchestrator.results.arranging import arranged, differing_first
+    from orchestrator.results.tables import records, table
+
+    plan, suffix = _plan(sweep, found), output.suffix.lower() if output else ""
+    make = records if suffix == ".json" or columns else table
+    lines = make(_in_order(found, plan, sort), plan, as_typed=True)
+    is_for_reading = suffix in _MARKUP and lines and not columns
+    return arranged(lines, differing_first(lines) if is_for_reading else columns, ())
+
+
+def _group_records(frame: DataFrame) -> list[Record]:
     lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return [{str(name): value for name, value in line.items()} for line in lines]
 
@@ -205,10 +237,17 @@ def _export_curves(path: Path, lines: Iterable[CurveLine]) -> int:
 def _export(path: Path, records: list[Record]) -> None:
     from orchestrator.sheet import write_table
 
-    if path.suffix.lower() == ".json":
+    suffix = path.suffix.lower()
+    header, rows = list(records[0]) if records else [], [list(r.values()) for r in records]
+    if suffix == ".json":
         path.write_text(json.dumps(records, indent=2))
+    elif suffix in _MARKUP:
+        from orchestrator.results.markup import latex, markdown
+
+        text = (markdown if suffix == ".md" else latex)(header, rows)
+        path.write_text(text, encoding="utf-8", errors="replace")
     else:
-        write_table(path, list(records[0]) if records else [], (list(r.values()) for r in records))
+        write_table(path, header, rows)
 
 
 def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
@@ -235,7 +274,10 @@ def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
             shown.append(column)
         else:
             hidden.append(column.header)
-    return table(shown), hidden + [name for name in theirs if name not in keys]
+    room = width + 2 - width_of(shown)
+    others = differing_columns(overview.plan, entries, room, keys) if overview.plan else {}
+    shown[1 + len(keys) : 1 + len(keys)] = others.values()
+    return table(shown), hidden + [name for name in theirs if name not in keys | others]
 
 
 def _result_columns(entries: Sequence[Entry], theirs: Sequence[str]) -> dict[str, Column]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from orchestrator.commands.cancel_retry import Changed
+    from orchestrator.commands.clean import Cleaning
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
     from orchestrator.commands.review import Submission
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
     from orchestrator.commands.tail import RowLogs
     from orchestrator.passes.observe import Observation
+    from orchestrator.results.arranging import Names
     from orchestrator.results.selection import Rows
     from orchestrator.results.tables import Record
 
@@ -206,6 +208,12 @@ class Sweep:
 
         return resume(self.paths, self.sheet, Selection(rows, where, status))
 
+    def clean(self, *, yes: bool = False) -> Cleaning:
+        """List the folders and checkpoints that nothing needs. Only `yes` deletes them."""
+        from orchestrator.commands.clean import clean
+
+        return clean(self.paths, self.sheet, yes)
+
     def show(self, idx: int, *, stage: str | None = None) -> Detail:
         from orchestrator.commands.show import detail
 
@@ -259,13 +267,17 @@ class Sweep:
 
         return change_sweep(self.paths, self.sheet, change, Role.REPORT).warnings
 
-    def records(self, rows: Rows = None, *, where: str | None = None) -> list[Record]:
+    def records(
+        self, rows: Rows = None, *, where: str | None = None, columns: Names = (), sort: Names = ()
+    ) -> list[Record]:
         """The results as plain dicts, one for each row of the sheet."""
+        from orchestrator.results.arranging import arranged
         from orchestrator.results.tables import records
         from orchestrator.rows.plan import Plan
 
         found = self.status(rows, where=where)
-        return records(found.entries, found.plan or Plan.load(self.sheet, load_state(self.paths)))
+        plan = found.plan or Plan.load(self.sheet, load_state(self.paths))
+        return arranged(records(found.entries, plan), columns, sort)
 
     def results(
         self,
@@ -273,17 +285,24 @@ class Sweep:
         *,
         where: str | None = None,
         by: str | Sequence[str] = (),
+        columns: Names = (),
+        sort: Names = (),
         write: bool = False,
     ) -> DataFrame:
         """The results, or their mean and spread `by` some columns. `write` updates the sheet."""
+        from orchestrator.results.arranging import chosen_columns, sorted_places
         from orchestrator.results.tables import aggregated, results_frame
 
         if write:
             self.update_sheet()
+        if not by:
+            return results_frame(self.records(rows, where=where, columns=columns, sort=sort))
         frame = results_frame(self.records(rows, where=where))
-        if by and not frame.empty:
-            return aggregated(frame, by.split(",") if isinstance(by, str) else by)
-        return frame
+        if frame.empty:
+            return frame
+        frame = aggregated(frame, by.split(",") if isinstance(by, str) else by)
+        frame = frame.take(sorted_places(frame.to_dict("records"), sort))
+        return frame[chosen_columns(columns, list(frame.columns))].reset_index(drop=True)
 
     def curves(self, rows: Rows = None, *, where: str | None = None) -> DataFrame:
         """Every step's losses, read from the logs. A step that was trained twice counts once."""

@@ -1,4 +1,4 @@
-"""A parent's checkpoints: which are whole, pinning one, and handing it to a branch.
+"""A parent's checkpoints: which are whole or outdone, pinning one, and handing it to a branch.
 
 A pin is a folder of hard links, so it takes no room until the trainer deletes its own copy.
 """
@@ -9,7 +9,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,8 +99,12 @@ class Checkpoints:
         return replace(point, instead=tuple(whole)) if is_gone else point
 
     def whole_steps(self) -> list[int]:
+        return list(self.whole())
+
+    def whole(self) -> dict[int, Path]:
+        """By rising step."""
         saved = self._saved()
-        return [step for step in sorted(saved) if self._is_whole(saved[step], step)]
+        return {step: saved[step] for step in sorted(saved) if self._is_whole(saved[step], step)}
 
     def _saved(self) -> dict[int, Path]:
         """By step, the parent's checkpoints that are named like the one that is wanted."""
@@ -167,6 +172,35 @@ def hand_over(paths: Paths, point: BranchPoint) -> None:
         draft.rename(target)
     if layout is MEGATRON and not target.with_name(TRACKER).exists():
         replace_file(target.with_name(TRACKER), str(record.step).encode())
+
+
+def earlier_checkpoints(paths: Paths, folder: str, named: Iterable[BranchPoint]) -> list[Path]:
+    """A finished run's whole checkpoints, less the last and the best of each series.
+
+    A series has a known layout and lies in the run folder or just below, or a branch names it.
+    """
+    top = paths.located(folder)
+    below = [name for name in sorted(names_in(top)) if not _layout_of(name)]
+    places = [folder, *(f"{folder}/{name}" for name in below if os.access(top / name, os.R_OK))]
+    points = [BranchPoint(0, None, at, "") for at in places if paths.located(at).is_dir()]
+    points += [replace(point, folder=folder, step=point.step or point.pinned) for point in named]
+    earlier, kept = list[Path](), set[Path]()
+    for point in points:
+        whole = Checkpoints(paths, point, None, done=True).whole().values()
+        for layout in dict.fromkeys(_layout_of(path.name) for path in whole):
+            *others, last = (path for path in whole if _layout_of(path.name) is layout)
+            earlier += others
+            kept |= {last, *(last.with_name(_best_in(each)) for each in (last, last.parent))}
+    return [path for path in dict.fromkeys(earlier) if path not in kept]
+
+
+def _best_in(folder: Path) -> str:
+    """The name of the checkpoint that the Trainer's state in this folder calls the best."""
+    with suppress(OSError, ValueError):
+        state = json.loads((folder / "trainer_state.json").read_bytes())
+        best = state.get("best_model_checkpoint") or f"checkpoint-{state.get('best_global_step')}"
+        return Path(best).name
+    return "none"
 
 
 def _layout_of(name: str) -> Layout | None:

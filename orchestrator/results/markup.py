@@ -1,0 +1,50 @@
+"""A table as Markdown or LaTeX, in which no cell is taken for markup."""
+
+import re
+from collections.abc import Callable, Sequence
+
+Cells = Sequence[Sequence[object]]
+
+# An underscore inside a word is no emphasis, so that `val_loss` can stay as it is.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@:!]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
+_LATEX = {char: rf"\{char}" for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
+    "[": "{[}",  # At the start of a line, these two would be read as part of the \\ before them.
+    "*": "{*}",
+}
+
+
+def markdown(header: Sequence[str], rows: Cells) -> str:
+    lines = _spelt(header, rows, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
+    lines.insert(1, ["--:" if numeric else "---" for numeric in _numeric(header, rows)])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def latex(header: Sequence[str], rows: Cells) -> str:
+    """A `tabular` that needs no package."""
+
+    def escaped(text: str) -> str:  # Two hyphens would make a dash.
+        return re.sub(r"-(?=-)", "-{}", text.translate(str.maketrans(_LATEX)))
+
+    top, *body = (" & ".join(line) + r" \\" for line in _spelt(header, rows, escaped))
+    sides = "".join("r" if numeric else "l" for numeric in _numeric(header, rows))
+    lines = [rf"\begin{{tabular}}{{{sides or 'l'}}}", r"\hline", top, r"\hline", *body, r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def _spelt(header: Sequence[str], rows: Cells, escaped: Callable[[str], str]) -> list[list[str]]:
+    """A cell has one line."""
+    texts = (["" if cell is None else str(cell) for cell in row] for row in [header, *rows])
+    return [[escaped(re.sub(r"[\x00-\x1f\x7f]+", " ", text)) for text in row] for row in texts]
+
+
+def _numeric(header: Sequence[str], rows: Cells) -> list[bool]:
+    return [not any(isinstance(row[n], str) for row in rows) for n in range(len(header))]
