@@ -17,9 +17,10 @@ import click
 from orchestrator.model.errors import SweepError
 
 SECTIONS = {
-    "Run a sheet": ("submit", "status", "watch", "tail", "show", "cancel", "retry", "results"),
+    "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
+    "Change a running sweep": ("pause", "resume", "cancel", "retry", "clean"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
-    "Scaling laws": ("design", "fit", "report"),
+    "Scaling laws": ("design", "best", "fit", "report"),
 }
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from orchestrator.commands.cancel_retry import Changed
+    from orchestrator.commands.clean import Cleaning
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
     from orchestrator.commands.review import Submission
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
     from orchestrator.commands.tail import RowLogs
     from orchestrator.passes.observe import Observation
+    from orchestrator.results.arranging import Names
     from orchestrator.results.selection import Rows
     from orchestrator.results.tables import Record
 
@@ -80,6 +82,7 @@ class Sweep:
         dry_run: bool = False,
         backend: Literal["auto", "slurm", "local"] | None = None,
         new: bool = False,
+        adopt: bool = False,
         continues: str | PathLike[str] | None = None,
         confirm: Callable[[Submission], object] | None = None,
     ) -> Submission:
@@ -105,7 +108,7 @@ class Sweep:
         from orchestrator.results.selection import Selection
 
         for_stale = Effect.NEW_RUN if stale else Effect.KEPT if keep else Effect.STALE
-        options = Options(Selection(rows, where), for_stale, new)
+        options = Options(Selection(rows, where), for_stale, new, adopt)
         submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
 
@@ -168,14 +171,48 @@ class Sweep:
         status: str | None = None,
         fresh: bool = False,
         resume: bool = False,
+        as_submitted: bool = False,
         stage: str | None = None,
     ) -> Changed:
         """Resume failed and cancelled rows with today's sheet and config, and lift a pause."""
-        from orchestrator.commands.cancel_retry import Retry
+        from orchestrator.commands.cancel_retry import Retry, retry_as_submitted
         from orchestrator.results.selection import Selection
 
         selection = Selection(rows, where, status, stage)
-        return Retry(self.paths, self.sheet, selection, fresh, resume).run()
+        if not as_submitted:
+            return Retry(self.paths, self.sheet, selection, fresh, resume).run()
+        if fresh:
+            raise InputError("A frozen script names its run folder, so it cannot go with --fresh.")
+        return retry_as_submitted(self.paths, self.sheet, selection)
+
+    def pause(
+        self,
+        rows: Rows = None,
+        *,
+        where: str | None = None,
+        status: str | None = None,
+        now: bool = False,
+    ) -> Changed:
+        """Take rows, or the whole sweep, out of the queue. `now` also has running rows stop."""
+        from orchestrator.commands.pause import pause
+        from orchestrator.results.selection import Selection
+
+        return pause(self.paths, self.sheet, Selection(rows, where, status), now)
+
+    def resume(
+        self, rows: Rows = None, *, where: str | None = None, status: str | None = None
+    ) -> Changed:
+        """Bring back what a pause holds. Cancelled and failed rows stay so."""
+        from orchestrator.commands.pause import resume
+        from orchestrator.results.selection import Selection
+
+        return resume(self.paths, self.sheet, Selection(rows, where, status))
+
+    def clean(self, *, yes: bool = False) -> Cleaning:
+        """List the folders and checkpoints that nothing needs. Only `yes` deletes them."""
+        from orchestrator.commands.clean import clean
+
+        return clean(self.paths, self.sheet, yes)
 
     def show(self, idx: int, *, stage: str | None = None) -> Detail:
         from orchestrator.commands.show import detail
@@ -230,13 +267,17 @@ class Sweep:
 
         return change_sweep(self.paths, self.sheet, change, Role.REPORT).warnings
 
-    def records(self, rows: Rows = None, *, where: str | None = None) -> list[Record]:
+    def records(
+        self, rows: Rows = None, *, where: str | None = None, columns: Names = (), sort: Names = ()
+    ) -> list[Record]:
         """The results as plain dicts, one for each row of the sheet."""
+        from orchestrator.results.arranging import arranged
         from orchestrator.results.tables import records
         from orchestrator.rows.plan import Plan
 
         found = self.status(rows, where=where)
-        return records(found.entries, found.plan or Plan.load(self.sheet, load_state(self.paths)))
+        plan = found.plan or Plan.load(self.sheet, load_state(self.paths))
+        return arranged(records(found.entries, plan), columns, sort)
 
     def results(
         self,
@@ -244,17 +285,24 @@ class Sweep:
         *,
         where: str | None = None,
         by: str | Sequence[str] = (),
+        columns: Names = (),
+        sort: Names = (),
         write: bool = False,
     ) -> DataFrame:
         """The results, or their mean and spread `by` some columns. `write` updates the sheet."""
+        from orchestrator.results.arranging import chosen_columns, sorted_places
         from orchestrator.results.tables import aggregated, results_frame
 
         if write:
             self.update_sheet()
+        if not by:
+            return results_frame(self.records(rows, where=where, columns=columns, sort=sort))
         frame = results_frame(self.records(rows, where=where))
-        if by and not frame.empty:
-            return aggregated(frame, by.split(",") if isinstance(by, str) else by)
-        return frame
+        if frame.empty:
+            return frame
+        frame = aggregated(frame, by.split(",") if isinstance(by, str) else by)
+        frame = frame.take(sorted_places(frame.to_dict("records"), sort))
+        return frame[chosen_columns(columns, list(frame.columns))].reset_index(drop=True)
 
     def curves(self, rows: Rows = None, *, where: str | None = None) -> DataFrame:
         """Every step's losses, read from the logs. A step that was trained twice counts once."""
