@@ -14,7 +14,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from orchestrator.scaling import fit
-from orchestrator.scaling.law import HUBER_DELTA, Floats, solve
+from orchestrator.scaling.descent import HUBER_DELTA
+from orchestrator.scaling.law import Floats, solve
 from orchestrator.scaling.runs import Runs
 
 _DATA = Path(os.environ.get("SWEEP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))

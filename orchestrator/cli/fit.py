@@ -1,14 +1,16 @@
 """`sweep fit`: from results to a scaling law."""
 
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import click
 
-from orchestrator.cli.options import SHEET, json_option, open_sweep, sheet_option, where_option
+from orchestrator.cli.options import SHEET, json_option, open_sweep, where_option
 from orchestrator.cli.output import print_json
 from orchestrator.commands.sweep import Sweep
+from orchestrator.sheet import parse_value
 
 
 def parse_budgets(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Any:
@@ -18,9 +20,15 @@ def parse_budgets(_context: click.Context, _option: click.Parameter, texts: list
         raise click.BadParameter("give FLOPs as numbers, such as 3e18,1e19.") from None
 
 
+def parse_runs(_context: click.Context, _option: click.Parameter, texts: list[str]) -> Any:
+    try:
+        pairs = [[float(parse_value(part.strip())) for part in text.split(",")] for text in texts]
+        return tuple((params, tokens) for params, tokens in pairs)
+    except (ValueError, OverflowError):
+        raise click.BadParameter("give parameters and tokens, such as 7e9,2e12 or 7B,2T.") from None
+
+
 _FIT_OPTIONS = [
-    click.argument("table", required=False, type=SHEET),
-    sheet_option,
     click.option("--params", metavar="COL", help="The column of model sizes, N."),
     click.option("--tokens", metavar="COL", help="The column of training tokens, D."),
     click.option("--flops", metavar="COL", help="A column of FLOPs, to take D as FLOPs / 6N."),
@@ -35,9 +43,10 @@ _FIT_OPTIONS = [
         "--drop-worst",
         metavar="K",
         type=click.IntRange(min=0),
-        default=0,
         help="Leave out the K highest losses.",
     ),
+    click.option("--by", metavar="COL", help="Fit each value of this column, and compare them."),
+    click.option("--baseline", metavar="NAME", help="The group to compare with.  [default: first]"),
     click.option(
         "--predict",
         metavar="FLOPS",
@@ -49,7 +58,7 @@ _FIT_OPTIONS = [
 
 
 def fit_options(function: Callable[..., None]) -> Callable[..., None]:
-    """What `fit` and `report` both take. All but table, sheet and predict go to `scaling.fit`."""
+    """What `fit` and `report` both take. Each is a keyword of `scaling.fit` and a key of [fit]."""
     for option in reversed(_FIT_OPTIONS):
         function = option(function)
     return function
@@ -62,27 +71,44 @@ def table_or_sweep(table: Path | None, sheet: Path | None) -> Path | Sweep:
 
 
 @click.command()
+@click.argument("tables", metavar="[TABLE]...", nargs=-1, type=SHEET)
+@click.option(
+    "--sheet",
+    "sheets",
+    type=SHEET,
+    metavar="PATH",
+    multiple=True,
+    help="Another sweep than the last submitted from here. Repeat it for several.",
+)
 @fit_options
+@click.option(
+    "--at",
+    metavar="PARAMS,TOKENS",
+    multiple=True,
+    callback=parse_runs,
+    help="Predict the loss of this run.",
+)
 @json_option
-def command(
-    table: Path | None, sheet: Path | None, predict: list[float], as_json: bool, **options: Any
-) -> None:
-    """Fit a scaling law to this sweep's results, or to any table.
+def command(tables: list[Path], sheets: list[Path], as_json: bool, **options: Any) -> None:
+    """Fit a scaling law to this sweep's results, or to any tables.
 
     The law is L = E + A/N^alpha + B/D^beta. Columns are found under their usual names. Unfinished,
-    diverged and stale rows are left out, and listed. So are trunks that were not cooled down.
+    diverged and stale rows are left out, and listed. So are trunks that were not cooled down. The
+    config's [fit] table holds these options for every time.
 
     \b
     Examples:
       sweep fit
-      sweep fit --predict 1e22
+      sweep fit --predict 1e22 --at 7B,2T
+      sweep fit --by dataset --baseline c4
       sweep fit runs.csv --loss eval_loss --where "dataset == 'c4'" --json
     """
     from orchestrator.scaling import fit
     from orchestrator.scaling.summary import as_text
 
-    result = fit(table_or_sweep(table, sheet), **options)
+    sources = [table_or_sweep(*pair) for pair in zip_longest(tables, sheets)]
+    result = fit(sources or open_sweep(None), **options)
     if as_json:
-        print_json(result.to_dict(predict))
+        print_json(result.to_dict())
     else:
-        click.echo(as_text(result, predict))
+        click.echo(as_text(result))

@@ -6,11 +6,13 @@ from typing import Any
 import click
 
 from orchestrator.cli.fit import fit_options, table_or_sweep
-from orchestrator.cli.options import json_option
+from orchestrator.cli.options import SHEET, json_option, sheet_option
 from orchestrator.cli.output import print_json, print_lines, say
 
 
 @click.command()
+@click.argument("table", required=False, type=SHEET)
+@sheet_option
 @fit_options
 @click.option(
     "-o",

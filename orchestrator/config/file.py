@@ -104,6 +104,20 @@ class StageTable(Struct, frozen=True):
     container: ContainerTable | None = None
 
 
+class FitTable(Struct, frozen=True):
+    params: str | None = None
+    tokens: str | None = None
+    flops: str | None = None
+    loss: str | None = None
+    params_unit: Literal["1", "M", "B"] | None = None
+    where: str | None = None
+    drop_worst: Annotated[int, Meta(ge=0)] = 0
+    by: str | None = None
+    baseline: Scalar | bool | None = None
+    predict: tuple[float, ...] = ()
+    at: tuple[tuple[float, float], ...] = ()
+
+
 class PruneTable(Struct, frozen=True):
     by: tuple[str, ...] = ()
     over: str | None = None
@@ -133,6 +147,7 @@ class Config(Struct, frozen=True):
     container: ContainerTable = ContainerTable()
     branch: BranchTable = BranchTable()
     after: dict[str, StageTable] = {}
+    fit: FitTable = FitTable()
     prune: PruneTable = PruneTable()
 
 
@@ -241,9 +256,9 @@ def _hint_for(key: str, complaint: str) -> str:
 
 
 def _unknown_keys(tables: dict[str, Any]) -> list[str]:
-    homes = dict.fromkeys(["needs", "where", "results"], "[after.NAME]")
-    homes |= dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
+    homes = dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
     homes |= {key: f"[{name}]" for name, kind in _TABLES.items() for key in kind.__struct_fields__}
+    homes |= dict.fromkeys(["needs", "where", "results"], "[after.NAME]")
     places = [("", tables, Config.__struct_fields__)] + [
         (f" in [{name}]", tables[name], kind.__struct_fields__)
         for name, kind in _TABLES.items()

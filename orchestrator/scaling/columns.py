@@ -12,6 +12,7 @@ from orchestrator.scaling.table import Row, Table
 from orchestrator.sheet import column_name
 
 _UNITS = {"1": 1.0, "M": 1e6, "B": 1e9}
+_UNIT_WORDS = {1e6: " × 1e6 (it is in millions)", 1e9: " × 1e9 (it is in billions)"}
 
 # In order of preference.
 _PARAMS = (
@@ -46,6 +47,14 @@ class Columns:
     tokens_unit: float
     other_loss: str | None = None  # Of `val_loss` and `sweep_val_loss`, the one that fills gaps.
     one_minus: bool = False  # The loss is 1 minus its column, as an error rate is of an accuracy.
+
+    def __str__(self) -> str:
+        loss = f"{'1 - ' * self.one_minus}`{self.loss}`"
+        other = f" or else `{self.other_loss}`" if self.other_loss else ""
+        params = f"`{self.params}`{_UNIT_WORDS.get(self.params_unit, '')}"
+        tokens = f"`{self.tokens}`{_UNIT_WORDS.get(self.tokens_unit, '')}"
+        from_flops = f"`{self.flops}` / 6N"
+        return f"L is {loss}{other}, N is {params}, D is {tokens if self.tokens else from_flops}"
 
     def loss_column(self, row: Row) -> str:
         other = self.other_loss

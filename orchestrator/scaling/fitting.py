@@ -1,28 +1,25 @@
 """`fit`: a table's scaling law, with its intervals, its predictions and its warnings."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from orchestrator.model.errors import InputError
-from orchestrator.model.units import count, name_rows
+from orchestrator.config.file import FitTable
+from orchestrator.model.errors import InputError, nearest
+from orchestrator.model.units import count
 from orchestrator.scaling import isoflop
-from orchestrator.scaling.columns import CannotFit, Columns, find_columns, is_training_loss
-from orchestrator.scaling.law import (
-    FLOPS_PER_PARAM_TOKEN,
-    MAX_EXPONENT,
-    MIN_EXPONENT,
-    PARAMETERS,
-    Floats,
-    Law,
-    interval,
-    solve,
-)
+from orchestrator.scaling.columns import CannotFit, Columns
+from orchestrator.scaling.diagnostics import other_warnings, unpinned_reasons
+from orchestrator.scaling.forms import Z_95, Form, choose_form
+from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats, Law, interval, solve
+from orchestrator.scaling.multipliers import Multiplier, multiplier
 from orchestrator.scaling.runs import Excluded, Exclusion, Runs, select_runs, typed_rows
-from orchestrator.scaling.table import Row, Source, load
+from orchestrator.scaling.sources import join, load_all, options_for
+from orchestrator.scaling.table import Row, Source, Table
+from orchestrator.sheet import column_name, parse_value
 
 RESAMPLES = 1000
 
@@ -32,11 +29,9 @@ _TOP_DECADE = 0.1 * 1.01
 
 _FEWEST_RUNS = len(PARAMETERS) + 1
 _FEWEST_VALUES = 3  # A power law and its floor need three points along each axis.
-_WIDE = 2.0  # An interval is too wide if its high end is this many times its low end.
-_NO_EFFECT = 1e-3
-_COLLINEAR = 0.995
-_POOR_HOLDOUT_PCT = 5.0
-_MOST_KINDS = 5
+_MOST_GROUPS = 20
+_FORM_RESAMPLES = 100  # These give only a spread, which takes fewer than the ends of an interval.
+_MOST_PARAMS_OR_TOKENS = 1e30
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Optimum:
-    """The best size and tokens for a budget, by the law and by the IsoFLOP parabolas."""
+    """The best size and tokens for a budget, by the plain law and by two checks on it."""
 
     flops: float
     params: Estimate
@@ -62,6 +57,19 @@ class Optimum:
     loss: Estimate
     isoflop_params: float | None
     isoflop_tokens: float | None
+    form_params: float  # By the form that predicts losses.
+    form_tokens: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The loss of a run that has not been made."""
+
+    params: float
+    tokens: float
+    loss: Estimate  # Its interval is for one real run.
+    law: Estimate  # Its interval is for the law alone.
+    decades_ahead: float  # Of compute, beyond the largest run in the fit.
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,7 @@ class Holdout:
     n: int
     error_pct: float  # The mean of the absolute errors.
     bias_pct: float  # Above 0 when the predicted losses are too high.
+    size_error_pct: float | None  # Of the optimal size, against those runs' IsoFLOP minima.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +96,13 @@ class Fit:
     doubts: list[str]  # Why the runs do not pin the law down.
     cautions: list[str]  # All other warnings.
     typed: list[int]  # The rows in the fit whose loss the user typed.
+    form: Form
+    form_holdout: Holdout | None
+    options: FitTable
+    # With `by`, this is the baseline's fit, and `groups` has every group's.
+    group: str | None = None
+    groups: dict[str, "Fit"] = field(default_factory=dict)
+    multiplier: Multiplier | None = None
 
     def __repr__(self) -> str:
         law = ", ".join(f"{name}={float(getattr(self.law, name)):.4g}" for name in PARAMETERS)
@@ -111,6 +127,20 @@ class Fit:
     def stderr(self, name: str) -> float:
         return float(getattr(self.resampled, name).std(ddof=1))
 
+    def at(self, params: float, tokens: float) -> Prediction:
+        if not all(1 <= amount < _MOST_PARAMS_OR_TOKENS for amount in (params, tokens)):
+            raise InputError(
+                f"{params:g},{tokens:g} is not a run. Give parameters and tokens, such as 7e9,2e12."
+            )
+        form, loss = self.form, float(self.form.law.loss(params, tokens))
+        spreads = form.run_spread(params, tokens), form.law_spread(params, tokens)
+        reaches = np.exp(Z_95 * np.ravel(spreads)).tolist()
+        of_run, of_law = (Estimate(loss, loss / reach, loss * reach) for reach in reaches)
+        return Prediction(params, tokens, of_run, of_law, float(form.decades_ahead(params, tokens)))
+
+    def predictions(self) -> list[Prediction]:
+        return [self.at(params, tokens) for params, tokens in self.options.at]
+
     def predict(self, flops: float) -> Optimum:
         if not FLOPS_PER_PARAM_TOKEN < flops < np.inf:
             raise InputError(f"{flops:g} is not a budget. Give FLOPs, such as 1e21.")
@@ -123,17 +153,22 @@ class Fit:
             Estimate.of(law.optimal_loss(flops), resampled.optimal_loss(flops)),
             by_parabolas,
             by_parabolas and flops / FLOPS_PER_PARAM_TOKEN / by_parabolas,
+            float(self.form.law.optimal_params(flops)),
+            float(self.form.law.optimal_tokens(flops)),
         )
 
     def optima(self, budgets: Iterable[float] = ()) -> list[Optimum]:
         """The optimum for each budget: by default the largest that was run, and ten times that."""
         largest = float(f"{self.runs.flops.max():.1e}")
-        return [self.predict(flops) for flops in list(budgets) or [largest, 10 * largest]]
+        return list(
+            map(self.predict, [*budgets] or self.options.predict or [largest, 10 * largest])
+        )
 
     def to_dict(self, budgets: Iterable[float] = ()) -> dict[str, Any]:
         """What `sweep fit --json` prints."""
         estimates = {name: self.estimate(name) for name in (*PARAMETERS, "size_exponent")}
-        return {
+        budgets, held = list(budgets), self.form_holdout
+        keys = {
             **{name: estimate.value for name, estimate in estimates.items()},
             "objective": self.objective,
             "n": len(self.runs),
@@ -145,6 +180,16 @@ class Fit:
             "pinned": self.pinned,
             "warnings": self.doubts + self.cautions,
             "predictions": [asdict(optimum) for optimum in self.optima(budgets)],
+            "form": {
+                "name": self.form.name,
+                "why": self.form.why,
+                **{name: float(value) for name, value in asdict(self.form.law).items()},
+                "size_exponent": float(self.form.law.size_exponent),
+                "holdout_error_pct": held and held.error_pct,
+                "holdout": held and asdict(held),
+            },
+            "at": [asdict(prediction) for prediction in self.predictions()],
+            "where": self.options.where or None,
             "isoflop": {
                 "size_exponent": self.frontier and self.frontier.size_exponent,
                 "minima": [asdict(minimum) for minimum in self.minima],
@@ -152,13 +197,21 @@ class Fit:
             "columns": asdict(self.columns),
             "excluded": [
                 {"idx": e.row.idx, "line": e.row.line, "reason": e.reason, "detail": e.detail}
+                | ({"table": e.row.table} if e.row.table else {})
                 for e in self.excluded
             ],
         }
+        if m := self.multiplier:
+            verdicts = {"differs": m.differs, "changes_with_scale": m.changes_with_scale}
+            keys["multiplier"] = asdict(m) | verdicts
+        if self.groups:
+            groups = {name: each.to_dict(budgets) for name, each in self.groups.items()}
+            keys |= {"by": self.options.by, "baseline": self.group, "groups": groups}
+        return keys
 
 
 def fit(
-    table: Source,
+    table: "Source | Sequence[Source]",
     *,
     params: str | None = None,
     tokens: str | None = None,
@@ -166,25 +219,55 @@ def fit(
     loss: str | None = None,
     params_unit: float | str | None = None,
     where: str | None = None,
-    drop_worst: int = 0,
+    drop_worst: int | None = None,
+    by: str | None = None,
+    baseline: str | float | None = None,
+    predict: Iterable[float] = (),
+    at: Iterable[tuple[float, float]] = (),
     resamples: int = RESAMPLES,
 ) -> Fit:
-    """Fits L = E + A/N^α + B/D^β to a file, a DataFrame or a Sweep.
+    """Fits a scaling law to a file, a DataFrame or a Sweep, or to a list of them.
 
-    The keywords are `sweep fit`'s options. Raises InputError when a column cannot be found or too
-    few runs have finished.
+    The keywords are `sweep fit`'s options, and the config's `[fit]` gives those that are left out.
+    Raises InputError when a column cannot be found or too few runs have finished.
     """
-    if drop_worst < 0 or resamples < 2:
+    if (drop_worst or 0) < 0 or resamples < 2:
         raise InputError("drop_worst must be at least 0, and resamples at least 2.")
-    table = load(table)
-    columns = find_columns(
-        table, params=params, tokens=tokens, flops=flops, loss=loss, params_unit=params_unit
+    tables = load_all(table)
+    options = options_for(
+        tables[0],
+        params=params,
+        tokens=tokens,
+        flops=flops,
+        loss=loss,
+        params_unit=params_unit,
+        where=where,
+        drop_worst=drop_worst,
+        by=by,
+        baseline=baseline,
+        predict=predict,
+        at=at,
     )
-    runs, excluded = select_runs(table, columns, where=where, drop_worst=drop_worst)
+    joined, columns = join(tables, options)
+    if options.by:
+        return _compare(joined, columns, options, resamples)
+    if options.baseline is not None:
+        raise InputError("--baseline names one group. Give the column of groups with --by.")
+    return _fit(joined, columns, options, resamples)
+
+
+def _fit(
+    table: Table, columns: Columns, options: FitTable, resamples: int, group: set[Row] | None = None
+) -> Fit:
+    runs, excluded = select_runs(
+        table, columns, where=options.where, drop_worst=options.drop_worst, group=group
+    )
     _require_enough(table.name, runs, excluded)
     solution = solve(runs.params, runs.tokens, runs.loss, resamples=resamples)
-    holdout = _hold_out_top_decade(runs)
+    curves = isoflop.find_curves(runs)
+    holdout, form_holdout = _hold_out_top_decade(runs, curves)
     typed = typed_rows(table, columns)
+    cautions = other_warnings(runs, excluded, columns, holdout.error_pct if holdout else None)
     return Fit(
         name=table.name,
         columns=columns,
@@ -194,21 +277,87 @@ def fit(
         objective=solution.objective,
         resampled=solution.resampled,
         holdout=holdout,
-        curves=isoflop.find_curves(runs),
-        doubts=list(_unpinned_reasons(runs, solution.law, solution.resampled)),
-        cautions=list(_other_warnings(runs, excluded, columns, holdout)),
+        curves=curves,
+        doubts=list(unpinned_reasons(runs, solution.law, solution.resampled)),
+        cautions=[*table.warnings, *cautions],
         typed=sorted(row.idx for seeds in runs.rows for row in seeds if row in typed),
+        form=choose_form(runs, solution, resamples=min(resamples, _FORM_RESAMPLES)),
+        form_holdout=form_holdout,
+        options=options,
     )
 
 
-def _hold_out_top_decade(runs: Runs) -> Holdout | None:
-    is_top = runs.budget > _TOP_DECADE * runs.budget.max()
+def _compare(table: Table, columns: Columns, options: FitTable, resamples: int) -> Fit:
+    """A group with too few runs is left out with a warning, unless it is the baseline."""
+    groups, blank = _groups(table, options)
+    baseline = _baseline(table, list(groups), options)
+    warnings = [f"No `{options.by}` in {count(blank, 'row')}, so no group."] if blank else []
+    fits = {}
+    for name, rows in groups.items():
+        try:
+            named = replace(table, name=f"{table.name}, {name}")
+            fits[name] = replace(_fit(named, columns, options, resamples, rows), group=name)
+        except CannotFit as error:
+            if name == baseline:
+                raise
+            warnings.append(str(error))
+    base, few = fits[baseline], min(resamples, 2 * _FORM_RESAMPLES)
+    for name, each in fits.items():
+        fits[name] = replace(each, multiplier=multiplier(base.runs, each.runs, resamples=few))
+    return replace(base, name=table.name, groups=fits, cautions=base.cautions + warnings)
+
+
+def _groups(table: Table, options: FitTable) -> tuple[dict[str, set[Row]], int]:
+    """The rows for each value of `by`, and how many rows have none."""
+    by = column_name(options.by or "")
+    if by not in table.columns:
+        raise InputError(f"{table.name}: no column `{by}`. {nearest(by, table.columns, 'column')}")
+    by_value = defaultdict(set)
+    for row in table.where(options.where or None).rows:
+        by_value[row.values.get(by)].add(row)
+    blank = len(by_value.pop(None, ()))
+    if not by_value:
+        raise CannotFit(f"{table.name}: no row has a `{by}` to be grouped by.")
+    if len(by_value) > _MOST_GROUPS:
+        raise InputError(
+            f"{table.name}: `{by}` has {len(by_value):,} values, and --by compares at most"
+            f" {_MOST_GROUPS}. Choose some with --where."
+        )
+    return {str(value): rows for value, rows in by_value.items()}, blank
+
+
+def _baseline(table: Table, names: list[str], options: FitTable) -> str:
+    if options.baseline is None:
+        return names[0]
+    asked = str(options.baseline)
+    for name in sorted(names, key=lambda name: name != asked):
+        if parse_value(name) == parse_value(asked):
+            return name
+    raise InputError(
+        f"{table.name}: no row has {asked!r} as its `{options.by}`."
+        f" The groups are {', '.join(names)}."
+    )
+
+
+def _hold_out_top_decade(
+    runs: Runs, curves: list[isoflop.Curve]
+) -> tuple[Holdout, Holdout] | tuple[None, None]:
+    """The errors of the plain law, and of the form that the remaining runs choose."""
+    limit = _TOP_DECADE * runs.budget.max()
+    is_top = runs.budget > limit
     below, top = runs.take(np.flatnonzero(~is_top)), runs.take(np.flatnonzero(is_top))
     if _shortage(below):
-        return None
-    law = solve(below.params, below.tokens, below.loss).law
-    errors = 100 * (law.loss(top.params, top.tokens) / top.loss - 1)
-    return Holdout(len(top), float(np.abs(errors).mean()), float(errors.mean()))
+        return None, None
+    minima = [c.minimum for c in curves if c.minimum and c.runs.budget.min() > limit]
+
+    def tested(law: Law) -> Holdout:
+        errors = 100 * (law.loss(top.params, top.tokens) / top.loss - 1)
+        sizes = [100 * abs(law.optimal_params(m.flops) / m.params - 1) for m in minima]
+        size_error = float(np.mean(sizes)) if sizes else None
+        return Holdout(len(top), float(np.abs(errors).mean()), float(errors.mean()), size_error)
+
+    plain = solve(below.params, below.tokens, below.loss)
+    return tested(plain.law), tested(choose_form(below, plain).law)
 
 
 def _shortage(runs: Runs) -> str | None:
@@ -227,103 +376,3 @@ def _require_enough(name: str, runs: Runs, excluded: list[Excluded]) -> None:
         tally = ", ".join(f"{reasons.count(why)} {why}" for why in Exclusion if why in reasons)
         left_out = f" Left out: {tally}." if tally else ""
         raise CannotFit(f"{name}: {lack}.{left_out} Add runs, or wait for more to finish.")
-
-
-def _unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
-    """Reasons not to trust the exponents. A law with none is pinned down."""
-    correlation = np.corrcoef(np.log(runs.params), np.log(runs.tokens))[0, 1]
-    if correlation > _COLLINEAR:
-        yield (
-            "Size and tokens grow together in every run, so their effects cannot be told apart."
-            " Train some sizes on more tokens and on fewer."
-        )
-    if correlation < -_COLLINEAR:
-        yield "The runs share one budget, which says little about any other. Add budgets."
-    terms = (
-        ("alpha", "model sizes", law.loss(runs.params, np.inf)),
-        ("beta", "token counts", law.loss(np.inf, runs.tokens)),
-    )
-    for name, axis, losses in terms:
-        low, high = interval(getattr(resampled, name)).ravel()
-        if np.ptp(losses) < _NO_EFFECT * runs.loss.min():
-            yield f"The loss does not fall over these {axis}, so {name} means nothing."
-        elif getattr(law, name) in (MIN_EXPONENT, MAX_EXPONENT):
-            yield f"The loss follows no power law over these {axis}: {name} ran to its limit."
-        elif high > _WIDE * low:
-            yield (
-                f"Any {name} from {low:.2f} to {high:.2f} fits about as well."
-                f" Add runs over a wider range of {axis}."
-            )
-    if law.E == 0:
-        yield "The loss shows no floor yet (E is 0), so predictions far ahead will be too low."
-
-
-def _other_warnings(
-    runs: Runs, excluded: list[Excluded], columns: Columns, holdout: Holdout | None
-) -> Iterator[str]:
-    """What else a reader should know before using the law."""
-    if holdout and holdout.error_pct > _POOR_HOLDOUT_PCT:
-        yield (
-            "The law predicts its own largest runs poorly. Look at the residuals in"
-            " `sweep report` for outliers, repeated epochs or badly tuned runs."
-        )
-    if is_training_loss(columns.loss):
-        yield f"`{columns.loss}` is a training loss, which is noisier than a validation loss."
-    if runs.loss.max() <= 1 and np.cov(np.log(runs.flops), runs.loss)[0, 1] > 0:
-        other = columns.loss if columns.one_minus else f"1-{columns.loss}"
-        yield f"L rises with compute, as an accuracy does. The law falls, so use --loss {other}."
-    if not 0.8 < np.median(runs.budget / runs.flops) < 1.25:
-        yield (
-            f"`{columns.flops}` is not 6 × parameters × tokens, which is what a budget means in"
-            " these predictions."
-        )
-    yield from _mixtures(runs, [e for e in excluded if e.reason is Exclusion.BEATEN])
-    rows = [row for seeds in runs.rows for row in seeds]
-    yield from _kept_values(rows, columns)
-    yield from _commits(rows)
-
-
-def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
-    """After `submit --keep`, a row's size or tokens may not be those that gave its loss."""
-    used = {columns.params, columns.tokens or columns.flops}
-    edits = defaultdict(list)
-    for row in rows:
-        for name, (then, now) in row.provenance.kept.items():
-            if not used.isdisjoint(row.provenance.feeds.get(name, ())):
-                edits[name].append((row.idx, then, now))
-    for name, [(idx, then, now), *others] in edits.items():
-        likewise = f" Likewise {name_rows([each[0] for each in others], 40)}." if others else ""
-        yield (
-            f"Row {idx} trained with `{name}` {then or 'empty'}, but `submit --keep` made it"
-            f" {now or 'empty'}, which this fit uses.{likewise} Undo the edit,"
-            " or leave it out with --where."
-        )
-
-
-def _commits(rows: list[Row]) -> Iterator[str]:
-    by_commit = defaultdict(list)
-    for row in rows:
-        if commit := row.provenance.commit:
-            head, _, state = commit.partition("-")
-            by_commit[head[:8] + " with uncommitted changes" * (state == "dirty")].append(row.idx)
-    if len(by_commit) > 1:
-        groups = [f"{commit} ({name_rows(indexes, 20)})" for commit, indexes in by_commit.items()]
-        more = ", and more" * (len(groups) > _MOST_KINDS)
-        yield (
-            f"The runs come from different commits of the code: {', '.join(groups[:_MOST_KINDS])}"
-            f"{more}. If training changed between them, they follow different laws."
-        )
-
-
-def _mixtures(runs: Runs, beaten: list[Excluded]) -> Iterator[str]:
-    """Warn if many runs were beaten and a text column, such as the dataset, may explain why."""
-    if len(beaten) < len(runs) / 2:
-        return
-    rows = [seeds[0] for seeds in runs.rows] + [left_out.row for left_out in beaten]
-    for column in rows[0].values:
-        kinds = {row.values.get(column) for row in rows}
-        if 1 < len(kinds) <= _MOST_KINDS and all(isinstance(kind, str) for kind in kinds):
-            yield (
-                f"The rows mix {count(len(kinds), 'kind')} of `{column}`. For a law of one kind,"
-                f' use --where "{column} == {rows[0].values[column]!r}".'
-            )

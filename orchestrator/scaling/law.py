@@ -1,31 +1,26 @@
-"""The law L = E + A/N^α + B/D^β, its optimum for a budget of C = 6ND FLOPs, and its solver.
+"""A scaling law, its optimum for a budget of C = 6ND FLOPs, and the fit of its plain form.
 
-With α and β fixed the law is linear in E, A and B, so a scan over the two exponents finds good
-starting points cheaply. The Huber objective (δ = 0.001) is nearly a sum of absolute values, and a
-general optimiser stops early at its kinks. So the solver is a damped Gauss-Newton descent of our
-own, which also moves all of a bootstrap's resamples at once.
+With α and β fixed, the plain law L = E + A/N^α + B/D^β is linear in E, A and B. So a scan over the
+two exponents finds good starting points cheaply.
 """
 
 import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.optimize import nnls
 
-Floats = NDArray[np.float64]
+from orchestrator.scaling.descent import HUBER_DELTA, descend, objective
+from orchestrator.scaling.descent import Floats as Floats
 
 FLOPS_PER_PARAM_TOKEN = 6
 USUAL_TOKENS_PER_PARAM = 20  # Where Hoffmann et al. found the optimum.
 PARAMETERS = ("E", "A", "B", "alpha", "beta")
-HUBER_DELTA = 1e-3
 MIN_EXPONENT, MAX_EXPONENT = 0.01, 3.0
 
 _SCANNED_EXPONENTS = np.geomspace(0.03, 2.0, 20)
 _STARTS = 8
-_MAX_STEPS = 300
-_TOLERANCE = 1e-10
-_CELLS_PER_BATCH = 20_000  # Resamples × runs that stay in a CPU's cache.
 
 # A point is (E, log A, log B, α, β), for runs divided by their geometric means. Uncentred,
 # log A and α are so nearly collinear that no step can move one without the other.
@@ -35,17 +30,22 @@ _HIGHEST = np.array([np.inf, 20.0, 20.0, MAX_EXPONENT, MAX_EXPONENT])
 
 @dataclass(frozen=True, eq=False)
 class Law:
-    """One law, or a bootstrap's worth of them: the fields broadcast against the arguments."""
+    """L = E + (A/N^(α/k) + B/D^(β/k))^k, which at k = 1 is the plain law.
+
+    It is one law, or a bootstrap's worth of them: the fields broadcast against the arguments.
+    """
 
     E: Floats
     A: Floats
     B: Floats
     alpha: Floats
     beta: Floats
+    k: Floats | float = 1.0
 
     def loss(self, params: ArrayLike, tokens: ArrayLike) -> Floats:
-        n, d = np.asarray(params, float), np.asarray(tokens, float)
-        return np.asarray(self.E + self.A / n**self.alpha + self.B / d**self.beta)
+        size = np.log(self.A) - self.alpha / self.k * np.log(np.asarray(params, float))
+        data = np.log(self.B) - self.beta / self.k * np.log(np.asarray(tokens, float))
+        return np.asarray(self.E + np.exp(self.k * np.logaddexp(size, data)))
 
     @property
     def size_exponent(self) -> Floats:
@@ -54,7 +54,8 @@ class Law:
 
     def optimal_params(self, flops: ArrayLike) -> Floats:
         product = np.asarray(flops, float) / FLOPS_PER_PARAM_TOKEN
-        balance = np.log(self.alpha * self.A / (self.beta * self.B)) / (self.alpha + self.beta)
+        ratio = np.log(self.alpha * self.A) - np.log(self.beta * self.B)
+        balance = self.k * ratio / (self.alpha + self.beta)
         # With a nearly flat term the optimum would be 0 or overflow, so keep N and D at least 1.
         log_params = np.clip(balance + self.size_exponent * np.log(product), 0, np.log(product))
         return np.asarray(np.exp(log_params))
@@ -81,17 +82,20 @@ class Solution:
 def solve(params: Floats, tokens: Floats, loss: Floats, *, resamples: int = 0) -> Solution:
     """The best law for these runs, and for each of `resamples` random weightings of them."""
     runs = _CentredRuns(params, tokens, loss)
-    points, objectives = _descend(runs, _scan(runs), np.ones((_STARTS, len(loss))))
+    points, objectives = descend(runs, _scan(runs), np.ones_like(loss))
     best = points[objectives.argmin()]
     resampled = _bootstrap(runs, best, resamples)
     return Solution(runs.law(best), float(objectives.min()), runs.law(resampled[:, None]))
 
 
 class _CentredRuns:
+    lowest, highest, tolerance = _LOWEST, _HIGHEST, 1e-10
+
     def __init__(self, params: Floats, tokens: Floats, loss: Floats) -> None:
         logs = np.log([params, tokens, loss])
         self._centre = logs.mean(axis=1)
         self.log_n, self.log_d, self.log_loss = logs - self._centre[:, None]
+        self.deltas = np.full(len(loss), HUBER_DELTA)
 
     def law(self, points: Floats) -> Law:
         floor, log_a, log_b, alpha, beta = np.moveaxis(points, -1, 0)
@@ -99,13 +103,10 @@ class _CentredRuns:
         a, b = np.exp(log_a + alpha * n + loss), np.exp(log_b + beta * d + loss)
         return Law(floor * np.exp(loss), a, b, alpha, beta)
 
-    def objective(self, points: Floats, weights: Floats) -> Floats:
-        miss = np.abs(np.log(sum(self._terms(points))) - self.log_loss)
-        inner = np.minimum(miss, HUBER_DELTA)
-        return np.asarray((weights * inner * (miss - inner / 2)).sum(axis=-1))
+    def residuals(self, points: Floats) -> Floats:
+        return np.asarray(np.log(sum(self._terms(points))) - self.log_loss)
 
     def linearise(self, points: Floats) -> tuple[Floats, Floats]:
-        """The residuals, by point and run, and their slopes, by point, parameter and run."""
         floor, size, data = self._terms(points)
         total = floor + size + data
         size, data = size / total, data / total
@@ -128,7 +129,7 @@ def _scan(runs: _CentredRuns) -> Floats:
         (floor, a, b), _ = nnls(terms.T, ones)
         grid.append([floor, np.log(max(a, 1e-6)), np.log(max(b, 1e-6)), alpha, beta])
     points = np.array(grid)
-    return points[runs.objective(points, ones).argsort()[:_STARTS]]
+    return points[objective(runs, points, ones, 0).argsort()[:_STARTS]]
 
 
 def _bootstrap(runs: _CentredRuns, start: Floats, resamples: int) -> Floats:
@@ -138,57 +139,4 @@ def _bootstrap(runs: _CentredRuns, start: Floats, resamples: int) -> Floats:
     makes its intervals far too wide.
     """
     weights = np.random.default_rng(0).exponential(size=(resamples, len(runs.log_loss)))
-    points = np.tile(start, (resamples, 1))
-    for batch in np.array_split(np.arange(resamples), 1 + weights.size // _CELLS_PER_BATCH):
-        points[batch], _ = _descend(runs, points[batch], weights[batch])
-    return points
-
-
-def _descend(runs: _CentredRuns, starts: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Takes each start to its minimum, with the runs weighted by its line of `weights`."""
-    points = starts.copy()
-    objectives = runs.objective(points, weights)
-    damping = np.ones(len(points))
-    moving = np.arange(len(points))
-    for _ in range(_MAX_STEPS):
-        if not moving.size:
-            break
-        step, predicted = _step(runs, points[moving], weights[moving], damping[moving])
-        trials = np.clip(points[moving] + step, _LOWEST, _HIGHEST)
-        reached = runs.objective(trials, weights[moving])
-        better = reached < objectives[moving]
-        points[moving[better]], objectives[moving[better]] = trials[better], reached[better]
-        damping[moving] *= np.where(better, 1 / 3, 5)
-        moving = moving[predicted > _TOLERANCE * (objectives[moving] + HUBER_DELTA**2)]
-    return points, objectives
-
-
-def _step(
-    runs: _CentredRuns, points: Floats, weights: Floats, damping: Floats
-) -> tuple[Floats, Floats]:
-    """A damped Gauss-Newton step from each point, and the fall in the objective that it predicts.
-
-    The Huber loss has no curvature for residuals beyond δ, so Newton's step would overshoot.
-    `damping` gives those runs some: at 1 the step is that of reweighted least squares, which is
-    safe but slow, and near 0 it is Newton's.
-    """
-    residuals, slopes = runs.linearise(points)
-    pull = HUBER_DELTA / np.maximum(np.abs(residuals), HUBER_DELTA)
-    gradient = (slopes @ (weights * pull * residuals)[..., None])[..., 0]
-    curvature = weights * np.where(pull == 1, 1, damping[:, None] * pull)
-    hessian = (slopes * curvature[:, None]) @ slopes.transpose(0, 2, 1)
-    hessian += (1e-12 + 1e-5 * damping)[:, None, None] * np.eye(len(_LOWEST))
-
-    step = _newton(hessian, gradient, held=_blocked(points, -gradient))
-    step = _newton(hessian, gradient, held=_blocked(points, -gradient) | _blocked(points, step))
-    return step, -(gradient * step).sum(axis=1)
-
-
-def _blocked(points: Floats, direction: Floats) -> NDArray[np.bool_]:
-    """Which parameters are at a bound that `direction` would cross."""
-    return np.where(direction < 0, points <= _LOWEST, points >= _HIGHEST)
-
-
-def _newton(hessian: Floats, gradient: Floats, held: NDArray[np.bool_]) -> Floats:
-    free = np.where(held[:, None] | held[..., None], np.eye(len(_LOWEST)), hessian)
-    return np.asarray(np.linalg.solve(free, np.where(held, 0, -gradient)[..., None])[..., 0])
+    return descend(runs, np.tile(start, (resamples, 1)), weights)[0]

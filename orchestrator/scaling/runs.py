@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
@@ -78,16 +78,24 @@ class Runs:
 
 
 def select_runs(
-    table: Table, columns: Columns, *, where: str | None = None, drop_worst: int = 0
+    table: Table,
+    columns: Columns,
+    *,
+    where: str | None = None,
+    drop_worst: int = 0,
+    group: Container[Row] | None = None,
 ) -> tuple[Runs, list[Excluded]]:
     """Every row of the table ends up in the runs or among the excluded."""
 
     def loss(seeds: list[Row]) -> float:
         return fmean(columns.loss_of(row) or 0 for row in seeds)
 
-    wanted = set(table.where(where).rows)
+    wanted = set(table.where(where or None).rows)
     unwanted = [row for row in table.rows if row not in wanted]
     excluded = [Excluded(row, Exclusion.FILTERED, "not matched by --where") for row in unwanted]
+    outside = {row for row in wanted if group is not None and row not in group}
+    excluded += [Excluded(row, Exclusion.FILTERED, "not in this group") for row in outside]
+    wanted -= outside
     typed = typed_rows(table, columns)
     faults = {row: _why_unusable(row, columns, row in typed) for row in table.rows if row in wanted}
     trunk = Exclusion.TRUNK, "has branches and was not cooled down"
@@ -105,7 +113,8 @@ def select_runs(
     for seeds in sorted(points, key=loss, reverse=True)[:drop_worst]:
         points.remove(seeds)
         excluded += [Excluded(row, Exclusion.WORST, "dropped by --drop-worst") for row in seeds]
-    return _runs(points, columns, loss), sorted(excluded, key=lambda left_out: left_out.row.idx)
+    excluded.sort(key=lambda left_out: (left_out.row.table or "", left_out.row.idx))
+    return _runs(points, columns, loss), excluded
 
 
 def typed_rows(table: Table, columns: Columns) -> set[Row]:

@@ -5,53 +5,163 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from orchestrator.config.file import FitTable
 from orchestrator.model.units import count, spans
 from orchestrator.scaling.fitting import Estimate, Fit, Optimum
-from orchestrator.scaling.law import PARAMETERS
-from orchestrator.scaling.runs import Excluded
+from orchestrator.scaling.law import PARAMETERS, Law
+from orchestrator.scaling.multipliers import Multiplier
+from orchestrator.scaling.runs import Excluded, Exclusion
 
 NOT_PINNED = "These runs do not pin the law down."
 
 _WIDTH = 80
 _SUFFIXES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
-_UNIT_WORDS = {1e6: " × 1e6 (it is in millions)", 1e9: " × 1e9 (it is in billions)"}
+_DISAGREE = 1.1  # Two optimal sizes are both shown if one is this many times the other.
+_TESTED_DECADES = 1.5  # How far ahead the interval of a run was checked on real tables.
 
 Cells = list[list[str]]  # A header, then the body.
 
 
 def as_text(fit: Fit, budgets: Iterable[float] = ()) -> str:
-    e, a, b, alpha, beta = (figures(getattr(fit.law, name)) for name in PARAMETERS)
-    doubts = [NOT_PINNED, *(_wrap(doubt, "  - ") for doubt in fit.doubts)]
-    left_out = [f"Left out {count(len(fit.excluded), 'row')}:"]
-    left_out += [_wrap(group, "  ") for group in exclusions(fit.excluded)]
-    paragraphs = [
-        [_wrap(f"{fit.name}: {sources(fit)}")],
-        [f"  L = {e} + {a} / N^{alpha} + {b} / D^{beta}"],
-        doubts if fit.doubts else [],
+    paragraphs = _comparison(fit, list(budgets)) if fit.groups else _one_fit(fit, budgets)
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if any(lines))
+
+
+def _one_fit(fit: Fit, budgets: Iterable[float]) -> list[list[str]]:
+    optima = fit.optima(budgets)
+    return [
+        [_wrap(line) for line in (f"{fit.name}: {sources(fit)}", filters(fit.options)) if line],
+        [f"  {_formula(fit.law)}"],
+        _doubts(fit),
         aligned(parameter_cells(fit)),
         [_wrap(growth(fit))],
-        aligned(optimum_cells(fit.optima(budgets))),
+        aligned(optimum_cells(optima)),
         [_wrap(holdout(fit)), *map(_wrap, fit.cautions)],
-        left_out if fit.excluded else [],
+        _form(fit),
+        _other_sizes(fit, optima),
+        *_predictions(fit),
+        _left_out(fit.excluded),
     ]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def _comparison(fit: Fit, budgets: list[float]) -> list[list[str]]:
+    first = " (the first group; --baseline names another)" * (fit.options.baseline is None)
+    title = f"{fit.name}, by `{fit.options.by}`. {fit.columns}."
+    lead = f"The compute that {fit.group}{first} needs to match each group, with a 95% interval:"
+    verdicts = [
+        _wrap(f"{name}: {_verdict(each.multiplier)}", "  ")
+        for name, each in fit.groups.items()
+        if each.multiplier and name != fit.group
+    ]
+    paragraphs = [
+        [_wrap(line) for line in (title, filters(fit.options)) if line],
+        [_wrap(lead), *verdicts] if verdicts else ["There is no other group to compare with."],
+    ]
+    for name, each in fit.groups.items():
+        cautions = fit.cautions if name == fit.group else each.cautions
+        optima = each.optima(budgets) if budgets or fit.options.predict else []
+        paragraphs += [
+            [f"{name}: {count(len(each.runs), 'run')}", f"  {_formula(each.law)}", *_form(each)],
+            [*_doubts(each), *map(_wrap, cautions)],
+            aligned(optimum_cells(optima)) if optima else [],
+            _other_sizes(each, optima),
+            *_predictions(each),
+            _left_out([e for e in each.excluded if e.reason is not Exclusion.FILTERED]),
+        ]
+    return paragraphs
+
+
+def _verdict(m: Multiplier) -> str:
+    amount = f"{figures(m.value, 3)}× ({figures(m.low, 3)} to {figures(m.high, 3)})"
+    verdict = amount if m.differs else f"no difference shows, {amount}"
+    if not m.flops:
+        return f"{verdict}. This is extrapolated: the baseline has no runs that match these."
+    verdict += f", from {scientific(m.flops[0])} to {scientific(m.flops[1])} FLOPs."
+    if m.changes_with_scale:
+        small, middle, large = (figures(third.value, 2) for third in m.thirds)
+        verdict += (
+            f" It changes with scale: {small}×, {middle}× and {large}× for the small, middle and"
+            " large runs."
+        )
+    return verdict
+
+
+def _formula(law: Law) -> str:
+    e, a, b = map(figures, (float(law.E), float(law.A), float(law.B)))
+    alpha, beta = (figures(float(power / law.k)) for power in (law.alpha, law.beta))
+    terms = f"{a} / N^{alpha} + {b} / D^{beta}"
+    return f"L = {e} + {terms}" if law.k == 1 else f"L = {e} + ({terms})^{figures(float(law.k))}"
+
+
+def _form(fit: Fit) -> list[str]:
+    form, held = fit.form, fit.form_holdout
+    choice = _wrap(f"The {form.name} form predicts losses: {form.why}.")
+    if form.name == "plain":
+        return [choice]
+    tested = [f"Its held-out error is {held.error_pct:.2f}%."] if held else []
+    return [choice, f"  {_formula(form.law)}", *tested]
+
+
+def _other_sizes(fit: Fit, optima: Sequence[Optimum]) -> list[str]:
+    """The coupled form's optimal sizes where they differ, and which form did better when tested."""
+    sizes = [
+        f"{abbreviated(o.form_params)} parameters for {scientific(o.flops)} FLOPs"
+        f" (plain: {abbreviated(o.params.value)})"
+        for o in optima
+        if not 1 / _DISAGREE < o.form_params / o.params.value < _DISAGREE
+    ]
+    if not sizes:
+        return []
+    plain, form = (held and held.size_error_pct for held in (fit.holdout, fit.form_holdout))
+    tested = (
+        f"It misses the held-out IsoFLOP minima by {form:.0f}%, and the plain law by {plain:.0f}%."
+        if plain is not None and form is not None
+        else "No held-out IsoFLOP minimum shows which is right."
+    )
+    return [_wrap(f"The coupled form puts the optimum at {', and '.join(sizes)}. {tested}")]
+
+
+def _predictions(fit: Fit) -> list[list[str]]:
+    predictions = fit.predictions()
+    cells = [["parameters", "tokens", "loss", "95% for one run", "95% for the law"]]
+    for p in predictions:
+        ranges = _span(p.loss, figures), _span(p.law, figures)
+        cells += [[abbreviated(p.params), abbreviated(p.tokens), figures(p.loss.value), *ranges]]
+    ahead = max((p.decades_ahead for p in predictions), default=0)
+    untested = (
+        f"That is up to {ahead:.1f} decades of compute beyond the largest run. The intervals were"
+        f" tested to {_TESTED_DECADES}."
+    )
+    return [aligned(cells) * bool(predictions), [_wrap(untested)] * (ahead > _TESTED_DECADES)]
+
+
+def _doubts(fit: Fit) -> list[str]:
+    return [NOT_PINNED, *(_wrap(doubt, "  - ") for doubt in fit.doubts)] if fit.doubts else []
+
+
+def _left_out(excluded: list[Excluded]) -> list[str]:
+    groups = [_wrap(group, "  ") for group in exclusions(excluded)]
+    return [f"Left out {count(len(excluded), 'row')}:", *groups] if excluded else []
 
 
 def sources(fit: Fit) -> str:
     """The sentence that says which runs, columns and units the fit used."""
-    columns = fit.columns
     rows = sum(map(len, fit.runs.rows))
     seeds = f" ({rows:,} rows, seeds averaged)" if rows > len(fit.runs) else ""
-    loss = f"{'1 - ' * columns.one_minus}`{columns.loss}`"
-    other = f" or else `{columns.other_loss}`" if columns.other_loss else ""
-    from_flops = f"`{columns.flops}` / 6N"
-    tokens = _in_unit(columns.tokens, columns.tokens_unit) if columns.tokens else from_flops
     were = "loss was" if len(fit.typed) == 1 else "losses were"
     typed = f" {len(fit.typed):,} {were} typed, not measured by this sweep." if fit.typed else ""
-    return (
-        f"{count(len(fit.runs), 'run')}{seeds}. L is {loss}{other},"
-        f" N is {_in_unit(columns.params, columns.params_unit)}, D is {tokens}.{typed}"
-    )
+    return f"{count(len(fit.runs), 'run')}{seeds}. {fit.columns}.{typed}"
+
+
+def filters(options: FitTable, group: str | None = None) -> str:
+    """The sentence that says which rows the user chose. It is empty if they chose all."""
+    worst = "loss" if options.drop_worst == 1 else f"{options.drop_worst} losses"
+    parts = [
+        options.where and f"where `{options.where}`",
+        group and f"where `{options.by}` is {group}, the baseline",
+        options.drop_worst and f"without the highest {worst}",
+    ]
+    return f"Filter: {'; '.join(str(part) for part in parts if part)}." if any(parts) else ""
 
 
 def parameter_cells(fit: Fit) -> Cells:
@@ -100,6 +210,7 @@ def exclusions(excluded: Iterable[Excluded], *, by_line: bool = True) -> list[st
         row = left_out.row
         line = row.line if by_line and row.result("idx") is None else None
         noun = "line" if line else "row"
+        noun = f"{row.table} {noun}" if row.table else noun
         groups[left_out.reason, left_out.detail, noun].append(line or row.idx)
     return [
         f"{reason}, {detail}: {noun}{'s' * (len(numbers) > 1)} {', '.join(spans(numbers))}"
@@ -135,10 +246,6 @@ def figures(number: float, digits: int = 4) -> str:
 def aligned(cells: Cells) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [("  " + "   ".join(map(str.ljust, line, widths))).rstrip() for line in cells]
-
-
-def _in_unit(column: str, unit: float) -> str:
-    return f"`{column}`{_UNIT_WORDS.get(unit, '')}"
 
 
 def _both(by_law: Estimate, by_parabolas: float | None) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from orchestrator.config.expressions import where
-from orchestrator.config.file import load_config
+from orchestrator.config.file import FitTable, load_config
 from orchestrator.config.parents import whole_number
 from orchestrator.model.errors import InputError, RowError, SweepError
 from orchestrator.results.columns import STALE, where_names
@@ -73,6 +73,7 @@ class Row:
     values: dict[str, Value]  # The filled cells.
     line: int | None = None  # The line number, if the table is a file.
     provenance: Provenance = field(default_factory=Provenance)
+    table: str | None = None  # Where it came from, if several tables were joined.
 
     def number(self, column: str | None) -> float | None:
         value = self.values.get(column or "")
@@ -91,6 +92,8 @@ class Table:
     name: str
     columns: list[str]
     rows: list[Row]
+    options: FitTable = field(default_factory=FitTable)  # The `[fit]` of its config.
+    warnings: tuple[str, ...] = ()
 
     def where(self, expression: str | None) -> Table:
         if expression is None:
@@ -152,6 +155,10 @@ def _from_file(path: Path) -> Table:
         for position, line in enumerate(sheet.lines)
     ]
     table = Table(path.name, [column.name for column in sheet.columns], rows)
+    try:
+        table = replace(table, options=load_config(path.expanduser()).fit)
+    except InputError as error:
+        table = replace(table, warnings=(f"No [fit] options were read: {error}",))
     if table.is_of_a_sweep:
         with suppress(InputError):  # The file can be fitted even if its sweep cannot be opened.
             return _with_stored_provenance(table, path.expanduser().resolve())
@@ -165,6 +172,7 @@ def _from_sweep(sweep: StoredSweep) -> Table:
     records = results_table(found.entries, found.plan)
     headers = list(records[0]) if records else []
     table = _from_cells(sweep.name, headers, [list(record.values()) for record in records])
+    table = replace(table, options=found.plan.config.fit)
     return _with_provenance(table, sweep.paths, found.entries, found.plan)
 
 

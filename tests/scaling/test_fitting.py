@@ -5,7 +5,8 @@ from scipy.optimize import least_squares
 
 from orchestrator.model.errors import InputError
 from orchestrator.scaling import fit
-from orchestrator.scaling.law import HUBER_DELTA, PARAMETERS, interval, solve
+from orchestrator.scaling.descent import HUBER_DELTA
+from orchestrator.scaling.law import PARAMETERS, interval, solve
 from tests.public_data import public
 from tests.scaling.synthetic import TRUTH, isoflop_table, table_of
 

@@ -18,10 +18,11 @@ from markupsafe import Markup, escape
 from orchestrator.model.errors import InputError
 from orchestrator.model.units import count
 from orchestrator.scaling import summary
-from orchestrator.scaling.columns import CannotFit, Columns, find_columns
+from orchestrator.scaling.columns import CannotFit, Columns
 from orchestrator.scaling.fitting import Fit, fit
 from orchestrator.scaling.report.plots import MAKER, Plot, law_plots, loss_curves, styled, timeline
 from orchestrator.scaling.runs import Excluded, select_runs
+from orchestrator.scaling.sources import join, options_for
 from orchestrator.scaling.summary import figures, scientific
 from orchestrator.scaling.table import Row, Source, SweepLike, Table, load
 from orchestrator.sheet import Value
@@ -59,6 +60,7 @@ class Report:
     why_no_fit: str | None
     budgets: Sequence[float]
     plots: list[Plot]
+    filters: str
 
     def save(
         self,
@@ -103,33 +105,28 @@ class Report:
         )
 
 
-def report(
-    source: Source,
-    *,
-    predict: Sequence[float] = (),
-    where: str | None = None,
-    drop_worst: int = 0,
-    **column_options: Any,
-) -> Report:
-    """Takes what `fit` takes. Where no fit can be made yet, the report says why."""
+def report(source: Source, **given: Any) -> Report:
+    """Takes the options of `fit`. Where no fit can be made yet, the report says why."""
     table = load(source)
+    options = options_for(table, **given)
     columns = runs = result = why_no_fit = None
     try:
-        columns = find_columns(table, **column_options)
-        runs, _ = select_runs(table, columns, where=where, drop_worst=drop_worst)
-        result = fit(table, where=where, drop_worst=drop_worst, **column_options)
+        _, columns = join([table], options)
+        runs, _ = select_runs(table, columns, where=options.where, drop_worst=options.drop_worst)
+        result = fit(table, **given)
+        runs = result.runs
     except CannotFit as error:
         why_no_fit = str(error).removeprefix(f"{table.name}: ")
 
     now = pd.Timestamp.now("UTC")
     with styled():
-        plots = list(law_plots(runs, result, predict)) if runs else []
+        plots = list(law_plots(runs, result, options.predict)) if runs else []
         if isinstance(source, SweepLike):
             curves = loss_curves(source.curves(), _sizes(table, columns))
             plots += filter(None, [curves, timeline(source.attempts(), now)])
-    return Report(
-        table, now, _gpu_hours(source, table), columns, result, why_no_fit, predict, plots
-    )
+    hours = _gpu_hours(source, table)
+    chosen = summary.filters(options, result.group if result else None)
+    return Report(table, now, hours, columns, result, why_no_fit, options.predict, plots, chosen)
 
 
 def _prose(text: str) -> Markup:

@@ -1,0 +1,118 @@
+"""The warnings of a fit: why its runs do not pin the law down, and what else to know."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.model.units import count, name_rows
+from orchestrator.scaling.columns import Columns, is_training_loss
+from orchestrator.scaling.law import MAX_EXPONENT, MIN_EXPONENT, Law, interval
+from orchestrator.scaling.runs import Excluded, Exclusion, Runs
+from orchestrator.scaling.table import Row
+
+_WIDE = 2.0  # An interval is too wide if its high end is this many times its low end.
+_NO_EFFECT = 1e-3
+_COLLINEAR = 0.995
+_POOR_HOLDOUT_PCT = 5.0
+_MOST_KINDS = 5
+
+
+def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
+    """Reasons not to trust the exponents. A law with none is pinned down."""
+    correlation = np.corrcoef(np.log(runs.params), np.log(runs.tokens))[0, 1]
+    if correlation > _COLLINEAR:
+        yield (
+            "Size and tokens grow together in every run, so their effects cannot be told apart."
+            " Train some sizes on more tokens and on fewer."
+        )
+    if correlation < -_COLLINEAR:
+        yield "The runs share one budget, which says little about any other. Add budgets."
+    terms = (
+        ("alpha", "model sizes", law.loss(runs.params, np.inf)),
+        ("beta", "token counts", law.loss(np.inf, runs.tokens)),
+    )
+    for name, axis, losses in terms:
+        low, high = interval(getattr(resampled, name)).ravel()
+        if np.ptp(losses) < _NO_EFFECT * runs.loss.min():
+            yield f"The loss does not fall over these {axis}, so {name} means nothing."
+        elif getattr(law, name) in (MIN_EXPONENT, MAX_EXPONENT):
+            yield f"The loss follows no power law over these {axis}: {name} ran to its limit."
+        elif high > _WIDE * low:
+            yield (
+                f"Any {name} from {low:.2f} to {high:.2f} fits about as well."
+                f" Add runs over a wider range of {axis}."
+            )
+    if law.E == 0:
+        yield "The loss shows no floor yet (E is 0), so predictions far ahead will be too low."
+
+
+def other_warnings(
+    runs: Runs, excluded: list[Excluded], columns: Columns, holdout_pct: float | None
+) -> Iterator[str]:
+    """What else a reader should know before using the law."""
+    if holdout_pct and holdout_pct > _POOR_HOLDOUT_PCT:
+        yield (
+            "The law predicts its own largest runs poorly. Look at the residuals in"
+            " `sweep report` for outliers, repeated epochs or badly tuned runs."
+        )
+    if is_training_loss(columns.loss):
+        yield f"`{columns.loss}` is a training loss, which is noisier than a validation loss."
+    if runs.loss.max() <= 1 and np.cov(np.log(runs.flops), runs.loss)[0, 1] > 0:
+        other = columns.loss if columns.one_minus else f"1-{columns.loss}"
+        yield f"L rises with compute, as an accuracy does. The law falls, so use --loss {other}."
+    if not 0.8 < np.median(runs.budget / runs.flops) < 1.25:
+        yield (
+            f"`{columns.flops}` is not 6 × parameters × tokens, which is what a budget means in"
+            " these predictions."
+        )
+    yield from _mixtures(runs, [e for e in excluded if e.reason is Exclusion.BEATEN])
+    rows = [row for seeds in runs.rows for row in seeds]
+    yield from _kept_values(rows, columns)
+    yield from _commits(rows)
+
+
+def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
+    """After `submit --keep`, a row's size or tokens may not be those that gave its loss."""
+    used = {columns.params, columns.tokens or columns.flops}
+    edits = defaultdict(list)
+    for row in rows:
+        for name, (then, now) in row.provenance.kept.items():
+            if not used.isdisjoint(row.provenance.feeds.get(name, ())):
+                edits[name].append((row.idx, then, now))
+    for name, [(idx, then, now), *others] in edits.items():
+        likewise = f" Likewise {name_rows([each[0] for each in others], 40)}." if others else ""
+        yield (
+            f"Row {idx} trained with `{name}` {then or 'empty'}, but `submit --keep` made it"
+            f" {now or 'empty'}, which this fit uses.{likewise} Undo the edit,"
+            " or leave it out with --where."
+        )
+
+
+def _commits(rows: list[Row]) -> Iterator[str]:
+    by_commit = defaultdict(list)
+    for row in rows:
+        if commit := row.provenance.commit:
+            head, _, state = commit.partition("-")
+            by_commit[head[:8] + " with uncommitted changes" * (state == "dirty")].append(row.idx)
+    if len(by_commit) > 1:
+        groups = [f"{commit} ({name_rows(indexes, 20)})" for commit, indexes in by_commit.items()]
+        more = ", and more" * (len(groups) > _MOST_KINDS)
+        yield (
+            f"The runs come from different commits of the code: {', '.join(groups[:_MOST_KINDS])}"
+            f"{more}. If training changed between them, they follow different laws."
+        )
+
+
+def _mixtures(runs: Runs, beaten: list[Excluded]) -> Iterator[str]:
+    """Warn if many runs were beaten and a text column, such as the dataset, may explain why."""
+    if len(beaten) < len(runs) / 2:
+        return
+    rows = [seeds[0] for seeds in runs.rows] + [left_out.row for left_out in beaten]
+    for column in rows[0].values:
+        kinds = {row.values.get(column) for row in rows}
+        if 1 < len(kinds) <= _MOST_KINDS and all(isinstance(kind, str) for kind in kinds):
+            yield (
+                f"The rows mix {count(len(kinds), 'kind')} of `{column}`. For a law of one kind,"
+                f' use --where "{column} == {rows[0].values[column]!r}".'
+            )

@@ -1,0 +1,60 @@
+"""How much compute the baseline needs to match a variant, and where that holds."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orchestrator.scaling.coupled import solve_multiplier
+from orchestrator.scaling.forms import Z_95
+from orchestrator.scaling.runs import Runs
+
+_FEWEST_FOR_THIRDS = 9
+_LEAST_SPREAD = 0.01  # Of log m. Without it, rounding would show as a difference in exact losses.
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    value: float
+    low: float
+    high: float
+    # The variant's compute over which the baseline has runs to match it. None if it has none.
+    flops: tuple[float, float] | None
+    thirds: tuple["Multiplier", ...] = ()  # For the variant's small, middle and large runs.
+
+    @property
+    def differs(self) -> bool:
+        return not self.low <= 1 <= self.high
+
+    @property
+    def changes_with_scale(self) -> bool:
+        if not self.thirds:
+            return False
+        small, _, large = self.thirds
+        return small.high < large.low or large.high < small.low
+
+
+def multiplier(baseline: Runs, variant: Runs, *, resamples: int) -> Multiplier:
+    if variant is baseline:
+        return Multiplier(1.0, 1.0, 1.0, _shared_compute(baseline, variant, 1.0))
+    whole = _fit_together(baseline, variant, resamples)
+    if len(variant) < _FEWEST_FOR_THIRDS:
+        return whole
+    thirds = map(variant.take, np.array_split(variant.flops.argsort(), 3))
+    return replace(whole, thirds=tuple(_fit_together(baseline, t, resamples) for t in thirds))
+
+
+def _fit_together(baseline: Runs, variant: Runs, resamples: int) -> Multiplier:
+    """Equal weights give the steadiest value. Its interval also takes in what large runs say."""
+    params, tokens, loss = np.hstack([[r.params, r.tokens, r.loss] for r in (baseline, variant)])
+    is_variant = np.repeat([0.0, 1.0], [len(baseline), len(variant)])
+    m, resampled = solve_multiplier(params, tokens, loss, is_variant, np.ones_like(loss), resamples)
+    weighted, _ = solve_multiplier(params, tokens, loss, is_variant, np.sqrt(params * tokens), 0)
+    reach = float(np.exp(Z_95 * np.hypot(np.log(resampled).std(ddof=1), _LEAST_SPREAD)))
+    low, high = min(m / reach, weighted), max(m * reach, weighted)
+    return Multiplier(m, low, high, _shared_compute(baseline, variant, m))
+
+
+def _shared_compute(baseline: Runs, variant: Runs, m: float) -> tuple[float, float] | None:
+    low = max(variant.flops.min(), baseline.flops.min() / m)
+    high = min(variant.flops.max(), baseline.flops.max() / m)
+    return (float(low), float(high)) if low <= high else None
