@@ -59,6 +59,10 @@ def needs_you(overview: Overview, width: int, everything: bool) -> list[str]:
                 clip(f"  {name_rows(idxs, 3)}: {name} is stale (sweep submit --stale)", width)
             )
     lines += _blocked(overview, width)
+    lost = {row.idx for row in rows if row.status is Status.FAILED or row.diverging}
+    if idxs := [row.idx for row in rows if row.beaten_by in lost]:
+        said = "pruned for a row that has since failed or diverged (sweep retry)"
+        lines += wrap(f"{name_rows(idxs, 3)}: {said}", width, "  ")
     for applies, meaning in _FLAGS:
         if idxs := [row.idx for row in rows if applies(row)]:
             lines.append(clip(f"  {name_rows(idxs, 3)}: {meaning}", width))
@@ -68,7 +72,7 @@ def needs_you(overview: Overview, width: int, everything: bool) -> list[str]:
 def stages_by_name(rows: Sequence[RowStatus]) -> dict[str, list[RowStatus]]:
     found: dict[str, list[RowStatus]] = {}
     for row in rows:
-        for name, stage in row.stages.items():
+        for name, stage in row.stages.items() if row.beaten_by is None else ():
             found.setdefault(name, []).append(stage)
     return found
 

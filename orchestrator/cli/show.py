@@ -79,6 +79,7 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     row = detail.row
     flags = [name for name in ("stale", "removed", "restarted", "diverging") if getattr(row, name)]
     reason = row.current_reason if row.status is not Status.CANCELLED else None
+    reason = reason if row.beaten_by is None else row.reason
     said = ", ".join(filter(None, [reason, row.note, *flags]))
     name = f"row {row.idx}" + f", stage {detail.stage}" * bool(detail.stage)
     heading = click.style(f"{sweep}, {name}: ", bold=True) + coloured(row.status)
@@ -90,6 +91,8 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
         "step": row.step is not None
         and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),
         "loss": _losses(row),
+        "forecast": (end := row.forecast)
+        and f"ends at {loss(end.value)} (95%: {loss(end.low)} to {loss(end.high)})",
         "metrics": ", ".join(f"{name} {number(value)}" for name, value in detail.metrics.items()),
         "GPU-hours": row.gpu_hours and hours(row.gpu_hours),
         "asks for": detail.resources and " ".join(detail.resources.options),

@@ -107,6 +107,9 @@ def _heading(overview: Overview, width: int) -> list[str]:
         lost = f" ({hours(spend.lost)} lost to restarts)" if spend.lost else ""
         left = f", about {hours(spend.left)} left" if spend.left else ""
         lines.append(clip(f"GPU-hours: {hours(spend.spent)} spent{lost}{left}", width))
+    if pruned := sum(row.beaten_by is not None for row in overview.rows):
+        saved = f", which saved about {hours(spend.saved)} GPU-hours" * bool(spend.saved)
+        lines.append(clip(f"Pruned: {count(pruned, 'row')}{saved}", width))
     if overview.excluded_nodes:
         lines.append(clip(f"Nodes that keep failing: {', '.join(overview.excluded_nodes)}", width))
     return lines
@@ -150,6 +153,9 @@ def _rows(overview: Overview, tree: list[tuple[int, Entry]], width: int, bars: b
         Column("status", [_status(row) for row in rows]),
         Column("progress", [_progress(row, bars) for row in rows], right=True),
         Column("loss", [_loss(row) for row in rows], right=True),
+        Column(
+            "forecast", [loss(r.forecast.value) if r.forecast else "" for r in rows], right=True
+        ),
         Column("stage", list(map(_stage, rows))),
         Column("", [clip(note, _NOTE_WIDTH) for note in notes]),
     ]
@@ -203,5 +209,7 @@ def _note(row: RowStatus) -> str:
     if row.status is Status.RUNNING:
         left = [f"{brief_time(row.seconds_left)} left"] if row.seconds_left else []
         return ", ".join(left + [f"attempt {row.attempts}"] * (row.attempts > 1))
+    if row.beaten_by is not None and not row.removed:
+        return f"pruned, beaten by row {row.beaten_by}"
     reason = row.reason if row.status is Status.FAILED or row.reason in CONTINUES else None
     return "removed" if row.removed else ", ".join(filter(None, [reason, row.note]))

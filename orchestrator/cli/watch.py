@@ -27,6 +27,7 @@ def command(sheet: Path | None) -> None:
     """A live status, which also does the keeper's work.
 
     It ends when the sweep has, with exit code 1 if a row or a stage is not done.
+    A row that was pruned does not count.
     Ctrl-C stops only the view.
 
     \b
@@ -51,7 +52,8 @@ def follow(sweep: Sweep, rows: list[int] | None, quiet: bool = False) -> Overvie
 
 def exit_code(overview: Overview) -> int:
     submitted = (row for row in overview.rows if row.status is not Status.NEW and not row.removed)
-    runs = (each for row in submitted for each in (row, *row.stages.values()))
+    kept = (row for row in submitted if row.beaten_by is None or row.stale)
+    runs = (each for row in kept for each in (row, *row.stages.values()))
     wanted = (each for each in runs if each.status is not Status.NEW and not each.removed)
     return int(any(each.status is not Status.DONE or each.stale for each in wanted))
 

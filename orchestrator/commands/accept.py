@@ -21,6 +21,7 @@ from orchestrator.model.state import ENDED, Inputs, Run, State, Status, run_key
 from orchestrator.render.script import Folders, RenderedRow, Renderer
 from orchestrator.render.script_warnings import ScriptWarnings
 from orchestrator.render.templates import Recipe
+from orchestrator.results.contests import with_contests
 from orchestrator.results.entries import entries
 from orchestrator.results.view import Entry
 from orchestrator.rows.plan import Plan, Row
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from orchestrator.render.stages import StageRenderer
 
 SUPERSEDED = Fault(Reason.CANCELLED, "a later run took its place")
-_RENEWED = ("inputs", "script", "recipe", "resources", "awaits", "branch")
+_RENEWED = ("inputs", "script", "recipe", "resources", "awaits", "branch", "beaten_by")
 
 
 class Acceptor:
@@ -157,6 +158,7 @@ class Acceptor:
         if faults := {idx: said for idx, said in self._faults.items() if said}:
             raise refusal(self._plan.sheet.path.name, faults, "Nothing was submitted.")
         state = self._state.with_runs([*self._superseded, *self._current.values()])
+        state = with_contests(self._paths, state, self._plan)
         some = next(iter(self.accepted or state.runs.values()), None)
         settings = settings_of(
             self._plan.config, some.resources.option("account") if some else None
@@ -199,6 +201,7 @@ class Acceptor:
         branch = frozen.branch
         if run and run.progressed and run.branch and run.branch.as_asked == branch:
             branch = run.branch  # It has no more need of the pin, which may be gone.
+        same = run or (None if entry.report.stale else entry.run)  # Also under `retry --fresh`.
         new = Run(
             idx=entry.idx,
             number=_next_number(entry),
@@ -210,6 +213,7 @@ class Acceptor:
             stage=entry.stage,
             awaits=awaits,
             branch=branch,
+            beaten_by=same.beaten_by if same else None,
         )
         run = replace(run, **{name: getattr(new, name) for name in _RENEWED}) if run else new
         self.accepted.append(run)

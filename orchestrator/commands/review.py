@@ -15,6 +15,7 @@ from orchestrator.model.state import ENDED, Run, State
 from orchestrator.model.units import name_rows
 from orchestrator.policy.edits import Effect, effect_on, needs_new_job, was_refused
 from orchestrator.results.columns import STALE
+from orchestrator.results.contests import contest_warnings
 from orchestrator.results.selection import Selection
 from orchestrator.results.view import Entry
 from orchestrator.rows.fingerprint import FOLLOWED, differences
@@ -210,7 +211,7 @@ class Review:
                 f"Results are typed in for {name_rows(typed)}, which this runs all the same. What "
                 "was typed is kept. To leave such rows out, choose the others with --rows."
             )
-        report.warnings += self.acceptor.warnings.messages()
+        report.warnings += self.acceptor.warnings.messages() + contest_warnings(self.plan)
         report.removed = [entry.idx for entry in self._entries if entry.row is None]
         if before.next_idx:
             runless = (entry.idx for entry in self._in_sheet if not entry.runs)

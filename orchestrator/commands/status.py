@@ -19,6 +19,7 @@ from orchestrator.policy.keeper import is_overdue, work_remains
 from orchestrator.policy.nodes import bad_nodes
 from orchestrator.policy.spend import Spend, spend
 from orchestrator.results.entries import entries
+from orchestrator.results.forecasts import with_forecasts
 from orchestrator.results.view import Entry, RowStatus
 from orchestrator.rows.plan import Plan
 from orchestrator.store.paths import Paths
@@ -78,7 +79,7 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
     found = Overview(
         sweep=paths.name,
         sheet=sheet,
-        entries=entries(paths, state, plan),
+        entries=with_forecasts(paths, entries(paths, state, plan)),
         plan=plan,
         spend=spend(state.runs.values() if state else ()),
         warnings=[f"Edits cannot be shown: {complaint}"] if complaint else [],

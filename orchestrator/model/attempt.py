@@ -30,6 +30,7 @@ class Reason(StrEnum):
     DIVERGED = "diverged"
     ERROR = "error"
     CANCELLED = "cancelled"
+    PRUNED = "pruned"  # Only of a run. To its attempt, that is a cancel like any other.
 
 
 class Fault(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

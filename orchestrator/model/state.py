@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import Attempt, Fault
+from orchestrator.model.attempt import Attempt, Fault, Reason
 from orchestrator.model.holds import Hold
 from orchestrator.model.script import BranchPoint, Resources, ScriptRef
 from orchestrator.model.settings import Settings
@@ -49,6 +49,14 @@ class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         return self.array and f"{self.array}_{self.task}"
 
 
+class Contest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A run's place under `[prune]`."""
+
+    group: str  # Its values of `by`.
+    value: float  # Of `over`.
+    trunk: bool = False  # The sheet has rows that branch from it.
+
+
 class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A row's training, from its start to its target, in one run folder. Or one of its stages."""
 
@@ -73,10 +81,16 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     stage: str = ""
     awaits: tuple[str, ...] = ()  # The keys of a branch's parent, or of all that a stage follows.
     branch: BranchPoint | None = None
+    contest: Contest | None = None
+    beaten_by: int | None = None  # The row that it was pruned for. It is never pruned again.
 
     @property
     def key(self) -> str:
         return run_key(self.idx, self.number, self.stage)
+
+    @property
+    def pruned(self) -> bool:
+        return self.fault is not None and self.fault.reason is Reason.PRUNED
 
     @property
     def active(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.model.curve import BriefCurve
 from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Keeper, State, Status, Ticket
@@ -12,6 +13,7 @@ from orchestrator.policy.decision import Outcomes
 from orchestrator.results.write_back import write_results
 from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import AttemptFiles, save_ticket
+from orchestrator.store.curves import load_curve
 from orchestrator.store.lock import Lease
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, save_keeper, save_state, was_woken
@@ -37,6 +39,9 @@ class Disk:
             if key in state.runs and state.runs[key].status is not Status.DONE:
                 AttemptFiles(self._paths, key).ask_to_pin(list(points.values()))
         return state
+
+    def curves(self, run_keys: Iterable[str]) -> dict[str, BriefCurve | None]:
+        return {key: load_curve(self._paths, key) for key in run_keys}
 
     def save_state(self, state: State) -> None:
         self._lease.confirm()

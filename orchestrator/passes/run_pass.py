@@ -126,6 +126,7 @@ class Pass:
         self.state = assess(before, self.snapshot, outcomes, self._clock())
         plan = self._apply(change(self.observation)) if change else None
         if role is not Role.REPORT:
+            self._prune()
             self._act(submitting=role is not Role.CANCEL)
             self._live_with_the_cap(role)
         self._save(self.state)
@@ -145,6 +146,12 @@ class Pass:
         if change.with_site:
             self.state = change.with_site(self.state)
         return change.plan
+
+    def _prune(self) -> None:
+        if any(run.contest for run in self.state.runs.values()):
+            from orchestrator.policy.pruning import curves_needed, prune
+
+            self.state = prune(self.state, self._disk.curves(curves_needed(self.state)))
 
     def _act(self, submitting: bool) -> None:
         decision = respond(self._disk.pin(self.state), self.snapshot, self._clock())

@@ -29,6 +29,7 @@ RULES = {
     Reason.DIVERGED: Rule(Status.FAILED),
     Reason.ERROR: Rule(Status.FAILED),
     Reason.CANCELLED: Rule(Status.CANCELLED, excused=True),
+    Reason.PRUNED: Rule(Status.CANCELLED, excused=True),
 }
 CONTINUES = frozenset(reason for reason, rule in RULES.items() if rule.status is Status.WAITING)
 

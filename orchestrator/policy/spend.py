@@ -13,15 +13,19 @@ class Spend(Struct, frozen=True):
     spent: float
     lost: float
     left: float | None  # None if there is no estimate for one of the unfinished rows.
+    saved: float = 0  # What the pruned rows would still have needed, at their pace.
 
 
 def spend(runs: Collection[Run]) -> Spend:
     typical = typical_hours(runs)
-    left = [hours_left(run, typical) for run in runs if run.status not in ENDED]
+    pruned = {run.key: run for run in runs if run.pruned}
+    live = (r for r in runs if r.status not in ENDED and not (r.stage and r.awaits[0] in pruned))
+    left = [hours_left(run, typical) for run in live]
     return Spend(
         spent=sum(run.gpu_hours for run in runs),
         lost=sum(hours_lost(run) for run in runs if len(run.attempts) > 1),
         left=None if None in left else sum(hours or 0 for hours in left),
+        saved=sum(run.resources.gpus * (seconds_left(run) or 0) for run in pruned.values()) / 3600,
     )
 
 

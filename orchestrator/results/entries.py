@@ -174,6 +174,7 @@ def _report(
         if last and not run.stage
         else progress.metrics,
         parent=ParentRef(point.idx, point.step or point.pinned) if point else None,
+        beaten_by=run.beaten_by if run.pruned else None,
     )
 
 

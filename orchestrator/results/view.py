@@ -10,6 +10,7 @@ from orchestrator.config.values import defined
 from orchestrator.model.attempt import Reason
 from orchestrator.model.state import ENDED, Run, Status
 from orchestrator.policy.attempts import CONTINUES
+from orchestrator.policy.forecast import Forecast
 from orchestrator.results.columns import FIGURES, RESULTS, where_names
 from orchestrator.results.columns import STALE as STALE
 from orchestrator.results.typed import Cells
@@ -53,6 +54,8 @@ class RowStatus(Struct, frozen=True):
     metrics: dict[str, float] = {}
     parent: ParentRef | None = None
     stages: dict[str, "RowStatus"] = {}
+    beaten_by: int | None = None  # The row that it is pruned for.
+    forecast: Forecast | None = None
 
     @property
     def ended_stale(self) -> bool:
@@ -140,7 +143,8 @@ class Entry(Struct, frozen=True):
     def where_values(self) -> dict[str, Any]:
         """What `--where` sees: the row's values, its results and the rest of its status."""
         theirs = defined(self.row.scope) if self.row else {}
-        status = {k: v for k, v in asdict(self.report).items() if k not in ("parent", "stages")}
+        nested = ("parent", "stages", "forecast")
+        status = {k: v for k, v in asdict(self.report).items() if k not in nested}
         return where_names(theirs, status | self.results())
 
     def _measured(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from orchestrator.policy.verdict import Evidence, may_have_ended_early, with_tra
 from orchestrator.runner.watcher import Watcher
 from orchestrator.store.attempts import AttemptFiles, read_tracked_step
 from orchestrator.store.files import replace_file
+from orchestrator.trainer_logs.progress import OnLoss
 from orchestrator.trainer_logs.reader import ErrorReader, LogReader
 from orchestrator.trainer_logs.signatures import EXCEPTION
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
@@ -68,10 +69,15 @@ class Sources(Struct, frozen=True):
         earlier, since = self.earlier_progress, self.attempt.started
         return MetricFiles(self.run_dir, self.settings, earlier, since, keeps_losses=keeps_losses)
 
-    def watcher(self, metric_files: MetricFiles | None, length: int | None = None) -> Watcher:
+    def watcher(
+        self,
+        metric_files: MetricFiles | None,
+        length: int | None = None,
+        on_loss: OnLoss | None = None,
+    ) -> Watcher:
         settings = self.settings
         kind = ErrorReader if self.task.stage else LogReader
-        reader = kind(settings.patterns, self.earlier_progress, divergence=settings.divergence)
+        reader = kind(settings.patterns, self.earlier_progress, on_loss, settings.divergence)
         return Watcher(self.log, self._file("marks"), reader, metric_files, length)
 
     def save_spans(self, metric_files: MetricFiles | None) -> None:

@@ -12,6 +12,7 @@ from orchestrator.policy.dependencies import started_over
 from orchestrator.policy.stopping import Activity, stop_for_log
 from orchestrator.policy.verdict import verdict
 from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
+from orchestrator.runner.curve import CurveRecorder
 from orchestrator.runner.launch import Launch
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.runner.pinning import Pinner, take_checkpoint
@@ -67,11 +68,12 @@ class Supervisor:
             claim.log,
             claim.run_dir,
         )
-        if metric_files := self._sources.metric_files():
+        if metric_files := self._sources.metric_files(keeps_losses=True):
             metric_files.skip_existing()
         self._launch = Launch(claim, allocation)
         self._awake_since = self._ticked_at = time.monotonic()
-        self._watcher = self._sources.watcher(metric_files)
+        self._curve = CurveRecorder(claim)
+        self._watcher = self._sources.watcher(metric_files, on_loss=self._curve.on_loss)
         self._stopper = Stopper(claim, allocation, self._launch, self._recorder, signals)
 
     def run(self) -> None:
@@ -88,9 +90,11 @@ class Supervisor:
                 self._check_log()
             if self._recorder.is_due(watcher.progress):
                 self._check_log_is_written()
+                self._curve.save(watcher)
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
         watcher.close()
         self._sources.save_spans(watcher.metric_files)
+        self._curve.save(watcher, ended=True)
         self._conclude(exit_code)
         pinner.reached(watcher.progress.step)
         pinner.close()

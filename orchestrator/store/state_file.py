@@ -32,6 +32,7 @@ _USES: dict[int, list[Callable[[State], bool]]] = {
             attempt.progress.ended_early for run in state.runs.values() for attempt in run.attempts
         ),
         lambda state: any(run.resources.signal for run in state.runs.values()),
+        lambda state: any(run.contest or run.beaten_by is not None for run in state.runs.values()),
         lambda state: any(run.awaits for run in state.runs.values()),
         lambda state: any(run.trained_on is not None for run in state.runs.values()),
     ],
