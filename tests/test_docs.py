@@ -16,16 +16,21 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
+@pytest.mark.torch
 def test_the_tutorial_does_what_it_says(slurm):
     script = "\n".join(blocks(ROOT / "docs/tutorial.md", "sh"))
-    done = slurm.run("bash", "-ec", script, code=None, timeout=500)
+    done = slurm.run("bash", "-ec", script, code=None, timeout=1500)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    assert "row 20 failed: out_of_memory" in done.stderr
-    rows = slurm.rows()
-    assert [row["status"] for row in rows] == ["done"] * 22
-    assert [row["idx"] for row in rows if row["attempts"] > 1] == [0, 20]
-    law = json.loads(slurm.sweep("fit", "--json").stdout)
-    assert (law["alpha"], law["beta"]) == pytest.approx((0.34, 0.28), abs=0.005)
+    tuned = json.loads(slurm.sweep("best", "--over", "lr", "--json").stdout)["groups"][:4]
+    assert "Added" in done.stdout and [group["at_edge"] for group in tuned] == [[]] * 4
+    *earlier, larger = slurm.rows()
+    assert {row["status"] for row in (*earlier, larger)} == {"done"}
+    assert "Invalid value for '--heads'" in done.stdout and "retrying row" in done.stdout
+    assert larger["attempts"] == 2
+    fit = ("fit", "--where", f"idx < {larger['idx']}", "--at", "70464,409600", "--json")
+    predicted = json.loads(slurm.sweep(*fit).stdout)["at"][0]["loss"]
+    assert predicted["low"] < larger["val_loss"] < predicted["high"]
     assert (slurm.folder / "study-report.html").exists()
 
 
