@@ -39,6 +39,10 @@ class Backend(ABC):
     def __init__(self, paths: Paths, state: State) -> None:
         self._paths, self._state = paths, state
 
+    def follow(self, state: State) -> None:
+        """Send later jobs as this state says, such as with the Python of a moved installation."""
+        self._state = state
+
     @staticmethod
     @abstractmethod
     def place(site: Site) -> str:
@@ -101,6 +105,10 @@ class Backend(ABC):
 
     @abstractmethod
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None: ...
+
+    def amend(self, job_ids: Sequence[str], old: Resources, new: Resources) -> bool:
+        """Give pending jobs another request, keeping their places. False if that cannot be done."""
+        return False
 
     def other_sweeps(self) -> list[Path]:
         """The homes of the sweeps whose jobs count against the same cap as ours."""

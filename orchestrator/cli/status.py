@@ -26,6 +26,7 @@ from orchestrator.cli.output import (
     print_lines,
     table,
     width_of,
+    wrap,
 )
 from orchestrator.model.state import Status
 from orchestrator.model.units import brief_time, count
@@ -33,6 +34,7 @@ from orchestrator.policy.attempts import CONTINUES
 
 if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
+    from orchestrator.policy.finish import Finish
     from orchestrator.results.view import Entry, RowStatus
 
 _TALLY_ORDER = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
@@ -110,9 +112,23 @@ def _heading(overview: Overview, width: int) -> list[str]:
     if pruned := sum(row.beaten_by is not None for row in overview.rows):
         saved = f", which saved about {hours(spend.saved)} GPU-hours" * bool(spend.saved)
         lines.append(clip(f"Pruned: {count(pruned, 'row')}{saved}", width))
+    if overview.finish:
+        lines += wrap(_finish(overview.finish), width)
     if overview.excluded_nodes:
         lines.append(clip(f"Nodes that keep failing: {', '.join(overview.excluded_nodes)}", width))
     return lines
+
+
+def _finish(finish: Finish) -> str:
+    sources = {
+        "pace": finish.by_pace,
+        "finished rows": finish.by_finished,
+        "time limits": finish.by_time_limit,
+    }
+    basis = ", ".join(f"{number} by {source}" for source, number in sources.items() if number)
+    moment = time.strftime("%a %H:%M", time.localtime(time.time() + finish.seconds))
+    when = f"{brief_time(finish.seconds)} ({moment})"
+    return f"Ends in about {when}, with {finish.at_once} at a time: {basis}"
 
 
 def _tally(rows: Sequence[RowStatus], plain: bool) -> str:
@@ -212,4 +228,5 @@ def _note(row: RowStatus) -> str:
     if row.beaten_by is not None and not row.removed:
         return f"pruned, beaten by row {row.beaten_by}"
     reason = row.reason if row.status is Status.FAILED or row.reason in CONTINUES else None
-    return "removed" if row.removed else ", ".join(filter(None, [reason, row.note]))
+    said = [reason, row.note, "imported" * row.imported]
+    return "removed" if row.removed else ", ".join(filter(None, said))

@@ -1,12 +1,13 @@
 """Everything that a sweep remembers. `store` keeps it in `state.json`."""
 
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import Attempt, Fault, Reason
+from orchestrator.model.attempt import Attempt, Fault, Progress, Reason
 from orchestrator.model.holds import Hold
 from orchestrator.model.script import BranchPoint, Resources, ScriptRef
 from orchestrator.model.settings import Settings
@@ -43,6 +44,8 @@ class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     gone_since: float | None = None  # When a pass first found it ended or absent.
     dismissed: bool = False  # We want it gone; the run's status already says what comes next.
     releases: int = 0
+    saves_until: float | None = None  # It was dismissed, but has until then to save and stop.
+    outdated: bool = False  # The run has a new script or request, for its next attempt.
 
     @property
     def id(self) -> str | None:
@@ -55,6 +58,26 @@ class Contest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     group: str  # Its values of `by`.
     value: float  # Of `over`.
     trunk: bool = False  # The sheet has rows that branch from it.
+
+
+class Pause(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Of the sweep, or of one run. Its cause is a user, or else rows that failed alike."""
+
+    fault: Fault | None
+    rows: tuple[int, ...]  # Those that failed.
+    by: str = ""
+    since: float = 0
+    resumed: tuple[int, ...] = ()  # Rows that were let go on while the sweep stays paused.
+
+
+class Halving(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A run's scripts for ever smaller values of `halve_on_oom`, all frozen at submission."""
+
+    name: str
+    scripts: dict[int, ScriptRef]  # By the value. The first is the row's own.
+
+    def value_of(self, script: ScriptRef) -> int:
+        return next(value for value, each in self.scripts.items() if each == script)
 
 
 class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -83,6 +106,10 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     branch: BranchPoint | None = None
     contest: Contest | None = None
     beaten_by: int | None = None  # The row that it was pruned for. It is never pruned again.
+    pause: Pause | None = None
+    order: float | None = None
+    halving: Halving | None = None
+    imported: Progress | None = None  # The results that were typed in, for a row that never ran.
 
     @property
     def key(self) -> str:
@@ -91,6 +118,11 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     @property
     def pruned(self) -> bool:
         return self.fault is not None and self.fault.reason is Reason.PRUNED
+
+    @property
+    def turn(self) -> tuple[float, int, int]:
+        """Runs start in rising order of this."""
+        return math.inf if self.order is None else self.order, self.idx, self.number
 
     @property
     def active(self) -> bool:
@@ -128,19 +160,16 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         trained_on = self.inputs if self.trained_on is None else self.trained_on
         return replace(self, inputs=inputs, trained_on=None if trained_on == inputs else trained_on)
 
-    def dismiss(self, status: Status, fault: Fault | None = None) -> "Run":
+    def dismiss(
+        self, status: Status, fault: Fault | None = None, saves_until: float | None = None
+    ) -> "Run":
         """Give up the job, if there is one, and go on as `status`."""
-        job = self.job and replace(self.job, dismissed=True)
+        job = self.job and replace(self.job, dismissed=True, saves_until=saves_until)
         return replace(self.becomes(status), job=job, fault=fault)
 
 
 def run_key(idx: int, number: int, stage: str = "") -> str:
     return f"idx_{idx}-{stage}-run{number}" if stage else f"idx_{idx}-run{number}"
-
-
-class Pause(Struct, frozen=True, forbid_unknown_fields=True):
-    fault: Fault
-    rows: tuple[int, ...]
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):

@@ -18,7 +18,7 @@ from orchestrator.model.attempt import (
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.site import Listing, Obstacle, Phase, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, Status
-from orchestrator.policy.attempts import after
+from orchestrator.policy.attempts import BY_US, after
 
 # How long each kind of silence lasts, in seconds, before it is believed.
 SECOND_LOOK = 15  # A job is missing from the queue, or an unanswered submission is not in it.
@@ -85,7 +85,8 @@ def take_late_outcome(run: Run, found: Sequence[Attempt], policy: RetryPolicy) -
     if late.attempts == run.attempts or not counted or not counted[-1].ended:
         return run
     status, fault = after(counted, policy)
-    if run.status is Status.CANCELLED and status is not Status.DONE:
+    we_stopped_it = any(each.fault in BY_US for each in (*run.attempts[-1:], counted[-1]))
+    if (run.status is Status.CANCELLED or we_stopped_it) and status is not Status.DONE:
         return late
     return replace(late.becomes(status), fault=fault, false_starts=0)
 
@@ -158,6 +159,10 @@ def _requeued(attempt: Attempt) -> Attempt:
     return replace(attempt, fault=REQUEUED) if _says_cancelled(attempt) else attempt
 
 
+def _is_false_start(cause: Fault) -> bool:
+    return cause == _BY_EXIT_CODE[EXIT_CANNOT_START] or cause.message.startswith(NO_RUNNER.message)
+
+
 def _says_cancelled(attempt: Attempt) -> bool:
     return attempt.fault is not None and attempt.fault.reason is Reason.CANCELLED
 
@@ -201,6 +206,9 @@ class _GoneJob:
             return self._forget_job(self.run.dismiss(Status.CANCELLED, self.cause), self.cause)
         if heard_lately and not self.ended:
             return self._in_doubt(holds.AliveButUnlisted())
+        if last and not last.ended and self.cause and _is_false_start(self.cause):
+            # The job was requeued before that attempt could say so, and then could not start.
+            self.run = _with_last(self.run, last := _requeued(last.closed(REQUEUED)))
         if last is None or last.requeued:
             return self._never_started()
         if not self._surely_over():
@@ -224,6 +232,8 @@ class _GoneJob:
         """No runner has spoken since the job was submitted or requeued."""
         if self.cause and self._surely_over():
             return self._false_start(self.cause)
+        if self.ended and self.job.outdated:  # Its runner declined to start.
+            return replace(self.run.becomes(Status.WAITING), job=None)
         if self.ended:
             if self.gone_for < LATE_FILES:
                 return self._in_doubt(holds.NoOutcomeYet())
