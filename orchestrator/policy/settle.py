@@ -232,7 +232,9 @@ class _GoneJob:
         """No runner has spoken since the job was submitted or requeued."""
         if self.cause and self._surely_over():
             return self._false_start(self.cause)
-        if self.ended and self.job.outdated:  # Its runner declined to start.
+        if self.job.outdated:  # Its runner declined to start, which Slurm may have forgotten.
+            if not self._surely_over():
+                return self._in_doubt(holds.Unlisted())
             return replace(self.run.becomes(Status.WAITING), job=None)
         if self.ended:
             if self.gone_for < LATE_FILES:

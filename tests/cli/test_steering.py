@@ -165,7 +165,7 @@ def test_a_queued_local_row_takes_its_edit(local):
 def test_out_of_memory_halves_the_value_down_to_one_and_keeps_the_global_batch(backend, request):
     project = request.getfixturevalue(backend)
     config = """
-    command = 'echo uses {{ mb }}x{{ accum }}; [ {{ mb }} -le {{ fits }} ] || ! echo MemoryError'
+    command = 'echo uses {{ mb }}x{{ accum }}; [ {{ mb }} -le {{ fits }} ] || ! echo MemoryError: x'
     tuning = ["mb"]
     values.accum = "{{ 60 // mb }}"
     retry.halve_on_oom = "mb"

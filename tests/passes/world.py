@@ -171,7 +171,8 @@ class World:
         self.maybe_cancelled.add(job.key)
         held = self.state.runs[job.key].job
         vanishes_plainly = job.attempt is None and held is not None and held.array is not None
-        if self.accounting or job.phase is Phase.RUNNING or vanishes_plainly:
+        is_wanted = held is None or not (held.dismissed or held.outdated)
+        if is_wanted and (self.accounting or job.phase is Phase.RUNNING or vanishes_plainly):
             self.cancelled.add(job.key)
         self._cancel(job)
 
@@ -208,7 +209,12 @@ class World:
             self.maybe_cancelled.add(run.key)
             self._make_pass(lambda seen: self._cancel_row(seen.state, run.key), Role.CANCEL)
 
+    def _overrule_unseen_scancels(self, state):
+        """A job that we give up ourselves can no longer show that someone else cancelled it."""
+        self.cancelled -= {key for key, run in state.runs.items() if run.status not in ENDED}
+
     def _pause(self, seen):
+        self._overrule_unseen_scancels(seen.state)
         state, mark = seen.state, Pause(None, (), "me", self.now)
         chosen = [run for run in state.runs.values() if run.status not in ENDED]
         if self.random.random() < 0.5:
@@ -228,6 +234,7 @@ class World:
 
     def _edit(self, seen):
         """Each live run gets another time limit and another place in the order."""
+        self._overrule_unseen_scancels(seen.state)
         edited = [
             replace(
                 run,

@@ -9,7 +9,8 @@ from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import Job, Status
 from orchestrator.policy.admit import Submit
 from orchestrator.policy.attempts import after, restarted
-from orchestrator.policy.decision import Exclude, Notify, assess, pause_for, respond
+from orchestrator.policy.decision import Exclude, Notify, assess, respond
+from orchestrator.policy.pauses import pause_for
 from orchestrator.policy.keeper import next_delay, work_remains
 from orchestrator.policy.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
 from orchestrator.policy.spend import spend
