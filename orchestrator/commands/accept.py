@@ -27,6 +27,7 @@ from orchestrator.policy.edits import given_another_try, withdrawn
 from orchestrator.render.script import Folders, RenderedRow, Renderer
 from orchestrator.render.script_warnings import ScriptWarnings
 from orchestrator.render.templates import Recipe
+from orchestrator.results.contests import with_contests
 from orchestrator.results.entries import entries
 from orchestrator.results.view import Entry
 from orchestrator.rows.fingerprint import differences
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from orchestrator.render.stages import StageRenderer
 
 SUPERSEDED = Fault(Reason.CANCELLED, "a later run took its place")
-_RENEWED = ("inputs", "script", "recipe", "resources", "awaits", "branch", "halving")
+_RENEWED = ("inputs", "script", "recipe", "resources", "awaits", "branch", "beaten_by", "halving")
 
 
 class Acceptor:
@@ -202,6 +203,7 @@ class Acceptor:
         if faults := {idx: said for idx, said in self._faults.items() if said}:
             raise refusal(self._plan.sheet.path.name, faults, "Nothing was submitted.")
         state = self._state.with_runs([*self._superseded, *self._current.values()])
+        state = with_contests(self._paths, state, self._plan)
         state = self._ordered(state)
         sent = (run for run in state.runs.values() if not run.imported)
         some = next(iter(self.accepted or sent), None)
@@ -265,6 +267,7 @@ class Acceptor:
         branch = frozen.branch
         if run and run.progressed and run.branch and run.branch.as_asked == branch:
             branch = run.branch  # It has no more need of the pin, which may be gone.
+        same = run or (None if entry.report.stale else entry.run)  # Also under `retry --fresh`.
         new = Run(
             idx=entry.idx,
             number=_next_number(entry),
@@ -276,6 +279,7 @@ class Acceptor:
             stage=entry.stage,
             awaits=awaits,
             branch=branch,
+            beaten_by=same.beaten_by if same else None,
             pause=next((r.pause for r in self._entries[entry.idx].runs if r.active), None),
         )
         if self._plan.values.halved and not entry.stage:

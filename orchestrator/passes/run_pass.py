@@ -128,6 +128,7 @@ class Pass:
         self.state = assess(before, self.snapshot, outcomes, self._clock())
         plan = self._apply(change(self.observation)) if change else None
         if role is not Role.REPORT:
+            self._prune()
             self._act(submitting=role is not Role.CANCEL)
             self._live_with_the_cap(role)
         self._save(self.state)
@@ -162,6 +163,12 @@ class Pass:
             if self._backend.amend([run.job_id or "" for run in runs], old_request, request):
                 amended = (replace(run, job=before.runs[run.key].job) for run in runs)
                 self.state = self.state.with_runs(amended)
+
+    def _prune(self) -> None:
+        if any(run.contest for run in self.state.runs.values()):
+            from orchestrator.policy.pruning import curves_needed, prune
+
+            self.state = prune(self.state, self._disk.curves(curves_needed(self.state)))
 
     def _act(self, submitting: bool) -> None:
         decision = respond(self._disk.pin(self.state), self.snapshot, self._clock())

@@ -38,6 +38,7 @@ RULES = {
     Reason.DIVERGED: Rule(Status.FAILED),
     Reason.ERROR: Rule(Status.FAILED),
     Reason.CANCELLED: Rule(Status.CANCELLED, excused=True),
+    Reason.PRUNED: Rule(Status.CANCELLED, excused=True),
 }
 CONTINUES = frozenset(reason for reason, rule in RULES.items() if rule.status is Status.WAITING)
 BY_US = (STOPPED_BY_US, ASKED_TO_SAVE)  # As for a pause, which costs the run no retry.

@@ -85,7 +85,8 @@ def take_late_outcome(run: Run, found: Sequence[Attempt], policy: RetryPolicy) -
     if late.attempts == run.attempts or not counted or not counted[-1].ended:
         return run
     status, fault = after(counted, policy)
-    if (run.status is Status.CANCELLED or fault in BY_US) and status is not Status.DONE:
+    we_stopped_it = any(each.fault in BY_US for each in (*run.attempts[-1:], counted[-1]))
+    if (run.status is Status.CANCELLED or we_stopped_it) and status is not Status.DONE:
         return late
     return replace(late.becomes(status), fault=fault, false_starts=0)
 
@@ -231,7 +232,9 @@ class _GoneJob:
         """No runner has spoken since the job was submitted or requeued."""
         if self.cause and self._surely_over():
             return self._false_start(self.cause)
-        if self.ended and self.job.outdated:  # Its runner declined to start.
+        if self.job.outdated:  # Its runner declined to start, which Slurm may have forgotten.
+            if not self._surely_over():
+                return self._in_doubt(holds.Unlisted())
             return replace(self.run.becomes(Status.WAITING), job=None)
         if self.ended:
             if self.gone_for < LATE_FILES:

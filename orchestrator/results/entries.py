@@ -183,6 +183,7 @@ def _report(
         halved=_halved(run),
         pause=None if run.status in ENDED else run.pause,
         parent=ParentRef(point.idx, point.step or point.pinned) if point else None,
+        beaten_by=run.beaten_by if run.pruned else None,
     )
 
 

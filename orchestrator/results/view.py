@@ -10,6 +10,7 @@ from orchestrator.config.values import defined
 from orchestrator.model.attempt import Reason
 from orchestrator.model.state import ENDED, Pause, Run, Status
 from orchestrator.policy.attempts import CONTINUES
+from orchestrator.policy.forecast import Forecast
 from orchestrator.results.columns import FIGURES, RESULTS, where_names
 from orchestrator.results.columns import STALE as STALE
 from orchestrator.results.typed import Cells
@@ -18,7 +19,8 @@ from orchestrator.rows.plan import Row
 from orchestrator.sheet import Value, column_name
 from orchestrator.sheet.values import Spelt
 
-_NESTED = ("parent", "stages", "halved", "pause")  # `--where` leaves these to the sheet's columns.
+# `--where` leaves these names to the sheet's columns.
+_NESTED = ("parent", "stages", "halved", "pause", "forecast")
 
 
 class ParentRef(Struct, frozen=True):
@@ -58,6 +60,8 @@ class RowStatus(Struct, frozen=True):
     pause: Pause | None = None  # Of this row alone.
     parent: ParentRef | None = None
     stages: dict[str, "RowStatus"] = {}
+    beaten_by: int | None = None  # The row that it is pruned for.
+    forecast: Forecast | None = None
 
     @property
     def ended_stale(self) -> bool:
