@@ -77,18 +77,18 @@ def command(
     if as_json:
         print_json(found.to_dict(at) | ({"added": extension.added} if extension else {}))
     else:
-        print_lines(_screen(found, at, options["maximize"], options["where"]))
+        print_lines(_screen(found, at, options["where"]))
     if extension:
         say(*_added(extension, source if isinstance(source, Path) else source.sheet))
     elif not as_json and any(group.at_edge for group in found.groups):
         say("A better value may lie past an edge. --extend adds the rows that would tell.")
 
 
-def _screen(
-    found: Best, at: list[tuple[float, float]], maximize: bool, where: str | None
-) -> Iterator[str]:
+def _screen(found: Best, at: list[tuple[float, float]], where: str | None) -> Iterator[str]:
     among = f"for each {' and '.join(found.by)}" if found.by else "of all rows"
-    title = f"{found.table.name}: the {'highest' if maximize else 'lowest'} {found.loss} {among}"
+    title = (
+        f"{found.table.name}: the {'highest' if found.maximize else 'lowest'} {found.loss} {among}"
+    )
     yield title + (f", where {where}." if where else ".")
     groups = found.groups
     rows = [group.trials[0].row if group.trials else None for group in groups]

@@ -5,14 +5,17 @@ Running a sweep imports none of this. The HTML report is in `orchestrator.scalin
 
 from orchestrator.scaling.bracketing import extend
 from orchestrator.scaling.designs import Shape, design, grid, read_shapes
-from orchestrator.scaling.fitting import Estimate, Fit, Optimum, fit
+from orchestrator.scaling.fitting import Estimate, Fit, Optimum, Prediction, fit
+from orchestrator.scaling.multipliers import Multiplier
 from orchestrator.scaling.tuning import Best, best
 
 __all__ = [
     "Best",
     "Estimate",
     "Fit",
+    "Multiplier",
     "Optimum",
+    "Prediction",
     "Shape",
     "best",
     "design",

@@ -15,7 +15,7 @@ _UNITS = {"1": 1.0, "M": 1e6, "B": 1e9}
 _UNIT_WORDS = {1e6: " × 1e6 (it is in millions)", 1e9: " × 1e9 (it is in billions)"}
 
 # In order of preference.
-_PARAMS = (
+PARAMS_NAMES = (
     *("params", "param_count", "parameters", "n_params", "num_params", "total_params"),
     *("parameter_count", "num_parameters", "model_params", "model_size", "n"),
 )
@@ -23,7 +23,7 @@ _TOKENS = (
     *("tokens", "training_tokens", "train_tokens", "n_tokens", "num_tokens", "total_tokens"),
     *("tokens_seen", "token_count", "d"),
 )
-_FLOPS = ("compute", "flops", "flop", "training_flops", "training_flop", "total_flops", "c")
+FLOPS_NAMES = ("compute", "flops", "flop", "training_flops", "training_flop", "total_flops", "c")
 _LOSS = ("val_loss", "valid_loss", "validation_loss", "eval_loss")
 _VALIDATION = {"val", "valid", "validation", "eval"}
 
@@ -94,12 +94,12 @@ def find_columns(
         loss = loss and loss.removeprefix("1-")
     params, tokens, flops, loss = (c and table.numeric(c) for c in (params, tokens, flops, loss))
     only_ours = bool(loss and loss.startswith("sweep_"))
-    loss = loss or _find_loss(table)
+    loss = loss or find_loss(table)
     twin = loss.removeprefix("sweep_") if loss.startswith("sweep_") else f"sweep_{loss}"
     other_loss = twin if table.filled(twin) and not only_ours else None
-    params = params or _usual(table, _PARAMS)
-    tokens = None if flops else tokens or _find_tokens(table)
-    flops = flops or _usual(table, _FLOPS)
+    params = params or usual_column(table, PARAMS_NAMES)
+    tokens = None if flops else tokens or find_tokens(table)
+    flops = flops or usual_column(table, FLOPS_NAMES)
     if not params:
         raise _missing(table, "the model's parameters", "--params")
     if not tokens and not flops:
@@ -115,7 +115,7 @@ def is_training_loss(column: str) -> bool:
     return not {"train", "training"}.isdisjoint(column.split("_"))
 
 
-def _find_loss(table: Table) -> str:
+def find_loss(table: Table) -> str:
     # `sweep_val_loss` comes first, since write-back keeps it up to date.
     if loss := next(filter(table.filled, ["sweep_val_loss", *_LOSS]), None):
         return loss
@@ -140,13 +140,13 @@ def _find_loss(table: Table) -> str:
     return losses[0]
 
 
-def _find_tokens(table: Table) -> str | None:
-    tokens = _usual(table, _TOKENS)
+def find_tokens(table: Table) -> str | None:
+    tokens = usual_column(table, _TOKENS)
     is_a_width = tokens == "d" and max(_amounts(table, "d")) < _SURELY_PARAMS
-    return None if is_a_width and _usual(table, _FLOPS) else tokens
+    return None if is_a_width and usual_column(table, FLOPS_NAMES) else tokens
 
 
-def _usual(table: Table, names: tuple[str, ...]) -> str | None:
+def usual_column(table: Table, names: tuple[str, ...]) -> str | None:
     plain = {c: _UNIT_SUFFIX.sub("", c.removeprefix("sweep_")) for c in table.columns}
     return table.best_filled(c for name in names for c in table.columns if plain[c] == name)
 

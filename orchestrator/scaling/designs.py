@@ -1,13 +1,15 @@
 """`design` and `grid`: new sheets, with each row's model shape, batch and layout on GPUs."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from orchestrator.gpt import DEFAULT_SEQ, GPT2_VOCAB, gpt_flops, gpt_params, peak_tflops
 from orchestrator.model.errors import InputError
@@ -15,6 +17,9 @@ from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, USUAL_TOKENS_PER_PAR
 from orchestrator.scaling.summary import scientific
 from orchestrator.scaling.table import Row, Source, Table, load
 from orchestrator.sheet import Value, column_name
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Axes = Mapping[str, Sequence[Value]]
 Cells = dict[str, Value | None]
@@ -67,7 +72,7 @@ class Shape:
         return f"{self.layers}x{self.hidden}x{self.heads}"
 
     @classmethod
-    def parse(cls, text: str) -> "Shape":
+    def parse(cls, text: str) -> Shape:
         match = re.fullmatch(r"(\d+)x(\d+)x(\d+)", text)
         if not match:
             raise InputError(f"Shape {text}: write it as LAYERSxHIDDENxHEADS, such as 12x768x12.")
@@ -110,7 +115,7 @@ def design(
     mfu: float = 0.4,
     max_gpus: int = 64,
     max_hours: float = 24.0,
-) -> pd.DataFrame:
+) -> DataFrame:
     """An IsoFLOP sheet, crossed with `axes`. The other keywords are `sweep design`'s options."""
     if mfu > 1:
         raise InputError(f"--mfu {mfu:g}: give a share of the peak, such as 0.4.")
@@ -133,16 +138,16 @@ def design(
             if (its_budgets := [budget for budget in chosen if model in chosen[budget]])
             for row in _tree(model, its_budgets, cooldowns, cluster)
         ]
-        sheet = pd.DataFrame(rows).astype({"branch_step": "Int64"})
+        sheet = _frame(rows).astype({"branch_step": "Int64"})
     else:
-        sheet = pd.DataFrame([_run(model, b, cluster) for b in chosen for model in chosen[b]])
+        sheet = _frame([_run(model, b, cluster) for b in chosen for model in chosen[b]])
     return _crossed(sheet, axes) if axes else sheet
 
 
-def grid(axes: Axes) -> pd.DataFrame:
+def grid(axes: Axes) -> DataFrame:
     """A row for each combination of values. The last axis changes fastest."""
     _check_row_count(math.prod(map(len, axes.values())))
-    return pd.DataFrame(list(itertools.product(*axes.values())), columns=list(axes), dtype=object)
+    return _frame(list(itertools.product(*axes.values())), columns=list(axes), dtype=object)
 
 
 def read_shapes(source: Source) -> list[Shape]:
@@ -316,7 +321,7 @@ def _learning_rate(model: Model) -> float:
     return float(f"{min(6e-4 * (model.params / 160e6) ** (-1 / 3), 3e-3):.2g}")
 
 
-def _crossed(sheet: pd.DataFrame, axes: Axes) -> pd.DataFrame:
+def _crossed(sheet: DataFrame, axes: Axes) -> DataFrame:
     """Repeat each row for every grid point. Of its columns, only the learning rate may be set."""
     points = grid(axes).rename(columns=lambda h: "learning_rate" if h.lower() == "lr" else h)
     names = set(map(column_name, points.columns))
@@ -325,9 +330,15 @@ def _crossed(sheet: pd.DataFrame, axes: Axes) -> pd.DataFrame:
     _check_row_count(len(sheet) * len(points))
     crossed = sheet.drop(columns=list(names), errors="ignore").merge(points, how="cross")
     if "branch_step" in sheet:  # Each grid point has trunks of its own.
-        point = pd.Series([f"-{place % len(points)}" for place in range(len(crossed))])
+        point = [f"-{place % len(points)}" for place in range(len(crossed))]
         return crossed.assign(name=crossed["name"] + point, parent=crossed["parent"] + point)
     return crossed
+
+
+def _frame(rows: Sequence[Any], **options: Any) -> DataFrame:
+    from pandas import DataFrame  # Imported late, since `fit` and `best` load this module too.
+
+    return DataFrame(rows, **options)
 
 
 def _check_row_count(rows: int) -> None:

@@ -97,15 +97,19 @@ def select_runs(
     excluded += [Excluded(row, Exclusion.FILTERED, "not in this group") for row in outside]
     wanted -= outside
     typed = typed_rows(table, columns)
-    faults = {row: _why_unusable(row, columns, row in typed) for row in table.rows if row in wanted}
+    faults = {
+        row: why_no_result(row, columns, row in typed) or _why_incomplete(row, columns)
+        for row in table.rows
+        if row in wanted
+    }
     trunk = Exclusion.TRUNK, "has branches and was not cooled down"
-    faults |= dict.fromkeys(_trunks(table) & wanted, trunk)
+    faults |= dict.fromkeys(trunk_rows(table) & wanted, trunk)
     excluded += [Excluded(row, *fault) for row, fault in faults.items() if fault]
 
     points = []
     sound = [row for row, fault in faults.items() if not fault]
     for rivals in _grouped(sound, lambda row: _size_and_tokens(row, columns)):
-        best, *others = sorted(_by_setting(rivals, table.columns), key=loss)
+        best, *others = sorted(by_setting(rivals, table.columns), key=loss)
         points.append(best)
         detail = "another run of this size and token count did better"
         excluded += [Excluded(row, Exclusion.BEATEN, detail) for seeds in others for row in seeds]
@@ -128,7 +132,7 @@ def typed_rows(table: Table, columns: Columns) -> set[Row]:
     return set(filter(is_typed, table.rows)) if table.is_of_a_sweep else set()
 
 
-def _trunks(table: Table) -> set[Row]:
+def trunk_rows(table: Table) -> set[Row]:
     """The sweep's state knows them. So do the columns of `design --cooldowns`, in any copy."""
     parents = {row.values.get("parent") for row in table.rows} - {None}
     return {
@@ -160,7 +164,8 @@ def _validated_early(row: Row) -> bool:
     return row.flag("val_is_old")
 
 
-def _why_unusable(row: Row, columns: Columns, is_typed: bool) -> tuple[Exclusion, str] | None:
+def why_no_result(row: Row, columns: Columns, is_typed: bool) -> tuple[Exclusion, str] | None:
+    """Why the row's loss, if it has one, is not that of a run that trained to its end."""
     status, reason, loss = _status(row, is_typed), row.result("reason"), columns.loss_column(row)
     if status == "stale" or row.flag("stale"):
         return Exclusion.STALE, "edited since it ran"
@@ -179,8 +184,12 @@ def _why_unusable(row: Row, columns: Columns, is_typed: bool) -> tuple[Exclusion
         return Exclusion.DIVERGED, "its loss is not finite"
     if loss.endswith("val_loss") and not (is_typed or stage) and _validated_early(row):
         return Exclusion.INCOMPLETE, "last validated long before its end"
+    return None
+
+
+def _why_incomplete(row: Row, columns: Columns) -> tuple[Exclusion, str] | None:
     needed = {
-        loss: columns.loss_of(row),
+        columns.loss_column(row): columns.loss_of(row),
         columns.params: columns.params_of(row),
         columns.tokens or columns.flops: columns.tokens_of(row),
     }
@@ -192,7 +201,7 @@ def _size_and_tokens(row: Row, columns: Columns) -> Hashable:
     return f"{columns.params_of(row):.6g}", f"{columns.tokens_of(row):.6g}"
 
 
-def _by_setting(rivals: list[Row], columns: list[str]) -> list[list[Row]]:
+def by_setting(rivals: list[Row], columns: list[str]) -> list[list[Row]]:
     """Splits the runs of one size and token count into groups that differ only in seed."""
     seeds = list(filter(_SEED.search, columns))
     by_seed = _grouped(rivals, _values_in(seeds))

@@ -13,17 +13,17 @@ from scipy.special import stdtrit
 
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.scaling.columns import (
-    _FLOPS,
-    _PARAMS,
+    FLOPS_NAMES,
+    PARAMS_NAMES,
     CannotFit,
     Columns,
-    _find_loss,
-    _find_tokens,
-    _usual,
     find_columns,
+    find_loss,
+    find_tokens,
+    usual_column,
 )
 from orchestrator.scaling.fitting import Estimate
-from orchestrator.scaling.runs import Exclusion, _by_setting, _trunks, _why_unusable, typed_rows
+from orchestrator.scaling.runs import Exclusion, by_setting, trunk_rows, typed_rows, why_no_result
 from orchestrator.scaling.table import Row, Source, Table, load
 from orchestrator.sheet import Value, column_name
 
@@ -144,6 +144,7 @@ class Best:
     trunks: list[Row]  # Left out, since their branches compete.
     params: str | None = None
     tokens: str | None = None
+    maximize: bool = False
 
     def at(self, params: float, tokens: float) -> dict[str, Estimate]:
         """Each setting for such a run, from a power law in size and tokens through the groups."""
@@ -193,6 +194,10 @@ def best(
     table = load(source)
     if maximize and not loss:
         raise InputError("--maximize needs --loss, to name the score that is better when higher.")
+    named = table.options  # The columns that `[fit]` names.
+    params, tokens = params or named.params, tokens or named.tokens
+    if not loss and named.loss:
+        loss, maximize = named.loss.removeprefix("1-"), named.loss.startswith("1-")
     over, score = column_names(table, over, "--over"), _score_columns(table, loss)
     by = column_names(table, by, "--by") if by is not None else _sizes(table, over, params, tokens)
     if not over or set(over) & set(by):
@@ -201,13 +206,13 @@ def best(
     if not rows:
         which = "no row that --where matches" if where else "no row"
         raise InputError(f"{table.name}: {which} has a value for {' and '.join(over)}.")
-    trunks = _trunks(table)
+    trunks = trunk_rows(table)
     rivals = [row for row in rows if row not in trunks] or rows
     groups = _groups(table, rivals, by, over, score)
     for group in groups:
         group.trials.sort(key=lambda t: (t.diverged, -t.score if maximize else t.score))
     left_out = [row for row in rows if row in trunks and rivals is not rows]
-    return Best(table, by, over, score.loss, groups, left_out, params, tokens)
+    return Best(table, by, over, score.loss, groups, left_out, params, tokens, maximize)
 
 
 def unspelt(cells: dict[str, Any]) -> dict[str, Any]:
@@ -228,8 +233,8 @@ def column_names(table: Table, given: str | Sequence[str], option: str) -> list[
 def _sizes(table: Table, over: list[str], params: str | None, tokens: str | None) -> list[str]:
     """The columns that group the rows by default, which are those that `fit` would read."""
     found = (
-        table.numeric(params) if params else _usual(table, _PARAMS),
-        table.numeric(tokens) if tokens else _find_tokens(table) or _usual(table, _FLOPS),
+        table.numeric(params) if params else usual_column(table, PARAMS_NAMES),
+        table.numeric(tokens) if tokens else find_tokens(table) or usual_column(table, FLOPS_NAMES),
     )
     return [name for name in found if name and name not in over]
 
@@ -239,9 +244,9 @@ def _score_columns(table: Table, loss: str | None) -> Columns:
     if loss:
         [name] = column_names(table, [loss.replace(",", " ")], "--loss")
     elif table.best_filled(column for column in table.columns if "loss" in column.split("_")):
-        name = _find_loss(table)
+        name = find_loss(table)
     elif not (name := next((c for c in table.columns if c.endswith("val_loss")), "")):
-        name = _find_loss(table)  # It raises the error that asks for --loss.
+        name = find_loss(table)  # It raises the error that asks for --loss.
     twin = name.removeprefix("sweep_") if name.startswith("sweep_") else f"sweep_{name}"
     only_ours = loss and name.startswith("sweep_")
     return Columns("", None, None, name, 1, 1, None if only_ours else twin)
@@ -257,10 +262,9 @@ def _groups(
         key = tuple(map(row.values.get, by))
         group = groups.setdefault(key, Group(unspelt(dict(zip(by, key, strict=True)))))
         cells[key, tuple(map(row.values.get, over))].append(row)
-        reason, detail = _why_unusable(row, score, row in typed) or (None, "")
+        reason, detail = why_no_result(row, score, row in typed) or (None, "")
         value = score.loss_of(row)
-        is_sound = reason is None or detail.startswith("no number")  # A score may be 0 or less.
-        if is_sound and value is not None:
+        if reason is None and value is not None:
             scores[row] = value
         elif reason is Exclusion.DIVERGED or _says(row, score, "diverged"):
             diverged.add(row)
@@ -270,13 +274,13 @@ def _groups(
         elif (
             reason is Exclusion.STALE
             or _STILL_TO_COME.search(detail.partition("(")[0])
-            or (is_sound and _is_unrun(row, score))
+            or (reason is None and _is_unrun(row, score))
         ):
             group.waiting.append(row)
         else:
             group.failed.append(row)
     for (key, _), alike in cells.items():
-        for seeds in _by_setting(alike, table.columns):
+        for seeds in by_setting(alike, table.columns):
             if done := {row: scores[row] for row in seeds if row in scores}:
                 settings = unspelt({name: seeds[0].values[name] for name in over})
                 groups[key].trials.append(Trial(settings, done, not diverged.isdisjoint(seeds)))

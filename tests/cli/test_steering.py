@@ -128,7 +128,7 @@ def test_a_pending_row_takes_its_time_and_partition_in_place_and_its_gpus_in_a_n
     after = [row["job_id"] for row in slurm.rows()]
     assert (after[:2], statuses(slurm)) == (before[:2], ["queued"] * 3)
     assert after[2] != before[2]
-    queue = cluster.run("squeue", "-hr", "-S", "K", "-o", "%K %l %P %b").splitlines()
+    queue = cluster.run("squeue", "-hr", "-o", "%K %l %P %b").splitlines()
     assert sorted(line.replace("gres/", "") for line in queue) == [
         "0 5:00:00 cancel gpu:1",
         "1 2:00:00 main gpu:1",

@@ -10,9 +10,9 @@ from orchestrator.model.state import Job, Status
 from orchestrator.policy.admit import Submit
 from orchestrator.policy.attempts import after, restarted
 from orchestrator.policy.decision import Exclude, Notify, assess, respond
-from orchestrator.policy.pauses import pause_for
 from orchestrator.policy.keeper import next_delay, work_remains
 from orchestrator.policy.nodes import EXCLUDED_FOR, bad_nodes, excluded_for
+from orchestrator.policy.pauses import pause_for
 from orchestrator.policy.spend import spend
 from tests.policy.records import SITE, a_run, a_state, an_attempt
 

@@ -225,3 +225,11 @@ def test_a_sweep_is_extended_until_its_best_is_bracketed(local):
         assert found["added"] == added
     assert (found["groups"][0]["idx"], found["groups"][0]["at_edge"]) == (2, [])
     assert [row["attempts"] for row in local.rows()] == [1] * 4
+
+
+def test_the_columns_that_fit_is_told_to_read_are_read_too(sheet):
+    sheet('[fit]\nparams = "size"\nloss = "1-acc"', "t.toml")
+    path = sheet("size,lr,val_loss,acc\n1M,1,3,0.6\n1M,2,2,0.5\n")
+    assert "the highest acc for each size" in run("best", path, "--over", "lr").stdout
+    assert only_group(path).best == {"lr": 1}
+    assert only_group(path, loss="val_loss").best == {"lr": 2}
