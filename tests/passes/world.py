@@ -56,7 +56,7 @@ class World:
         self.checkpoints = {run.key: 0 for run in runs}
         self.finished, self.broken, self.cancelled = set(), set(), set()
         self.squeue, self.squeue_until = "fine", 0
-        self.maybe_cancelled, self.outdated = set(), set()
+        self.maybe_cancelled, self.outdated, self.failed_unseen = set(), set(), set()
         self.keeper, self.crashes = Keeper(), False
 
     def _a_tree(self, rows):
@@ -130,6 +130,9 @@ class World:
             return self._end(job)
         if (job.key, job.token) in self.outdated:
             return self._end(job)
+        if job.key in self.failed_unseen:
+            self.failed_unseen.remove(job.key)
+            self.broken.remove(job.key)
         assert job.key not in self.cancelled | self.broken, "a row that had ended was started"
         assert self.is_ready(self.state.runs[job.key]), "a run started before what it follows"
         job.phase = Phase.RUNNING
@@ -209,12 +212,17 @@ class World:
             self.maybe_cancelled.add(run.key)
             self._make_pass(lambda seen: self._cancel_row(seen.state, run.key), Role.CANCEL)
 
-    def _overrule_unseen_scancels(self, state):
-        """A job that we give up ourselves can no longer show that someone else cancelled it."""
-        self.cancelled -= {key for key, run in state.runs.items() if run.status not in ENDED}
+    def _overrule_unseen_ends(self, state):
+        """A job that we give up ourselves can no longer show that someone else cancelled it.
+
+        Nor is its failure awaited, if the disk is slow to show that. The row then gets another try.
+        """
+        live = {key for key, run in state.runs.items() if run.status not in ENDED}
+        self.cancelled -= live
+        self.failed_unseen |= self.broken & live
 
     def _pause(self, seen):
-        self._overrule_unseen_scancels(seen.state)
+        self._overrule_unseen_ends(seen.state)
         state, mark = seen.state, Pause(None, (), "me", self.now)
         chosen = [run for run in state.runs.values() if run.status not in ENDED]
         if self.random.random() < 0.5:
@@ -234,7 +242,7 @@ class World:
 
     def _edit(self, seen):
         """Each live run gets another time limit and another place in the order."""
-        self._overrule_unseen_scancels(seen.state)
+        self._overrule_unseen_ends(seen.state)
         edited = [
             replace(
                 run,
