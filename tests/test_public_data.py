@@ -36,8 +36,9 @@ def test_skips_are_counted_across_workers_and_fail_in_ci_if_the_data_is_there(
     for name in files:
         (data / name).touch()
     env = {"SWEEP_TEST_DATA": str(data), "SWEEP_REQUIRE_DATA": required}
+    # With the usual base for temporary files, pytest would close it to the testbed's user.
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-p", "tests.conftest", "--numprocesses", "1"],
+        [sys.executable, "-m", "pytest", "-p", "tests.conftest", "-n", "1", "--basetemp", "temp"],
         cwd=tmp_path,
         env=os.environ | env | {"PYTHONPATH": str(Path(__file__).parents[1])},
         capture_output=True,

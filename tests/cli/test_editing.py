@@ -173,11 +173,11 @@ def test_a_row_that_has_not_started_gets_the_mended_command_and_a_live_one_is_na
     assert [line["val_loss"] for line in slurm.wait_for_sheet()] == ["1.0", "5.0"]
 
 
-def test_a_waiting_row_takes_new_sbatch_options(slurm):
+def test_waiting_and_queued_rows_take_new_sbatch_options(slurm):
     slurm.trains(2, "--hold-at 1", "[slurm]\nmax_queued = 1")
     slurm.submit()
     slurm.trains(2, "--hold-at 1", "[slurm]\nmax_queued = 1\noptions = ['--nice=5']")
-    assert json.loads(slurm.submit("--json").stdout)["renewed"] == [1]
+    assert json.loads(slurm.submit("--json").stdout)["renewed"] == [0, 1]
     assert json.loads(slurm.sweep("show", 1, "--json").stdout)["options"] == ["--nice=5"]
 
 

@@ -30,7 +30,7 @@ def test_a_secret_is_known_by_its_name_or_its_value(entry):
 
 def held_rows(project, shown, config=""):
     """Rows that run one at a time, and only once the file `go` exists."""
-    command = f"echo has {shown}; {STAND_IN} --hold-at 1"
+    command = f"echo has {shown}; {STAND_IN} --hold-at 1 --n {{{{ n }}}}"
     limits = "slurm.max_queued = 1\nslurm.keeper_every = 3\nlocal.jobs = 1"
     project.write("n\n0\n1\n2\n", f"command = '{command}'\n{limits}\n{config}")
     for name in [name for name, value in project.env.items() if is_secret(name, value)]:
