@@ -10,7 +10,7 @@ COMPILE := $(BIN)/python -m compileall -q orchestrator
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,google,dev]'
 	$(COMPILE)
 	touch $@
 

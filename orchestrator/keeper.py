@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 PASS_EVERY = 5.0  # Seconds, for a keeper that runs the queue itself.
 WRITE_EVERY = 30.0
+GOOGLE_PATIENCE = 5.0
 PATIENCE = 6 * 3600  # For how long such a keeper bears with passes that fail.
 
 
@@ -40,6 +41,7 @@ def keep(paths: Paths) -> int:
     if queue := backend_of(paths, state).own_queue():
         return keep_running(paths, queue)
     made = _make_pass(paths, Role.KEEPER, write=True)
+    _publish(paths, made.state)
     return int(is_wanted(made.state, time.time()) and not made.keeper.is_queued)
 
 
@@ -53,7 +55,9 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
         _make_pass(paths, Role.REPORT)  # After `scancel -u`, its user wants no new job.
     else:
         _serve_crowded_out(paths)
-        _make_pass(paths, Role.JOB)
+        state = _make_pass(paths, Role.JOB).state
+        if not state.active:  # Only the last job keeps its GPUs waiting for the network.
+            _publish(paths, state)
     return 0
 
 
@@ -66,10 +70,13 @@ def keep_running(paths: Paths, queue: Queue) -> int:
         try:
             made = _make_pass(paths, Role.KEEPER, write)
             if made.keeper.record.job_id != str(os.getpid()):
+                _publish(paths, made.state)
                 break
             succeeded = time.monotonic()
             queue.reap()
             queue.dispatch(made.state)
+            if write:
+                _publish(paths, made.state)
             _await_news(paths, queue, rest=2 * (succeeded - began))  # It must not keep a core busy.
         except InputError:
             raise
@@ -95,6 +102,20 @@ def _serve_crowded_out(paths: Paths) -> None:
             (paths.crowded_out / name).unlink()  # Its pass asks again if it still finds no place.
             if other.state.exists():
                 _make_pass(other, Role.JOB)
+
+
+def _publish(paths: Paths, state: State) -> None:
+    """Bring a Google Sheet up to date, if the sheet mirrors one and this machine can."""
+    if not paths.google.exists():
+        return
+    try:
+        from orchestrator.mirror.google import GoogleSheet
+
+        link = GoogleSheet(paths.located(state.sheet), patience=GOOGLE_PATIENCE)
+        if link.is_behind and link.api.credentials:
+            link.sync()
+    except (OSError, SweepError) as error:
+        _log(f"Google Sheets is behind: {error}")
 
 
 def _load(paths: Paths) -> State:

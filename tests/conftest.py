@@ -69,6 +69,7 @@ def _no_other_cluster(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SLURM_CONF", os.devnull)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")  # Google's library would ask a metadata server.
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 

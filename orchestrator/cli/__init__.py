@@ -9,6 +9,8 @@ import errno
 import gc
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +24,7 @@ SECTIONS = {
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
     "Scaling laws": ("design", "best", "fit", "report"),
 }
+WORDS = "sweep.words"  # In a context's `meta`: the command as it was typed, for [remote].
 
 
 class Commands(click.Group):
@@ -29,11 +32,15 @@ class Commands(click.Group):
         return [name for names in SECTIONS.values() for name in names]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in (*self.list_commands(ctx), "serve"):
             return None
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         command.name = cmd_name
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        ctx.meta[WORDS] = list(args)
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
@@ -49,17 +56,23 @@ class Commands(click.Group):
         atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may not take UTF-8.
             sys.stdout.reconfigure(errors="replace")
-        try:
+        with reporting_errors():
             return super().invoke(ctx)
-        except SweepError as error:
-            click.echo(error, err=True)
-            sys.exit(error.exit_code)
-        except OSError as error:
-            if error.errno == errno.EPIPE:  # The reader left, as `head` does: click exits quietly.
-                raise
-            place = f"{error.filename}: " if error.filename else ""
-            click.echo(f"{place}{error.strerror or error}.", err=True)
-            sys.exit(SweepError.exit_code)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except SweepError as error:
+        click.echo(error, err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno == errno.EPIPE:  # The reader left, as `head` does: click exits quietly.
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        click.echo(f"{place}{error.strerror or error}.", err=True)
+        sys.exit(SweepError.exit_code)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.options import json_option, sheet_option
+from orchestrator.cli.options import is_remote, json_option, open_sweep, sheet_option
 from orchestrator.cli.output import print_json, print_lines, say
 from orchestrator.model.errors import SweepError
 from orchestrator.model.units import count
@@ -50,6 +50,11 @@ def command(wait: int, sheet: Path | None, as_json: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):  # As on Ctrl-C, the trial job is cancelled.
         signal.signal(number, signal.default_int_handler)
     sheet = sheet or next((each for each in sheets_near(Path.cwd()) if each.exists()), None)
+    here = (
+        each for kind in ("csv", "tsv", "xlsx") for each in sorted(Path.cwd().glob(f"*.{kind}"))
+    )
+    sheet = sheet or next(filter(is_remote, here), None)  # It may never have been submitted.
+    sheet = sheet and open_sweep(sheet).sheet
     found = examine(sheet, wait=wait, tell=lambda news: say(click.style(news, dim=True)))
     if as_json:
         print_json(found.as_json())

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from orchestrator.cli.options import SHEET
+from orchestrator.cli.options import SHEET, with_google
 from orchestrator.cli.output import say
-from orchestrator.commands.sweep import Sweep
 from orchestrator.model.errors import spell_command
 
 
@@ -23,7 +22,9 @@ def command(sheet: Path, template: str | None) -> None:
       sweep init scaling.csv --template megatron
       sweep init rates.csv
     """
-    config = Sweep(sheet).init(template)
+    sweep = with_google(sheet)
+    config = sweep.init(template)
+    sheet = sheet if sheet.exists() else Path(sweep.sheet.name)  # A URL stands for its mirror.
     lines = config.read_text(encoding="utf-8").splitlines()
     blanks = [line.lstrip("# ").partition(" ")[0] for line in lines if "# FILL IN" in line]
     say(

@@ -6,7 +6,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from orchestrator.commands.sweep import Sweep
-from orchestrator.model.errors import SweepError
+from orchestrator.model.errors import InputError, SweepError
 from orchestrator.store.state_file import load_state
 
 SHEET = click.Path(dir_okay=False, path_type=Path)
@@ -14,7 +14,9 @@ SHEET = click.Path(dir_okay=False, path_type=Path)
 
 def _complete_index(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     try:
-        state = load_state(open_sweep(ctx.params.get("sheet")).paths)
+        state = load_state(
+            (Sweep(sheet) if (sheet := ctx.params.get("sheet")) else Sweep.find()).paths
+        )
     except SweepError:
         return []
     latest = {str(run.idx): run.status for run in state.trainings} if state else {}
@@ -36,4 +38,29 @@ rows_argument = click.argument(
 
 
 def open_sweep(sheet: Path | None, *, guess: bool = True) -> Sweep:
-    return Sweep(sheet) if sheet else Sweep.find(guess=guess)
+    """With [remote] it does not return: the whole command runs on that machine."""
+    sweep = with_google(sheet or Sweep.find(guess=guess).sheet)
+    if not sweep.paths.state.exists() and is_remote(sweep.sheet):
+        from orchestrator.cli.elsewhere import forward
+
+        forward(sweep)
+    return sweep
+
+
+def with_google(sheet: Path) -> Sweep:
+    """For a Google Sheet's URL or its mirror, the sweep of the mirror, brought up to date."""
+    is_url = sheet.parts[:1] in (("https:",), ("http:",), ("docs.google.com",))
+    if not is_url and not (sweep := Sweep(sheet)).paths.google.exists():
+        return sweep
+    from orchestrator.cli.elsewhere import follow_google
+
+    return follow_google(None, str(sheet)) if is_url else follow_google(sweep.sheet)
+
+
+def is_remote(sheet: Path) -> bool:
+    from orchestrator.config.file import load_config, runs_elsewhere
+
+    try:
+        return runs_elsewhere(sheet, load_config(sheet))
+    except InputError:  # Jobs can be stopped while the config is broken.
+        return Sweep(sheet).paths.remote.exists()

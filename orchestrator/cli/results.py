@@ -99,7 +99,7 @@ def command(
     if curves and (columns or sort or is_markup):
         raise click.UsageError("--curves goes with none of --columns, --sort, .md and .tex.")
     if output:
-        _check_target(output.resolve(), sweep)
+        check_target(output.resolve(), sweep)
     warnings = _update(sweep, reparse)
     if not (by or curves or output or as_json or columns):
         found = sweep.status(rows, where=where)
@@ -149,7 +149,7 @@ def _print_table(found: Overview, where: str | None) -> None:
     return None
 
 
-def _check_target(output: Path, sweep: Sweep) -> None:
+def check_target(output: Path, sweep: Sweep) -> None:
     if output == sweep.sheet:
         raise InputError(f"{output.name} is the sheet itself, which `sweep results` alone updates.")
     if output.exists() and (home_of(output).exists() or output.with_suffix(".toml").exists()):

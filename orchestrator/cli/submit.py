@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import asdict
 
-from orchestrator.cli.options import SHEET, json_option, rows_option, where_option
+from orchestrator.cli.options import SHEET, json_option, open_sweep, rows_option, where_option
 from orchestrator.cli.output import clip, conclude, hours, print_json, print_lines, say
 from orchestrator.cli.watch import exit_code, follow
-from orchestrator.commands.sweep import Sweep
 from orchestrator.model.units import brief_ranges, count, name_rows
 
 if TYPE_CHECKING:
@@ -58,8 +57,9 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
       sweep submit scaling.csv --dry-run
       sweep submit scaling.csv --rows 0-5 --wait
       sweep submit scaling.csv --where "num_gpu <= 8 and compute < 1e20"
+      sweep submit "https://docs.google.com/spreadsheets/d/ID/edit#gid=0"
     """
-    sweep = Sweep(sheet)
+    sweep = open_sweep(sheet)
     asks = not (yes or how["continues"]) and sys.stdin.isatty() and sys.stderr.isatty()
     shown: list[str] = []
 

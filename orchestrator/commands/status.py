@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from orchestrator.backends.interface import backend_for
 from orchestrator.commands.ownership import check_sheet
+from orchestrator.config.file import refuse_if_remote
 from orchestrator.model.attempt import Reason
 from orchestrator.model.errors import explain, spell_command
 from orchestrator.model.holds import BackendSays
@@ -78,6 +79,8 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
     now = time.time()
     state = respond(seen.state, seen.snapshot, now).state if seen else None
     plan, complaint = tolerant_plan(sheet, state)
+    if plan and not state:
+        refuse_if_remote(sheet, plan.config)
     found = Overview(
         sweep=paths.name,
         sheet=sheet,

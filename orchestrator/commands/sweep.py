@@ -60,7 +60,7 @@ class Sweep:
                 "No sweep was submitted from this folder or a parent. "
                 "Name one with --sheet, or start one with `sweep submit SHEET`."
             )
-        submitted = [sheet for sheet in sheets if Paths.of_sheet(sheet).state.exists()]
+        submitted = [sheet for sheet in sheets if _was_submitted(Paths.of_sheet(sheet))]
         if len(submitted) > 1 and not guess:
             names = ", ".join(sheet.name for sheet in submitted)
             raise InputError(f"There are several sweeps here ({names}). Name one with --sheet.")
@@ -92,7 +92,7 @@ class Sweep:
         """
         from orchestrator.backends.survey import Survey
         from orchestrator.commands.ownership import continue_sweep
-        from orchestrator.config.file import load_config
+        from orchestrator.config.file import load_config, refuse_if_remote
 
         if stale and keep:
             raise InputError("--stale and --keep contradict each other. Give one.")
@@ -102,6 +102,7 @@ class Sweep:
             continue_sweep(self.sheet, Path(continues).resolve())
             self.paths = Paths.of_sheet(self.sheet)
         config, stored = load_config(self.sheet), load_state(self.paths)
+        refuse_if_remote(self.sheet, config)
         survey = Survey(backend or config.backend, stored)  # Slurm answers during these imports.
         from orchestrator.commands.submit import Options, Submitter
         from orchestrator.policy.edits import Effect
@@ -316,3 +317,7 @@ class Sweep:
         from orchestrator.results.tables import attempts_frame
 
         return attempts_frame([run for entry in self.status().entries for run in entry.runs])
+
+
+def _was_submitted(paths: Paths) -> bool:
+    return paths.state.exists() or paths.remote.exists()

@@ -12,6 +12,7 @@ from orchestrator.backends.slurm.options import parse_options, parse_signal, spe
 from orchestrator.model.errors import InputError, explain, nearest
 from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
 from orchestrator.model.units import parse_duration
+from orchestrator.store.paths import Paths, holds_mirrors
 
 SHARED_CONFIG = "sweep.toml"
 MOST_BYTES = 1_000_000
@@ -124,6 +125,13 @@ class PruneTable(Struct, frozen=True):
     over: str | None = None
 
 
+class RemoteTable(Struct, frozen=True):
+    host: str = ""
+    folder: str = ""
+    sweep: str = "sweep"
+    options: tuple[str, ...] = ()
+
+
 class Config(Struct, frozen=True):
     command: str | None = None
     template: str | None = None
@@ -151,6 +159,7 @@ class Config(Struct, frozen=True):
     after: dict[str, StageTable] = {}
     fit: FitTable = FitTable()
     prune: PruneTable = PruneTable()
+    remote: RemoteTable = RemoteTable()
 
 
 _TABLES = {
@@ -169,7 +178,28 @@ def load_config(sheet: Path) -> Config:
         replaced = ("command", "template", "script_args")
         shared = {key: value for key, value in shared.items() if key not in replaced}
     tables = {key: shared[key] | own[key] for key in shared if isinstance(own.get(key), dict)}
-    return msgspec.convert(shared | own | tables, Config)
+    config = msgspec.convert(shared | own | tables, Config)
+    if config.remote != RemoteTable() and not (config.remote.host and config.remote.folder):
+        raise InputError(f"{config_path(sheet).name}: [remote] needs both `host` and `folder`.")
+    return config
+
+
+def runs_elsewhere(sheet: Path, config: Config) -> bool:
+    """The cluster has the laptop's config, [remote] and all, but must not pass commands on."""
+    return bool(config.remote.host) and not holds_mirrors(sheet.parent)
+
+
+def refuse_if_remote(sheet: Path, config: Config) -> None:
+    if runs_elsewhere(sheet, config):
+        was_submitted = Paths.of_sheet(sheet).state.exists()
+        raise InputError(
+            f"By [remote], {sheet.name} runs on {config.remote.host}, "
+            + (
+                "but it was submitted here. Remove [remote], or submit a copy with --new."
+                if was_submitted
+                else "which only the command line reaches. Use `sweep`, or run this code there."
+            )
+        )
 
 
 def settings_of(config: Config, account: str | None) -> Settings:

@@ -60,6 +60,7 @@ class TemplateLibrary:
     def __init__(self, config: Config, folder: Path) -> None:
         self._folder = folder
         self._generated = {"_setup": "".join(f"{line}\n" for line in config.setup)}
+        self.files: set[str] = set()  # The names of the user's templates that were read.
         self._recipes: dict[str, Recipe] = {}
         self._analysed: dict[str, tuple[set[str], list[str]]] = {}
         self.digested_config = repr(
@@ -119,6 +120,8 @@ class TemplateLibrary:
                 f"there is no template {name!r}, built in or in {self._folder}. "
                 + nearest(name, built_in_names(), "built-in template")
             )
+        if name not in _built_in_files():
+            self.files.add(name)
         try:
             if path.stat().st_size > MOST_CHARACTERS:
                 raise RowError(f"the template {name} is larger than {MOST_CHARACTERS:,} bytes.")

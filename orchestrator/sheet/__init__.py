@@ -4,7 +4,13 @@ from orchestrator.sheet.cells import Cell, Copy, Delayed, Edits, Line, Sheet, Sk
 from orchestrator.sheet.layout import CHOOSE_HEADER, column_name
 from orchestrator.sheet.reading import read_sheet
 from orchestrator.sheet.values import canonical, parse_value
-from orchestrator.sheet.writing import append_lines, write_back, write_table
+from orchestrator.sheet.writing import (
+    append_lines,
+    replace_sheet,
+    results_beside,
+    write_back,
+    write_table,
+)
 
 __all__ = [
     "CHOOSE_HEADER",
@@ -21,6 +27,8 @@ __all__ = [
     "column_name",
     "parse_value",
     "read_sheet",
+    "replace_sheet",
+    "results_beside",
     "write_back",
     "write_table",
 ]

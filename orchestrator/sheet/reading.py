@@ -39,10 +39,13 @@ class ParsedSheet(Struct, frozen=True):
     notation: Notation
 
 
-def read_sheet(path: Path, tab: str | None = None) -> Sheet:
-    """Reads a CSV, TSV or XLSX file. A fault in one cell is that cell's `problem`, not an error."""
+def read_sheet(path: Path, tab: str | None = None, content: bytes | None = None) -> Sheet:
+    """Reads a CSV, TSV or XLSX file. A fault in one cell is that cell's `problem`, not an error.
+
+    Given a `content`, it reads that as if the file held it.
+    """
     try:
-        return parse_sheet(path, read_bytes(path), tab).sheet
+        return parse_sheet(path, read_bytes(path) if content is None else content, tab).sheet
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the name and the folder.") from None
     except OSError as error:

@@ -59,6 +59,17 @@ def append_lines(
     _until_written(path, lambda: _append_once(path, choose, backup, tab))
 
 
+def replace_sheet(path: Path, before: bytes, after: bytes, backup: Path) -> None:
+    """Gives the file another content, if it still has the one `before`. Raises Delayed."""
+    if after != before:
+        _until_written(path, lambda: _save(path, before, after, backup))
+
+
+def results_beside(path: Path) -> Path:
+    """Where the results go if the workbook must not be changed."""
+    return path.with_suffix(".results.csv")
+
+
 def _until_written(path: Path, write_once: Callable[[], Path | None]) -> Path:
     try:
         for _ in range(_MERGE_ATTEMPTS):
@@ -163,7 +174,7 @@ def _write_beside(path: Path, parsed: ParsedSheet, changes: Changes) -> Path:
     for number in [changes.header, *changes.lines]:
         cells = dict(enumerate(grid[number])) | changes.cells.get(number, {})
         table.append([cells.get(place) for place in range(width)])
-    beside = path.with_suffix(".results.csv")
+    beside = results_beside(path)
     text = io.BytesIO()
     _, mark = _write_delimited(text, table, ",")
     data = mark + text.getvalue()

@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.store.files import replace_file
 
 STATE_FOLDER = ".sweep"
+_MIRRORS_MARK = f"{STATE_FOLDER}/.mirrors"
 
 
 class Paths:
@@ -27,6 +28,9 @@ class Paths:
         self.keeper_woken = home / "keeper.woken"
         self.crowded_out = home / "crowded-out"  # Links to other sweeps that wait for a pass.
         self.keeper_log = home / "keeper.log"
+        self.google = home / "google.json"  # These two link the sheet to another copy of it.
+        self.remote = home / "remote.json"
+        self.sync_lock = home / "sync-lock"
 
     @classmethod
     def of_sheet(cls, sheet: Path) -> "Paths":
@@ -53,6 +57,17 @@ class Paths:
 
 def home_of(sheet: Path) -> Path:
     return sheet.parent / STATE_FOLDER / sheet.stem
+
+
+def holds_mirrors(folder: Path) -> bool:
+    """Whether a laptop sends its sheets to this folder. For a copy of the folder, it does not."""
+    mark = folder / _MIRRORS_MARK
+    return mark.exists() and mark.read_bytes() == bytes(folder)
+
+
+def mark_for_mirrors(folder: Path) -> None:
+    if not holds_mirrors(folder):
+        replace_file(folder / _MIRRORS_MARK, bytes(folder))
 
 
 def attempt_log(logs: Path, run_key: str, attempt: int) -> Path:

@@ -38,6 +38,13 @@ def test_submit_status_and_results_do_without_pandas(local):
         assert not imported_by(local, command) & FOR_TABLES_AND_FITS, command
 
 
+def test_a_sheet_that_lives_here_loads_nothing_for_one_that_lives_elsewhere(local):
+    local.trains(1)
+    for command in ("submit s.csv --wait", "status", "tail 0", "results", "--help"):
+        names = ("orchestrator.mirror", "orchestrator.cli.elsewhere", "google", "requests")
+        assert not [each for each in imported_by(local, command) if each.startswith(names)]
+
+
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [

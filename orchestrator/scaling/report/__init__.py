@@ -72,14 +72,8 @@ class Report:
     ) -> list[Path]:
         """Writes the page, and the figures if given a folder. Returns the figures' paths."""
         plots = {Path(figures, f"{p.name}.{format}"): p for p in self.plots} if figures else {}
-        try:
-            if not force:
-                _refuse_to_overwrite([Path(page), *plots])
-            _write(Path(page), self.html().encode())
-            for path, plot in plots.items():
-                _write(path, plot.image(format))
-        except OSError as error:
-            raise InputError(f"{error.filename}: cannot be written: {error.strerror}.") from None
+        images = {path: plot.image(format) for path, plot in plots.items()}
+        write_files({Path(page): self.html().encode()} | images, force=force)
         return list(plots)
 
     def html(self) -> str:
@@ -135,18 +129,20 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"C\^(-?\d+\.\d+)", r"<var>C</var><sup>\1</sup>", named))
 
 
-def _refuse_to_overwrite(paths: list[Path]) -> None:
-    for path in filter(Path.is_file, paths):
-        if MAKER.encode() not in path.read_bytes():
-            raise InputError(
-                f"{path} exists, and is not from an earlier report."
-                " Choose another name, or replace it with --force."
-            )
-
-
-def _write(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+def write_files(files: dict[Path, bytes], *, force: bool) -> None:
+    """Unless by `force`, only an earlier report's files are replaced."""
+    try:
+        for path in filter(Path.is_file, () if force else files):
+            if MAKER.encode() not in path.read_bytes():
+                raise InputError(
+                    f"{path} exists, and is not from an earlier report."
+                    " Choose another name, or replace it with --force."
+                )
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot be written: {error.strerror}.") from None
 
 
 def _sizes(table: Table, columns: Columns | None) -> dict[int, float]:

@@ -1,0 +1,163 @@
+"""Taking the original's edits into the mirror, on the machine that holds the mirror."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from orchestrator.config.file import load_config
+from orchestrator.model.errors import InputError, SweepError
+from orchestrator.results.write_back import write_results
+from orchestrator.rows.identity import Candidate, MatchKey, identify
+from orchestrator.rows.plan import typed_index
+from orchestrator.sheet import Line, Sheet, canonical, read_sheet, replace_sheet, results_beside
+from orchestrator.store.files import replace_file
+from orchestrator.store.lock import locked
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state, save_state
+
+Typed = frozenset[tuple[str, str]]  # A line's own cells, as names and canonical values.
+
+_HAS_RESULTS = ("attempts", "imported")
+_LOSSES = {"train_loss", "val_loss", "sweep_train_loss", "sweep_val_loss"}
+
+
+class Offer(Struct, frozen=True):
+    """The original as it is now, and the versions of it that the mirror may descend from."""
+
+    content: bytes
+    base: bytes | None  # The last version that the mirror surely took.
+    sent: list[bytes]  # Those that it was sent since, without a reply.
+    columns: list[str]  # The result columns, for a mirror that has no state beside it.
+
+
+class Edit(Struct, frozen=True):
+    text: str
+    added_line: int | None = None
+
+
+class Merged(Struct, frozen=True):
+    content: bytes  # The mirror, with its results.
+    columns: list[str]
+    mirror_edits: list[Edit] = []  # Those that the original lacks.
+    conflict: list[Edit] | None = None  # If both copies were changed, the original's edits.
+    beside: bytes | None = None  # The results of a workbook that must not be written.
+
+
+def merge(mirror: Path, offer: Offer) -> Merged:
+    """The original replaces the mirror, and write-back fills it, unless that would lose an edit."""
+    paths = Paths.of_sheet(mirror)
+    if offer.content == offer.base and not offer.sent and mirror.exists():
+        # Nothing is to be taken, so a colleague without write access can sync too.
+        return _compare(paths, mirror, offer)
+    with locked(paths.lock):
+        if not mirror.exists():
+            replace_file(mirror, offer.content)
+        elif (found := _compare(paths, mirror, offer)).mirror_edits:
+            return found
+        else:
+            backup = paths.home / f"replaced{mirror.suffix}"
+            replace_sheet(mirror, found.content, offer.content, backup)
+        if state := load_state(paths):
+            with suppress(SweepError):  # A pass tries again, and tells the user what is wrong.
+                write_results(paths, state, partial(save_state, paths))
+        return _as_it_is(paths, mirror, offer)
+
+
+def typed_cells(line: Line, results: Collection[str]) -> Typed:
+    """A line without what write-back puts on it."""
+    return frozenset(
+        (name, canonical(cell.value))
+        for name, cell in line.cells.items()
+        if name != "idx" and name not in results and not _was_moved_aside(name, results)
+    )
+
+
+def _was_moved_aside(name: str, results: Collection[str]) -> bool:
+    bare = name.removeprefix("typed_")
+    return bare != name and (bare in results or _was_moved_aside(bare, results))
+
+
+def _as_it_is(paths: Paths, mirror: Path, offer: Offer) -> Merged:
+    content, beside = mirror.read_bytes(), results_beside(mirror)
+    state = load_state(paths)  # After the mirror, since a column is stored before it is written.
+    columns = list(state.columns.values()) if state else offer.columns
+    return Merged(content, columns, beside=beside.read_bytes() if beside.exists() else None)
+
+
+def _compare(paths: Paths, mirror: Path, offer: Offer) -> Merged:
+    found = _as_it_is(paths, mirror, offer)
+    versions = list(filter(None, [offer.base, *offer.sent]))
+    if found.content in (offer.content, *versions):
+        return found
+    read = partial(read_sheet, mirror, load_config(mirror).tab)
+    original, mirrored = read(offer.content), read(found.content)
+    bases: dict[bytes, Sheet] = {}
+    for content in versions:
+        with suppress(InputError):  # The mirror never took a version that cannot be read.
+            bases[content] = read(content)
+    bases = bases or {offer.content: original}
+    differences = {c: _edits(base, mirrored, found.columns) for c, base in bases.items()}
+    base = min(differences, key=lambda content: len(differences[content]))
+    if not (theirs := differences[base]) or not _edits(original, mirrored, found.columns):
+        return found
+    ours = _edits(bases[base], original, found.columns)
+    lacking = [edit for key, edit in theirs.items() if key not in ours]
+    has_changed = offer.content != base or offer.base is None
+    conflict = list(ours.values()) if lacking and has_changed else None
+    return Merged(found.content, found.columns, lacking, conflict, found.beside)
+
+
+def _edits(base: Sheet, copy: Sheet, results: Collection[str]) -> dict[Hashable, Edit]:
+    """What was typed into `copy`. An edit has the same key in whichever copy it was made."""
+    results = set(results)
+    before, after = (
+        [(line, cells) for line in sheet.lines if (cells := typed_cells(line, results))]
+        for sheet in (base, copy)
+    )
+    place_of = {typed_index(line): place for place, (line, _) in enumerate(before)} | {None: None}
+    places = identify(
+        [Candidate(place_of.get(typed_index(line)), _key(cells)) for line, cells in after],
+        {place: [_key(cells)] for place, (_, cells) in enumerate(before)},
+        len(before),
+    )
+    edits: dict[Hashable, Edit] = {}
+    twins = Counter[Typed]()
+    for place, (line, cells) in zip(places, after, strict=True):
+        if place >= len(before):
+            twins[cells] += 1
+            edits[cells, twins[cells]] = Edit(f"line {line.number} was added", line.number)
+            continue
+        old, old_cells = before[place]
+        changed = {name for name, _ in cells ^ old_cells} | set(_typed_losses(old, line, results))
+        for name in sorted(changed):
+            text = f"{_row(line)}: {name} {_text(old, name)} → {_text(line, name)}"
+            edits[place, name, canonical(_text(line, name))] = Edit(text)
+    for place in sorted(set(range(len(before))).difference(places)):
+        edits[place] = Edit(f"{_row(before[place][0])} was deleted")
+    return edits
+
+
+def _typed_losses(old: Line, line: Line, results: Collection[str]) -> Iterator[str]:
+    """Write-back gives a loss only to a row that ran or was imported, so any other was typed."""
+    marks = (line.cells.get(n) for n in results if n.removeprefix("sweep_") in _HAS_RESULTS)
+    if not any(cell.value for cell in marks if cell):
+        for name in _LOSSES.intersection(results, line.cells):
+            if canonical(_text(old, name)) != canonical(_text(line, name)):
+                yield name
+
+
+def _key(cells: Typed) -> MatchKey:
+    return MatchKey(cells, dict(cells))
+
+
+def _row(line: Line) -> str:
+    idx = typed_index(line)
+    return f"line {line.number}" if idx is None else f"row {idx}"
+
+
+def _text(line: Line, name: str) -> str:
+    return line.cells[name].text if name in line.cells else "(empty)"

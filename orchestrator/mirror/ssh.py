@@ -1,0 +1,206 @@
+"""Running `sweep serve` on another machine, through the system's ssh."""
+
+import os
+import selectors
+import shlex
+import stat
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+from orchestrator.config.file import RemoteTable
+from orchestrator.mirror.link import NotInstalled, Unreachable
+from orchestrator.model.errors import InputError, SweepError
+
+PROTOCOL = 1  # It rises when a request or a reply changes in a way that another version misreads.
+# `sweep serve` begins its output with this line. What comes before is from a start-up file.
+GREETING = "sweep speaks protocol"
+
+_SSH_FAILED, _NOT_FOUND, _NOT_EXECUTABLE = 255, 127, 126
+_OPTIONS = (
+    *("ControlMaster=auto", "ControlPersist=10m", "ConnectTimeout=20", "ServerAliveInterval=15"),
+    *("RemoteCommand=none", "EscapeChar=none", "LogLevel=ERROR"),
+)
+
+Sink = Callable[[bytes], object]
+
+
+def greeting() -> str:
+    return f"{GREETING} {PROTOCOL} {version('sweep-orchestrator')}"
+
+
+class Connection:
+    def __init__(self, remote: RemoteTable) -> None:
+        self._remote = remote
+        self.their_version: str | None = None
+
+    def ask(self, request: bytes) -> bytes:
+        """The reply of `sweep serve` to a request on its standard input."""
+        reply, said = bytearray(), bytearray()
+        if self._run([], reply.extend, said.extend, request=request):
+            raise SweepError(f"sweep failed on {self._remote.host}:\n{_text(said)}")
+        return bytes(reply)
+
+    def stream(self, request: str, *, terminal: bool, with_input: bool) -> int:
+        """Pass on the output of `sweep serve REQUEST` as it comes, and return its exit code."""
+        out, err = _writer(sys.stdout.fileno()), _writer(sys.stderr.fileno())
+        return self._run([request], out, err, terminal, None if terminal or with_input else b"")
+
+    @cached_property
+    def _ssh(self) -> list[str]:
+        """Of two settings of an option ssh takes the first, so the user's come before ours."""
+        words = ["ssh", *self._remote.options, *(f"-o{option}" for option in _OPTIONS)]
+        try:
+            config = self._quietly([*words, "-G"])
+        except FileNotFoundError:
+            raise InputError("[remote] needs ssh, which is not on the PATH.") from None
+        if config.returncode:
+            raise InputError(f"ssh refuses the host or options of [remote]: {_text(config.stderr)}")
+        if b"\ncontrolpath " not in config.stdout:  # Otherwise a login of the user's own is shared.
+            words.append(f"-oControlPath={_socket_folder()}/%C")
+        if sys.stderr.isatty() and self._quietly([*words, "-O", "check"]).returncode:
+            # ssh may ask for a second factor on stderr, which every later call holds back.
+            login = [*words, "-T", "--", self._remote.host, "true"]
+            code = subprocess.call(login, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+            if code == _SSH_FAILED:
+                raise Unreachable(f"There is no connection to {self._remote.host}.")
+        return words
+
+    def _quietly(self, words: list[str]) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run([*words, "--", self._remote.host], capture_output=True, check=False)
+
+    def _run(
+        self,
+        arguments: Sequence[str],
+        out: Sink,
+        err: Sink,
+        terminal: bool = False,
+        request: bytes | None = None,
+    ) -> int:
+        """Without a `request`, it reads our own standard input."""
+        words = [*self._ssh, "-t" if terminal else "-T", "--", self._remote.host]
+        streams = _AfterGreeting(out), _AfterGreeting(err)
+        with subprocess.Popen(
+            [*words, self._command(arguments)],
+            bufsize=0,
+            stdin=None if request is None else subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as process:
+            try:
+                _exchange(process, request or b"", *streams)
+            except BaseException:
+                process.terminate()
+                raise
+        self._check(process.returncode, *streams)
+        return process.returncode
+
+    def _command(self, arguments: Sequence[str]) -> str:
+        """In a login shell, since only that is sure to have Slurm and `module`."""
+        program = self._remote.sweep
+        home, rest = ("~/", program[2:]) if program.startswith("~/") else ("", program)
+        shell = 'bash -lc \'exec "$0" "$@"\''
+        return f"{shell} {home}{shlex.join([rest, 'serve', *arguments])}"
+
+    def _check(self, code: int, out: "_AfterGreeting", err: "_AfterGreeting") -> None:
+        host, program = self._remote.host, self._remote.sweep
+        said = "".join(_text(err.before or out.before).splitlines()[-1:])
+        if code == _SSH_FAILED or code < 0:
+            if out.greeting is None:
+                raise Unreachable(f"There is no connection to {host}. {said}".strip())
+            raise Unreachable(
+                f"The connection to {host} was lost. The command may have been carried out, and is "
+                "safe to repeat."
+            )
+        if out.greeting is None and code in (_NOT_FOUND, _NOT_EXECUTABLE):
+            raise NotInstalled(
+                f"There is no {program} to run on {host}: {said}\n"
+                'Install sweep there, and give its path under [remote]: sweep = "~/env/bin/sweep"'
+            )
+        protocol, _, self.their_version = (out.greeting or "").partition(" ")
+        if protocol != str(PROTOCOL):
+            what = f"is {self.their_version}" if protocol else f'says "{said}"'
+            raise NotInstalled(
+                f"{program} on {host} is another version of sweep, which cannot work with this "
+                f"one: it {what}. Install the same version on both machines."
+            )
+
+
+class _AfterGreeting:
+    """Holds back a stream up to the end of the greeting's line, and passes on the rest."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.before, self._sink = b"", sink
+        self.greeting: str | None = None
+
+    def write(self, data: bytes) -> None:
+        if self.greeting is None:
+            self.before += data
+            line, has_ended, data = self.before.partition(GREETING.encode())[2].partition(b"\n")
+            self.greeting = _text(line) if has_ended else None
+        if data and (self.greeting or "").partition(" ")[0] == str(PROTOCOL):
+            self._sink(data)
+
+
+def _exchange(
+    process: subprocess.Popen[bytes], request: bytes, out: _AfterGreeting, err: _AfterGreeting
+) -> None:
+    """Unlike `communicate`, it ends with ssh, though the shared login may keep a pipe open."""
+    assert process.stdout and process.stderr
+    unsent = memoryview(request)
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, out)
+        selector.register(process.stderr, selectors.EVENT_READ, err)
+        if process.stdin:
+            os.set_blocking(process.stdin.fileno(), False)
+            selector.register(process.stdin, selectors.EVENT_WRITE)
+        while selector.get_map():
+            has_ended = process.poll() is not None
+            if not (ready := selector.select(0 if has_ended else 0.2)) and has_ended:
+                return
+            for key, _ in ready:
+                if key.data is None:
+                    unsent = _send(key.fd, unsent)
+                    if not unsent and process.stdin:
+                        selector.unregister(key.fileobj)
+                        process.stdin.close()
+                elif data := os.read(key.fd, 1 << 16):
+                    key.data.write(data)
+                else:
+                    selector.unregister(key.fileobj)
+
+
+def _send(descriptor: int, data: memoryview) -> memoryview:
+    """What is left to send."""
+    try:
+        return data[os.write(descriptor, data) :]
+    except BrokenPipeError:  # ssh has ended, and its exit code says why.
+        return data[:0]
+
+
+def _writer(descriptor: int) -> Sink:
+    def write(data: bytes) -> None:
+        while data:  # On a terminal that ssh also reads, it has made writes non-blocking.
+            with selectors.SelectSelector() as selector:
+                selector.register(descriptor, selectors.EVENT_WRITE)
+                selector.select()
+            data = data[os.write(descriptor, data) :]
+
+    return write
+
+
+def _socket_folder() -> Path:
+    """In /tmp, because a socket's path must be short. Whoever can enter it can use the login."""
+    folder = Path(f"/tmp/sweep-ssh-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
+        raise SweepError(f"{folder} is not yours alone. Set ControlPath in ~/.ssh/config.")
+    return folder
+
+
+def _text(data: bytes | bytearray) -> str:
+    return data.decode(errors="replace").strip()

@@ -1,0 +1,170 @@
+"""The one merge, between two files on this machine."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from orchestrator import Sweep
+from orchestrator.mirror import config_files
+from orchestrator.mirror.google import GoogleRecord
+from orchestrator.mirror.laptop import LaptopRecord
+from orchestrator.mirror.link import Conflict, Link, Record, Unreachable
+from orchestrator.mirror.merge import merge
+from orchestrator.model.errors import InputError
+
+ROWS = "n,note,val_loss\n" + "".join(f"{n},note {n},{2 + n}\n" for n in range(4))
+
+
+class Pair(Link):
+    """`drops` is where the next sync loses its connection: before the merge, or after it."""
+
+    def __init__(self, folder, mirror):
+        folder.mkdir()
+        super().__init__(folder / "s.csv", folder / "record.json", Record())
+        self.mirror, self.drops = mirror, None
+
+    def _places(self):
+        return "the original", "the mirror"
+
+    def _read_original(self):
+        return self.sheet.read_bytes()
+
+    def _merge(self, offer):
+        merged = None if self.drops == "before" else merge(self.mirror, offer)
+        if self.drops:
+            raise Unreachable
+        return merged
+
+    def _write_original(self, content, merged):
+        return self.sheet.write_bytes(merged.content)
+
+
+@pytest.fixture
+def pair(sweep, tmp_path):
+    sweep(ROWS, "command = 'true {{ n }}'").sheet.unlink()
+    made = Pair(tmp_path / "laptop", tmp_path / "s.csv")
+    made.sheet.write_text(ROWS)
+    made.sync()
+    Sweep(made.mirror).submit(adopt=True)
+    made.sync()
+    return made
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_results_go_out_and_an_edit_made_on_an_older_copy_comes_in(pair):
+    assert pair.sheet.read_text().count("done") == 4
+    pair.sheet.write_text(ROWS.replace("note 2", "edited") + "9,added,\n")
+    pair.sync()
+    text = pair.sheet.read_text()
+    assert text == pair.mirror.read_text()
+    assert text.count("done") == 4 and "edited" in text and "9,added" in text
+
+
+def test_an_edit_of_the_mirror_alone_goes_to_the_original_and_can_be_undone_there(pair):
+    edit(pair.mirror, "note 1", "there")
+    pair.sync()
+    edit(pair.sheet, "there", "note 1")
+    pair.sync()
+    assert "there" not in pair.mirror.read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("note 1", "there", "row 1: note note 1 → there"),
+        ("note 1", "", "row 1: note note 1 → \\(empty\\)"),
+        ("\n3,note 3", "\n8,new\n3,note 3", "line 5 was added"),
+        ("\n3,note 3,5", "\n#", "row 3 was deleted"),
+        ("note 1,3", "note 1,3.5", "row 1: val_loss 3 → 3.5"),
+    ],
+)
+def test_edits_of_both_are_a_conflict_until_the_original_has_them_all(pair, old, new, said):
+    edit(pair.mirror, old, new)
+    edit(pair.sheet, "note 0", "here")
+    before = pair.mirror.read_text(), pair.sheet.read_text()
+    with pytest.raises(Conflict, match=f"(?s){said}.*row 0: note note 0 → here"):
+        pair.sync()
+    assert (pair.mirror.read_text(), pair.sheet.read_text()) == before
+    edit(pair.sheet, old, new)
+    pair.sync()
+    assert "here" in pair.mirror.read_text()
+
+
+def test_a_mirror_that_was_only_sorted_or_respelt_is_no_conflict(pair):
+    header, *lines = pair.mirror.read_text().replace("\n2,", "\n2.0,").splitlines()
+    pair.mirror.write_text("\r\n".join([header, *reversed(lines)]).replace(",", ";"))
+    edit(pair.sheet, "note 0", "here")
+    pair.sync()
+    assert "here" in pair.mirror.read_text()
+
+
+def test_a_second_laptop_with_an_older_copy_reverts_nothing(pair, tmp_path):
+    other = Pair(tmp_path / "desktop", pair.mirror)
+    other.sheet.write_text(ROWS)
+    other.sync()
+    edit(pair.sheet, "note 0", "newer")
+    pair.sync()
+    other.sync()
+    assert "newer" in other.sheet.read_text()
+    third = Pair(tmp_path / "third", pair.mirror)
+    third.sheet.write_text(ROWS)
+    with pytest.raises(Conflict, match="newer"):
+        third.sync()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_lost_connections_lose_no_edit_and_raise_no_conflict(pair, seed):
+    chance, note = random.Random(seed), "note 1"
+    for _ in range(12):
+        edit(pair.sheet, note, note := chance.choice(["note 1", "one", "uno", "eins"]))
+        pair.drops = chance.choice([None, "before", "after"])
+        if pair.drops:
+            with pytest.raises(Unreachable):
+                pair.sync()
+        else:
+            pair.sync()
+            assert f"1,{note}," in pair.mirror.read_text()
+        assert f"1,{note}," in pair.sheet.read_text()
+
+
+def test_a_config_from_the_laptop_replaces_only_what_a_laptop_sent(tmp_path):
+    (tmp_path / "sweep.toml").write_text("setup = ['theirs']")
+    (tmp_path / "s.toml").write_text("command = 'x'")
+    remote = b"command = 'x'\nremote.host = 'h'"
+    config_files.receive(tmp_path, {"s.toml": remote, "sweep.toml": None, "a/t.j2": b"1"})
+    config_files.receive(tmp_path, {"s.toml": None, "sweep.toml": None, "a/t.j2": b"2"})
+    assert [path.name for path in tmp_path.glob("*.toml")] == ["sweep.toml"]
+    (tmp_path / "a/t.j2").write_text("edited")
+    with pytest.raises(Conflict, match=r"a/t\.j2"):
+        config_files.receive(tmp_path, {"s.toml": remote, "a/t.j2": b"3"})
+    assert not (tmp_path / "s.toml").exists()
+
+
+def test_only_templates_in_the_sheets_folder_are_sent(sweep, tmp_path):
+    (tmp_path / "b.j2").write_text("true")
+    (tmp_path / "a.j2").write_text(f'{{% include "{tmp_path}/b.j2" %}}{{% include "there.j2" %}}')
+    made = sweep("n\n1\n", "template = './a.j2'")
+    assert config_files.gather(made.sheet).keys() == {"s.toml", "sweep.toml", "a.j2"}
+    made = sweep("n\n1\n", f"template = '../{tmp_path.name}/a.j2'")
+    with pytest.raises(InputError, match="outside the sheet's folder"):
+        config_files.gather(made.sheet)
+
+
+def test_stored_links_open_and_a_newer_one_is_refused(tmp_path):
+    stored = Path(__file__).with_name("format-1")
+    laptop = LaptopRecord.load(stored / "remote.json")
+    assert (laptop.remote.host, laptop.base, laptop.status.screen) == ("cluster", b"n\n1\n", ["s"])
+    google = GoogleRecord.load(stored / "google.json")
+    assert (google.key, google.gid, google.has_results_tab) == ("KEY", 7, True)
+    (tmp_path / ".sweep").mkdir()
+    (tmp_path / ".sweep/.received.json").write_bytes((stored / "received.json").read_bytes())
+    (tmp_path / "s.toml").write_bytes(b"")
+    config_files.receive(tmp_path, {"s.toml": b"command = 'x'"})
+    (tmp_path / "newer.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="Upgrade"):
+        GoogleRecord.load(tmp_path / "newer.json")
