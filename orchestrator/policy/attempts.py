@@ -84,7 +84,13 @@ def runner_requeues(attempts: Sequence[Attempt], settings: Settings, *, may_requ
 
 
 def job_makes_a_pass(attempt: Attempt) -> bool:
-    """Not if the job only goes back into the queue, nor if a pass is what stopped it."""
+    """Not if the job only goes back into the queue, nor if a pass is what stopped it.
+
+    A job that Slurm is ending may be killed while it holds the lock. Only a cancel is worth that,
+    since after `scancel -u` no keeper is left to tell the sheet.
+    """
+    if attempt.cut_off and not (attempt.fault and attempt.fault.reason is Reason.CANCELLED):
+        return False
     return not attempt.requeued and attempt.fault != STOPPED_BY_US
 
 

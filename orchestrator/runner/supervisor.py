@@ -46,8 +46,7 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
         supervisor.run()
     if not recorder.is_written:
         return EXIT_OUTCOME_UNWRITTEN
-    if not recorder.attempt.cut_off:
-        recorder.make_a_pass(allocation)
+    recorder.make_a_pass(allocation)
     return 0 if recorder.attempt.done else 1
 
 
