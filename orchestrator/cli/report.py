@@ -27,7 +27,10 @@ from orchestrator.cli.output import print_json, print_lines, say
     help="Also save each figure in this folder.",
 )
 @click.option(
-    "--format", "suffix", type=click.Choice(["png", "pdf"]), help="Of the figures.  [default: png]"
+    "--format",
+    "suffix",
+    type=click.Choice(["png", "pdf", "svg"]),
+    help="Of the figures.  [default: png]",
 )
 @click.option("--force", is_flag=True, help="Replace files that are not from an earlier report.")
 @json_option
@@ -43,8 +46,8 @@ def command(
 ) -> None:
     """Write one HTML page about this sweep, or any table.
 
-    It has the progress and spend, the law, the plots and a sortable table, and works offline. The
-    paths of the files are printed.
+    It has the best row, what needs you, the best size for any budget, charts to explore and a
+    table to filter. It works offline and on a phone. The paths of the files are printed.
 
     \b
     Examples:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.cli import options
-from orchestrator.cli.needs_you import needs_you, stages_by_name
 from orchestrator.cli.output import (
     Column,
     bar,
@@ -35,6 +34,7 @@ from orchestrator.policy.attempts import CONTINUES
 if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
     from orchestrator.policy.finish import Finish
+    from orchestrator.results.needs_you import Notice
     from orchestrator.results.view import Entry, RowStatus
 
 _TALLY_ORDER = ("done", "running", "queued", "waiting", "failed", "cancelled", "unknown", "new")
@@ -79,8 +79,9 @@ def command(
 def status_screen(overview: Overview, width: int, height: int | None, bars: bool) -> list[str]:
     """With no `height`, every row is listed."""
     lines = [*_heading(overview, width), ""]
-    if needs := needs_you(overview, width, everything=height is None):
-        lines += [*needs, ""]
+    if notices := overview.notices(everything=height is None):
+        needs = (line for notice in notices for line in _notice(notice, width))
+        lines += [click.style("Needs you", bold=True), *needs, ""]
     entries = overview.entries
     if height is None or len(entries) < height - len(lines):
         return lines + _rows(overview, _as_tree(entries), width, bars)
@@ -91,7 +92,20 @@ def status_screen(overview: Overview, width: int, height: int | None, bars: bool
     return lines + _rows(overview, _as_tree(ranked[:room]), width, bars) + more
 
 
+def _notice(notice: Notice, width: int) -> list[str]:
+    if notice.command:
+        heading = click.style(clip(f"  {notice.text}", width - len(notice.command) - 2), fg="red")
+        lines = [heading + click.style(f"  {notice.command}", dim=True)]
+    else:
+        lines = (
+            wrap(notice.text, width, "  ") if notice.wraps else [clip(f"  {notice.text}", width)]
+        )
+    return lines + [clip(f"    {notice.detail}", width)] * bool(notice.detail)
+
+
 def _heading(overview: Overview, width: int) -> list[str]:
+    from orchestrator.results.needs_you import stages_by_name
+
     place = f" on {overview.site} ({overview.backend})" if overview.backend else ", not submitted"
     facts = f"{count(len(overview.entries), 'row')}{place}"
     if (keeper := overview.keeper) and keeper.last_ran:

@@ -22,6 +22,7 @@ from orchestrator.policy.nodes import bad_nodes
 from orchestrator.policy.spend import Spend, spend
 from orchestrator.results.entries import entries
 from orchestrator.results.forecasts import with_forecasts
+from orchestrator.results.needs_you import Notice, needs_you
 from orchestrator.results.view import Entry, RowStatus
 from orchestrator.rows.plan import Plan
 from orchestrator.store.paths import Paths
@@ -64,6 +65,11 @@ class Overview(Struct):
         """Whether nothing more will happen to these rows without a person."""
         runs = (run for entry in self.entries for each in entry.with_stages for run in each.runs)
         return all(run.status in ENDED or (run.blocked and run.job is None) for run in runs)
+
+    def notices(self, *, everything: bool = True) -> list[Notice]:
+        """What needs a person."""
+        facts = self.entries, self.warnings, self.pause, self.sheet.name
+        return list(needs_you(*facts, everything=everything))
 
     def as_json(self) -> dict[str, object]:
         hidden = ("entries", "plan", "sheet", "shared")

@@ -15,6 +15,8 @@ from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats
 from orchestrator.scaling.table import Row, Table
 
+OF_ANOTHER_GROUP = "not in this group"
+
 # Unfinished statuses, of `sweep` and of common experiment trackers. Any other word counts as done.
 _NOT_DONE = re.compile(
     r"\b(?:new|waiting|queued|pending|running|progress|unknown|fail|cancel|crash|kill|preempt"
@@ -94,7 +96,7 @@ def select_runs(
     unwanted = [row for row in table.rows if row not in wanted]
     excluded = [Excluded(row, Exclusion.FILTERED, "not matched by --where") for row in unwanted]
     outside = {row for row in wanted if group is not None and row not in group}
-    excluded += [Excluded(row, Exclusion.FILTERED, "not in this group") for row in outside]
+    excluded += [Excluded(row, Exclusion.FILTERED, OF_ANOTHER_GROUP) for row in outside]
     wanted -= outside
     typed = typed_rows(table, columns)
     faults = {

@@ -31,7 +31,7 @@ def _one_fit(fit: Fit, budgets: Iterable[float]) -> list[list[str]]:
     optima = fit.optima(budgets)
     return [
         [_wrap(line) for line in (f"{fit.name}: {sources(fit)}", filters(fit.options)) if line],
-        [f"  {_formula(fit.law)}"],
+        [f"  {formula(fit.law)}"],
         _doubts(fit),
         aligned(parameter_cells(fit)),
         [_wrap(growth(fit))],
@@ -49,7 +49,7 @@ def _comparison(fit: Fit, budgets: list[float]) -> list[list[str]]:
     title = f"{fit.name}, by `{fit.options.by}`. {fit.columns}."
     lead = f"The compute that {fit.group}{first} needs to match each group, with a 95% interval:"
     verdicts = [
-        _wrap(f"{name}: {_verdict(each.multiplier)}", "  ")
+        _wrap(f"{name}: {verdict(each.multiplier)}", "  ")
         for name, each in fit.groups.items()
         if each.multiplier and name != fit.group
     ]
@@ -61,7 +61,7 @@ def _comparison(fit: Fit, budgets: list[float]) -> list[list[str]]:
         cautions = fit.cautions if name == fit.group else each.cautions
         optima = each.optima(budgets) if budgets or fit.options.predict else []
         paragraphs += [
-            [f"{name}: {count(len(each.runs), 'run')}", f"  {_formula(each.law)}", *_form(each)],
+            [f"{name}: {count(len(each.runs), 'run')}", f"  {formula(each.law)}", *_form(each)],
             [*_doubts(each), *map(_wrap, cautions)],
             aligned(optimum_cells(optima)) if optima else [],
             _other_sizes(each, optima),
@@ -71,22 +71,22 @@ def _comparison(fit: Fit, budgets: list[float]) -> list[list[str]]:
     return paragraphs
 
 
-def _verdict(m: Multiplier) -> str:
+def verdict(m: Multiplier) -> str:
     amount = f"{figures(m.value, 3)}× ({figures(m.low, 3)} to {figures(m.high, 3)})"
-    verdict = amount if m.differs else f"no difference shows, {amount}"
+    said = amount if m.differs else f"no difference shows, {amount}"
     if not m.flops:
-        return f"{verdict}. This is extrapolated: the baseline has no runs that match these."
-    verdict += f", from {scientific(m.flops[0])} to {scientific(m.flops[1])} FLOPs."
+        return f"{said}. This is extrapolated: the baseline has no runs that match these."
+    said += f", from {scientific(m.flops[0])} to {scientific(m.flops[1])} FLOPs."
     if m.changes_with_scale:
         small, middle, large = (figures(third.value, 2) for third in m.thirds)
-        verdict += (
+        said += (
             f" It changes with scale: {small}×, {middle}× and {large}× for the small, middle and"
             " large runs."
         )
-    return verdict
+    return said
 
 
-def _formula(law: Law) -> str:
+def formula(law: Law) -> str:
     e, a, b = map(figures, (float(law.E), float(law.A), float(law.B)))
     alpha, beta = (figures(float(power / law.k)) for power in (law.alpha, law.beta))
     terms = f"{a} / N^{alpha} + {b} / D^{beta}"
@@ -99,7 +99,7 @@ def _form(fit: Fit) -> list[str]:
     if form.name == "plain":
         return [choice]
     tested = [f"Its held-out error is {held.error_pct:.2f}%."] if held else []
-    return [choice, f"  {_formula(form.law)}", *tested]
+    return [choice, f"  {formula(form.law)}", *tested]
 
 
 def _other_sizes(fit: Fit, optima: Sequence[Optimum]) -> list[str]:
@@ -121,12 +121,16 @@ def _other_sizes(fit: Fit, optima: Sequence[Optimum]) -> list[str]:
     return [_wrap(f"The coupled form puts the optimum at {', and '.join(sizes)}. {tested}")]
 
 
-def _predictions(fit: Fit) -> list[list[str]]:
-    predictions = fit.predictions()
+def prediction_cells(fit: Fit) -> Cells:
     cells = [["parameters", "tokens", "loss", "95% for one run", "95% for the law"]]
-    for p in predictions:
+    for p in fit.predictions():
         ranges = _span(p.loss, figures), _span(p.law, figures)
         cells += [[abbreviated(p.params), abbreviated(p.tokens), figures(p.loss.value), *ranges]]
+    return cells
+
+
+def _predictions(fit: Fit) -> list[list[str]]:
+    predictions, cells = fit.predictions(), prediction_cells(fit)
     ahead = max((p.decades_ahead for p in predictions), default=0)
     untested = (
         f"That is up to {ahead:.1f} decades of compute beyond the largest run. The intervals were"

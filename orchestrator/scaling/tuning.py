@@ -198,7 +198,7 @@ def best(
     params, tokens = params or named.params, tokens or named.tokens
     if not loss and named.loss:
         loss, maximize = named.loss.removeprefix("1-"), named.loss.startswith("1-")
-    over, score = column_names(table, over, "--over"), _score_columns(table, loss)
+    over, score = column_names(table, over, "--over"), score_columns(table, loss)
     by = column_names(table, by, "--by") if by is not None else _sizes(table, over, params, tokens)
     if not over or set(over) & set(by):
         raise InputError("--over needs the columns that you tune, and none that is in --by.")
@@ -239,7 +239,7 @@ def _sizes(table: Table, over: list[str], params: str | None, tokens: str | None
     return [name for name in found if name and name not in over]
 
 
-def _score_columns(table: Table, loss: str | None) -> Columns:
+def score_columns(table: Table, loss: str | None) -> Columns:
     """Only the loss is named. It may still be empty, as when every row is running."""
     if loss:
         [name] = column_names(table, [loss.replace(",", " ")], "--loss")

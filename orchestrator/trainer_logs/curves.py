@@ -8,14 +8,13 @@ import math
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from orchestrator.trainer_logs.formats import FormatReader
 from orchestrator.trainer_logs.lines import clean
-from orchestrator.trainer_logs.progress import OnLoss
 from orchestrator.trainer_logs.reader import BAR, CHUNK, LogReader
 from orchestrator.trainer_logs.reports import read_json
 
@@ -45,6 +44,18 @@ class Curve:
     def add(self, attempt: int, step: int, name: str, loss: float | None) -> None:
         losses = self._train if name == "train_loss" else self._val
         losses[self._place(step, attempt)] = math.nan if loss is None else loss
+
+    def extend(self, attempt: int, steps: list[int], losses: dict[str, list[float]]) -> None:
+        """As `add` for each of these rising steps, but at once if all are new."""
+        if steps and self._steps and steps[0] <= self._steps[-1]:
+            for name, values in losses.items():
+                for step, loss in zip(steps, values, strict=True):
+                    self.add(attempt, step, name, loss)
+            return
+        self._steps.extend(steps)
+        self._attempts.extend([attempt] * len(steps))
+        for name, stored in (("train_loss", self._train), ("val_loss", self._val)):
+            stored.extend(losses.get(name) or [math.nan] * len(steps))
 
     def continued_by(self, later: "Curve") -> "Curve":
         """If a step repeats, the later attempt wins."""
@@ -83,14 +94,13 @@ def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> Curve:
 
 def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
     curve, repeated = Curve(), None
-    add = partial(curve.add, attempt)
-    reader = LogReader(patterns, on_loss=add)
+    reader = LogReader(patterns, on_loss=partial(curve.add, attempt))
     with path.open("rb") as file:
         while block := file.read(CHUNK) + file.readline(CHUNK):
             if not patterns:  # The user's patterns may tell lines apart by their numbers.
                 repeated = _regex_like(block.rsplit(b"\n", 2)[-2:][0]) or repeated
             if repeated:
-                _read_repeats(block, repeated, reader, add)
+                _read_repeats(block, repeated, reader, partial(curve.extend, attempt))
             else:
                 reader.feed(block)
     reader.close()
@@ -129,10 +139,23 @@ def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
 
 
 def _read_repeats(
-    block: bytes, repeated: re.Pattern[bytes], reader: LogReader, add: OnLoss
+    block: bytes,
+    repeated: re.Pattern[bytes],
+    reader: LogReader,
+    extend: Callable[[list[int], dict[str, list[float]]], None],
 ) -> None:
     """Takes each line that keeps the pace of the two before it. The reader gets the others."""
-    losses = [name for name in repeated.groupindex if name != "step"]
+    names = [name for name in repeated.groupindex if name != "step"]
+    taken: list[re.Match[bytes]] = []
+
+    def feed(text: bytes) -> None:
+        if taken:
+            steps = [int(line["step"]) for line in taken]
+            extend(steps, {name: [float(line[name]) for line in taken] for name in names})
+            reader.skip_to(steps[-1])
+            taken.clear()
+        reader.feed(text)
+
     read = end = last_step = last_gap = 0
     training = False
     for line in repeated.finditer(block):
@@ -141,13 +164,11 @@ def _read_repeats(
         end = line.end()
         if 0 < gap == last_gap:
             if read < start:
-                reader.feed(block[read:start])
+                feed(block[read:start])
                 read, progress = start, reader.progress
                 training = progress.step == last_step and not progress.finished
             if training:
-                for name in losses:
-                    add(step, name, float(line[name]))
-                reader.skip_to(step)
+                taken.append(line)
                 read = end
         last_step, last_gap = step, gap
-    reader.feed(block[read:])
+    feed(block[read:])

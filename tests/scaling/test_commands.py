@@ -105,7 +105,7 @@ def test_a_sweep_that_was_run_is_fitted_and_reported(sweep, tmp_path):
     assert made["fit"]["alpha"] == pytest.approx(TRUTH.alpha, abs=0.01)
     assert [(row["idx"], row["detail"]) for row in made["fit"]["excluded"]] == [(7, "new")]
     page = (tmp_path / "tiny-report.html").read_text()
-    assert all(part in page for part in ("7 of 8", 'id="loss-curves"', "done (7)"))
+    assert all(part in page for part in ("7 of 8", 'id="loss-curves"', "7 done"))
 
     written_back = json.loads(sweep("fit", "tiny.csv", "--json").stdout)
     assert written_back["n"] == 7

@@ -2,65 +2,72 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 import pandas as pd
-from markupsafe import Markup, escape
 
+from orchestrator.config.file import FitTable, PruneTable
 from orchestrator.model.errors import InputError
-from orchestrator.model.units import count
+from orchestrator.results.needs_you import Notice
+from orchestrator.results.tables import CURVE_COLUMNS, curve_lines
+from orchestrator.results.view import RowStatus
 from orchestrator.scaling import summary
 from orchestrator.scaling.columns import CannotFit, Columns
 from orchestrator.scaling.fitting import Fit, fit
-from orchestrator.scaling.report.plots import MAKER, Plot, law_plots, loss_curves, styled, timeline
-from orchestrator.scaling.runs import Excluded, select_runs
+from orchestrator.scaling.report import law_charts, run_charts
+from orchestrator.scaling.report.chart import MAKER, Chart
+from orchestrator.scaling.runs import (
+    OF_ANOTHER_GROUP,
+    Excluded,
+    Runs,
+    select_runs,
+    trunk_rows,
+    typed_rows,
+    why_no_result,
+)
 from orchestrator.scaling.sources import join, options_for
-from orchestrator.scaling.summary import figures, scientific
-from orchestrator.scaling.table import Row, Source, SweepLike, Table, load
-from orchestrator.sheet import Value
+from orchestrator.scaling.table import Row, Source, StoredSweep, SweepLike, Table, load
+from orchestrator.scaling.tuning import Best, best, score_columns
 
-_HERE = Path(__file__).parent
+if TYPE_CHECKING:
+    from orchestrator.scaling.report.plots import Plot
 
-STATUSES = ("done", "running", "queued", "waiting", "new", "stale", "cancelled", "failed")
-
-_HIDDEN_COLUMNS = {"idx", "sweep_idx", "stale", "val_is_old", "ended_early"}
+_RATE_NAMES = ("lr", "learning_rate", "max_lr", "peak_lr")
 
 
-@dataclass(frozen=True)
-class Cell:
-    """A cell of the page's table."""
-
-    text: str
-    number: float | None = None  # What it sorts by.
-    hint: str = ""
-
-
-@dataclass(frozen=True)
-class Listing:
-    header: list[str]
-    numeric: list[bool]
-    lines: list[tuple[int, list[Cell]]]  # With the row's index.
-
-
-@dataclass(frozen=True)
+@dataclass
 class Report:
     table: Table
     made: pd.Timestamp
-    gpu_hours: dict[str, float]  # Under "spent", "lost" and "left", where they are known.
-    columns: Columns | None
-    fit: Fit | None
-    why_no_fit: str | None
     budgets: Sequence[float]
-    plots: list[Plot]
-    filters: str
+    filters: str = ""
+    gpu_hours: dict[str, float] = field(default_factory=dict)  # "spent", "lost" and "left".
+    columns: Columns | None = None
+    fit: Fit | None = None
+    why_no_fit: str | None = None
+    excluded: list[Excluded] = field(default_factory=list)
+    score: Columns | None = None  # It names the loss, also where the sizes are not known.
+    best_row: Row | None = None
+    rates: Best | None = None
+    notices: list[Notice] = field(default_factory=list)
+    statuses: list[RowStatus] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+
+    @cached_property
+    def plots(self) -> list[Plot]:
+        from orchestrator.scaling.report.plots import draw  # The page needs no Matplotlib.
+
+        return list(map(draw, self.charts))
+
+    def html(self) -> str:
+        from orchestrator.scaling.report.page import render
+
+        return render(self)
 
     def save(
         self,
@@ -73,60 +80,32 @@ class Report:
         """Writes the page, and the figures if given a folder. Returns the figures' paths."""
         plots = {Path(figures, f"{p.name}.{format}"): p for p in self.plots} if figures else {}
         images = {path: plot.image(format) for path, plot in plots.items()}
-        write_files({Path(page): self.html().encode()} | images, force=force)
+        write_files({Path(page): self.html().encode(errors="replace")} | images, force=force)
         return list(plots)
-
-    def html(self) -> str:
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(_HERE),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters["prose"] = _prose
-        script = (_HERE / "page.js").read_text(encoding="utf-8")
-        return environment.get_template("page.html.j2").render(
-            vars(self),
-            tally=tally(self.table),
-            maker=MAKER,
-            statuses=STATUSES,
-            listing=listing(self.table, self.columns, self.fit.excluded if self.fit else None),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            summary=summary,
-            plural=count,
-        )
 
 
 def report(source: Source, **given: Any) -> Report:
     """Takes the options of `fit`. Where no fit can be made yet, the report says why."""
     table = load(source)
     options = options_for(table, **given)
-    columns = runs = result = why_no_fit = None
-    try:
-        _, columns = join([table], options)
-        runs, _ = select_runs(table, columns, where=options.where, drop_worst=options.drop_worst)
-        result = fit(table, **given)
-        runs = result.runs
-    except CannotFit as error:
-        why_no_fit = str(error).removeprefix(f"{table.name}: ")
-
-    now = pd.Timestamp.now("UTC")
-    with styled():
-        plots = list(law_plots(runs, result, options.predict)) if runs else []
-        if isinstance(source, SweepLike):
-            curves = loss_curves(source.curves(), _sizes(table, columns))
-            plots += filter(None, [curves, timeline(source.attempts(), now)])
-    hours = _gpu_hours(source, table)
-    chosen = summary.filters(options, result.group if result else None)
-    return Report(table, now, hours, columns, result, why_no_fit, options.predict, plots, chosen)
-
-
-def _prose(text: str) -> Markup:
-    """A terminal sentence as HTML: `names` become code, and powers superscripts."""
-    named = re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text)))
-    return Markup(re.sub(r"C\^(-?\d+\.\d+)", r"<var>C</var><sup>\1</sup>", named))
+    made = Report(table, pd.Timestamp.now("UTC"), options.predict)
+    _add_law(made, options, given)
+    _add_best_row(made, options)
+    overview = source.status() if isinstance(source, SweepLike) else None
+    prune = PruneTable()
+    if isinstance(source, StoredSweep) and overview:
+        made.notices, made.statuses, prune = (
+            overview.notices(),
+            overview.rows,
+            overview.plan.config.prune,
+        )
+    _add_rates(made, options, prune)
+    if made.columns:
+        made.charts += law_charts.score_charts(table, law_charts.as_runs(table.rows, made.columns))
+    if isinstance(source, SweepLike):
+        made.charts += filter(None, _run_charts(made, source, overview))
+    made.gpu_hours = _gpu_hours(table, overview)
+    return made
 
 
 def write_files(files: dict[Path, bytes], *, force: bool) -> None:
@@ -145,65 +124,77 @@ def write_files(files: dict[Path, bytes], *, force: bool) -> None:
         raise InputError(f"{error.filename}: cannot be written: {error.strerror}.") from None
 
 
-def _sizes(table: Table, columns: Columns | None) -> dict[int, float]:
-    """Each row's size, to colour its curve. `columns` is None until some row has a final loss."""
-    sizes = {r.idx: columns.params_of(r) if columns else r.number("params") for r in table.rows}
-    return {idx: size for idx, size in sizes.items() if size and size > 0}
+def _add_law(made: Report, options: FitTable, given: dict[str, Any]) -> None:
+    table = made.table
+    runs: Runs | None = None
+    try:
+        _, made.columns = join([table], options)
+        runs, made.excluded = select_runs(
+            table, made.columns, where=options.where, drop_worst=options.drop_worst
+        )
+        made.fit = fit(table, **given)
+        runs, made.excluded = made.fit.runs, made.fit.excluded
+    except CannotFit as error:
+        made.why_no_fit = str(error).removeprefix(f"{table.name}: ")
+    made.filters = summary.filters(options, made.fit.group if made.fit else None)
+    if runs and made.columns:
+        others = [each.row for each in made.excluded if each.detail != OF_ANOTHER_GROUP]
+        charts = law_charts.LawCharts(runs, law_charts.as_runs(others, made.columns))
+        made.charts += charts.of(made.fit, options.predict)
+    if made.fit and made.fit.groups:
+        made.charts.append(law_charts.groups_chart(made.fit))
 
 
-def _gpu_hours(source: Source, table: Table) -> dict[str, float]:
-    if isinstance(source, SweepLike):
-        spend = source.status().spend
-        hours = {"spent": spend.spent, "lost": spend.lost, "left": spend.left}
+def _add_best_row(made: Report, options: FitTable) -> None:
+    table = made.table
+    with suppress(InputError):  # No column of losses is known.
+        made.score = score = made.columns or score_columns(table, options.loss)
+        typed, trunks = typed_rows(table, score), trunk_rows(table)
+        losses = {
+            row: loss
+            for row in table.where(options.where or None).rows
+            if row not in trunks and not why_no_result(row, score, row in typed)
+            if (loss := score.loss_of(row)) is not None
+        }
+        made.best_row = min(losses, key=losses.__getitem__, default=None)
+
+
+def _add_rates(made: Report, options: FitTable, prune: PruneTable) -> None:
+    """For what `[prune]` tunes, or else a column that is named like a learning rate."""
+    table, score = made.table, made.score
+    over = prune.over or next(filter(table.filled, _RATE_NAMES), None)
+    if not (over and score) or score.one_minus:
+        return
+    with suppress(InputError):
+        found = best(
+            table,
+            over=over,
+            by=prune.by or None,
+            **{key: getattr(options, key) for key in ("loss", "where", "params", "tokens")},
+        )
+        found.groups[:] = [g for g in found.groups if g.trials and len(g.values(found.over[0])) > 1]
+        values = (t.row.number(found.over[0]) or 0 for group in found.groups for t in group.trials)
+        if min(values, default=0) > 0:
+            made.rates = found
+            made.charts.append(law_charts.rates_chart(found, made.columns))
+
+
+def _run_charts(made: Report, sweep: SweepLike, overview: Any) -> Iterator[Chart | None]:
+    rows, columns = {row.idx: row for row in made.table.rows}, made.columns
+    sizes = {n: columns.params_of(r) if columns else r.number("params") for n, r in rows.items()}
+    if isinstance(sweep, StoredSweep):  # A frame of every step would take gigabytes.
+        lines = curve_lines(sweep.paths, overview.entries, overview.plan)
+    else:
+        lines = sweep.curves()[CURVE_COLUMNS].itertuples(index=False, name=None)
+    yield from run_charts.curve_charts(lines, rows, {n: s for n, s in sizes.items() if s and s > 0})
+    yield run_charts.branches_chart(made.statuses, rows)
+    yield run_charts.timeline(sweep.attempts(), rows, made.made)
+
+
+def _gpu_hours(table: Table, overview: Any) -> dict[str, float]:
+    if overview:
+        hours = {name: getattr(overview.spend, name) for name in ("spent", "lost", "left")}
     else:
         cells = (row.result("gpu_hours") for row in table.rows)
         hours = {"spent": sum(cell for cell in cells if isinstance(cell, int | float))}
     return {name: amount for name, amount in hours.items() if amount}
-
-
-def tally(table: Table) -> dict[str, int]:
-    """Rows by status, in the order that a progress bar shows them."""
-    counts = Counter(filter(None, map(_status, table.rows)))
-    return {s: counts[s] for s in (*STATUSES, *sorted(set(counts) - set(STATUSES))) if counts[s]}
-
-
-def listing(table: Table, columns: Columns | None, excluded: list[Excluded] | None) -> Listing:
-    """The page's table, with status and loss first. `excluded` is None where there is no fit."""
-    first: list[str | None] = ["status", "sweep_status", "reason", "sweep_reason"]
-    if columns:
-        first += [columns.loss, columns.other_loss, columns.params, columns.tokens, columns.flops]
-    filled = {name for row in table.rows for name in row.values} - _HIDDEN_COLUMNS
-    names = [name for name in dict.fromkeys([*first, *table.columns]) if name and name in filled]
-    left_out = {e.row: Cell(e.reason, hint=e.detail) for e in excluded or []}
-
-    def entries(row: Row) -> list[Cell]:
-        in_fit = [] if excluded is None else [left_out.get(row, Cell("used"))]
-        return [Cell(str(row.idx), row.idx), *in_fit, *(_cell(row, name) for name in names)]
-
-    lead = {"idx": True} if excluded is None else {"idx": True, "in the fit": False}
-    return Listing(
-        header=[*lead, *names],
-        numeric=[*lead.values(), *(table.filled(name) > 0 for name in names)],
-        lines=[(row.idx, entries(row)) for row in table.rows],
-    )
-
-
-def _status(row: Row) -> str | None:
-    status = "stale" if row.flag("stale") else row.result("status")
-    return None if status is None else str(status)
-
-
-def _cell(row: Row, name: str) -> Cell:
-    value = _status(row) if name == "status" and row.flag("stale") else row.values.get(name)
-    return Cell("" if value is None else _spell(value), row.number(name))
-
-
-def _spell(value: Value) -> str:
-    if type(value) not in (int, float) or isinstance(value, str):
-        return str(value)  # Text, or a number such as 1.3B whose spelling is kept.
-    if abs(value) >= 1e15:
-        return scientific(value, 3)
-    if abs(value) >= 1e4:
-        return f"{value:,.0f}"
-    is_as_typed = float(f"{value:.6g}") == value
-    return f"{value:,g}" if is_as_typed or value < 0 else figures(value, 5)

@@ -1,0 +1,67 @@
+"""A chart as data. The page draws it with Plotly, and `plots` with Matplotlib."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orchestrator.scaling.table import Row
+
+MAKER = "sweep-orchestrator report"  # Marks a file as one that a later report may replace.
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    spelling: Literal["plain", "amount", "power"] = "plain"  # 2.5, 70M or 3e18.
+    log: bool = True
+    limits: tuple[float, float] | None = None
+    names: dict[int, str] = field(default_factory=dict)  # Labels in place of numbers.
+
+
+COMPUTE = Axis("Training FLOPs (6ND)", "power")
+PARAMETERS = Axis("Parameters", "amount")
+LOSS = Axis("Loss")
+
+
+@dataclass(frozen=True)
+class Series:
+    """`bars` run from `x` to `high`, and a `band` from `y` to `high`."""
+
+    kind: Literal["dots", "hollow", "diamonds", "line", "dashes", "band", "bars"]
+    x: ArrayLike
+    y: ArrayLike
+    label: str = ""
+    # A colour of the theme, or the number of a group. `shade` takes its place, if it is given.
+    colour: str | int = "ink"
+    shade: ArrayLike | None = None  # A value on the chart's scale, or one for each dot.
+    high: ArrayLike | None = None
+    rows: Sequence[Sequence[Row]] = ()  # Those behind each dot or bar, or behind the whole line.
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the shades of a chart stand for. It is logarithmic."""
+
+    axis: Axis
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, axis: Axis, values: Iterable[float]) -> "Scale | None":
+        known = np.array(list(values), float)
+        return cls(axis, known.min() / 1.05, known.max() * 1.05) if known.size else None
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str  # The stem of its file name.
+    title: str
+    caption: str
+    x: Axis
+    y: Axis
+    series: list[Series]
+    scale: Scale | None = None
+    family: str = ""  # On the page, the charts of a family share a place and a menu.
