@@ -19,11 +19,14 @@ packages:
 
 # The demo runs on a copy of the sheet, so that the checkout stays clean.
 demo: .venv/installed
-	@if [ -d $(DEMO)/.sweep ]; then cd $(DEMO) && $(CURDIR)/$(BIN)/sweep cancel all >/dev/null || true; fi
-	@rm -rf $(DEMO) && mkdir -p $(DEMO) && cp sweeps/scaling.csv sweeps/scaling.toml $(DEMO)
-	@cd $(DEMO) && export PATH="$(CURDIR)/$(BIN):$$PATH" && sweep submit scaling.csv --wait && \
-		echo && sweep results && echo && sweep fit && echo && sweep report
-	@echo "The filled sheet and the report are in $(DEMO)."
+	@if [ -d $(DEMO)/.sweep ]; then cd $(DEMO) && $(CURDIR)/$(BIN)/sweep cancel all --yes >/dev/null || true; fi
+	@rm -rf $(DEMO) && mkdir -p $(DEMO)/sweeps && cp -r sweeps/scripts $(DEMO)/sweeps
+	@cp sweeps/cooldowns.csv sweeps/cooldowns.toml $(DEMO)
+	@cd $(DEMO) && export PATH="$(CURDIR)/$(BIN):$$PATH" && sweep submit cooldowns.csv --wait && \
+		echo && sweep results --where parent --columns name,params,tokens,val_loss,eval_acc && \
+		echo && sweep fit && sweep report >/dev/null && \
+		echo && python sweeps/scripts/check_prediction.py cooldowns.csv
+	@echo && echo "Open $(DEMO)/cooldowns-report.html. The filled sheet lies beside it."
 
 # Most tests wait for Slurm, so there are more workers than cores.
 test: .venv/installed packages
@@ -52,6 +55,7 @@ bench: .venv/installed packages
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.fit
+	$(BIN)/python -m benchmarks.report
 
 chaos: .venv/installed packages
 	$(BIN)/python -m benchmarks.chaos

@@ -27,7 +27,9 @@ def command(sheet: Path, template: str | None) -> None:
     sheet = sheet if sheet.exists() else Path(sweep.sheet.name)  # A URL stands for its mirror.
     lines = config.read_text(encoding="utf-8").splitlines()
     blanks = [line.lstrip("# ").partition(" ")[0] for line in lines if "# FILL IN" in line]
+    guesses = (line.partition("  # ASSUMED: ") for line in lines if "# ASSUMED" in line)
     say(
         f"Wrote {config.name}." + (f" Fill in {', '.join(blanks)}." if blanks else ""),
+        *(f"Check {line.partition(' ')[0]}, which assumes: {what}." for line, _, what in guesses),
         f"Then check every row with `{spell_command('submit', sheet, '--dry-run')}`.",
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from orchestrator.config.file import RESOURCE_NAMES, config_path
+from orchestrator.gpt import GPT2_VOCAB
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.render.templates import built_in_names
 from orchestrator.sheet import Sheet, read_sheet
@@ -14,6 +15,7 @@ from orchestrator.store.recent import remember
 
 # Common column names for each setting, in order of preference after the setting's own name.
 _GPUS = "num_gpu num_gpus n_gpu n_gpus ngpu ngpus gpu_count world_size"
+_PARAMS = "params param_count parameters n_params num_params total_params model_size params_m"
 _NODES = "num_nodes num_node n_nodes nnodes"
 _MEGATRON = {
     "num_layers": "num_layer n_layers n_layer layers depth num_hidden_layers",
@@ -115,6 +117,31 @@ class _Columns:
         if 0 < max(self._numbers(tokens := formulas.get("tokens"))) < _SURELY_BILLIONS:
             formulas["tokens"] = f"({tokens} * 1e9) | round"
         return {name: formula for name, formula in formulas.items() if name != formula}
+
+    @property
+    def params_formula(self) -> str | None:
+        """For a sheet that gives the shape of each model, and not its size."""
+        shape = self.megatron
+        if self._first(_PARAMS.split()) or not {"num_layers", "hidden_size"} <= shape.keys():
+            return None
+        given = [shape["num_layers"], shape["hidden_size"]]
+        keywords = {"seq": "seq_length", "ffn": "ffn_hidden_size"}
+        if "num_heads" in shape:
+            keywords |= {"heads": "num_heads", "kv_heads": "kv_heads"}
+        given += [f"{key}={shape[name]}" for key, name in keywords.items() if name in shape]
+        return f"gpt_params({', '.join(given)}, vocab={GPT2_VOCAB})"
+
+    def tokens_formula(self, template: str | None) -> str | None:
+        """For a sheet that gives steps. A Megatron config has a batch and a sequence in any case."""
+        names = dict(self.megatron)
+        if template == "megatron":
+            names |= {name: name for name in ("global_batch_size", "seq_length")}
+        elif min(self._numbers(names.get("global_batch_size"))) >= _SURELY_TOKENS:
+            names["seq_length"] = "1"
+        factors = [names.get(each) for each in ("train_iters", "global_batch_size", "seq_length")]
+        if "tokens" in names or None in factors:
+            return None
+        return " * ".join(each for each in factors if each and each != "1")
 
     def has_gaps(self, name: str) -> bool:
         return len(self._values(name)) < len(self._lines)

@@ -5,6 +5,7 @@ import tomllib
 import pytest
 
 from orchestrator import Sweep
+from orchestrator.gpt import gpt_params
 from orchestrator.render.script import Folders, Renderer
 from orchestrator.rows.plan import Plan
 from tests.public_data import public
@@ -142,3 +143,18 @@ def test_a_new_micro_batch_leaves_a_megatron_row_done_and_a_new_rate_makes_it_st
     assert (local.row()["status"], local.row()["stale"]) == ("done", False)
     local.write("idx," + sheet.replace("\n2,", "\n0,2,").replace("0.001", "0.002"))
     assert local.row()["stale"]
+
+
+@pytest.mark.parametrize("template", [None, "megatron", "torchrun"])
+@pytest.mark.parametrize("batch", [512, 512 * 1024])
+def test_a_sheet_of_shapes_gets_params_and_tokens(local, template, batch):
+    local.write(f"n_layer,d_model,heads,seq_len,batch,steps\n12,768,12,1024,{batch},1000\n")
+    said = local.sweep("init", "s.csv", *["--template", template] * bool(template)).stderr
+    assert "Check params, which assumes" in said and "Check tokens" in said
+    [row] = Sweep(local.sheet).records()
+    assert (row["params"], row["tokens"]) == (gpt_params(12, 768, seq=1024), 1000 * 512 * 1024)
+
+
+def test_params_and_tokens_that_the_sheet_has_are_not_written(bigcode):
+    values = tomllib.loads((bigcode.folder / "s.toml").read_text())["values"]
+    assert "params" not in values and values["tokens"] == "{{ training_tokens }}"

@@ -1,6 +1,7 @@
 """A study of trunks and cooldowns, from `design` through `init` to `fit`."""
 
 import json
+import re
 import shutil
 import sys
 import tomllib
@@ -153,14 +154,17 @@ def test_a_sweep_and_its_sheet_leave_out_trunks_and_scores_that_do_not_stand(loc
 
 @pytest.mark.slow
 @pytest.mark.torch
-def test_the_example_runs_and_each_last_cooldown_beats_its_trunk(local):
+def test_the_demo_runs_and_predicts_its_held_out_row(local):
     examples = Path(__file__).parents[2] / "sweeps"
     shutil.copytree(examples / "scripts", local.folder / "sweeps/scripts")
     shutil.copy(examples / "cooldowns.csv", local.sheet)
     shutil.copy(examples / "cooldowns.toml", local.folder / "s.toml")
-    local.submit("--wait")
+    local.sweep("submit", "s.csv", "--wait", timeout=1500)
     results = Sweep(local.sheet).results()
     assert set(results.status) == {"done"}
+    said = local.run(sys.executable, "sweeps/scripts/check_prediction.py", "s.csv").stdout
+    assert abs(float(re.search(r"trained .*\((\S+)%", said)[1])) < 5
+    results = results[:-1]
     assert list(results.eval_acc > 0.2) == list(results.parent.notna())
     assert left_out(local.sheet) == dict.fromkeys(results.idx[results.parent.isna()], "trunk")
     for _, rows in results.groupby("width"):
