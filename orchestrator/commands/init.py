@@ -132,7 +132,7 @@ class _Columns:
         return f"gpt_params({', '.join(given)}, vocab={GPT2_VOCAB})"
 
     def tokens_formula(self, template: str | None) -> str | None:
-        """For a sheet that gives steps. A Megatron config has a batch and a sequence in any case."""
+        """For a sheet that gives steps. A Megatron config always has a batch and a sequence."""
         names = dict(self.megatron)
         if template == "megatron":
             names |= {name: name for name in ("global_batch_size", "seq_length")}
