@@ -37,7 +37,7 @@ def _one_fit(fit: Fit, budgets: Iterable[float]) -> list[list[str]]:
         [_wrap(growth(fit))],
         aligned(optimum_cells(optima)),
         [_wrap(holdout(fit)), *map(_wrap, fit.cautions)],
-        _form(fit),
+        form_lines(fit),
         _other_sizes(fit, optima),
         *_predictions(fit),
         _left_out(fit.excluded),
@@ -61,7 +61,11 @@ def _comparison(fit: Fit, budgets: list[float]) -> list[list[str]]:
         cautions = fit.cautions if name == fit.group else each.cautions
         optima = each.optima(budgets) if budgets or fit.options.predict else []
         paragraphs += [
-            [f"{name}: {count(len(each.runs), 'run')}", f"  {formula(each.law)}", *_form(each)],
+            [
+                f"{name}: {count(len(each.runs), 'run')}",
+                f"  {formula(each.law)}",
+                *form_lines(each),
+            ],
             [*_doubts(each), *map(_wrap, cautions)],
             aligned(optimum_cells(optima)) if optima else [],
             _other_sizes(each, optima),
@@ -93,7 +97,7 @@ def formula(law: Law) -> str:
     return f"L = {e} + {terms}" if law.k == 1 else f"L = {e} + ({terms})^{figures(float(law.k))}"
 
 
-def _form(fit: Fit) -> list[str]:
+def form_lines(fit: Fit) -> list[str]:
     form, held = fit.form, fit.form_holdout
     choice = _wrap(f"The {form.name} form predicts losses: {form.why}.")
     if form.name == "plain":

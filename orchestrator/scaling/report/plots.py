@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import matplotlib as mpl
@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from orchestrator.scaling.report.chart import MAKER, Axis, Chart, Series
+from orchestrator.scaling.report.run_charts import CURVES, thinned_curve
 from orchestrator.scaling.summary import abbreviated, scientific
 
 _NAMED = {
@@ -27,6 +28,7 @@ _NAMED = {
     "failed": "#cf3f3f",
     "new": "#d5dae1",
 }
+_POINTS_PER_CURVE = 30  # So few smooth the noise of the batches away.
 _GREY = "#9aa3af"
 _SPELLINGS: dict[str, Callable[[float], str]] = {
     "plain": "{:g}".format,
@@ -99,6 +101,9 @@ def draw(chart: Chart) -> Plot:
             bar.ax.spines[:].set_visible(False)
             _set_ticks(bar.ax.yaxis, chart.scale.axis)
         for series in chart.series:
+            if chart.family == CURVES:
+                x, y = thinned_curve(np.asarray(series.x), np.asarray(series.y), _POINTS_PER_CURVE)
+                series = replace(series, x=x, y=y)
             _draw_series(axes, series, _colour(series, shades), chart.y)
         if chart.y.limits:
             axes.set_ylim(*chart.y.limits)

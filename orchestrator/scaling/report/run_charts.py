@@ -41,12 +41,15 @@ def curve_charts(
         for (kind, series), loss in zip(kinds.items(), losses, strict=True):
             logged = (steps > 0) & (loss > 0) & np.isfinite(loss)
             if logged.any() and idx in rows:
-                x, y = _thin(steps[logged], loss[logged], most)
+                x, y = thinned_curve(steps[logged], loss[logged], most)
                 thinned |= {kind} if len(x) < logged.sum() else set()
                 series.append(Series("line", x, y, "", "grey", sizes.get(idx), rows=[[rows[idx]]]))
     names = iter(["loss-curves", "validation-curves"])
     for kind, series in kinds.items():
-        if series:
+        # A validation at the very end is no curve.
+        if series and (
+            kind == "Training loss" or _have_shapes(series) or not kinds["Training loss"]
+        ):
             caption = "Each row across its attempts."
             caption += f" A long curve is averaged down to {most:,} points." * (kind in thinned)
             # A run that blew up must not flatten the rest.
@@ -56,7 +59,11 @@ def curve_charts(
             yield Chart(next(names), kind, caption, _STEP, axis, series, scale, CURVES)
 
 
-def _thin(steps: Floats, losses: Floats, most: int) -> tuple[Floats, Floats]:
+def _have_shapes(curves: list[Series]) -> bool:
+    return any(np.size(curve.x) > 2 for curve in curves)
+
+
+def thinned_curve(steps: Floats, losses: Floats, most: int) -> tuple[Floats, Floats]:
     """Means over stretches that grow with the step. The first and last points stay as logged."""
     if len(steps) <= most:
         return steps, losses
