@@ -102,3 +102,14 @@ def test_what_a_newer_sweep_stored_is_refused_as_such_and_kept(stored, old, new)
         assert "newer sweep" in said
         assert "damaged" not in said
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize("stored", ["2-tree"], indirect=True)
+def test_a_stored_tree_opens_whole_with_its_stages_and_its_pause(stored):
+    found = json.loads(stored.sweep("status", "--json").stdout)
+    trunk, branch, imported, paused = found["rows"]
+    assert not any(row["stale"] for row in found["rows"])
+    assert (trunk["halved"], trunk["stages"]["eval"]["metrics"]) == ({"batch": 4}, {"acc": 0.5})
+    assert (branch["parent"], branch["val_loss"]) == ({"idx": 0, "step": 4}, 2.6)
+    assert (imported["imported"], imported["val_loss"]) == (True, 3.5)
+    assert (paused["status"], found["pause"]["by"]) == ("waiting", "user")
