@@ -11,7 +11,7 @@ from orchestrator.model.errors import spell_command
 
 @click.command()
 @click.argument("sheet", type=SHEET)
-@click.option("--template", metavar="T", help="megatron, accelerate, torchrun or deepspeed.")
+@click.option("--template", metavar="T", help="megatron, accelerate, torchrun, deepspeed or tasks.")
 def command(sheet: Path, template: str | None) -> None:
     """Write a commented config that matches a sheet's columns.
 
