@@ -49,10 +49,15 @@ class _Command:
 
 def follow_google(mirror: Path | None, url: str | None = None) -> Sweep:
     """Sync now, and again when the command ends."""
-    from orchestrator.mirror.google import GoogleSheet
-
     command = _Command()
+    if command.has("continues"):
+        raise InputError(
+            "A Google Sheet cannot continue another sheet's sweep. "
+            "Once its jobs have ended, use --adopt, which runs only the rows that have no loss yet."
+        )
     try:
+        from orchestrator.mirror.google import GoogleSheet
+
         link = GoogleSheet(mirror) if mirror else GoogleSheet.at(url or "", Path.cwd())
     except InputError as error:  # The extra may be missing here. The mirror serves without it.
         if not mirror or command.needs_edits:
@@ -72,8 +77,10 @@ def follow_google(mirror: Path | None, url: str | None = None) -> Sweep:
 
 
 def _go_on_without_google(link: GoogleSheet, error: Unreachable, refuse: bool) -> None:
+    if not link.sheet.exists():
+        raise error
     said = f"{error} {link.sheet.name} is the sheet as it was {link.record.age}."
-    if refuse or not link.sheet.exists():
+    if refuse:
         raise Unreachable(f"{said} To go on with that, name it in place of the URL.")
     conclude([said])
 
@@ -187,7 +194,7 @@ def _sync(link: Link[Any], *, strictly: bool) -> None:
         link.warnings.append(f"{link.sheet.name} is not in sync: {error}")
     finally:
         told = click.get_current_context().meta.setdefault(__name__, set())
-        conclude([each for each in link.warnings if each not in told])
+        conclude([each for each in dict.fromkeys(link.warnings) if each not in told])
         told.update(link.warnings)
 
 

@@ -39,6 +39,12 @@ rows_argument = click.argument(
 
 def open_sweep(sheet: Path | None, *, guess: bool = True) -> Sweep:
     """With [remote] it does not return: the whole command runs on that machine."""
+    old = click.get_current_context().params.get("continues")
+    if old and (link := Sweep(old).paths.google).exists():  # Google would overwrite the new sheet.
+        raise InputError(
+            f"{old.name} is the mirror of a Google Sheet. To go on without Google, delete {link} "
+            "and run this again."
+        )
     sweep = with_google(sheet or Sweep.find(guess=guess).sheet)
     if not sweep.paths.state.exists() and is_remote(sweep.sheet):
         from orchestrator.cli.elsewhere import forward

@@ -95,8 +95,10 @@ class Tab:
         self.results = tabs.get(_results_id(self.gid))
         self._titles = {tab["title"].lower() for tab in tabs.values()}
         self._ranges = {each["name"]: each for each in found.get("namedRanges", [])}
-        formulas = defaultdict(set)
-        for row in self._api.values(self.title, "FORMULA"):
+        formulas, typed = defaultdict(set), self._api.values(self.title, "FORMULA")
+        # A formula above the header, such as a count of finished rows, is no part of a column.
+        header = next((number for number, row in enumerate(typed) if "idx" in row), 0)
+        for row in typed[header:]:
             for place, cell in enumerate(row):
                 if str(cell).startswith("="):
                     formulas[place].add(cell)

@@ -78,6 +78,9 @@ class Laptop(Link[LaptopRecord]):
 
     def _read_original(self) -> bytes:
         self._files = config_files.gather(self.sheet)  # It also refuses a sheet that is half-saved.
+        last = self.record.remote
+        if (last.host, last.folder) != (self.remote.host, self.remote.folder):
+            self.record.base, self.record.sent = None, []  # They were shared with another mirror.
         self.record.remote = self.remote
         return self.sheet.read_bytes()
 

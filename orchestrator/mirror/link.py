@@ -77,15 +77,16 @@ class Link(ABC, Generic[R]):
         """It may be cut off at any moment. Raises Unreachable, Conflict or another SweepError."""
         with locked(self.paths.sync_lock):
             self.record = self.record.load(self._file) or self.record
-            content, base, sent = self._read_original(), self.record.base, self.record.sent
+            content = self._read_original()
+            base, sent = self.record.base, self.record.sent
             offer = Offer(content, base, sent, self.record.columns)
-            if (
-                content != base and content not in sent
-            ):  # The mirror may take it, and its reply be lost.
+            if content not in (base, *sent):  # The mirror may take it, and its reply be lost.
                 self.record.sent = [*sent[: _MOST_SENT - 1], content]
                 self._save()
             merged = self._merge(offer)
             if merged.conflict is not None:
+                self.record.sent = sent  # The mirror did not take this version.
+                self._save()
                 raise Conflict("\n".join(self._describe_conflict(merged)))
             self.record.base, self.record.sent = content, []
             self.record.columns, self.record.synced = merged.columns, time.time()

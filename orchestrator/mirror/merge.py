@@ -16,7 +16,7 @@ from orchestrator.rows.plan import typed_index
 from orchestrator.sheet import Line, Sheet, canonical, read_sheet, replace_sheet, results_beside
 from orchestrator.store.files import replace_file
 from orchestrator.store.lock import locked
-from orchestrator.store.paths import Paths
+from orchestrator.store.paths import STATE_FOLDER, Paths
 from orchestrator.store.state_file import load_state, save_state
 
 Typed = frozenset[tuple[str, str]]  # A line's own cells, as names and canonical values.
@@ -59,7 +59,8 @@ def merge(mirror: Path, offer: Offer) -> Merged:
         elif (found := _compare(paths, mirror, offer)).mirror_edits:
             return found
         else:
-            backup = paths.home / f"replaced{mirror.suffix}"
+            # Not in the sweep's own folder, which `--continues` needs to be empty.
+            backup = mirror.parent / STATE_FOLDER / ".replaced" / mirror.name
             replace_sheet(mirror, found.content, offer.content, backup)
         if state := load_state(paths):
             with suppress(SweepError):  # A pass tries again, and tells the user what is wrong.
@@ -78,7 +79,9 @@ def typed_cells(line: Line, results: Collection[str]) -> Typed:
 
 def _was_moved_aside(name: str, results: Collection[str]) -> bool:
     bare = name.removeprefix("typed_")
-    return bare != name and (bare in results or _was_moved_aside(bare, results))
+    return bare != name and (
+        bare in results or f"sweep_{bare}" in results or _was_moved_aside(bare, results)
+    )
 
 
 def _as_it_is(paths: Paths, mirror: Path, offer: Offer) -> Merged:
@@ -90,11 +93,18 @@ def _as_it_is(paths: Paths, mirror: Path, offer: Offer) -> Merged:
 
 def _compare(paths: Paths, mirror: Path, offer: Offer) -> Merged:
     found = _as_it_is(paths, mirror, offer)
-    versions = list(filter(None, [offer.base, *offer.sent]))
+    versions = [each for each in (offer.base, *offer.sent) if each is not None]
     if found.content in (offer.content, *versions):
         return found
-    read = partial(read_sheet, mirror, load_config(mirror).tab)
-    original, mirrored = read(offer.content), read(found.content)
+    tab = load_config(mirror).tab
+
+    def read(content: bytes) -> Sheet:
+        try:
+            return read_sheet(mirror, tab, content)
+        except InputError:  # The tab may have had another name in this version.
+            return read_sheet(mirror, None, content)
+
+    original, mirrored = read_sheet(mirror, tab, offer.content), read(found.content)
     bases: dict[bytes, Sheet] = {}
     for content in versions:
         with suppress(InputError):  # The mirror never took a version that cannot be read.
@@ -106,8 +116,8 @@ def _compare(paths: Paths, mirror: Path, offer: Offer) -> Merged:
         return found
     ours = _edits(bases[base], original, found.columns)
     lacking = [edit for key, edit in theirs.items() if key not in ours]
-    has_changed = offer.content != base or offer.base is None
-    conflict = list(ours.values()) if lacking and has_changed else None
+    # `base` is a guess, and may be a version that was sent but never taken. `offer.base` is sure.
+    conflict = list(ours.values()) if lacking and offer.content != offer.base else None
     return Merged(found.content, found.columns, lacking, conflict, found.beside)
 
 

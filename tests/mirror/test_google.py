@@ -1,6 +1,7 @@
 """A Google Sheet, against a stand-in on loopback."""
 
 import json
+import sys
 from copy import deepcopy
 from pathlib import Path
 
@@ -193,3 +194,71 @@ def test_a_laptop_carries_a_google_sheet_to_a_cluster_without_internet(google, l
     google.tab.rows.append(["b", f"{STAND_IN} --loss 5"])
     assert "submitted 1 row" in laptop.sweep("submit", URL, "--wait").stdout
     assert losses_by_note(google) == {"a": 4, "b": 5}
+
+
+def test_a_tab_that_was_empty_at_first_is_read_once_it_is_filled(google, run):
+    rows, google.tab.rows = google.tab.rows, []
+    assert "it is empty" in run("init", URL, code=2)
+    google.tab.rows = rows
+    run("submit", URL, "--adopt")
+    assert len(google.results.records()) == 4
+
+
+def test_without_the_extra_the_mirror_serves(google, run, monkeypatch):
+    run("submit", URL, "--adopt")
+    for name in ("google", "google_tab", "sheets_api"):
+        monkeypatch.delitem(sys.modules, f"orchestrator.mirror.{name}")
+    monkeypatch.setitem(sys.modules, "google.auth", None)
+    assert "needs an extra" in run("status")
+    assert "needs an extra" in run("submit", URL, code=2)
+
+
+def test_a_count_of_results_above_a_column_does_not_hide_that_column(google, run):
+    run("submit", URL, "--adopt")
+    google.results.title = "out"
+    google.tab.rows[:0] = [[Formula('=COUNTIF(out!B:B, "done")', 4)], []]
+    rows = json.loads(run("results", "--json"))["rows"]
+    assert [(row.get("lr"), row["status"]) for row in rows] == [(2**n, "done") for n in range(4)]
+
+
+def test_a_column_that_one_formula_fills_with_results_is_not_read(google, run):
+    run("submit", URL, "--adopt")
+    google.results.title = "out"
+    lookup = Formula("=ARRAYFORMULA(VLOOKUP(D2:D, out!A:Z, 2, FALSE))", "spilt")
+    google.tab.put(0, 4, [["seen"], [lookup], *[["spilt"]] * 3])
+    run("status")
+    assert "spilt" not in Path(MIRROR).read_text()
+
+
+def test_a_sweep_is_not_continued_to_or_from_a_mirror(google, run):
+    run("submit", URL, "--adopt")
+    Path("mine.csv").write_text(Path(MIRROR).read_text())
+    assert "google.json" in run("submit", "mine.csv", "--continues", MIRROR, code=2)
+    assert "cannot continue" in run("submit", URL, "--continues", "mine.csv", code=2)
+    Path(".sweep", Path(MIRROR).stem, "google.json").unlink()
+    assert "nothing to start" in run("submit", "mine.csv", "--continues", MIRROR)
+
+
+def test_without_a_connection_a_deleted_mirror_is_not_offered(google, run, monkeypatch):
+    run("submit", URL, "--adopt")
+    Path(MIRROR).unlink()
+    with Google() as gone:
+        gone.shutdown()
+    monkeypatch.setenv("SWEEP_GOOGLE_SERVER", gone.address)
+    assert run("submit", URL, code=1) == "There is no connection to Google Sheets.\n"
+
+
+def test_what_every_sync_of_a_long_watch_warns_of_is_said_once(google, run, monkeypatch):
+    def follow(sweep, _):
+        mirror.write_text(mirror.read_text().replace("n1", "mine"))
+        google.calls.clear()
+        until(lambda: google.calls.count("get") > 3, every=0.05)
+        return sweep.status()
+
+    run("submit", URL, "--adopt")
+    run("status")
+    mirror = Path(MIRROR)
+    monkeypatch.setattr("orchestrator.cli.elsewhere.SYNC_EVERY", 0.2)
+    monkeypatch.setattr("orchestrator.cli.watch.follow", follow)
+    monkeypatch.setattr("orchestrator.mirror.google.GoogleSheet.is_behind", True)
+    assert run("watch").count("n1 → mine") == 1

@@ -1,17 +1,20 @@
 """The one merge, between two files on this machine."""
 
+import io
 import random
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from orchestrator import Sweep
 from orchestrator.mirror import config_files
 from orchestrator.mirror.google import GoogleRecord
-from orchestrator.mirror.laptop import LaptopRecord
+from orchestrator.mirror.laptop import Laptop, LaptopRecord
 from orchestrator.mirror.link import Conflict, Link, Record, Unreachable
-from orchestrator.mirror.merge import merge
+from orchestrator.mirror.merge import Offer, merge
 from orchestrator.model.errors import InputError
+from tests.project import STAND_IN, until
 
 ROWS = "n,note,val_loss\n" + "".join(f"{n},note {n},{2 + n}\n" for n in range(4))
 
@@ -168,3 +171,98 @@ def test_stored_links_open_and_a_newer_one_is_refused(tmp_path):
     (tmp_path / "newer.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="Upgrade"):
         GoogleRecord.load(tmp_path / "newer.json")
+
+
+def test_a_conflict_that_is_half_mended_loses_no_edit_however_often_it_is_synced(pair):
+    for n in (1, 2, 3):
+        edit(pair.mirror, f"note {n}", f"there {n}")
+    for old, new in [("note 0", "here"), ("note 1", "there 1"), ("note 2", "there 2")]:
+        edit(pair.sheet, old, new)
+    for _ in range(2):
+        with pytest.raises(Conflict, match="mirror:\n    row 3: note note 3 → there 3\n  Edited"):
+            pair.sync()
+    pair.drops = "before"
+    with pytest.raises(Unreachable):
+        pair.sync()
+    pair.drops = None
+    with pytest.raises(Conflict):
+        pair.sync()
+    assert "0,here" in pair.sheet.read_text()
+
+
+def test_a_loss_that_write_back_cleared_is_no_edit_of_the_mirror(pair, monkeypatch):
+    pair.sheet.write_text(pair.sheet.read_text() + "7,ran\n")
+    pair.sync()
+    pair.mirror.with_suffix(".toml").write_text(f"command = '{STAND_IN} --loss {{{{ n }}}}'")
+    Sweep(pair.mirror).submit(rows=[4])
+    until(lambda: pair.sync() or pair.sheet.read_text().count("done") == 5)
+    monkeypatch.setattr(pair, "_write_original", lambda *_: False)  # It is open in Excel.
+    for old, new in [("7,ran", "8,ran"), ("note 0", "here")]:
+        edit(pair.sheet, old, new)
+        pair.sync()
+    assert "stale" in pair.mirror.read_text() and "here" in pair.mirror.read_text()
+
+
+def test_a_cell_moved_aside_from_a_renamed_result_column_is_no_edit(tmp_path):
+    base = b"n,status,sweep_status\n1,mine,todo\n"
+    (mirror := tmp_path / "s.csv").write_text(
+        "n,status,sweep_status,typed_status\n1,mine,done,todo\n"
+    )
+    assert not merge(mirror, Offer(base, base, [], ["sweep_status"])).mirror_edits
+
+
+def test_a_tab_can_be_renamed_in_the_workbook_and_its_config_at_once(tmp_path):
+    def workbook(title, *header):
+        book, file = openpyxl.Workbook(), io.BytesIO()
+        book.active.title = title
+        book.active.append(header)
+        book.active.append([1, "done"][: len(header)])
+        book.save(file)
+        return file.getvalue()
+
+    (mirror := tmp_path / "s.xlsx").write_bytes(workbook("old", "n", "status"))
+    (tmp_path / "s.toml").write_text("tab = 'new'")
+    renamed = workbook("new", "n")
+    assert merge(mirror, Offer(renamed, workbook("old", "n"), [], ["status"])).content == renamed
+
+
+def test_a_renamed_sheet_continues_its_sweep_though_it_was_edited_since_it_was_first_sent(pair):
+    renamed = Pair(pair.sheet.parent / "renamed", pair.mirror.with_name("t.csv"))
+    renamed.mirror.with_suffix(".toml").write_text("command = 'true {{ n }}'")
+    renamed.sheet.write_text(pair.sheet.read_text())
+    renamed.sync()
+    edit(renamed.sheet, "note 0", "here")
+    renamed.sync()
+    assert not Sweep(renamed.mirror).submit(continues=pair.mirror).started
+
+
+def test_going_back_to_an_earlier_remote_folder_reverts_no_edit(sweep, tmp_path, monkeypatch):
+    def sync_with(folder):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / "s.toml").write_text(f"remote = {{host = 'h', folder = '{folder}'}}")
+        monkeypatch.setattr(Laptop, "_merge", lambda _, o: merge(tmp_path / folder / "s.csv", o))
+        Laptop(sheet).sync()
+
+    sheet = sweep(ROWS, "").sheet
+    sync_with("first")
+    edit(sheet, "note 0", "newer")
+    sync_with("second")
+    with pytest.raises(Conflict):
+        sync_with("first")
+    assert "newer" in sheet.read_text()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_twins_under_a_title_with_decimal_commas_finish_between_two_syncs(
+    sweep, tmp_path, encoding
+):
+    sweep("", f"command = '{STAND_IN} --loss {{{{ lr }}}}'").sheet.unlink()
+    pair = Pair(tmp_path / "laptop", tmp_path / "s.csv")
+    text = "My study\r\n\r\nlr;size;status\r\n0,5;1.000;ä\r\n0,5;1.000;ä\r\n"
+    pair.sheet.write_bytes(text.encode(encoding))
+    pair.sync()
+    Sweep(pair.mirror).submit()
+    until(lambda: pair.mirror.read_text(encoding).count("done") == 2)
+    pair.sheet.write_bytes(f"{text}0,25;2.000;new\r\n".encode(encoding))
+    pair.sync()
+    assert pair.sheet.read_text(encoding).count("done") == 2
