@@ -129,6 +129,8 @@ def forward(sweep: Sweep) -> NoReturn:
     remember(Path.cwd(), sweep.sheet, submitted=is_submit)
     with _syncing_meanwhile(link, command):
         code = _run_there(link, command, sweep)
+    if code == 0 and (old := command.given.get("continues")) and Sweep(old).name != sweep.name:
+        Sweep(old).paths.remote.unlink(missing_ok=True)  # Or it would count as a second sweep.
     if command.name in _CHANGE_THE_SWEEP:
         link.wants_status = True
         _sync_if_possible(link)

@@ -228,3 +228,16 @@ def test_python_does_not_run_a_remote_sweep_on_the_laptop(sweep):
     for method in (Sweep.submit, Sweep.status):
         with pytest.raises(InputError, match="runs on cluster"):
             method(Sweep("s.csv"))
+
+
+def test_a_renamed_sheet_is_still_one_sweep_and_takes_every_other_command(laptop):
+    laptop.write("lr,val_loss\n1,3\n2,2.9\n4,2.8\n", "command = 'true {{ lr }}'")
+    laptop.submit("--dry-run")
+    laptop.submit("--adopt")
+    for suffix in ("csv", "toml"):
+        (laptop.folder / f"s.{suffix}").rename(laptop.folder / f"t.{suffix}")
+    assert "nothing to start" in laptop.sweep("submit", "t.csv", "--continues", "s.csv").stdout
+    assert "cancelled nothing" in laptop.sweep("cancel", "all").stdout
+    for words in ("show 0", "pause", "resume", "retry all", "clean", "best --over lr --extend"):
+        assert json.loads(laptop.sweep(*words.split(), "--sheet", "t.csv", "--json").stdout)
+    assert "\n8," in (laptop.folder / "t.csv").read_text()
