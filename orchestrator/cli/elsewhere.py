@@ -125,10 +125,11 @@ def forward(sweep: Sweep) -> NoReturn:
             raise
         _show_last_status(link, command, error)
     _warn_of_version(link, command)
-    is_submit = command.name == "submit" and not command.has("dry_run")
-    remember(Path.cwd(), sweep.sheet, submitted=is_submit)
+    remember(Path.cwd(), sweep.sheet, submitted=False)  # The connection may drop in mid-command.
     with _syncing_meanwhile(link, command):
         code = _run_there(link, command, sweep)
+    if command.name == "submit" and not command.has("dry_run") and code != InputError.exit_code:
+        remember(Path.cwd(), sweep.sheet)
     if code == 0 and (old := command.given.get("continues")) and Sweep(old).name != sweep.name:
         Sweep(old).paths.remote.unlink(missing_ok=True)  # Or it would count as a second sweep.
     if command.name in _CHANGE_THE_SWEEP:
