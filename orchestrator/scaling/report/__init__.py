@@ -133,7 +133,9 @@ def _add_law(made: Report, options: FitTable, given: dict[str, Any]) -> None:
             table, made.columns, where=options.where, drop_worst=options.drop_worst
         )
         made.fit = fit(table, **given)
-        runs, made.excluded = made.fit.runs, made.fit.excluded
+        runs, groups = made.fit.runs, made.fit.groups.values() or [made.fit]
+        fitted = {row for group in groups for seeds in group.runs.rows for row in seeds}
+        made.excluded = [each for each in made.fit.excluded if each.row not in fitted]
     except CannotFit as error:
         made.why_no_fit = str(error).removeprefix(f"{table.name}: ")
     made.filters = summary.filters(options, made.fit.group if made.fit else None)
