@@ -9,7 +9,7 @@ import signal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import Attempt, Fault, Progress, Reason
+from orchestrator.model.attempt import REQUEUED, Attempt, Fault, Progress, Reason
 from orchestrator.model.script import Target
 
 # For an attempt that was stopped for one of these reasons, the errors in its log that explain more.
@@ -63,6 +63,8 @@ def verdict(evidence: Evidence) -> Fault | None:
         and (stop is None or (reached and _finished_anyway(evidence)))
     ):
         return None
+    if stop == REQUEUED and _is(logged, Reason.NODE_FAILURE):
+        return logged  # The node was up again before the runner asked Slurm why.
     if stop:
         return logged if _is(logged, *_EXPLAINED_BY.get(stop.reason, ())) else stop
     if logged and logged.reason is Reason.CANCELLED:  # One srun step was cancelled, not the job.

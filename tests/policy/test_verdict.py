@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.model.attempt import Fault, Progress, Reason
+from orchestrator.model.attempt import REQUEUED, Fault, Progress, Reason
 from orchestrator.model.script import Target
 from orchestrator.policy.verdict import Evidence, verdict
 
@@ -40,6 +40,9 @@ EVALUATED = Progress(step=8, total_steps=10, evaluated_last=True)
         (Evidence(0, HALF, logged=Fault(Reason.OUT_OF_MEMORY)), "out_of_memory"),
         (Evidence(0, NOTHING, failed_step=Fault(Reason.ERROR)), "error"),
         (Evidence(1, HALF, logged=Fault(Reason.ERROR), stop=NOTICE), "preempted"),
+        (Evidence(1, HALF, logged=Fault(Reason.NODE_FAILURE), stop=REQUEUED), "node_failure"),
+        (Evidence(1, HALF, logged=Fault(Reason.NODE_FAILURE), stop=NOTICE), "preempted"),
+        (Evidence(1, HALF, logged=Fault(Reason.ERROR), stop=REQUEUED), "preempted"),
         (Evidence(143, HALF, logged=Fault(Reason.GPU_FAULT), stop=Fault(Reason.HANG)), "gpu_fault"),
         (Evidence(137, HALF, logged=Fault(Reason.CANCELLED)), "error"),
         (Evidence(0, EVALUATED, target=MEGATRON, tracked_step=10), None),
