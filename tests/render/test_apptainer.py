@@ -13,6 +13,7 @@ import pytest
 
 from tests.project import until
 from tests.runner.interruptions import outcomes, time_limit_warner
+from tests.testbed import Testbed
 
 pytestmark = [
     pytest.mark.slow,
@@ -43,6 +44,13 @@ def skip_unless_it_runs(image):
     if tried.returncode:
         pytest.skip(f"apptainer cannot run {image.name} here: {tried.stderr.strip()}")
     return image
+
+
+@pytest.fixture
+def cluster(_use_testbed, slurm_release):
+    """Its jobs are root's: a SIF is read through /dev/fuse, which may be closed to other users."""
+    with Testbed(slurm_release, "root") as bed:
+        yield _use_testbed(bed)
 
 
 @pytest.fixture(scope="module")
