@@ -2,6 +2,7 @@
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const UNITS = { T: 1e12, B: 1e9, M: 1e6, k: 1e3 };
+const GROUPED = new Intl.NumberFormat("en", { maximumFractionDigits: 9 }); // Made once, since that is slow.
 
 /** An element. Its children are nodes or plain text, so a user's text is never markup. */
 function element(tag, children = [], properties = {}) {
@@ -33,5 +34,5 @@ function abbreviated(number) {
 function spelt(number) {
   const size = Math.abs(number);
   if (size >= 1e15 || (size && size < 1e-4)) return scientific(number);
-  return (size >= 1e4 ? Math.round(number) : rounded(number, 5)).toLocaleString("en", { maximumFractionDigits: 9 });
+  return GROUPED.format(size >= 1e4 ? Math.round(number) : rounded(number, 5));
 }

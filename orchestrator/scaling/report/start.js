@@ -1,7 +1,8 @@
 // The table and the budget work at once. The charts follow, when Plotly has been unpacked.
 
 function unpacked(id) {
-  const bytes = Uint8Array.from(atob(document.getElementById(id).textContent), (byte) => byte.charCodeAt(0));
+  const binary = atob(document.getElementById(id).textContent);
+  const bytes = new Uint8Array(binary.length).map((_, n) => binary.charCodeAt(n));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
 }
 
