@@ -9,8 +9,6 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measure import STAND_IN, SWEEP, bound, compare, cost, scratch
-from orchestrator.store.attempts import AttemptFiles
-from orchestrator.store.paths import Paths
 from tests.testbed import Testbed
 
 FLOODS = {
@@ -59,26 +57,17 @@ def job_times(folder: Path) -> list[float]:
     return list(map(float, stamps.read_text().split()))
 
 
-def outcome_time(folder: Path) -> float:
-    """When the runner recorded the outcome. The job then makes a pass, and ends."""
-    return AttemptFiles(Paths.of_sheet(folder / "s.csv"), "idx_0-run1").file(1).stat().st_mtime
-
-
 def overhead(cluster: Testbed) -> None:
-    def lengths() -> tuple[float, float, float]:
-        with scratch() as ours, scratch() as theirs:
-            submit(ours, cluster, "sleep 1")
-            began, ended = job_times(ours)
-            recorded = outcome_time(ours)
-            plain_job(theirs, cluster, "sleep 1")
-            plain_began, plain_ended = job_times(theirs)
-        return recorded - began, ended - recorded, plain_ended - plain_began
+    def length(start: Callable[[Path, Testbed, str], None]) -> float:
+        with scratch() as folder:
+            start(folder, cluster, "sleep 1")
+            began, ended = job_times(folder)
+        return ended - began
 
-    rounds = [lengths() for _ in range(7)]
-    attempt, its_pass, plain = (statistics.median(each) for each in zip(*rounds, strict=True))
-    compare("an attempt of `sleep 1`", attempt, "sbatch and srun", plain, (plain + 0.5) / plain)
-    bound("added to an attempt", attempt - plain, "s", 0.5)
-    bound("the pass as the job ends", its_pass, "s", 1)
+    pairs = [(length(submit), length(plain_job)) for _ in range(7)]
+    ours, plain = (statistics.median(each) for each in zip(*pairs, strict=True))
+    compare("a job of `sleep 1`", ours, "sbatch and srun", plain, (plain + 0.5) / plain)
+    bound("added to an attempt", ours - plain, "s", 0.5)
 
 
 def floods(cluster: Testbed) -> None:
@@ -100,12 +89,11 @@ def flood(cluster: Testbed, program: str) -> None:
         early = resident(folder)
         time.sleep(4)
         late = resident(folder)
-        job_times(folder)
-        recorded = outcome_time(folder)
+        ended = job_times(folder)[1]
         writing, flooded = map(float, (folder / "flooded").read_text().split())
     bound("runner and agent, resident", late, "MB", 40)
     bound("growth over 100 MB of output", late - early, "MB", 1)
-    bound("behind after 10 s at 20 MB/s", recorded - flooded, "s", 0.5)
+    bound("behind after 10 s at 20 MB/s", ended - flooded, "s", 0.5)
     compare("trainer's time in write()", writing, "sbatch and srun", plain_writing, 2)
 
 
