@@ -64,7 +64,7 @@ def verdict(evidence: Evidence) -> Fault | None:
     ):
         return None
     if stop == REQUEUED and _is(logged, Reason.NODE_FAILURE):
-        return logged  # The node was up again before the runner asked Slurm why.
+        return logged  # A node may be up again by the time that the runner asks Slurm about it.
     if stop:
         return logged if _is(logged, *_EXPLAINED_BY.get(stop.reason, ())) else stop
     if logged and logged.reason is Reason.CANCELLED:  # One srun step was cancelled, not the job.
