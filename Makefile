@@ -6,7 +6,7 @@ DEMO := build/demo
 # process would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q orchestrator
 
-.PHONY: packages demo test test-fast test-slow lint bench chaos
+.PHONY: packages demo test test-fast test-slow test-site lint bench chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -37,12 +37,16 @@ test: .venv/installed packages
 test-fast: .venv/installed
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/trainers \
-		-m 'not (slow or slurm or torch or browser or processes)'
+		-m 'not (slow or site or slurm or torch or browser or processes)'
 
 test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed lm-eval
 	$(COMPILE)
 	$(BIN)/pytest -m slow
+
+test-site: .venv/installed packages
+	$(COMPILE)
+	tests/site/run
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -54,6 +58,7 @@ bench: .venv/installed packages
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.runner
+	$(BIN)/python -m benchmarks.shared_disk
 	$(BIN)/python -m benchmarks.fit
 	$(BIN)/python -m benchmarks.report
 

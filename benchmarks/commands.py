@@ -31,6 +31,7 @@ from orchestrator.backends.slurm.states import tasks_in
 from orchestrator.model.attempt import Attempt, Progress
 from orchestrator.model.state import Status
 from orchestrator.store.attempts import AttemptFiles
+from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths, attempt_log
 from orchestrator.store.state_file import load_state, save_state
 from tests.testbed import Testbed
@@ -140,7 +141,8 @@ def age(folder: Path) -> None:
         runs.append(
             replace(run, attempts=(attempt,), status=Status.RUNNING) if run.idx % 2 else run
         )
-    save_state(paths, state.with_runs(runs))
+    with locked(paths.lock) as lease:
+        save_state(paths, lease, state.with_runs(runs))
 
 
 def counting(cluster: Testbed) -> None:

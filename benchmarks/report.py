@@ -54,8 +54,8 @@ def write_finished_sweep(folder: Path) -> list[float]:
             1, "token", "1", start, start + 9000, gpus=8, progress=progress, ended=True
         )
         done.append(replace(run, attempts=(attempt,), status=Status.DONE, fault=None, job=None))
-    with locked(paths.lock):  # The keeper may still be making its last pass.
-        save_state(paths, state.with_runs(done))
+    with locked(paths.lock) as lease:  # The keeper may still be making its last pass.
+        save_state(paths, lease, state.with_runs(done))
     return losses
 
 

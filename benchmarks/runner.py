@@ -91,7 +91,7 @@ def flood(cluster: Testbed, program: str) -> None:
         late = resident(folder)
         ended = job_times(folder)[1]
         writing, flooded = map(float, (folder / "flooded").read_text().split())
-    bound("runner and agent, resident", late, "MB", 40)
+    bound("runner, agent and listener", late, "MB", 50)
     bound("growth over 100 MB of output", late - early, "MB", 1)
     bound("behind after 10 s at 20 MB/s", ended - flooded, "s", 0.5)
     compare("trainer's time in write()", writing, "sbatch and srun", plain_writing, 2)
@@ -103,9 +103,9 @@ def resident(folder: Path) -> float:
         process
         for process in psutil.process_iter(["cmdline"])
         if (words := process.info["cmdline"]) and words[0].startswith(sys.prefix)
-        if "orchestrator.runner" in " ".join(words) and str(folder) in " ".join(words)
+        if "orchestrator.runner" in " ".join(words) and process.cwd() == str(folder)
     ]
-    assert len(ours) == 2
+    assert len(ours) == 3
     samples = []
     for _ in range(20):
         samples.append(sum(process.memory_info().rss for process in ours) / 1e6)

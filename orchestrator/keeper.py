@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.backends.interface import backend_of
-from orchestrator.model.attempt import Reason
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.model.state import State
 from orchestrator.passes.run_pass import Change, Pass, Role, run_pass
-from orchestrator.policy.attempts import BY_US
+from orchestrator.policy.attempts import only_reports
 from orchestrator.policy.keeper import is_wanted
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.files import names_in
@@ -46,13 +45,9 @@ def keep(paths: Paths) -> int:
 
 
 def pass_for_job(paths: Paths, run_key: str) -> int:
-    """Many jobs may end at once. The first pass sees all their outcomes, and spares the rest."""
-    outcome = AttemptFiles(paths, run_key).read()[-1]
-    run = _load(paths).runs[run_key]
-    if outcome.ended and outcome in run.attempts:
-        return 0
-    if outcome.fault and outcome.fault.reason is Reason.CANCELLED and outcome.fault not in BY_US:
-        _make_pass(paths, Role.REPORT)  # After `scancel -u`, its user wants no new job.
+    """The job has left a request, on which others that end meanwhile rely."""
+    if only_reports(AttemptFiles(paths, run_key).read()[-1]):
+        _make_pass(paths, Role.REPORT)
     else:
         _serve_crowded_out(paths)
         state = _make_pass(paths, Role.JOB).state

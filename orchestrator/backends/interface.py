@@ -163,13 +163,16 @@ class Allocation(Protocol):
     def on_each_node(self) -> list[str]:
         """The words that make a command run once on each node."""
 
+    def variables_of_one_task(self) -> dict[str, str]:
+        """What a script that runs on this node alone would have had as a step's only task."""
+
     def standing(self) -> Standing: ...
+
+    def had_memory_kill(self) -> bool:
+        """Whether the kernel has killed a process of the job on this node for its memory."""
 
     def step_may_have_failed(self) -> bool:
         """False if the backend knows that no step of the job has failed."""
-
-    def stop_steps(self, signal: str) -> None:
-        """Send a signal, such as TERM, to what the user's own script started on other nodes."""
 
     def cancel_job(self, job_id: str) -> None:
         """Cancel a job that the script submitted."""
@@ -195,14 +198,17 @@ class LocalAllocation:
     def on_each_node(self) -> list[str]:
         return []
 
+    def variables_of_one_task(self) -> dict[str, str]:
+        return {}
+
     def standing(self) -> Standing:
         return self._standing
 
-    def step_may_have_failed(self) -> bool:
+    def had_memory_kill(self) -> bool:
         return False
 
-    def stop_steps(self, signal: str) -> None:
-        pass
+    def step_may_have_failed(self) -> bool:
+        return False
 
     def cancel_job(self, job_id: str) -> None:
         pass

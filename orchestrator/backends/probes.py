@@ -13,7 +13,8 @@ from orchestrator.backends.slurm.commands import table
 from orchestrator.model.script import Resources
 from orchestrator.model.settings import Settings
 
-PATIENCE = 30  # Seconds for each probe.
+PATIENCE = 60  # Seconds for each probe.
+WARNING_EXIT_CODE = 3
 
 # Each probe answers in one line: its number, its exit code and the last thing that it said.
 _SCRIPT = f"""#!/bin/bash
@@ -43,10 +44,13 @@ class Probe(Struct, frozen=True):
     code: str  # Passes by exiting 0.
     fine: str
     cure: str
+    warning_cure: str | None = None  # For a probe that may exit with WARNING_EXIT_CODE.
 
     def finding(self, exit_code: str, said: str) -> Finding:
         if exit_code == "0":
             return Finding(self.check, Verdict.OK, self.fine)
+        if self.warning_cure and exit_code == str(WARNING_EXIT_CODE):
+            return Finding(self.check, Verdict.WARNING, said, self.warning_cure)
         silent = f"no answer in {PATIENCE} s" if exit_code == "124" else f"exit code {exit_code}"
         return Finding(self.check, Verdict.FAILED, said or silent, self.cure)
 

@@ -89,6 +89,8 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     heading = click.style(f"{sweep}, {name}: ", bold=True) + coloured(row.status)
     facts = {
         "last stop": row.status is not Status.FAILED and row.error,
+        "lost steps": (lost := row.lost_steps)
+        and f"told to save at step {lost.stopped_at:,}, but went on from {lost.resumed_at:,}",
         "changed": spell_differences(detail.changed),
         "trained on": _trained_on(detail.kept),
         "halved": ", ".join(f"{name} to {n}, as memory ran out" for name, n in row.halved.items()),

@@ -1,15 +1,16 @@
 """`clean`: finding what can go, and deleting it."""
 
+import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.commands.ownership import change_sweep, check_sheet
+from orchestrator.commands.ownership import change_sweep, check_sheet, ours_to_change
 from orchestrator.model.errors import InputError
 from orchestrator.model.script import BranchPoint, Script
 from orchestrator.model.state import Run, State, Status
@@ -23,7 +24,7 @@ from orchestrator.store.attempts import load_script, load_ticket
 from orchestrator.store.checkpoints import earlier_checkpoints
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths, own_folder
-from orchestrator.store.state_file import load_state, save_state
+from orchestrator.store.state_file import load_state
 
 _RUN_KEY = re.compile(r"\bidx_\d+-(?:[\w-]+?-)??run\d+(?![\w-])")
 _LOGS = ("*.log", "*.out", "*.err", "*tfevents*")  # That a trainer keeps in its run folder.
@@ -57,6 +58,7 @@ class Cleaning(Struct):
 
 class _Offer(Struct, frozen=True):
     kind: Kind
+    owner: str  # What the state knows it by: a run's key, a pin's path or a snapshot's name.
     path: Path
     idx: int | None
     root: Path  # The sweep's own folder in which it lies.
@@ -64,41 +66,44 @@ class _Offer(Struct, frozen=True):
 
 
 def clean(paths: Paths, sheet: Path, delete: bool) -> Cleaning:
-    report, roots = Cleaning(paths.name, delete), set[Path]()
+    """The folders are walked without the lock. Under it, what may still go is only renamed."""
+    if not (stored := load_state(paths)):
+        raise InputError(f"{paths.name} has not been submitted yet.")
+    if delete:
+        ours_to_change(paths, stored, sheet)
+    check_sheet(paths, stored, sheet)
+    offers = _Finder(paths, _Uses(paths, observe(paths, stored).state, sheet)).offers
+    scales, report = trash.Scales(), Cleaning(paths.name, delete)
+    sizes = {offer.path: scales.freed_by(offer.parts) for offer in offers}
 
     def change(seen: Observation) -> Change:
-        found = _Finder(paths, seen.state, Plan.load(sheet, seen.state))
-        _describe(found.offers, report)
-        state = replace(found.state, unwritten_since=seen.state.unwritten_since or time.time())
-        save_state(paths, state)  # First, so that no crash leaves an emptied run looking whole.
-        for offer in found.offers:
-            roots.add(offer.root)
-            try:
-                for part in offer.parts:
-                    trash.discard(part, offer.root)
-            except OSError as error:
-                report.errors.append(f"{offer.path} cannot be deleted: {error.strerror}.")
-        return Change(state)
+        offers[:], state = _Uses(paths, seen.state, sheet).still_unused(offers)
+        state = replace(state, unwritten_since=state.unwritten_since or time.time())
+        # The state is saved first, so that no crash leaves an emptied run looking whole.
+        return Change(state, once_saved=lambda: _discard(offers, report))
 
     if delete:
         report.warnings += change_sweep(paths, sheet, change, Role.REPORT).warnings
-    elif state := load_state(paths):
-        check_sheet(paths, state, sheet)
-        state = observe(paths, state).state
-        _describe(_Finder(paths, state, Plan.load(sheet, state)).offers, report)
-    else:
-        raise InputError(f"{paths.name} has not been submitted yet.")
-    for root in roots:
-        try:
-            trash.empty_trash(root)
-        except OSError as error:
-            report.errors.append(f"{root / trash.TRASH} cannot be emptied: {error.strerror}.")
+        for root in {offer.root for offer in offers}:
+            try:
+                trash.empty_trash(root)
+            except OSError as error:
+                report.errors.append(f"{root / trash.TRASH} cannot be emptied: {error.strerror}.")
+    _describe(offers, sizes, report)
     return report
 
 
-def _describe(offers: Sequence[_Offer], report: Cleaning) -> None:
-    scales = trash.Scales()
-    report.items = [Item(o.kind, str(o.path), o.idx, scales.freed_by(o.parts)) for o in offers]
+def _discard(offers: Sequence[_Offer], report: Cleaning) -> None:
+    for offer in offers:
+        try:
+            for part in filter(os.path.lexists, offer.parts):
+                trash.discard(part, offer.root)
+        except OSError as error:
+            report.errors.append(f"{offer.path} cannot be deleted: {error.strerror}.")
+
+
+def _describe(offers: Sequence[_Offer], sizes: Mapping[Path, int], report: Cleaning) -> None:
+    report.items = [Item(o.kind, str(o.path), o.idx, sizes[o.path]) for o in offers]
     report.bytes = sum(item.bytes for item in report.items)
     kinds = {offer.kind for offer in offers}
     if Kind.RUN in kinds:
@@ -107,30 +112,36 @@ def _describe(offers: Sequence[_Offer], report: Cleaning) -> None:
         report.warnings.append("No branch can start, or start afresh, from a deleted checkpoint.")
 
 
-class _Finder:
-    """Finds the `offers`. In its `state`, the runs that they would empty are marked as cleaned."""
+class _Uses:
+    """What the state and the sheet still have a use for. It walks no folder."""
 
-    def __init__(self, paths: Paths, state: State, plan: Plan) -> None:
-        self._paths, self._plan, self.state = paths, plan, state
-        self._scripts = {key: list(self._scripts_of(run)) for key, run in state.runs.items()}
-        self._roots = {root for root in map(self._root, state.runs.values()) if self._is_ours(root)}
-        needs = self._needs()
-        old = {run.key: run for run in cleaning.superseded(state.runs, needs)}
-        self._linked = trash.linked_from(
-            paths.located(run.folder) for key, run in state.runs.items() if key not in old
-        )
-        folders = {key: offer for key, run in old.items() for offer in self._folder(run)}
-        gone = cleaning.with_followers(folders, old.values())
-        self.state = state.with_runs(replace(old[key], cleaned=True) for key in gone)
-        runs = self.state.runs
-        self.offers = [
-            *folders.values(),
-            *self._checkpoints(cleaning.finished(runs, needs)),
-            *self._pins(cleaning.idle_pins(runs, needs)),
-            *self._snapshots(),
-        ]
-        for root in sorted({*self._roots, paths.home}):
-            self.offers += self._offer(Kind.LEFTOVER, root / trash.TRASH, None, root)
+    def __init__(self, paths: Paths, state: State, sheet: Path) -> None:
+        self._paths, self.state, self.plan = paths, state, Plan.load(sheet, state)
+        self.scripts = {key: list(self._scripts_of(run)) for key, run in state.runs.items()}
+        self.needs = self._needs()
+        self.superseded = {run.key: run for run in cleaning.superseded(state.runs, self.needs)}
+
+    def after_emptying(self, run_keys: Collection[str]) -> State:
+        gone = cleaning.with_followers(run_keys, self.superseded.values())
+        return self.state.with_runs(replace(self.superseded[key], cleaned=True) for key in gone)
+
+    def uses_snapshot(self, state: State, name: str) -> bool:
+        unfinished = filter(cleaning.is_unfinished, state.runs.values())
+        return any(name in self._text(run) for run in unfinished)
+
+    def still_unused(self, offers: Sequence[_Offer]) -> tuple[list[_Offer], State]:
+        """Those of the offers that nothing has come to need, and the state once they are gone."""
+        emptied = {o.owner for o in offers if o.kind is Kind.RUN} & self.superseded.keys()
+        state = self.after_emptying(emptied)
+        snapshots = (offer.owner for offer in offers if offer.kind is Kind.SNAPSHOT)
+        unused: dict[Kind, Collection[str]] = {
+            Kind.RUN: emptied,
+            Kind.CHECKPOINT: {run.key for run in cleaning.finished(state.runs, self.needs)},
+            Kind.PIN: cleaning.idle_pins(state.runs, self.needs),
+            Kind.SNAPSHOT: {name for name in snapshots if not self.uses_snapshot(state, name)},
+            Kind.LEFTOVER: {trash.TRASH},
+        }
+        return [offer for offer in offers if offer.owner in unused[offer.kind]], state
 
     def _scripts_of(self, run: Run) -> Iterator[Script]:
         """A job that was running when its row was edited still has the script of its ticket."""
@@ -139,20 +150,11 @@ class _Finder:
             yield load_script(self._paths, task.script)
 
     def _text(self, run: Run) -> str:
-        return "\n".join(script.text + script.enter for script in self._scripts[run.key])
-
-    def _root(self, run: Run) -> Path:
-        return self._paths.located(run.folder).parent
-
-    def _is_ours(self, root: Path) -> bool:
-        """In a copy of a sweep's folder, `runs` may be a link to the runs of the original."""
-        was_copied = self.state.home != str(self._paths.home) and Path(self.state.home).exists()
-        is_claimed = own_folder(root.parent, root.name, self.state.id) == root and not was_copied
-        return is_claimed or root.resolve().is_relative_to(self._paths.base)
+        return "\n".join(script.text + script.enter for script in self.scripts[run.key])
 
     def _needs(self) -> cleaning.Needs:
         current, undecided, wanted = list[str](), set[str](), set[str]()
-        for row in entries(self._paths, self.state, self._plan):
+        for row in entries(self._paths, self.state, self.plan):
             for entry in row.with_stages:
                 report = entry.report
                 if report.stale or report.removed:
@@ -169,53 +171,90 @@ class _Finder:
         pins = {pin for pin in asked if self._paths.located(pin).exists()}
         return cleaning.Needs(current, undecided, wanted, named, pins)
 
+
+class _Finder:
+    """Walks the sweep's folders for the `offers`."""
+
+    def __init__(self, paths: Paths, uses: _Uses) -> None:
+        self._paths, self._uses, self._state = paths, uses, uses.state
+        runs, old = uses.state.runs, uses.superseded
+        self._roots = {root for root in map(self._root, runs.values()) if self._is_ours(root)}
+        self._linked = trash.linked_from(
+            paths.located(run.folder) for key, run in runs.items() if key not in old
+        )
+        folders = {key: offer for key, run in old.items() for offer in self._folder(run)}
+        after = uses.after_emptying(folders)
+        self.offers = [
+            *folders.values(),
+            *self._checkpoints(cleaning.finished(after.runs, uses.needs)),
+            *self._pins(cleaning.idle_pins(after.runs, uses.needs)),
+            *self._snapshots(after),
+        ]
+        for root in sorted({*self._roots, paths.home}):
+            self.offers += self._offer(Kind.LEFTOVER, trash.TRASH, root / trash.TRASH, None, root)
+
+    def _root(self, run: Run) -> Path:
+        return self._paths.located(run.folder).parent
+
+    def _is_ours(self, root: Path) -> bool:
+        """In a copy of a sweep's folder, `runs` may be a link to the runs of the original."""
+        state = self._state
+        was_copied = state.home != str(self._paths.home) and Path(state.home).exists()
+        is_claimed = own_folder(root.parent, root.name, state.id) == root and not was_copied
+        return is_claimed or root.resolve().is_relative_to(self._paths.base)
+
     def _offer(
-        self, kind: Kind, path: Path, idx: int | None, root: Path, spared: set[Path] | None = None
+        self,
+        kind: Kind,
+        owner: str,
+        path: Path,
+        idx: int | None,
+        root: Path,
+        spared: Collection[Path] = (),
     ) -> Iterator[_Offer]:
         """Nothing that lies behind a link, nor what a link in a run which stays leads to."""
         is_ours = root in self._roots or root == self._paths.home
         if is_ours and trash.lies_in(path, root) and path.resolve() not in self._linked:
-            parts = trash.all_but(path, spared or ())
+            parts = trash.all_but(path, spared)
             if parts:
-                yield _Offer(kind, path, idx, root, parts)
+                yield _Offer(kind, owner, path, idx, root, parts)
 
     def _results(self, run: Run) -> set[Path]:
         """The run's logs, metric files and scores, with the folders that hold them."""
-        folder, scores = self._paths.located(run.folder), self._scripts[run.key][0].results
-        globs = {*self.state.settings.metric_files, *self._plan.config.logs.files, scores}
+        folder, scores = self._paths.located(run.folder), self._uses.scripts[run.key][0].results
+        globs = {*self._state.settings.metric_files, *self._uses.plan.config.logs.files, scores}
         found = [file for pattern in globs if pattern for file in folder.glob(pattern)]
         found += (file for file in trash.files_in(folder) if any(map(file.match, _LOGS)))
         return trash.with_parents(file for each in found for file in trash.files_in(each))
 
     def _folder(self, run: Run) -> Iterator[_Offer]:
         folder = self._paths.located(run.folder)
-        return self._offer(Kind.RUN, folder, run.idx, folder.parent, self._results(run))
+        return self._offer(Kind.RUN, run.key, folder, run.idx, folder.parent, self._results(run))
 
     def _checkpoints(self, finished: Sequence[Run]) -> Iterator[_Offer]:
         # `[branch] checkpoint` also names those of other rows that ran the parent's command.
         named: dict[str, dict[str, BranchPoint]] = {}
-        for run in self.state.runs.values():
-            if (point := run.branch) and point.name and (run.awaits[0] in self.state.runs):
-                alike = named.setdefault(self.state.runs[run.awaits[0]].recipe, {})
+        for run in self._state.runs.values():
+            if (point := run.branch) and point.name and (run.awaits[0] in self._state.runs):
+                alike = named.setdefault(self._state.runs[run.awaits[0]].recipe, {})
                 alike[re.sub(r"\d+", "", point.name)] = point
         for run in finished:
             points = named.get(run.recipe, {}).values()
             earlier = earlier_checkpoints(self._paths, run.folder, points)
             results = self._results(run) if earlier else ()
             for path in (path for path in earlier if path not in results):
-                yield from self._offer(Kind.CHECKPOINT, path, run.idx, self._root(run))
+                yield from self._offer(Kind.CHECKPOINT, run.key, path, run.idx, self._root(run))
 
     def _pins(self, idle: dict[str, int]) -> Iterator[_Offer]:
         for pin, idx in idle.items():
             path = self._paths.located(pin)
-            yield from self._offer(Kind.PIN, path, idx, path.parent.parent)
+            yield from self._offer(Kind.PIN, pin, path, idx, path.parent.parent)
 
-    def _snapshots(self) -> Iterator[_Offer]:
+    def _snapshots(self, state: State) -> Iterator[_Offer]:
         for name in sorted(names_in(self._paths.snapshots)):
-            users = [run for run in self.state.runs.values() if name in self._text(run)]
             folder = self._paths.snapshots / name
-            if not (any(map(cleaning.is_unfinished, users)) or _was_written_to(folder)):
-                yield from self._offer(Kind.SNAPSHOT, folder, None, self._paths.home)
+            if not (self._uses.uses_snapshot(state, name) or _was_written_to(folder)):
+                yield from self._offer(Kind.SNAPSHOT, name, folder, None, self._paths.home)
 
 
 def _was_written_to(snapshot: Path) -> bool:

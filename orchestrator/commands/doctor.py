@@ -20,6 +20,7 @@ from orchestrator.config.file import SHARED_CONFIG, Config, load_config, setting
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site
 from orchestrator.render.resources import ResourceResolver
+from orchestrator.store.mounts import UnsafeMount, refuse_unsafe_mount
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
@@ -56,6 +57,9 @@ def examine(
     with ExitStack() as stack:
         marked, findings = _mark_folders(_folders(sheet, config), stack)
         probes = [*map(folder_probe, marked, marked.values()), python_probe()]
+        home = sheet.parent if sheet else Path.cwd()
+        findings += _unsafe_mount(home)
+        probes.append(mount_probe(home))
         checkup = Checkup(
             request=request,
             settings=settings_of(config, request.option("account")),
@@ -112,6 +116,24 @@ def folder_probe(folder: Path, marked: Path) -> Probe:
         f"Jobs can write to {folder}.",
         f"Jobs must see {folder} under that path, write to it and make links in it. "
         "Work in a shared folder, and point run_root at one.",
+    )
+
+
+def _unsafe_mount(folder: Path) -> list[Finding]:
+    try:
+        refuse_unsafe_mount(folder)
+    except UnsafeMount as error:
+        return [Finding("mount", Verdict.FAILED, f"{error}.")]
+    return []
+
+
+def mount_probe(folder: Path) -> Probe:
+    check = "import orchestrator.store.mounts as m, sys; m.refuse_unsafe_mount(m.Path(sys.argv[1]))"
+    return Probe(
+        "mount",
+        shlex.join([sys.executable, "-P", "-c", check, str(folder)]),
+        "Jobs see each other's writes there.",
+        "No job will start in this folder.",
     )
 
 

@@ -136,7 +136,7 @@ def continue_sweep(sheet: Path, old_sheet: Path) -> None:
         raise InputError(f"{sheet.name} has a sweep of its own, so it cannot continue another.")
     if load_state(paths) is None:
         raise InputError(f"{old_sheet} has no sweep to continue: there is no {paths.state}.")
-    with locked(paths.lock):
+    with locked(paths.lock) as lease:
         state = load_state(paths)
         assert state
         state = ours_to_change(paths, state, paths.located(state.sheet))
@@ -146,7 +146,7 @@ def continue_sweep(sheet: Path, old_sheet: Path) -> None:
                 home.rmdir()
             home.parent.mkdir(exist_ok=True)
             home.symlink_to(os.path.relpath(paths.home, home.parent))
-        save_state(paths, replace(state, sheet=paths.stored(sheet)))
+        save_state(paths, lease, replace(state, sheet=paths.stored(sheet)))
 
 
 def _is_same(one: Path, other: Path) -> bool:

@@ -53,7 +53,7 @@ def merge(mirror: Path, offer: Offer) -> Merged:
     if offer.content == offer.base and not offer.sent and mirror.exists():
         # Nothing is to be taken, so a colleague without write access can sync too.
         return _compare(paths, mirror, offer)
-    with locked(paths.lock):
+    with locked(paths.lock) as lease:
         if not mirror.exists():
             replace_file(mirror, offer.content)
         elif (found := _compare(paths, mirror, offer)).mirror_edits:
@@ -61,10 +61,11 @@ def merge(mirror: Path, offer: Offer) -> Merged:
         else:
             # Not in the sweep's own folder, which `--continues` needs to be empty.
             backup = mirror.parent / STATE_FOLDER / ".replaced" / mirror.name
+            lease.confirm()
             replace_sheet(mirror, found.content, offer.content, backup)
         if state := load_state(paths):
             with suppress(SweepError):  # A pass tries again, and tells the user what is wrong.
-                write_results(paths, state, partial(save_state, paths))
+                write_results(paths, state, partial(save_state, paths, lease))
         return _as_it_is(paths, mirror, offer)
 
 

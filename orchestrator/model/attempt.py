@@ -102,6 +102,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     nodes: tuple[str, ...] = ()
     gpus: int = 0
     gpu_name: str | None = None
+    script_started: bool = True
+    told_to_save: bool = False
     progress: Progress = Progress()
     step_seconds: float | None = None
     fault: Fault | None = None  # Set before the end when the runner knows why it is being stopped.

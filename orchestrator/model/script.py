@@ -13,6 +13,11 @@ class StopSignal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     batch: bool = False  # It is for the script's own shell, which passes it on.
     seconds: int = 0  # It is wanted at least this long before the limit.
 
+    @property
+    def is_for_the_shell(self) -> bool:
+        """Never so for SIGTERM, since a trap of ours cannot be told from one that passes it on."""
+        return self.batch and self.name != "TERM"
+
 
 class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Rows with equal resources go out in one array."""

@@ -44,8 +44,7 @@ class Disk:
         return {key: load_curve(self._paths, key) for key in run_keys}
 
     def save_state(self, state: State) -> None:
-        self._lease.confirm()
-        save_state(self._paths, state)
+        save_state(self._paths, self._lease, state)
 
     def save_ticket(self, ticket: Ticket) -> None:
         save_ticket(self._paths, ticket)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_of
-from orchestrator.model.attempt import Attempt, Reason, latest_progress
+from orchestrator.model.attempt import Attempt, Reason, carried_on, latest_progress
 from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Run, State, Status
 from orchestrator.policy.decision import Outcomes, assess
@@ -15,6 +15,8 @@ from orchestrator.policy.settle import NO_RUNNER
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths, attempt_log, job_log
+
+LAST_LINES = 2000  # Of a log whose runner was killed. Hundreds of ranks may each have complained.
 
 
 class Observation(Struct, frozen=True):
@@ -67,7 +69,7 @@ def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:
             running = listing is not None and listing.phase is Phase.RUNNING
             found = files.read_cheaply(start) if running else files.read(start)
             if found and not found[-1].ended and not (listing and listing.live):
-                found[-1] = _with_memory_kill(paths, state, run, found[-1])
+                found[-1] = _with_end_of_log(paths, state, run, found[-1])
             outcomes[key] = found
         elif key in started and run.lacks_outcome:
             outcomes[key] = AttemptFiles(paths, key).read(len(run.attempts))
@@ -85,18 +87,24 @@ def _first_unsettled(run: Run) -> int:
     return attempts[-1].number + 1 if attempts else 1
 
 
-def _with_memory_kill(paths: Paths, state: State, run: Run, attempt: Attempt) -> Attempt:
-    """A job that overruns its memory is killed with its runner. Only its log says so."""
+def _with_end_of_log(paths: Paths, state: State, run: Run, attempt: Attempt) -> Attempt:
+    """A runner that was killed, as for the job's memory, left its last steps only in the log."""
     from orchestrator.trainer_logs.reader import LogReader
     from orchestrator.trainer_logs.tail import last_lines
 
+    log = attempt_log(paths.located(state.logs), run.key, attempt.number)
     try:
-        lines, _ = last_lines(attempt_log(paths.located(state.logs), run.key, attempt.number), 50)
+        lines, _ = last_lines(log, LAST_LINES)
     except OSError:
         return attempt
-    reader = LogReader()
+    reader = LogReader(state.settings.patterns)
     reader.feed("\n".join(lines).encode())
     reader.close()
+    known, logged = attempt.progress, reader.progress
+    if not run.stage and (logged.step or 0) > (known.step or 0):
+        first = logged.first_step if known.first_step is None else known.first_step
+        progress = replace(carried_on(known, logged), first_step=first, best_loss=known.best_loss)
+        attempt = replace(attempt, progress=progress, script_started=True)
     if reader.fault and reader.fault.reason is Reason.OUT_OF_MEMORY:
         return replace(attempt, fault=replace(reader.fault, offset=None))
     return attempt

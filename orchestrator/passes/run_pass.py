@@ -35,6 +35,7 @@ from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import NOBODY, SAVE_AND_STOP
 from orchestrator.store.files import names_in
 from orchestrator.store.lock import locked
+from orchestrator.store.pass_request import take_requests
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
@@ -60,6 +61,7 @@ class Change(Struct, frozen=True):
     plan: Plan | None = None  # The sheet as the command read it, to spare write-back the work.
     accepted: Sequence[Run] = ()  # The runs that it gave new scripts.
     with_site: Callable[[State], State] | None = None  # Slow, so the keeper is queued meanwhile.
+    once_saved: Callable[[], None] | None = None  # It is called under the lock.
 
 
 def run_pass(
@@ -76,6 +78,7 @@ def run_pass(
     with locked(paths.lock, JOB_PATIENCE) if role is Role.JOB else locked(paths.lock) as lease:
         # Listing the folder refreshes the NFS cache, which may still hold the old state.json.
         names_in(paths.home)
+        take_requests(paths, only_report=role in (Role.REPORT, Role.CANCEL))
         stored = load_state(paths)
         state = prepare(stored) if prepare else stored
         if state is None:
@@ -148,6 +151,9 @@ class Pass:
             self.keeper.ensure(self.state, self._clock())
         if change.with_site:
             self.state = change.with_site(self.state)
+        if change.once_saved:
+            self._save(self.state)
+            change.once_saved()
         self._amend(before, change.accepted)
         return change.plan
 

@@ -4,6 +4,7 @@ Runners and passes both ask here, so they cannot disagree.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -42,6 +43,9 @@ RULES = {
 }
 CONTINUES = frozenset(reason for reason, rule in RULES.items() if rule.status is Status.WAITING)
 BY_US = (STOPPED_BY_US, ASKED_TO_SAVE)  # As for a pause, which costs the run no retry.
+# A job or a script that never starts says nothing about the row, so it gets this many times as many
+# tries. With the pauses between them, a disk or an installation may be away for half an hour.
+FALSE_STARTS_A_STALL = 3
 LAST_PASS = 60  # Seconds for which a job whose attempt has ended is left to make its pass.
 
 
@@ -52,6 +56,9 @@ def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fau
         return Status.DONE, None
     if fault.reason not in CONTINUES:
         return RULES[fault.reason].status, fault
+    if (unstarted := _false_starts(attempts)) > FALSE_STARTS_A_STALL * policy.max_stalls:
+        gave_up = f"its script was not started in {unstarted} attempts"
+        return Status.FAILED, Fault(fault.reason, f"{gave_up}: {fault.message or fault.reason}")
     stalled = stalls(attempts)
     if stalled and stalled >= policy.max_stalls and not _leapt_ahead(attempts[-stalled - 1 :]):
         gave_up = f"no lasting progress in {stalled} attempt{'s' * (stalled > 1)}"
@@ -94,6 +101,12 @@ def job_makes_a_pass(attempt: Attempt) -> bool:
     return not attempt.requeued and attempt.fault != STOPPED_BY_US
 
 
+def only_reports(attempt: Attempt) -> bool:
+    """Whether the job's pass must submit nothing: after `scancel -u`, its user wants no new job."""
+    fault = attempt.fault
+    return fault is not None and fault.reason is Reason.CANCELLED and fault not in BY_US
+
+
 def objection_to_start(
     attempts: Sequence[Attempt],
     token: str,
@@ -127,9 +140,19 @@ def stalls(attempts: Sequence[Attempt]) -> int:
             lost_its_steps = resumed_at is not None and start <= resumed_at
             count = count + (not we_stopped_it) if lost_its_steps else 0
             resumed_at, we_stopped_it = start, attempt.fault in BY_US
-        elif attempt.fault and not RULES[attempt.fault.reason].excused:
+        elif attempt.script_started and not _is_excused(attempt):
             count += 1
     return count
+
+
+def _false_starts(attempts: Sequence[Attempt]) -> int:
+    """How many attempts in a row, up to the last, ended before their script started."""
+    unstarted = takewhile(lambda attempt: not attempt.script_started, reversed(attempts))
+    return sum(not _is_excused(attempt) for attempt in unstarted)
+
+
+def _is_excused(attempt: Attempt) -> bool:
+    return attempt.fault is None or RULES[attempt.fault.reason].excused
 
 
 def _leapt_ahead(attempts: Sequence[Attempt]) -> bool:
@@ -141,6 +164,19 @@ def _leapt_ahead(attempts: Sequence[Attempt]) -> bool:
     # A length is negative if the script began a second training, which counts its steps anew.
     *earlier, last = (max(0, length) for length in lengths)
     return last > 10 * (1 + max(earlier, default=last))
+
+
+def lost_steps(attempts: Sequence[Attempt]) -> tuple[int, int] | None:
+    """The latest time that a trainer was told to save and then did not resume from there.
+
+    Gives the step that it had logged, and the first step that it logged afterwards.
+    """
+    stepped = [attempt for attempt in attempts if attempt.progress.first_step is not None]
+    for stopped, resumed in reversed(list(pairwise(stepped))):
+        reached, began = stopped.progress.step or 0, resumed.progress.first_step or 0
+        if stopped.told_to_save and began < reached:
+            return reached, began
+    return None
 
 
 def restarted(attempts: Sequence[Attempt]) -> bool:

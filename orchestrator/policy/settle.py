@@ -18,7 +18,7 @@ from orchestrator.model.attempt import (
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.site import Listing, Obstacle, Phase, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, Status
-from orchestrator.policy.attempts import BY_US, after
+from orchestrator.policy.attempts import BY_US, FALSE_STARTS_A_STALL, after
 
 # How long each kind of silence lasts, in seconds, before it is believed.
 SECOND_LOOK = 15  # A job is missing from the queue, or an unanswered submission is not in it.
@@ -28,7 +28,6 @@ STALE_ACCOUNTING = 30 * 60  # Accounting calls a job live that the queue does no
 MAX_RELEASES = 3
 # After a job that ended before its runner started, the next waits twice as long as the last did.
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 5, 600
-FALSE_STARTS_A_STALL = 3  # So a disk or an installation may be away for half an hour.
 
 NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started")
 _BY_EXIT_CODE = {

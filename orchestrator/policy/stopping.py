@@ -93,15 +93,6 @@ def stop_for_claim(*, superseded: bool, permitted: bool, may_save: bool = False)
     return None if permitted else Stop(Method.END, STOPPED_BY_US)
 
 
-def stop_for_sigterm(why: Fault, *, backend_kills: bool, may_requeue: bool) -> Stop | None:
-    """What to do when the runner itself gets SIGTERM. None if the backend is ending the job."""
-    if not backend_kills:
-        return Stop(Method.END, why)
-    # A job that can still be requeued is not ending: only the runner was signalled, as by
-    # `scancel --batch`.
-    return Stop(Method.WARN, why) if may_requeue else None
-
-
 def stop_for_time_limit(
     policy: RetryPolicy,
     *,

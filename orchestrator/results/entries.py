@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from orchestrator.gpt import peak_tflops
 from orchestrator.model.attempt import Attempt, Fault, latest_progress
 from orchestrator.model.state import ENDED, Run, State, Status
-from orchestrator.policy.attempts import BY_US, restarted
+from orchestrator.policy.attempts import BY_US, lost_steps, restarted
 from orchestrator.policy.spend import seconds_left
 from orchestrator.results.columns import metric_names
 from orchestrator.results.typed import typed_results
-from orchestrator.results.view import Entry, ParentRef, RowStatus
+from orchestrator.results.view import Entry, LostSteps, ParentRef, RowStatus
 from orchestrator.rows.plan import Plan, Row
 from orchestrator.store.paths import Paths, attempt_log, job_log
 
@@ -152,6 +152,7 @@ def _report(
 ) -> RowStatus:
     progress, fault = run.imported or latest_progress(run.attempts), last_fault(run)
     last, point = run.attempts[-1] if run.attempts else None, run.branch
+    lost = len(run.attempts) > 1 and lost_steps(run.attempts)
     return RowStatus(
         idx=run.idx,
         status=run.status,
@@ -172,6 +173,7 @@ def _report(
         note=run.note or _other_run(run, history),
         blocked=run.blocked,
         restarted=len(run.attempts) > 1 and restarted(run.attempts),
+        lost_steps=LostSteps(*lost) if lost else None,
         diverging=last is not None and last.diverging and not last.ended,
         val_is_old=progress.val_is_old,
         ended_early=run.status is Status.DONE and bool(progress.ended_early),

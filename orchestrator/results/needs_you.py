@@ -21,6 +21,10 @@ _FLAGS: list[tuple[Callable[[RowStatus], bool], str]] = [
         lambda r: r.restarted and r.status is not Status.DONE,
         "restarted from step 0, not from a checkpoint",
     ),
+    (
+        lambda r: bool(r.lost_steps) and not (r.restarted and r.status is not Status.DONE),
+        "lost steps, though told to save. Have the trainer save on SIGTERM",
+    ),
     (lambda r: r.stale, "stale, edited since submission (sweep submit --stale)"),
     (lambda r: r.removed and r.status not in ENDED, "removed from the sheet, but not cancelled"),
     (lambda r: r.val_is_old and r.status is Status.DONE, "val_loss is from long before the end"),

@@ -20,12 +20,19 @@ from orchestrator.sheet import Value, column_name
 from orchestrator.sheet.values import Spelt
 
 # `--where` leaves these names to the sheet's columns.
-_NESTED = ("parent", "stages", "halved", "pause", "forecast")
+_NESTED = ("parent", "stages", "halved", "pause", "forecast", "lost_steps")
 
 
 class ParentRef(Struct, frozen=True):
     idx: int
     step: int | None  # None until a parent whose end is wanted has reached it.
+
+
+class LostSteps(Struct, frozen=True):
+    """The trainer was told to save at `stopped_at`, and its next attempt began at `resumed_at`."""
+
+    stopped_at: int
+    resumed_at: int
 
 
 class RowStatus(Struct, frozen=True):
@@ -50,6 +57,7 @@ class RowStatus(Struct, frozen=True):
     note: str | None = None  # Why it waits, is pending or is unknown.
     blocked: bool = False
     restarted: bool = False
+    lost_steps: LostSteps | None = None
     diverging: bool = False
     val_is_old: bool = False
     ended_early: bool = False  # It is done, though short of its target.

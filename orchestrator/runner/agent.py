@@ -2,31 +2,29 @@
 
 The runner's orders come as lines on standard input, which srun copies to every node. When the
 input ends the runner has died, and the agent kills the script. If srun itself is lost, the input
-never ends, so the agent also checks for a later attempt's claim.
+never ends, so an agent that hears nothing looks for a later attempt's claim itself.
 """
 
 import ctypes
+import math
 import os
-import select
 import signal
 import sys
 import time
+from contextlib import suppress
 
 from orchestrator.runner import marks
-from orchestrator.runner.marks import FENCE_EVERY, Audience, Order
-from orchestrator.runner.processes import (
-    kill_all,
-    signal_script,
-    signal_trainers,
-    terminate_all,
-    warn_trainers,
-)
+from orchestrator.runner.canaries import Canaries
+from orchestrator.runner.orders import FENCE_EVERY, Inbox, Order, asked_signal
+from orchestrator.runner.save_signal import Trainers, children_except, kill_all, signal_shell, terminate_all
 
 _PR_SET_CHILD_SUBREAPER = 36
+_OOM_SCORE = "500"  # When the job's memory runs out, the kernel is to spare the runner and us.
 
 LONGEST_TMPDIR = 40  # A socket's path has at most 107 bytes, and libraries add up to about 65.
 
 KILL_AFTER = 10.0  # Seconds from SIGTERM to SIGKILL.
+RUNNER_SILENCE = FENCE_EVERY + 1  # Seconds after which the agent checks the claim itself.
 # Seconds that other processes may run on after the script has exited.
 SAVING = 120.0  # After a stop, workers may still be saving though their launcher has died.
 FLUSHING = 0.5  # Otherwise, only filters such as `tee` have output left to write.
@@ -37,19 +35,16 @@ class Agent:
         # The script of attempt N is N.sh, and the next attempt's claim will be N+1.json beside it.
         folder, _, script = command[-1].rpartition("/")
         self._folder, self._next_claim = folder, f"{int(script.partition('.')[0]) + 1}.json"
-        self._stopping = False
-        self._orders = b""
-        self._inputs = [0]
+        self._inbox = Inbox()
+        self._canaries = Canaries(self._inbox)
+        self._warned = False
+        self._saving: Trainers | None = None
         self._exit_code: int | None = None
-        self._term_at = self._kill_at = float("inf")
-        self._wakeup, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        # Slurm sends its SIGTERM to every process of the step, so the agent need not forward it.
-        signal.signal(signal.SIGTERM, lambda *_: self._mark_stopping())
+        self._term_at = self._kill_at = math.inf
+        self._check_claim_at = time.monotonic() + RUNNER_SILENCE
         if sys.platform == "linux":  # Orphans, also in sessions of their own, become our children.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        marks.leave(marks.STARTED)
         self._script = os.posix_spawnp(
             command[0],
             command,
@@ -57,20 +52,36 @@ class Agent:
             file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
             setsigdef=[signal.SIGPIPE, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2],
         )
+        with suppress(OSError), open(f"/proc/{self._script}/oom_score_adj", "w") as score:  # noqa: PTH123
+            score.write(_OOM_SCORE)
 
     def run(self) -> int:
         """Wait until no process of the script is left, and give the script's exit code."""
         while self._reap():
-            now = time.monotonic()
-            if now >= self._kill_at or self._is_superseded():
-                kill_all()
-                self._kill_at = now + 0.2
-            elif now >= self._term_at:
-                terminate_all()
-                self._term_at, self._kill_at = float("inf"), now + KILL_AFTER
-            self._wait(min(self._term_at, self._kill_at, now + FENCE_EVERY) - now)
+            self._do_what_is_due()
+            soon = time.monotonic() + 0.1 if self._saving else math.inf
+            until = min(self._term_at, self._kill_at, self._check_claim_at, soon)
+            for order in self._inbox.wait(until - time.monotonic()):
+                self._obey(order)
+            if self._inbox.had_sigterm:
+                self._warn()
         assert self._exit_code is not None
         return self._exit_code
+
+    def _do_what_is_due(self) -> None:
+        now = time.monotonic()
+        if now >= self._check_claim_at:
+            self._check_claim_at = now + FENCE_EVERY
+            if self._is_superseded():
+                self._kill_at = now
+        if now >= self._kill_at:
+            kill_all()
+            self._kill_at = now + 0.2
+        elif now >= self._term_at:
+            terminate_all(children_except(self._canaries.pids))
+            self._term_at, self._kill_at = math.inf, now + KILL_AFTER
+        elif self._saving and self._saving.end_wrappers_once_saved():
+            self._saving = None
 
     def _is_superseded(self) -> bool:
         try:  # The folder is listed, since NFS would cache the answer that the file is missing.
@@ -88,49 +99,48 @@ class Agent:
             if pid == 0:
                 return True
             if pid == self._script:
-                code = os.waitstatus_to_exitcode(status)
-                self._exit_code = code if code >= 0 else 128 - code
-                if code and self._inputs:  # With no input, the runner is gone and reads no marks.
-                    marks.leave(marks.EXITED)
-                linger = SAVING if self._stopping else FLUSHING
-                self._term_at = min(self._term_at, time.monotonic() + linger)
+                self._script_exited(os.waitstatus_to_exitcode(status))
 
-    def _wait(self, seconds: float) -> None:
-        ready, _, _ = select.select([self._wakeup, *self._inputs], [], [], max(0, seconds))
-        if self._wakeup in ready:
-            os.read(self._wakeup, 4096)
-        if 0 in ready:
-            data = os.read(0, 4096)
-            if not data:
-                self._inputs, data = [], f"\n{Order.KILL}\n".encode()
-            *lines, self._orders = (self._orders + data).split(b"\n")
-            for line in lines:
-                self._obey(*line.decode().split(" "))
+    def _script_exited(self, code: int) -> None:
+        self._exit_code = code if code >= 0 else 128 - code
+        if self._inbox.had_sigterm:  # The shell may have died of the same SIGTERM.
+            self._warn()
+        self._canaries.dismiss()
+        if code and self._inbox.is_open:  # With no input, the runner is gone and reads no marks.
+            marks.leave(marks.EXITED)
+        linger = SAVING if self._warned else FLUSHING
+        self._term_at = min(self._term_at, time.monotonic() + linger)
 
-    def _obey(self, order: str, *details: str) -> None:
-        if order == Order.WARN:
-            marks.leave(marks.WARNED)
-            if not (details and self._send_own_signal(*details)):
-                warn_trainers()
-            self._mark_stopping()
-        elif order == Order.END:
+    def _obey(self, order: Order) -> None:
+        if order is Order.CARRY_ON:
+            self._check_claim_at = time.monotonic() + RUNNER_SILENCE
+        elif order is Order.WARN:
+            self._warn()
+        elif order is Order.SIGTERM_THE_REST:
+            self._trainers().tell_those_that_need_sigterm()
+        elif order is Order.END:
             self._term_at = 0
-        elif order == Order.KILL:
+        elif order is Order.KILL:
             self._kill_at = 0
 
-    def _send_own_signal(self, name: str, audience: str) -> bool:
-        """False if nothing here handles the signal, so that SIGTERM is the better chance."""
-        number = signal.Signals[f"SIG{name}"]
-        if audience != Audience.SHELL:
-            return signal_trainers(number, stop_shells=audience == Audience.TRAINERS)
-        if trapped := signal_script(self._script, number):
+    def _warn(self) -> None:
+        """Tell the trainers to save. However many reasons to stop there are, they hear of one."""
+        if self._warned:
+            return
+        self._warned = True
+        marks.leave(marks.WARNED)
+        number, is_for_the_shell = asked_signal()
+        if is_for_the_shell and signal_shell(self._script, number):
             marks.leave(marks.TRAPPED)
-        return trapped
+        else:
+            self._saving = self._trainers()
+            self._saving.tell_to_save()
+        marks.leave(marks.STOPPED)
 
-    def _mark_stopping(self) -> None:
-        if not self._stopping:
-            self._stopping = True
-            marks.leave(marks.STOPPED)
+    def _trainers(self) -> Trainers:
+        reach = self._canaries.reach()
+        roots = children_except(self._canaries.pids)
+        return Trainers(roots, asked_signal()[0], reach, are_tasks=False)
 
 
 def _short_name(scratch: str) -> str:

@@ -15,14 +15,17 @@ from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
 from orchestrator.model.script import LAST_STEP, Script
 from orchestrator.model.state import Task, Ticket
-from orchestrator.policy.attempts import job_makes_a_pass, objection_to_start
-from orchestrator.runner.marks import FENCE_EVERY
+from orchestrator.policy.attempts import job_makes_a_pass, objection_to_start, only_reports
+from orchestrator.runner.gpus import gpu_name
+from orchestrator.runner.orders import FENCE_EVERY
 from orchestrator.store.attempts import AttemptFiles, load_script
 from orchestrator.store.files import replace_file
+from orchestrator.store.mounts import refuse_unsafe_mount
+from orchestrator.store.pass_request import pass_requested
 from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
 from orchestrator.store.state_file import upgraded
 
-HEARTBEAT = 15.0  # Seconds between writes of the attempt's file when there is no progress.
+HEARTBEAT = 30.0  # Seconds between writes of the attempt's file when there is no progress.
 PASS_TIMEOUT = 180
 FULL_DISK_PATIENCE = 600  # Seconds for which writing the outcome is tried again.
 
@@ -58,6 +61,7 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     ):
         print(f"sweep: row {task.idx} is not started, since {objection}.")
         return None
+    refuse_unsafe_mount(paths.home)
     check_room(paths.located(ticket.logs))
     script, now = upgraded(load_script(paths, task.script)), time.time()
     if task.branch:
@@ -70,6 +74,7 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
         updated=now,
         nodes=allocation.nodes,
         gpus=ticket.resources.gpus,
+        script_started=False,
     )
     try:
         files.claim(attempt)
@@ -130,16 +135,17 @@ class Recorder:
         except OSError as error:
             self.log_error = error
 
-    def is_due(self, progress: Progress) -> bool:
+    def is_due(self, progress: Progress, script_started: bool) -> bool:
         """Whether to write the attempt's file now.
 
-        The first step is written at once, since stalls are counted by it. Later progress is written
-        less often as the attempt ages.
+        The script's start and its first step are written at once, since stalls are counted by
+        them. Later progress is written less often as the attempt ages.
         """
         last = self.attempt
         age = time.time() - last.updated
         news = progress != last.progress and age > 1 + (last.updated - last.started) / 60
-        return news or age > HEARTBEAT or progress.first_step != last.progress.first_step
+        began = (script_started, progress.first_step)
+        return news or age > HEARTBEAT or began != (last.script_started, last.progress.first_step)
 
     def record(self, **changes: object) -> None:
         self.attempt = replace(
@@ -151,11 +157,15 @@ class Recorder:
 
     def make_a_pass(self, allocation: Allocation) -> None:
         """Have news acted on now. The pass is its own process, so the runner stays small."""
-        if allocation.makes_a_pass and job_makes_a_pass(self.attempt):
-            paths, run_key = self._claim.paths, self._claim.task.key
-            command = [sys.executable, "-P", "-m", "orchestrator.keeper", str(paths.home), run_key]
-            with suppress(OSError, subprocess.TimeoutExpired), paths.keeper_log.open("ab") as log:
-                subprocess.run(command, stdout=log, stderr=log, timeout=PASS_TIMEOUT, check=False)
+        if not (allocation.makes_a_pass and job_makes_a_pass(self.attempt)):
+            return
+        paths, run_key = self._claim.paths, self._claim.task.key
+        command = [sys.executable, "-P", "-m", "orchestrator.keeper", str(paths.home), run_key]
+        request = pass_requested(paths, only_report=only_reports(self.attempt))
+        with suppress(OSError, subprocess.SubprocessError), request as is_ours:
+            if is_ours:
+                with paths.keeper_log.open("ab") as log:
+                    subprocess.check_call(command, stdout=log, stderr=log, timeout=PASS_TIMEOUT)
 
     def _write(self) -> bool:
         self.is_written = False
@@ -165,7 +175,4 @@ class Recorder:
         return self.is_written
 
     def _find_gpu_name(self) -> None:
-        with suppress(OSError, subprocess.SubprocessError):
-            query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-            names = subprocess.check_output(query, text=True, stderr=subprocess.DEVNULL, timeout=30)
-            self._gpu_name = names.partition("\n")[0].strip() or None
+        self._gpu_name = gpu_name()

@@ -4,18 +4,23 @@ import os
 import random
 import re
 import shlex
+import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 from orchestrator.backends.interface import Allocation
+from orchestrator.model.script import StopSignal
 from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
-from orchestrator.runner.marks import Order
+from orchestrator.runner.orders import SIGNAL_VARIABLE, Order
 from orchestrator.runner.submissions import guard_variables
 
 PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
+LISTEN_AGAIN_AFTER = 30.0  # Seconds, doubled each time that Slurm does not start the listeners.
+_PYTHON = (sys.executable, "-P", "-m")
 
 # srun runs this before each task of a user's own script, and exports what it prints.
 _TASK_PROLOG = """#!/bin/sh
@@ -25,7 +30,11 @@ echo "export SWEEP_NODE_RANK=$SLURM_NODEID"
 
 
 class Launch:
-    """The agents of one attempt."""
+    """The agents of one attempt, and its listeners if it needs any.
+
+    A script for one node runs in the batch step, as the user's own script always does. No site
+    sends its notice of a preemption there, so the trainer gets only the signal that we send it.
+    """
 
     def __init__(self, claim: Claim, allocation: Allocation) -> None:
         script, number = claim.script, claim.attempt.number
@@ -35,29 +44,32 @@ class Launch:
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
         claim.marks.touch()
         env |= marks.variables(str(claim.marks))
+        step = allocation.on_each_node()
+        is_spread = len(allocation.nodes) > 1 and not script.makes_its_steps
+        self.listeners = Listeners(step, dict(env)) if step and not is_spread else None
         if allocation.has_sbatch:
             env |= guard_variables(claim)
-        agent = [sys.executable, "-P", "-m", "orchestrator.runner.agent"]
+        if not (is_spread or script.makes_its_steps):
+            env |= allocation.variables_of_one_task()
         # Under Pyxis a task's prolog runs in the container, which would not have the file.
-        if script.own and allocation.on_each_node() and "--container-" not in script.text:
+        if script.own and step and "--container-" not in script.text:
             prolog = claim.files.file(number, "prolog")
             prolog.write_text(_TASK_PROLOG)
             prolog.chmod(0o755)
             env.setdefault("SLURM_TASK_PROLOG", str(prolog))
-        spread = [] if script.makes_its_steps else allocation.on_each_node()
+        shell = ["bash", *_shell_flags(script.text), str(file)]
+        agent = [*_PYTHON, "orchestrator.runner.agent", *shell]
         with claim.log.open("ab") as log:
             self._process = subprocess.Popen(
-                [*spread, *agent, "bash", *_shell_flags(script.text), file],
+                [*step, *agent] if is_spread else agent,
                 env=env,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
             )
 
-    def order(self, order: Order, *details: str) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):
-            os.write(self._process.stdin.fileno(), f"{' '.join([order, *details])}\n".encode())
+    def order(self, order: Order) -> None:
+        _send(order, self._process)
 
     def wait(self, seconds: float) -> int | None:
         """The exit code, as a shell gives it, or None while it runs."""
@@ -65,12 +77,15 @@ class Launch:
             code = self._process.wait(seconds)
         except subprocess.TimeoutExpired:
             return None
+        if self.listeners:
+            self.listeners.dismiss()
         return code if code >= 0 else 128 - code
 
     def abandon(self) -> None:
         self._process.kill()
 
     def _variables(self, claim: Claim, allocation: Allocation) -> dict[str, str]:
+        asked = claim.ticket.resources.signal or StopSignal("TERM")
         variables = {
             "SWEEP_IDX": claim.task.idx,
             "SWEEP_RUN_DIR": claim.run_dir,
@@ -81,12 +96,66 @@ class Launch:
             "SWEEP_NODES": len(allocation.nodes),
             "SWEEP_HOSTS": ",".join(allocation.nodes),
             "SWEEP_GPUS_PER_NODE": claim.ticket.resources.gpus_per_node,
+            SIGNAL_VARIABLE: f"B:{asked.name}" if asked.is_for_the_shell else asked.name,
             "MASTER_ADDR": allocation.master_addr,
             "MASTER_PORT": self._port.getsockname()[1],
             "WANDB_RUN_ID": f"{claim.ticket.sweep_id}-{claim.task.key}",
             "WANDB_RESUME": "allow",
         }
         return {name: str(value) for name, value in variables.items()}
+
+
+class Listeners:
+    """The step of `listener.py`. The script does not wait for it, nor fail with it."""
+
+    def __init__(self, step: list[str], env: dict[str, str]) -> None:
+        self._command, self._env = [*step, *_PYTHON, "orchestrator.runner.listener"], env
+        self._patience = LISTEN_AGAIN_AFTER
+        self._start()
+
+    def heard_notice(self) -> bool:
+        """Whether Slurm has sent the job's steps SIGTERM since the last call."""
+        assert self._process.stdout
+        if self._process.stdout.read():
+            return True
+        if self._process.poll() == 128 + signal.SIGTERM:  # It came before they could listen.
+            self._start()
+            return True
+        if self._process.poll() is not None and time.monotonic() > self._started + self._patience:
+            self._patience *= 2
+            self._start()
+        return False
+
+    def order(self, order: Order) -> None:
+        _send(order, self._process)
+
+    def dismiss(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def await_exit(self) -> None:
+        """Slurm would record a step that outlives its job as cancelled."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
+    def _start(self) -> None:
+        self._started = time.monotonic()
+        self._process = subprocess.Popen(
+            self._command,
+            env=self._env,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        assert self._process.stdout
+        os.set_blocking(self._process.stdout.fileno(), False)
+
+
+def _send(order: Order, process: "subprocess.Popen[bytes]") -> None:
+    assert process.stdin
+    with suppress(BrokenPipeError):
+        os.write(process.stdin.fileno(), f"{order}\n".encode())
 
 
 def reserve_port(first: int) -> socket.socket:

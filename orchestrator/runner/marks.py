@@ -1,37 +1,16 @@
-"""How the runner and its agents talk: orders go to an agent's input, and marks come back in a file.
+"""What agents and a script's shell tell the runner, in lines that they append to a file.
 
-A mark is a line that an agent or the script's shell appends. Marks are kept out of the log, so that
-a trainer which prints an old log cannot trigger one. Agents import this module on every node, so it
-imports next to nothing.
+Marks are kept out of the log, so that a trainer which prints an old log cannot trigger one. Agents
+import this module on every node, so it imports next to nothing.
 """
 
 import os
 from contextlib import suppress
-from enum import StrEnum
-
-FENCE_EVERY = 2.0  # Seconds between checks for a later attempt's claim, by runner and agents.
-
-
-class Order(StrEnum):
-    """One for each `policy.stopping.Method`, which agents do not import."""
-
-    WARN = "warn"
-    END = "end"
-    KILL = "kill"
-
-
-class Audience(StrEnum):
-    """Whom a signal other than SIGTERM is for. The order `warn USR1 shell` names both."""
-
-    SHELL = "shell"  # The script's own shell, as with --signal=B:USR1.
-    STEPS = "steps"  # The trainers of the user's own script, whose shell is not told.
-    TRAINERS = "trainers"  # The trainers of a command, whose shell is to start nothing further.
-
 
 VARIABLE = "SWEEP_MARKS"  # Holds the path of the marks file.
-WARNED = (
-    "warned"  # The script is about to be told to stop. `guards/sbatch` reads this and the next.
-)
+STARTED = "started"  # An agent is starting the script.
+# `guards/sbatch` reads the next two.
+WARNED = "warned"  # The script is about to be told to stop.
 STOPPED = "stopped"  # The script was told to stop.
 TRAPPED = "trapped"  # The script's shell took the signal that it asked for, and passes it on.
 EXITED = "exited"  # The script failed on one node.
@@ -60,12 +39,6 @@ _WAIT = r"""() {
 def variables(path: str) -> dict[str, str]:
     """What a script's environment needs, so that it and its agent can leave marks in `path`."""
     return {VARIABLE: path, "BASH_FUNC_wait%%": _WAIT}
-
-
-def was_left(path: os.PathLike[str], mark: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
-        return f"{mark}\n".encode() in file
-    return False
 
 
 def leave(mark: str) -> None:

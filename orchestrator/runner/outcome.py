@@ -34,6 +34,8 @@ from orchestrator.trainer_logs.trainer_state import with_trainer_state
 if TYPE_CHECKING:
     from orchestrator.trainer_logs.metric_files import MetricFiles, Span
 
+_MEMORY_KILL = Fault(Reason.OUT_OF_MEMORY, "the kernel killed a process, as the job's mem ran out")
+
 
 class Ending(Struct, frozen=True):
     """What is known of an attempt's end, beyond what it wrote."""
@@ -43,6 +45,7 @@ class Ending(Struct, frozen=True):
     stop: Fault | None = None  # Why the script was told to stop, if it was.
     cut_off: bool = False
     step_failed: bool = False  # Slurm does not deny that one of the job's steps failed.
+    memory_kill: bool = False  # The kernel killed one of the job's processes for its memory.
     next_start: float = math.inf  # When the next attempt began, if there has been one.
 
 
@@ -112,6 +115,8 @@ class Sources(Struct, frozen=True):
         tracked = read_tracked_step(script.target)
         progress = with_tracked_step(progress, script.target, tracked)
         logged = self._without_script_path(watcher.fault)
+        if ending.memory_kill and not (logged and logged.reason is Reason.OUT_OF_MEMORY):
+            logged = _MEMORY_KILL
         raised = bool(logged and re.match(EXCEPTION, logged.message))
         failed = failed_training(script, watcher.failures, logged)
         # A trainer could print srun's error from an old log, so Slurm must confirm a failed step.

@@ -2,6 +2,7 @@
 
 import errno
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,15 +12,17 @@ from orchestrator.policy.attempts import runner_requeues
 from orchestrator.policy.dependencies import started_over
 from orchestrator.policy.stopping import Activity, stop_for_log
 from orchestrator.policy.verdict import verdict
+from orchestrator.runner import marks
 from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
 from orchestrator.runner.curve import CurveRecorder
 from orchestrator.runner.launch import Launch
+from orchestrator.runner.orders import FENCE_EVERY
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.runner.pinning import Pinner, take_checkpoint
 from orchestrator.runner.stopping import Signals, Stopper
 from orchestrator.runner.submissions import Submissions
 
-TICK = 0.2  # Seconds between looks at a log that has nothing new.
+TICK = 0.2  # Seconds. What is done in each tick does not touch the shared disk.
 FULL_DISK_PAUSE = 30  # Seconds, so that a bad minute does not use up a run's attempts.
 SUSPENDED = 5.0  # A longer gap between two ticks means that the job was suspended.
 
@@ -73,21 +76,24 @@ class Supervisor:
         self._awake_since = self._ticked_at = time.monotonic()
         self._curve = CurveRecorder(claim)
         self._watcher = self._sources.watcher(metric_files, on_loss=self._curve.on_loss)
-        self._stopper = Stopper(claim, allocation, self._launch, self._recorder, signals)
+        self._stopper = Stopper(claim, allocation, self._launch, recorder, self._watcher, signals)
+        self._pinner = Pinner(claim, lambda: recorder.make_a_pass(allocation))
+        self._directed_at = time.monotonic()
 
     def run(self) -> None:
-        watcher = self._watcher
-        pinner = Pinner(self._claim, lambda: self._recorder.make_a_pass(self._allocation))
-        while (exit_code := self._launch.wait(0 if watcher.read() else TICK)) is None:
+        watcher, pinner = self._watcher, self._pinner
+        while (exit_code := self._launch.wait(0 if watcher.read_if_due() else TICK)) is None:
             self._note_suspension()
             if watcher.read_metric_files():
                 self._sources.save_spans(watcher.metric_files)
                 self._ticked_at = time.monotonic()  # A slow search is no suspension.
-            pinner.reached(watcher.progress.step)
-            self._stopper.poll(watcher.told_to_stop)
-            if not (self._stopper.why or watcher.told_to_stop):
+            if time.monotonic() - self._directed_at > FENCE_EVERY:
+                self._take_directions()
+            pinner.reached(watcher.progress.step, watcher.printed_at)
+            self._stopper.poll()
+            if not self._stopper.is_stopping:
                 self._check_log()
-            if self._recorder.is_due(watcher.progress):
+            if self._recorder.is_due(watcher.progress, marks.STARTED in watcher.marks):
                 self._check_log_is_written()
                 self._curve.save(watcher)
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
@@ -95,8 +101,21 @@ class Supervisor:
         self._sources.save_spans(watcher.metric_files)
         self._curve.save(watcher, ended=True)
         self._conclude(exit_code)
-        pinner.reached(watcher.progress.step)
+        pinner.reached(watcher.progress.step, watcher.printed_at)
         pinner.close()
+        if self._launch.listeners:
+            self._launch.listeners.await_exit()
+
+    def _take_directions(self) -> None:
+        """The one regular look at the shared disk, apart from the log and the heartbeat."""
+        self._directed_at = time.monotonic()
+        is_spread = len(self._allocation.nodes) > 1
+        if is_spread or marks.STARTED not in self._watcher.marks:
+            self._watcher.read_marks(from_other_nodes=is_spread)
+        with suppress(OSError):
+            directions = self._claim.files.directions()
+            self._stopper.follow(directions)
+            self._pinner.want(directions.branch_points)
 
     def _note_suspension(self) -> None:
         """Restart the hang timer after a suspension, during which the trainer could not log."""
@@ -122,7 +141,7 @@ class Supervisor:
             divergence=self._divergence(),
             started_over=started_over(watcher.progress, self._claim.task.branch),
             nodes=len(self._allocation.nodes),
-            script_failed=watcher.script_failed,
+            script_failed=marks.EXITED in watcher.marks,
         )
         self._stopper.carry_out(stop_for_log(activity, self._settings.retry))
 
@@ -131,12 +150,13 @@ class Supervisor:
         return fault if fault and fault.reason is Reason.DIVERGED else None
 
     def _conclude(self, exit_code: int) -> None:
-        stop = self._stopper.ask_why(self._watcher.told_to_stop)
+        stop = self._stopper.ask_why(self._stopper.is_stopping)
         standing = self._stopper.standing
         script = self._claim.script
         complained = script.own and self._watcher.srun_error is not None
         step_failed = complained and self._allocation.step_may_have_failed()
         ending = Ending(exit_code, time.time(), stop, standing.is_ending, step_failed)
+        ending = replace(ending, memory_kill=self._allocation.had_memory_kill())
         progress, evidence = self._sources.outcome(self._watcher, script, ending)
         self._check_log_is_written()
         self._recorder.check_log()
@@ -153,7 +173,9 @@ class Supervisor:
         if error := self._recorder.log_error:
             fault = verdict(replace(evidence, log_error=error.strerror or str(error)))
         outcome = {"ended": True, "exit_code": exit_code, "progress": progress, "fault": fault}
-        attempts = [*self._claim.earlier, replace(self._recorder.attempt, **outcome)]
+        started = marks.STARTED in self._watcher.marks
+        ended = replace(self._recorder.attempt, script_started=started, **outcome)
+        attempts = [*self._claim.earlier, ended]
         counted = attempts[self._claim.task.forgiven :]
         is_outdated = self._claim.files.is_outdated(self._claim.attempt.token)
         may_requeue = standing.may_requeue and not is_outdated
@@ -163,4 +185,9 @@ class Supervisor:
             self._record(requeued=False)
 
     def _record(self, **changes: object) -> None:
-        self._recorder.record(step_seconds=self._watcher.step_seconds, **changes)
+        self._recorder.record(
+            step_seconds=self._watcher.step_seconds,
+            script_started=marks.STARTED in self._watcher.marks,
+            told_to_save=marks.WARNED in self._watcher.marks,
+            **changes,
+        )

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from orchestrator.model.attempt import Fault, Progress, Reason
 from orchestrator.policy.failed_commands import Failure
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _CHUNK = 1 << 18
 _FAR_BEHIND = 1 << 20  # With more bytes than this unread, the log is sampled and not read in full.
 _LONGEST_SRUN_ERROR = 4096
+_MOST_MARKS = 1 << 24  # Bytes of marks that are read at once.
+_LONGEST_REST = 4.0  # Seconds between reads of a log that has long been silent.
 _SRUN_ERROR = re.compile(rb"srun: error: ([^\n]*: tasks? [\d,-]+: [^\n]*)\n")
 
 
@@ -37,8 +39,7 @@ class Watcher:
         length: int | None = None,
     ) -> None:
         self.reader, self.metric_files, self._length = reader, metric_files, length
-        self.told_to_stop = False
-        self.script_failed = False  # The script has exited on some node, and not with 0.
+        self.marks: set[str] = set()
         # The commands that failed, and srun's first error, since training last advanced.
         self.failures: deque[Failure] = deque(maxlen=100)
         self.srun_error: Fault | None = None
@@ -48,11 +49,18 @@ class Watcher:
         self._step: int | None = None
         self._logged_step: int | None = None
         self._losses: tuple[float | None, float | None] = (None, None)
-        self._file = log.open("rb", buffering=0)
-        self._marks_file, self._marks_read = marks_file, 0
+        self._file, self._offset = log.open("rb", buffering=0), 0
+        self._marks_path, self._marks_read = marks_file, 0
+        self._marks_file: BinaryIO | None = None
+        self._advanced_after = -1  # Training last advanced after this offset in the log.
+        self._read_at = self._began = time.monotonic()
         self._ahead: deque[Failure] = deque()  # Failures at offsets that are still unread.
-        self._unscanned = b""
+        self._unscanned, self._scanning_from = b"", 0
         self._flooded = False
+
+    @property
+    def told_to_stop(self) -> bool:
+        return marks.WARNED in self.marks or marks.STOPPED in self.marks
 
     @property
     def progress(self) -> Progress:
@@ -80,23 +88,35 @@ class Watcher:
             return None
         return ((self.stepped_at or 0) - self._first[1]) / (self._step - self._first[0]) or None
 
+    def read_if_due(self) -> bool:
+        """As `read`, but ever more rarely while the log is silent, since its disk is shared."""
+        now = time.monotonic()
+        rest = min(_LONGEST_REST, (now - (self.printed_at or self._began)) / 10)
+        if now - self._read_at < rest and self._read_at > (self.printed_at or 0):
+            return False
+        self._read_at = now
+        return self.read()
+
     def read(self) -> bool:
-        """Take in the new marks and one chunk of the log. False if the log had nothing new."""
-        start = self._file.tell()
+        """Take in one chunk of the log and its marks. False if the log had nothing new."""
+        start = self._offset
         chunk = self._file.read(
             _CHUNK if self._length is None else min(_CHUNK, self._length - start)
         )
-        self._read_marks()  # After the log, so that every mark within the chunk is known.
+        self._offset += len(chunk)
+        if chunk:  # After the log, so that every mark within the chunk is known.
+            self.read_marks()
         far_behind = self._length is None and len(chunk) == _CHUNK and self._backlog() > _FAR_BEHIND
         self._flooded = far_behind or (self._flooded and bool(chunk))  # Until it has caught up.
         fed = 0
         while self._ahead and (self._ahead[0].offset <= start + len(chunk) or not chunk):
             failure = self._ahead.popleft()
             place = max(fed, failure.offset - start)
-            self._scan(chunk[fed:place])
-            self.failures.append(failure)
+            self._scan(chunk[fed:place], start + fed)
+            if failure.offset > self._advanced_after:  # Another node's mark may be seen late.
+                self.failures.append(failure)
             fed = place
-        self._scan(chunk[fed:])
+        self._scan(chunk[fed:], start + fed)
         if chunk:
             self.printed_at = time.monotonic()
         return bool(chunk)
@@ -109,31 +129,40 @@ class Watcher:
         return True
 
     def close(self, until: float | None = None, spans: Mapping[str, Span] | None = None) -> None:
+        self.read_marks(from_other_nodes=True)
         while self.read():
             pass
         self.reader.close()
         self._file.close()
+        if self._marks_file:
+            self._marks_file.close()
         if self.metric_files:
             self.metric_files.close(until or time.time(), spans)
 
     def _backlog(self) -> int:
-        return os.fstat(self._file.fileno()).st_size - self._file.tell()
+        return os.fstat(self._file.fileno()).st_size - self._offset
 
-    def _read_marks(self) -> None:
-        """The file is opened anew each time, which makes NFS show what other nodes appended."""
-        with suppress(OSError), self._marks_file.open("rb") as file:
-            file.seek(self._marks_read)
-            whole = b"".join(line for line in file if line.endswith(b"\n"))
+    def read_marks(self, *, from_other_nodes: bool = False) -> set[str]:
+        """NFS shows what other nodes have appended only to a process that opens the file anew."""
+        with suppress(OSError):
+            if from_other_nodes and self._marks_file:
+                self._marks_file.close()
+                self._marks_file = None
+            self._marks_file = self._marks_file or self._marks_path.open("rb", buffering=0)
+            new = os.pread(self._marks_file.fileno(), _MOST_MARKS, self._marks_read)
+            whole = new[: new.rfind(b"\n") + 1]
             self._marks_read += len(whole)
-            for mark in whole.decode(errors="replace").split("\n"):
-                self.told_to_stop |= mark == marks.STOPPED
-                self.script_failed |= mark == marks.EXITED
+            for mark in whole.decode(errors="replace").splitlines():
                 if failed := re.fullmatch(marks.FAILED, mark):
                     offset, line, code, command = failed.groups()
                     self._ahead.append(Failure(command, int(line), int(code), int(offset)))
+                else:
+                    self.marks.add(mark)
+        return self.marks
 
-    def _scan(self, data: bytes) -> None:
+    def _scan(self, data: bytes, offset: int) -> None:
         """Feed the reader, and note srun's errors in order, so that a later step clears them."""
+        self._scanning_from = offset
         text, fed = self._unscanned + data, len(self._unscanned)
         if b"srun: error" in text:
             for error in _SRUN_ERROR.finditer(text):
@@ -155,6 +184,7 @@ class Watcher:
             self._logged_step = progress.step
             self._note_step(progress.step)
         if stepped or (progress.step is None and losses != self._losses):
+            self._advanced_after = self._scanning_from
             self.failures.clear()
             self.srun_error = None
         self._losses = losses

@@ -22,6 +22,14 @@ SAVE_AND_STOP = "save"  # Like it, but a trainer that is running is given time t
 _DECODER = msgspec.json.Decoder(Attempt)
 
 
+class Directions(msgspec.Struct, frozen=True):
+    """What a run's folder of attempts tells the runner of one that is going on."""
+
+    last_claim: int
+    permit: str | None
+    branch_points: list[BranchPoint]
+
+
 class AttemptFiles:
     """One run's folder of attempts: `N.json` for attempt N, and the permit."""
 
@@ -29,10 +37,19 @@ class AttemptFiles:
         self.folder = paths.attempts / run_key
 
     def last_number(self) -> int:
-        return max(self._numbers(), default=0)
+        return max(_numbers(names_in(self.folder)), default=0)
+
+    def directions(self) -> Directions:
+        """Every running job asks this again and again, so only files that are listed are opened."""
+        names = names_in(self.folder)
+        return Directions(
+            last_claim=max(_numbers(names), default=0),
+            permit=self.permit_holder() if "permit" in names else None,
+            branch_points=self.branch_points() if "pins" in names else [],
+        )
 
     def read(self, start: int = 1) -> list[Attempt]:
-        numbers = sorted(n for n in self._numbers() if n >= start)
+        numbers = sorted(n for n in _numbers(names_in(self.folder)) if n >= start)
         return [attempt for number in numbers if (attempt := self._attempt(number))]
 
     def read_cheaply(self, start: int) -> list[Attempt]:
@@ -99,8 +116,9 @@ class AttemptFiles:
             refuse_if_newer(self.file(number), error)
             return None
 
-    def _numbers(self) -> list[int]:
-        return [int(name[:-5]) for name in names_in(self.folder) if name.endswith(".json")]
+
+def _numbers(names: list[str]) -> list[int]:
+    return [int(name[:-5]) for name in names if name.endswith(".json")]
 
 
 class ScriptFile:

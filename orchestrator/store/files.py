@@ -31,21 +31,29 @@ def create_file(path: Path, content: bytes) -> None:
     """Raises FileExistsError in all but one of any number of processes that try."""
     with _draft(path, content) as draft:
         os.link(draft, path)
+        draft.unlink()
 
 
 @contextmanager
 def _draft(path: Path, content: bytes, mode: int = 0o666, durable: bool = True) -> Iterator[Path]:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """A hidden file with the content, beside the path. It is removed only if something fails."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    create = partial(os.open, draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
-        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+        descriptor = create()
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = create()
+    try:
+        with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             if durable:
                 file.flush()
-                os.fsync(file.fileno())
+                os.fsync(descriptor)
         yield draft
-    finally:
+    except BaseException:
         draft.unlink(missing_ok=True)
+        raise
 
 
 def names_in(folder: Path) -> list[str]:

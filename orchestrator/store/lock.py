@@ -15,6 +15,7 @@ from pathlib import Path
 
 from orchestrator.model.errors import SweepError
 from orchestrator.store.files import names_in
+from orchestrator.store.mounts import refuse_unsafe_mount
 
 FREE = "free"
 HEARTBEAT = 5.0  # Seconds between a holder's touches of its link.
@@ -63,6 +64,7 @@ class _Waiter:
 
 @contextmanager
 def locked(folder: Path, patience: float = 5 * LEASE) -> Iterator[Lease]:
+    refuse_unsafe_mount(folder)
     folder.mkdir(parents=True, exist_ok=True)
     link = _wait_for(folder, patience)
     released = threading.Event()

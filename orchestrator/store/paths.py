@@ -25,6 +25,8 @@ class Paths:
         self.attempts = home / "attempts"
         self.local = home / "local"
         self.keeper = home / "keeper.json"
+        self.pass_request = home / "pass-requested"
+        self.report_request = home / "report-requested"
         self.keeper_woken = home / "keeper.woken"
         self.crowded_out = home / "crowded-out"  # Links to other sweeps that wait for a pass.
         self.keeper_log = home / "keeper.log"

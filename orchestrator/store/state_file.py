@@ -21,6 +21,7 @@ from orchestrator.model.holds import Hold
 from orchestrator.model.script import Script
 from orchestrator.model.state import Keeper, State
 from orchestrator.store.files import names_in, replace_file
+from orchestrator.store.lock import Lease
 from orchestrator.store.paths import Paths
 
 # For each format after the first, the tests of whether a state uses something that needs it.
@@ -70,9 +71,10 @@ def load_state(paths: Paths) -> State | None:
         raise _damaged(paths, str(error)) from None
 
 
-def save_state(paths: Paths, state: State) -> None:
-    """Replace the state. The caller holds the lock."""
+def save_state(paths: Paths, lease: Lease, state: State) -> None:
+    """Replace the state, unless another process has taken over the lock that `lease` stands for."""
     content = msgspec.json.encode(replace(state, format=format_of(state)), enc_hook=str)
+    lease.confirm()
     previous = paths.state.with_suffix(".previous")
     with suppress(OSError):  # The spare copy must never keep the state from being saved.
         previous.unlink(missing_ok=True)

@@ -191,6 +191,7 @@ class Loop:
     def run(self) -> NoReturn:
         progress = self._checkpoints.resume(self._recipe)
         self._report(progress)
+        process.listen_for_sigterm()
         # All ranks stop if any got SIGTERM. One that stopped alone would hang the others.
         while not progress.results and not self._ranks.any(process.sigterm_received()):
             progress = self._step(progress)

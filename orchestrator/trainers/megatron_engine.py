@@ -4,7 +4,6 @@ The optimizer is torch's AdamW, since Megatron's own needs CUDA.
 """
 
 import os
-import queue
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,7 +16,6 @@ from megatron.core.dist_checkpointing.optimizer import (
     get_param_id_to_sharded_param_map,
     optim_state_to_sharding_state,
 )
-from megatron.core.dist_checkpointing.strategies import filesystem_async
 from megatron.core.distributed import (
     DistributedDataParallel,
     DistributedDataParallelConfig,
@@ -45,10 +43,6 @@ class MegatronEngine:
             self._model.config, DistributedDataParallelConfig(), self._model
         )
         self.optimizer = adamw(self._model.parameters())
-        # Megatron's checkpoint writers report through a multiprocessing manager, which takes
-        # seconds to spawn and is killed by the SIGTERM that triggers the save. A blocking save
-        # needs only a plain queue, for which Megatron has no public setting.
-        filesystem_async._results_queue = queue.Queue()
 
     def backward(self, batch: Tensor) -> float:
         self._replica.zero_grad_buffer()

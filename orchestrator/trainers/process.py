@@ -1,8 +1,7 @@
 """How a trainer's process takes SIGTERM, and how it exits. This module must not import torch.
 
-SIGTERM is blocked and left pending, and the training loop checks for it between steps. A handler
-would interrupt the system calls that connect the ranks. Python also removes handlers as it shuts
-down, when a second SIGTERM would kill a trainer that was stopping cleanly.
+The training loop checks between steps whether SIGTERM has come. Until the loop starts the signal is
+blocked, since a handler would interrupt the system calls that connect the ranks.
 """
 
 import atexit
@@ -11,6 +10,7 @@ import signal
 import sys
 from typing import NoReturn
 
+_received: set[int] = set()
 _finished_engines: list[object] = []
 
 
@@ -24,8 +24,14 @@ def set_up() -> None:
     atexit.register(_skip_teardown)
 
 
+def listen_for_sigterm() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: _received.add(number))
+    signal.siginterrupt(signal.SIGTERM, False)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+
 def sigterm_received() -> bool:
-    return signal.SIGTERM in signal.sigpending()
+    return bool(_received)
 
 
 def exit_cleanly(engine: object) -> NoReturn:

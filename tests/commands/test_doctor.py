@@ -24,7 +24,9 @@ def not_ok(findings):
 def test_a_sound_cluster_passes_without_a_sheet_or_a_config(slurm, cluster):
     (slurm.folder / "sweep.toml").unlink()
     findings = examine(slurm)
-    assert not_ok(findings) == {"preemption": "warning"}  # The testbed gives 3 s of notice.
+    # The testbed gives 3 s of notice, and sends it to every process of a step.
+    assert not_ok(findings) == {"preemption": "warning", "saving": "warning"}
+    assert "Trainers save" in findings["saving"]["detail"]
     assert findings.keys() >= {"folder", "python", "sbatch", "limits", "accounting", "keeper"}
     until(lambda: cluster.jobs() == [])
 
@@ -35,7 +37,7 @@ def test_a_machine_without_slurm_is_examined_as_the_local_backend(local):
     for name in ("bash", "timeout", "tail", "touch", "ln", "mv"):
         (local.folder / "bin" / name).symlink_to(shutil.which(name))
     local.env["PATH"] = str(local.folder / "bin")
-    assert list(examine(local)) == ["machine", "folder", "python"]
+    assert list(examine(local)) == ["machine", "folder", "python", "mount"]
     assert local.sweep("doctor").stdout.endswith("Sweeps will work here.\n")
 
 
@@ -47,7 +49,7 @@ def test_each_fault_of_a_site_comes_with_its_cure(slurm):
     slurm.write("n\n0\n", "command = 'true'\nslurm.keeper_partition = 'lost'")
     (slurm.folder / "sweep.toml").write_text("[container]\nimage = 'a'\nruntime = 'pyxis'")
     findings = examine(slurm, "--sheet", "s.csv", code=1)
-    faulty = {"sbatch", "accounting", "folder", "keeper", "container", "preemption"}
+    faulty = {"sbatch", "accounting", "folder", "keeper", "container", "preemption", "saving"}
     assert not_ok(findings).keys() == faulty
     assert findings["sbatch"]["detail"] == "not here"
     assert "sweep watch" in findings["sbatch"]["cure"]

@@ -28,7 +28,7 @@ def reports(project, idx):
 
 
 def pause_a_rank(project):
-    """So that the run cannot end first. Slurm's notice comes with a SIGCONT."""
+    """So that the run cannot end first. The signal to save comes with a SIGCONT."""
     folder = str(project.folder / "runs/s/idx_0-run1")
     ours = (p for p in psutil.process_iter(["cmdline"]) if folder in (p.info["cmdline"] or ()))
     next(process for process in ours if "LOCAL_RANK" in process.environ()).suspend()
@@ -60,6 +60,29 @@ def test_a_preempted_run_on_two_nodes_ends_at_the_loss_of_an_undisturbed_one(
     resumed, undisturbed = reports(slurm, 0)[-1], reports(slurm, 1)[-1]
     assert resumed["world_size"] == undisturbed["world_size"] == 2  # Counted by an all-reduce.
     assert resumed["val_loss"] == undisturbed["val_loss"] < 3
+
+
+@pytest.mark.slow
+def test_megatron_core_saves_on_a_real_notice_through_the_manager_of_an_earlier_save(own_cluster):
+    pytest.importorskip("megatron")
+    project, cluster = own_cluster(accounting=0, grace_time=120)
+    length = ("tokens = 32768", f"tokens = {STEPS * 16 * 32}\nlog-every = 1\nsave-every = 50")
+    more = "[resources]\ngpus = 8\nmem = '8G'\n[slurm]\nkeeper = false\n"
+    copy_example(project, "torchrun", on_fake_gpus(2), length, more=more)
+    header, line, _ = project.sheet.read_text().splitlines()
+    project.write(f"{header}\n{line}\n{line}\n")
+
+    project.submit("--rows", 0)
+    until(lambda: len(reports(project, 0)) > 52, timeout=300, every=0.05)
+    pause_a_rank(project)
+    cluster.preempt(project.row(0)["job_id"])
+    project.wait_for(0, timeout=300, status="done")
+    trained(project, 1)
+
+    first, second = project.history(0)
+    assert (first["reason"], first["exit_code"]) == ("preempted", 0)
+    assert 50 < first["step"] == second["first_step"] < 100
+    assert reports(project, 0)[-1]["val_loss"] == reports(project, 1)[-1]["val_loss"]
 
 
 @pytest.mark.slow

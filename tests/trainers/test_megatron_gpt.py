@@ -58,19 +58,6 @@ def test_a_checkpoint_holds_every_reported_parameter_with_both_its_moments(one_r
     assert numbers == 3 * lines[-1]["params"]
 
 
-@pytest.mark.slow
-def test_sigterm_to_every_process_as_slurm_sends_it_still_saves(tmp_path):
-    with started("megatron_gpt", tmp_path, "--save-every 3", torchrun(2)) as trainer:
-        trainer.read_until(step=5)
-        for process in [*trainer.process.children(recursive=True), trainer.process]:
-            with suppress(psutil.NoSuchProcess):
-                process.terminate()
-        last = trainer.finish(code=1)[-1]  # torchrun's own code, once it has been signalled.
-
-    assert last["step"] < STEPS
-    assert [path.name for path in tmp_path.iterdir()] == [f"step-{last['step']:09d}"]
-
-
 @pytest.mark.parametrize(
     ("flags", "ranks", "cure"),
     [

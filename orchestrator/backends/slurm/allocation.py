@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.backends.interface import Standing
 from orchestrator.backends.slurm.commands import hasten, last_line, slurm, slurm_again, table
@@ -18,11 +20,16 @@ _FIELDS = "State:0|,Reason:0|,PreemptTime:0|,RestartCnt:0|,TimeLeft:0|,TimeLimit
 _NODE_FIELDS = "NodeList:0|,StateComplete:0"
 _ALIVE = ("RUNNING", "SIGNALING")
 _NODE_DOWN = Fault(Reason.NODE_FAILURE, "a node of the job went down")
-# With these, srun would give our one task on a node only one task's share of its GPUs.
-_GPU_SHARES = (
+# With these, srun would give our one task on a node only one task's share of the node.
+_TASK_SHARES = (
     *("SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES", "SLURM_GPU_BIND"),
-    *("SLURM_TRES_PER_TASK", "SLURM_TRES_BIND"),
+    *("SLURM_TRES_PER_TASK", "SLURM_TRES_BIND", "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK"),
 )
+# The file in which a cgroup counts its kills for memory, by its controllers: under v2 and v1.
+_MEMORY_EVENTS = {
+    "": "/sys/fs/cgroup{}/memory.events",
+    "memory": "/sys/fs/cgroup/memory{}/memory.oom_control",
+}
 
 
 class SlurmAllocation:
@@ -42,19 +49,37 @@ class SlurmAllocation:
         self.master_addr = self.nodes[0]
 
     def on_each_node(self) -> list[str]:
-        # Also on one node: only a step is given notice of a preemption.
         count, cpus = len(self.nodes), os.environ.get("SLURM_CPUS_PER_TASK")
-        shares = [name for name in _GPU_SHARES if name in os.environ]
+        shares = [name for name in _TASK_SHARES if name in os.environ]
         divided = any("gpu" in f"{name}={os.environ[name]}".lower() for name in shares)
         gpus = self._gpus_on_every_node() if divided else 0
         return [
-            *(["env", *(f"--unset={name}" for name in shares)] if gpus else []),
-            *("srun", f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
-            *("--overlap", "--export=ALL", "--input=all"),
+            *("env", *(f"--unset={name}" for name in shares)),
+            shutil.which("srun") or "srun",  # Not the guard, which the script has on its PATH.
+            *(f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
+            *("--overlap", "--whole", "--cpu-bind=none", "--export=ALL", "--input=all"),
             *("--kill-on-bad-exit=0", "--wait=0"),  # One node's exit must not cut another's save.
-            *([f"--cpus-per-task={cpus}"] if cpus else []),
             *([f"--gres=gpu:{gpus}"] if gpus else []),
+            *(["env", f"SLURM_CPUS_PER_TASK={cpus}"] if cpus else []),  # For OMP_NUM_THREADS.
         ]
+
+    def variables_of_one_task(self) -> dict[str, str]:
+        """Lightning and JAX take their ranks from these."""
+        counts = ("NTASKS", "NPROCS", "TASKS_PER_NODE", "STEP_NUM_NODES", "STEP_NUM_TASKS")
+        variables = {f"SLURM_{name}": "1" for name in counts}
+        if "SLURM_NTASKS_PER_NODE" in os.environ:
+            variables["SLURM_NTASKS_PER_NODE"] = "1"
+        return variables | {"SLURM_STEP_NODELIST": self.nodes[0]}
+
+    def had_memory_kill(self) -> bool:
+        """Slurm reports one in the batch step only after the runner has exited."""
+        with suppress(OSError):
+            for line in Path("/proc/self/cgroup").read_text().splitlines():
+                _, controllers, group = line.split(":", 2)
+                if controllers in _MEMORY_EVENTS and re.search(r"/step_batch\b", group):
+                    events = Path(_MEMORY_EVENTS[controllers].format(group)).read_text()
+                    return bool(re.search(r"^oom_kill [1-9]", events, re.MULTILINE))
+        return False
 
     def _gpus_on_every_node(self) -> int:
         """A step can only ask for the same number on each node, so this is the least."""
@@ -104,10 +129,6 @@ class SlurmAllocation:
         except BackendError:
             return True
         return last_line(worst_exit) not in ("0", "0:0")  # The spelling depends on the version.
-
-    def stop_steps(self, signal: str) -> None:
-        with suppress(BackendError):
-            slurm_again("scancel", f"--signal={signal}", self._id)
 
     def cancel_job(self, job_id: str) -> None:
         with suppress(BackendError):

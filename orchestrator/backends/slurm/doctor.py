@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -173,7 +174,8 @@ def _nodes(trial: "SlurmTrial", checkup: Checkup, placing: list[str]) -> list[Fi
     def attempt(*added: str) -> list[Finding]:
         options = [*placing, "--time=5", *added]
         submits = sbatch_probe(trial.name, options)
-        return trial.run([*checkup.probes, srun_probe(), submits], options, checkup.wait)
+        probes = [*checkup.probes, srun_probe(), saving_probe(trial.folder), submits]
+        return trial.run(probes, options, checkup.wait)
 
     try:
         found = attempt()
@@ -204,7 +206,23 @@ def srun_probe() -> Probe:
         "srun",
         "srun --nodes=1 --ntasks=1 --overlap --export=ALL true",
         "A job can start a step.",
-        "Every row is started with srun --overlap. Show this error to the site's administrators.",
+        "Every job needs srun --overlap. Show this error to the site's administrators.",
+    )
+
+
+def saving_probe(folder: Path) -> Probe:
+    """A real preemption cannot be asked for, so the job is sent the signal that one would send."""
+    rehearsal = [sys.executable, "-P", "-m", "orchestrator.runner.rehearsal", str(folder)]
+    with suppress(BackendError):
+        if "send_user_signal" in slurm("scontrol", "show", "config"):
+            rehearsal.append("--user-signal")
+    return Probe(
+        "saving",
+        shlex.join(rehearsal),
+        "A trainer that was sent this site's notice of a preemption saved.",
+        "A preempted row would lose its steps. Have the trainer save at intervals.",
+        "Rows of one node are not affected, unless their own script calls srun. Have the others "
+        "save at intervals too, or ask the administrators for proctrack/cgroup.",
     )
 
 
@@ -224,7 +242,7 @@ class SlurmTrial:
 
     def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
         self.name = f"sweep-doctor-{os.urandom(4).hex()}"
-        self._folder, self._tell = folder, tell
+        self.folder, self._tell = folder, tell
 
     def __enter__(self) -> "SlurmTrial":
         return self
@@ -237,9 +255,9 @@ class SlurmTrial:
     ) -> Listing:
         """The job, once it has started or the time is up. Raises Refused if it never would."""
         self._cancel()  # An earlier trial would count against the cap on jobs.
-        output = str(self._folder).replace("%", "%%") + "/%j.out"
+        output = str(self.folder).replace("%", "%%") + "/%j.out"
         options = [*options, f"--job-name={self.name}", f"--output={output}"]
-        job_id = sbatch(script, options, self._folder, env)
+        job_id = sbatch(script, options, self.folder, env)
         self._tell(f"Waiting up to {wait:.0f} s for trial job {job_id} to start.")
         job = self._await(job_id, Phase.PENDING, wait)
         if job.obstacle:
@@ -253,11 +271,11 @@ class SlurmTrial:
             detail = f"{name} did not start in {wait:.0f} s ({job.detail}), so no node was tried."
             return [Finding("job", Verdict.UNKNOWN, detail, "Give it longer with --wait.")]
         job = self._await(job.array, Phase.RUNNING, PATIENCE * (len(probes) + 1))
-        found = self._read(probes, self._folder / f"{job.array}.out")
+        found = self._read(probes, self.folder / f"{job.array}.out")
         if len(found) == len(probes):
             return [Finding("job", Verdict.OK, f"{name} ran."), *found]
         detail = f"{name} is {job.detail}, and its output is not all here."
-        cure = f"The nodes may not see {self._folder.parent}. Work in a shared folder."
+        cure = f"The nodes may not see {self.folder.parent}. Work in a shared folder."
         return [Finding("job", Verdict.FAILED, detail, cure), *found]
 
     def _cancel(self) -> None:

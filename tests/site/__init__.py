@@ -1,0 +1,1 @@
+"""Tests of a site as it really runs: cgroups, NFS and an ordinary user. See `run` beside this."""
