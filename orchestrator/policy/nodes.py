@@ -11,11 +11,15 @@ from orchestrator.policy.attempts import RULES
 ROWS_TO_EXCLUDE = 2  # A node is excluded once this many different rows have failed on it.
 EXCLUDED_FOR = 6 * 3600  # Seconds.
 
-# A faulty GPU gives these errors, but more often a bug in one of the row's kernels does.
+_NO_GPU = r"No (?:CUDA|HIP) GPUs are available|no \w+-capable device|no GPUs found|no NVIDIA driver"
+
+# A faulty GPU gives these errors, but so does a bug in one of the row's kernels, or in its setup.
 _KERNEL_ERROR = (
     r"(?i)illegal (?:memory access|address|instruction)|misaligned address|invalid program counter"
     r"|launch (?:failure|failed|timed out)|hardware stack error|unhandled ?cuda ?error"
-    r"|_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)"
+    r"|_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)|Invalid access of peer GPU memory"
+    rf"|Possible transient error|{_NO_GPU}|driver initialization failed|busy or unavailable"
+    r"|unsupported display driver|forward compatibility was attempted|Error (?:101|304): "
 )
 
 
@@ -23,11 +27,19 @@ def bad_nodes(state: State, now: float) -> list[str]:
     """The nodes that failed several rows lately, the worst first."""
     failed: dict[str, set[int]] = {}
     for run in state.runs.values():
-        faults = [a for a in run.attempts if a.fault and RULES[a.fault.reason].blames_node]
+        faults = [attempt for attempt in run.attempts if _blames_node(attempt)]
         for node in _suspects(faults, now) if faults else ():
             failed.setdefault(node, set()).add(run.idx)
     ranked = sorted(failed, key=lambda node: (-len(failed[node]), node))
     return [node for node in ranked if len(failed[node]) >= ROWS_TO_EXCLUDE]
+
+
+def _blames_node(attempt: Attempt) -> bool:
+    """A row that asked for no GPU cannot hold it against a node that it found none."""
+    fault = attempt.fault
+    if not fault or not RULES[fault.reason].blames_node:
+        return False
+    return bool(attempt.gpus) or not re.search(_NO_GPU, fault.message)
 
 
 def _suspects(attempts: list[Attempt], now: float) -> set[str]:

@@ -24,7 +24,8 @@ ERROR_TRIGGERS = shortest(
 )
 
 _ANY_EXCEPTION = r"(?:[\w<>]+\.)*_?[A-Z]\w*[a-z]\w*(?:: |:?$)"
-_PREAMBLE = r"^(?:[EW]\d{4} [^\]]*\] |\[[^\]]*\] ?|what\(\): )+"  # Times, ranks, source lines.
+# Times, ranks, source lines and loggers' names.
+_PREAMBLE = r"^(?:[EW]\d{4} [^\]]*\] |\[[^\]]*\] ?|what\(\): |ERROR:[\w.]+:)+"
 _LONGEST_FRAME_GAP = 1000  # Lines to wait for a traceback's next frame.
 _RELAY_LAG = 10  # Steps by which `torchrun --tee` can relay one rank's lines after another's.
 _MOST_RANKS = 1 << 14

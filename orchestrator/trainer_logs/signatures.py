@@ -66,6 +66,7 @@ KILLED_FOR_MEMORY = (
 
 EXCEPTION = r"^\s*(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?::|$)"
 _SHELL = r"^(?:\S+: line \d+|\S*sh(?:: \d+)?|\S+: \d+): "
+_MEGATRON_RERUN = "ERROR:megatron.core.rerun_state_machine:"
 
 SHAPES = (
     Shape("rror:", rf"error: .*(?:{KILLED_FOR_MEMORY})", Weight.CAUSE),
@@ -81,7 +82,19 @@ SHAPES = (
     Shape("what():", r"^\s*what\(\): ", Weight.CAUSE),
     Shape("with exception", r"watchdog thread terminated with exception: ", Weight.CAUSE),
     Shape("operation timeout", r"Watchdog caught collective operation timeout", Weight.LOST_PEER),
-    Shape("Got completion", r"NCCL WARN NET/\w+ ?: Got completion", Weight.LOST_PEER),
+    Shape("NCCL's watchdog", r"ProcessGroupNCCL's watchdog got stuck", Weight.LOST_PEER),
+    Shape("Got completion", r"NCCL WARN NET/[\w/]+ ?: Got completion", Weight.LOST_PEER),
+    # torch.cuda.is_available() only warns of a broken GPU. The trainer then fails in its own words.
+    Shape(
+        "CUDA initialization: ",
+        r"Warning: CUDA initialization: (?:Unexpected error|CUDA unknown|CUDA driver init)",
+        Weight.CAUSE,
+    ),
+    Shape(
+        _MEGATRON_RERUN,
+        r"found (?:NaN|Inf)|Possible \w+ error|rescheduled on the same GPU",
+        Weight.CAUSE,
+    ),
     Shape("Cuda failure", r"^Cuda failure ", Weight.CAUSE),
     Shape("Invalid metadata file", r"ERROR: Invalid metadata file", Weight.CAUSE),
     Shape("FATAL:   ", r"^FATAL:   ", Weight.SUSPECT),  # Apptainer.
@@ -98,6 +111,63 @@ SHAPES = (
     Shape("Segmentation fault", rf"(?:^|{_SHELL} *\d+ )Segmentation fault", Weight.SUSPECT),
 )
 
+# A CUDA error is the node's fault only if one of the next two lists has it. Their wordings count
+# only in a message that names the GPU's software, since others also say "unknown error".
+_GPU_SOFTWARE = r"(?i:cuda|cublas|cudnn|nccl|nvidia|nvml|\bhip|\bgpu)"
+
+# The hardware is broken, or the driver or one of its services is.
+_BROKEN_GPU = (
+    r"uncorrectable (?:ECC|NVLink) error",
+    r"\bXid\b|fallen off the bus|GPU is lost|GPU requires reset",
+    r"unknown error|CUDA_ERROR_UNKNOWN",
+    r"system not yet initialized|GPU fabric is not ready",  # The fabric manager is not running.
+    r"Driver/library version mismatch",  # The driver was upgraded, and the node not restarted.
+    r"MPS client failed to connect|between the MPS server and|MPS server is not ready",
+    r"valid Grid license",
+)
+
+# A broken GPU gives these, and so does a bug or a wrong setup. `policy/nodes.py` lists them too,
+# and tells the two apart by whether the error follows the row to other nodes.
+_BROKEN_GPU_OR_BUG = (
+    # A kernel crashed.
+    r"illegal (?:memory access|address|instruction)|misaligned address",
+    r"invalid program counter|hardware stack error|Invalid access of peer GPU memory",
+    r"unspecified launch failure|launch timed out",
+    r"CU(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)",
+    # No GPU came up.
+    r"No (?:CUDA|HIP) GPUs are available|no \w+-capable device|no GPUs found|no NVIDIA driver",
+    r"driver initialization failed|busy or unavailable",
+    r"unsupported display driver|forward compatibility was attempted",
+    r"Error 101: invalid device ordinal|Error 304: OS call failed",  # While CUDA counts the GPUs.
+)
+
+_OTHER_CUDA_ERROR = (
+    r"(?:CUDA|HIP)(?: driver)? [Ee]rror|Cuda failure|Triton Error|cudaGetDeviceCount"
+    r"|CU(?:BLAS|DNN)_STATUS_"
+)
+
+_NETWORK = (
+    # NCCL, and torch's watchdog over it.
+    r"NCCL (?:error|timeout|communicator was aborted|WARN NET)",
+    r"nccl(?:System|Remote|Internal)Error|ncclTimeout",
+    r"collective operation timeout|watchdog got stuck",
+    # The rendezvous and its store, whose errors also arrive inside exceptions of other types.
+    r"Dist(?:Network|Store)Error|Rendezvous(?:Connection|Timeout|Closed)Error",
+    r"via c10d key-value store|(?:wait|barrier) timeout after|Timeout waiting for key",
+    r"Timed out (?:waiting|initializing|after \d+ seconds waiting)",
+    r"(?:client|server) socket has (?:timed out|failed)|TCP client failed to connect",
+    r"[Ff]ailed to (?:recv, got|send, sent) 0 bytes",
+    # Gloo.
+    r"gloo/transport|connectFullMesh failed|Application timeout caused pair closure",
+    r"(?:failed to pass|timed out in|successfully reached) monitoredBarrier",
+    # Any socket, such as that of a download.
+    r"Connection(?:Reset|Refused|Aborted)?Error|\b(?:Read|Connect)Timeout(?:Error)?\b",
+    r"(?i:connection (?:reset|refused|closed|timed out)|socket timeout|broken pipe)",
+    r"^TimeoutError: (?:timed out|.*(?:read|handshake) operation timed out)",
+    r"[Aa]ddress already in use|No route to host|Network is unreachable",
+    r"Temporary failure in name resolution",
+)
+
 MEANINGS = (
     Meaning(
         r"ChildFailedError|SignalException|KeyboardInterrupt|ProcessExitedException"
@@ -108,7 +178,7 @@ MEANINGS = (
     ),
     Meaning(
         rf"(?i:out of memory)|OutOfMemoryError|\bMemoryError|ArrayMemoryError|std::bad_alloc"
-        rf"|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED|(?:Cannot|can't) allocate memory"
+        rf"|_STATUS_\w*ALLOC(?:ATION)?_FAILED|RESOURCE_EXHAUSTED|(?:Cannot|can't) allocate memory"
         rf"|{KILLED_FOR_MEMORY}",
         Reason.OUT_OF_MEMORY,
         Weight.CAUSE,
@@ -122,39 +192,35 @@ MEANINGS = (
     # A step that Slurm could not start, as while its controller restarts, may start next time.
     Meaning(r"Task launch for \S+ failed on node", Reason.NODE_FAILURE, Weight.SUSPECT),
     Meaning(r"Unable to (?:create step|confirm allocation)", Reason.NETWORK, Weight.SUSPECT),
-    # These are bugs in the script or its setup, even where CUDA reports them: any GPU would fail.
     Meaning(
-        r"device-side assert|invalid device ordinal|no kernel image|invalid (?:argument|usage)"
-        r"|invalid configuration|driver version is insufficient|CUBLAS_STATUS_(?:INVALID|NOT_SUPP)"
-        r"|error: (?:unrecognized arg|the following arg|argument |ambiguous option|one of the arg)",
-        Reason.ERROR,
-        Weight.CAUSE,
-    ),
-    Meaning(
-        r"(?:CUDA|HIP)(?: driver| unknown)? error|Cuda failure|\bECC\b"
-        r"|\bXid\b|fallen off the bus|GPU is lost|CUDA driver initialization failed"
-        r"|CU(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)",
+        rf"^(?=.*{_GPU_SOFTWARE}).*(?:{'|'.join(_BROKEN_GPU + _BROKEN_GPU_OR_BUG)})",
         Reason.GPU_FAULT,
         Weight.CAUSE,
     ),
     # NCCL names the CUDA error on a later line, and it is often a lack of memory.
     Meaning(r"(?i)unhandled ?cuda ?error", Reason.GPU_FAULT, Weight.SUSPECT),
+    Meaning(_OTHER_CUDA_ERROR, Reason.ERROR, Weight.CAUSE),
+    # These are bugs in the script, even where NCCL or Gloo reports them.
+    Meaning(
+        r"invalid (?:argument|usage)|op\.preamble\.length <= op\.nbytes"
+        r"|error: (?:unrecognized arg|the following arg|argument |ambiguous option|one of the arg)",
+        Reason.ERROR,
+        Weight.CAUSE,
+    ),
+    # Megatron logs a NaN and then runs the step again. The run has diverged, unless a later line
+    # says that the second result was different, which points to the GPU.
+    Meaning(r"^Unexpected result .* on rank .*found (?:NaN|Inf)", Reason.DIVERGED, Weight.SUSPECT),
+    Meaning(r"Possible transient error!", Reason.GPU_FAULT, Weight.CAUSE),
+    # A run that is resumed after such a NaN repeats the step once more, to try another GPU.
+    # "Possible persistent error" accuses the earlier attempt's GPU, so it stays a plain error.
+    Meaning(r"Got rescheduled on the same GPU", Reason.DIVERGED, Weight.CAUSE),
     Meaning(
         r"(?i)found (?:nan|inf)\b|\b(?:nan|non-finite) (?:loss|detected in loss)"
         r"|loss (?:is|became|was) (?:nan|inf|not finite)\b|loss scale already at minimum",
         Reason.DIVERGED,
         Weight.CAUSE,
     ),
-    Meaning(
-        r"collective operation timeout|NCCL (?:error|communicator was aborted|WARN NET)"
-        r"|nccl(?:System|Remote|Internal)Error|Dist(?:Network|Store)Error"
-        r"|Rendezvous(?:Connection|Timeout|Closed)Error|Connection(?:Reset|Refused)?Error"
-        r"|(?i:connection (?:reset|refused|closed|timed out)|socket timeout|broken pipe)"
-        r"|Timed out (?:waiting|initializing)|client socket has (?:timed out|failed)"
-        r"|[Aa]ddress already in use|No route to host|Network is unreachable|gloo/transport",
-        Reason.NETWORK,
-        Weight.LOST_PEER,
-    ),
+    Meaning("|".join(_NETWORK), Reason.NETWORK, Weight.LOST_PEER),
     # The real cause follows: the worker's own traceback, or Slurm's out-of-memory line.
     Meaning(
         r"Caught \w+ in (?:DataLoader|replica)|DataLoader worker", Reason.ERROR, Weight.SUSPECT
