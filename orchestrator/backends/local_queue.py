@@ -2,12 +2,12 @@
 
 import fcntl
 import os
-import re
-import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 from orchestrator.backends.local import Ledger, kill_orphans
+from orchestrator.backends.nvidia import device_with, devices, visible_ids
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Partition, Site
 from orchestrator.model.state import Run, State, Status
@@ -115,13 +115,20 @@ def cpu_count() -> int:
 
 def gpu_ids() -> list[str]:
     """The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        return [gpu for gpu in visible.replace(" ", "").split(",") if gpu and gpu != "-1"]
-    if not shutil.which("nvidia-smi"):
-        return []
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    return re.findall(r"^GPU (\d+):", listing.stdout, re.MULTILINE)
+    if (visible := visible_ids()) is not None:
+        return visible
+    listed = devices()
+    # CUDA may number unlike GPUs in another order than nvidia-smi, so those go by their UUIDs.
+    are_alike = len({device.name for device in listed}) == 1
+    return [device.number if are_alike and device.number else device.uuid for device in listed]
+
+
+@cache
+def _lock_name(gpu: str) -> str:
+    """One name for a GPU, since one sweep may know it by its index and another by its UUID."""
+    device = device_with(gpu, devices()) if gpu.startswith(("GPU-", "MIG-")) else None
+    name = (device.number or device.uuid) if device else gpu
+    return name.replace("/", "-")
 
 
 def reserve_gpus(gpus: list[str], wanted: int) -> dict[str, int] | None:
@@ -136,7 +143,7 @@ def reserve_gpus(gpus: list[str], wanted: int) -> dict[str, int] | None:
         if len(held) == wanted:
             break
         folder.mkdir(exist_ok=True)
-        descriptor = os.open(folder / gpu.replace("/", "-"), os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW)
+        descriptor = os.open(folder / _lock_name(gpu), os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             held[gpu] = descriptor
