@@ -278,6 +278,13 @@ class Pretraining:
             )
 
 
+def uses_fsdp(args: Args) -> bool:
+    """Whether `args` turn on one of Megatron's implementations of FSDP."""
+    switches = {"use-torch-fsdp2", "use-megatron-fsdp", "use-custom-fsdp"}
+    given = as_table(args).items()
+    return any(_hyphened(name) in switches and as_switch(value) for name, value in given)
+
+
 def _hyphened(name: str) -> str:
     """`weight_decay` is `weight-decay`. A few real flags mix the two, and stay as they are."""
     return name if "-" in name else name.replace("_", "-")

@@ -13,7 +13,7 @@ from orchestrator.config.file import Config
 from orchestrator.config.limits import MOST_CHARACTERS
 from orchestrator.model.errors import RowError, explain, nearest
 from orchestrator.render import arguments, quoting
-from orchestrator.render.megatron import Pretraining
+from orchestrator.render.megatron import Pretraining, uses_fsdp
 
 BUILT_IN = Path(__file__).parents[1] / "templates"
 SUFFIX = ".sh.j2"
@@ -51,6 +51,7 @@ FILTERS = {
     "overrides": arguments.overrides,
     "as_table": arguments.as_table,
     "otherwise": otherwise,
+    "uses_fsdp": uses_fsdp,
 }
 
 

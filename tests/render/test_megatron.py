@@ -230,3 +230,19 @@ def test_a_blend_of_a_thousand_shards_on_every_row_is_within_the_limits(script_o
     (tmp_path / "sweep.toml").write_text('backend = "local"')
     (tmp_path / "s.toml").write_text(config(data_path=shards, gpus=0))
     assert len(Sweep(tmp_path / "s.csv").submit(dry_run=True).started) == 300
+
+
+@pytest.mark.parametrize(
+    ("args", "is_set"),
+    [
+        ("", True),
+        ("use-torch-fsdp2 = false", True),
+        ("use-torch-fsdp2 = true", False),
+        ("use_megatron_fsdp = true", False),
+        ('use-custom-fsdp = "TRUE"', False),
+    ],
+)
+def test_cuda_is_held_to_one_connection_except_under_fsdp(script_of, args, is_set):
+    script = script_of(config(args))
+    assert script.faults == []
+    assert ("CUDA_DEVICE_MAX_CONNECTIONS" in script.text) is is_set

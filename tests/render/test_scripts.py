@@ -28,7 +28,7 @@ def run(script, folder, launcher, **env):
     stand_in.chmod(0o755)
     env |= {"PATH": f"{folder}:{SYSTEM}", "TMPDIR": str(folder)}
     done = subprocess.run(["bash", "-c", script.text], env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.splitlines()
 
 
@@ -94,6 +94,35 @@ def test_deepspeed_is_given_the_jobs_own_gpus_and_a_hostfile(script_of, tmp_path
     words = run(script, tmp_path, "deepspeed", SWEEP_HOSTS="a,b", CUDA_VISIBLE_DEVICES="4,5")
     assert words[words.index("--include") + 1] == "a:4,5@b:4,5"
     assert (tmp_path / "hostfile").read_text() == "a slots=6\nb slots=6\n"
+
+
+WHOLE = "GPU 0: NVIDIA H100 (UUID: GPU-aa)\nGPU 1: NVIDIA H100 (UUID: GPU-bb)"
+ONE_INSTANCE = "GPU 0: NVIDIA H100 (UUID: GPU-aa)\n  MIG 1g.10gb     Device  0: (UUID: MIG-cc)"
+TWO_INSTANCES = f"{ONE_INSTANCE}\n  MIG 1g.10gb     Device  1: (UUID: MIG-dd)"
+
+
+def deepspeed_on(script_of, folder, listing, visible):
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'\n")
+    (folder / "nvidia-smi").chmod(0o755)
+    script = script_of(launching("deepspeed", gpus=len(visible.split(","))))
+    words = run(script, folder, "deepspeed", SWEEP_HOSTS="a", CUDA_VISIBLE_DEVICES=visible)
+    return words[words.index("--include") + 1]
+
+
+@pytest.mark.parametrize(
+    ("listing", "visible", "included"),
+    [(WHOLE, "GPU-bb", "a:1"), (WHOLE, "GPU-aa,GPU-bb", "a:0,1"), (ONE_INSTANCE, "MIG-cc", "a:0")],
+)
+def test_deepspeed_is_given_numbers_for_uuids(script_of, tmp_path, listing, visible, included):
+    assert deepspeed_on(script_of, tmp_path, listing, visible) == included
+
+
+@pytest.mark.parametrize(("listing", "visible"), [(TWO_INSTANCES, "MIG-dd"), (WHOLE, "GPU-zz")])
+def test_deepspeed_does_not_start_on_a_gpu_that_may_be_anothers(
+    script_of, tmp_path, listing, visible
+):
+    with pytest.raises(AssertionError, match=f"mean {visible}. Use the template torchrun"):
+        deepspeed_on(script_of, tmp_path, listing, visible)
 
 
 def test_a_trainer_resumes_from_the_highest_checkpoint_that_is_whole(script_of, tmp_path):
