@@ -9,18 +9,21 @@ from msgspec.structs import replace
 from orchestrator.backends.interface import backend_for
 from orchestrator.backends.slurm.options import (
     Options,
+    gpu_entry,
     parse_options,
     parse_signal,
     signal_in,
     spell_options,
 )
+from orchestrator.backends.slurm.site import gpus_in
 from orchestrator.config.file import SlurmTable
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Site
 from orchestrator.model.units import clock_time, parse_duration
 
-_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")  # Each lists `[TYPE:]COUNT`.
+_RESOURCE_LISTS = ("gres", "tres-per-task")  # Each may list GPUs among other resources.
 _MEM_OPTIONS = ("mem-per-cpu", "mem-per-gpu")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
 _NAME = r"[\w.,:@+-]+"
@@ -77,15 +80,11 @@ class ResourceResolver:
                 f"gpus {gpus} cannot be spread evenly over {nodes} nodes. "
                 f"Use {-(-gpus // nodes) * nodes}."
             )
-        gres = (options.get("gres") or "").split(",")
-        theirs = [found[1] for each in gres if (found := re.match(r"gpu:(.+):\d+$", each))]
-        kind = asked.get("gpu_type") or next(iter(theirs), None)
+        kind = asked.get("gpu_type") or _gpu_type(options)
         gpu = f"gpu:{_matching('gpu_type', kind, _NAME)}" if kind else "gpu"
-        gres = [each for each in gres if each and not each.startswith("gpu")]
-        gres += [f"{gpu}:{gpus // nodes}"] * bool(gpus)
-        options = _without(options, (*_GPU_OPTIONS, "gres"))
-        if gres:
-            options["gres"] = ",".join(gres)
+        options = _without_gpus(options)
+        if gpus:
+            options["gres"] = ",".join([*_entries(options, "gres"), f"{gpu}:{gpus // nodes}"])
         if nodes > 1 or (gpus and "nodes" in options):
             options["nodes"] = str(nodes)
         return options
@@ -103,18 +102,20 @@ def _describe(options: Options, most_gpus: int | None) -> Resources:
         found = re.search(r"(\d+)$", options.get(name) or "")
         return int(found[1]) if found else 0
 
+    def gpus(name: str) -> int:
+        return gpus_in(",".join(_entries(options, name)))
+
     least = re.match(r"\d+", options.get("nodes") or "")  # --nodes may be a range, as in 2-4.
     nodes, a_node = int(least[0]) if least else 0, last_number("ntasks-per-node")
     tasks = last_number("ntasks") or (nodes or 1) * (a_node or 1)
-    in_all = last_number("gpus") or last_number("gpus-per-task") * tasks
+    in_all = gpus("gpus") or (gpus("gpus-per-task") or gpus("tres-per-task")) * tasks
     if not in_all and (a_gpu := last_number("ntasks-per-gpu")):
         in_all = last_number("ntasks") // a_gpu
     # Where no nodes are named, Slurm takes as many as the tasks and the GPUs need.
     nodes = nodes or max(
         1, -(-tasks // (a_node or tasks)), -(-in_all // (most_gpus or in_all or 1))
     )
-    gres = re.search(r"(?:^|,)gpu(?::[^,]*?(\d+))?(?:,|$)", options.get("gres") or "")
-    per_node = int(gres[1] or 1) if gres else last_number("gpus-per-node")
+    per_node = gpus("gres") or gpus("gpus-per-node")
     mem = options.get("mem")
     return Resources(
         nodes=nodes,
@@ -125,6 +126,25 @@ def _describe(options: Options, most_gpus: int | None) -> Resources:
         partition=options.get("partition"),
         options=spell_options(options),
     )
+
+
+def _entries(options: Options, name: str) -> list[str]:
+    """What an option lists, spelt as in --gres."""
+    prefix = "gpu:" if name in _GPU_OPTIONS else ""
+    return [prefix + entry for entry in (options.get(name) or "").split(",") if entry]
+
+
+def _gpu_type(options: Options) -> str | None:
+    entries = (each for name in _RESOURCE_LISTS + _GPU_OPTIONS for each in _entries(options, name))
+    return next((kind for kind, _ in filter(None, map(gpu_entry, entries)) if kind), None)
+
+
+def _without_gpus(options: Options) -> Options:
+    rest = _without(options, _GPU_OPTIONS + _RESOURCE_LISTS)
+    for name in _RESOURCE_LISTS:
+        if others := [entry for entry in _entries(options, name) if not gpu_entry(entry)]:
+            rest[name] = ",".join(others)
+    return rest
 
 
 def _spread_evenly(options: Options, nodes: int) -> Options:

@@ -92,7 +92,26 @@ def _all_options(lines: Iterable[str]) -> Options:
                 raise RowError(f"{word!r} in {line!r} is no sbatch option. Write --name=value.")
     if options.keys() & {"clusters", "cluster"}:
         raise RowError("--clusters would send jobs out of sight. Submit from that cluster.")
+    # These are Pyxis's options, and Slurm's own for OCI containers.
+    if name := next((each for each in options if re.match(r"(no-)?container", each)), None):
+        raise RowError(
+            f"--{name} is for a container around the whole job, where sweep's runner cannot work. "
+            'Name the image under [container], with runtime = "pyxis", or give the container '
+            "options to the srun lines of your own script."
+        )
     return options
+
+
+def gpu_entry(entry: str) -> tuple[str | None, int] | None:
+    """The type and count in an entry such as `gpu:2`, `gpu:a100` or `gres/gpu:1g.10gb=2`.
+
+    The count is 1 unless the last field is a number. An entry of another resource gives None.
+    """
+    name, *fields = re.split("[:=]", re.sub(r"^gres[/:]", "", entry.strip()))
+    if name != "gpu":
+        return None
+    count = int(fields.pop()) if fields and fields[-1].isdecimal() else 1
+    return fields[0] if fields else None, count
 
 
 def spell_options(options: Mapping[str, str | None]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from orchestrator.backends.slurm.commands import Question, slurm, table
+from orchestrator.backends.slurm.options import gpu_entry
 from orchestrator.model.errors import BackendError, SweepError, nearest
 from orchestrator.model.script import Resources
 from orchestrator.model.site import Partition, Site
@@ -91,9 +92,8 @@ def _partitions(sinfo: str) -> tuple[dict[str, Partition], str | None]:
 
 def gpus_in(gres: str) -> int:
     """The count in `gpu:8` or `gpu:a100:4(S:0-1),gpu:v100:2`."""
-    entries = re.sub(r"\(.*?\)", "", gres).split(",")
-    counts = (entry.rpartition(":")[2] for entry in entries if entry.startswith("gpu:"))
-    return sum(int(count) for count in counts if count.isdigit())
+    entries = map(gpu_entry, re.sub(r"\(.*?\)", "", gres).split(","))
+    return sum(count for _, count in filter(None, entries))
 
 
 class Association(NamedTuple):
