@@ -171,7 +171,8 @@ class Faults:
         return not armed
 
     def _on_a_job(self, words: Callable[[str], tuple[str, ...]]) -> bool:
-        jobs = [job for job, _, _ in self.cluster.jobs("-t", "RUNNING") if "_" in job]
+        running = self.cluster.jobs("-t", "RUNNING")
+        jobs = [job for job, _, name in running if not name.endswith(".keeper")]
         if jobs:
             self.cluster.run("scontrol", *words(self.random.choice(jobs)), check=False)
         return bool(jobs)

@@ -62,7 +62,7 @@ def test_every_task_of_an_evenly_spaced_array_is_seen_and_can_be_cancelled(slurm
     assert ":4" in cluster.run("squeue", "-h", "-o", "%K")
     assert {row["status"] for row in slurm.rows()} == {"queued"}
     slurm.sweep("cancel", "all")
-    assert "_" not in cluster.run("squeue", "-h", "-o", "%i")
+    assert all(name.endswith(".keeper") for _, _, name in cluster.jobs())
 
 
 def test_submitting_from_python_leaves_the_callers_logging_and_variables_alone(slurm):

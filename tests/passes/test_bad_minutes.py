@@ -71,7 +71,7 @@ def test_rows_outlast_a_package_that_is_away_and_the_cause_is_named(slurm, clust
         (slurm.folder / "site/orchestrator/__init__.py").touch()
     finally:
         cluster.run("scontrol", "update", "PartitionName=main", "State=UP")
-    until(lambda: not any("_" in job for job, _, _ in cluster.jobs()))
+    until(lambda: all(name.endswith(".keeper") for _, _, name in cluster.jobs()))
     (slurm.folder / "site").rename(slurm.folder / "mended")
     assert "No module named orchestrator.runner" in slurm.row()["error"]
     assert {(line["status"], line["attempts"]) for line in slurm.wait_for_sheet()} == {

@@ -56,6 +56,18 @@ def test_a_site_that_wants_a_gpu_in_every_job_is_named_and_the_rows_finish(own_c
     assert {line["status"] for line in project.wait_for_sheet()} == {"done"}
 
 
+@pytest.mark.main_flow
+def test_the_keeper_is_an_array_so_that_no_sibling_cluster_can_take_it(own_cluster):
+    project, cluster = own_cluster(accounting=0)
+    project.trains(1, "--hold-at 1", '[slurm]\nkeeper_every = "3s"')
+    project.submit()
+    first = keeper_jobs(cluster)
+    successors = until(lambda: set(keeper_jobs(cluster)) - set(first))
+    assert {job.partition("_")[2] for job in [*first, *successors]} == {"0"}
+    (project.folder / "go").touch()
+    assert project.wait_for_sheet()[0]["status"] == "done"
+
+
 def test_the_keeper_takes_no_size_from_the_profile(slurm, cluster):
     slurm.env |= {"SBATCH_GRES": "gpu:8", "SBATCH_EXCLUSIVE": "", "SBATCH_PARTITION": "cancel"}
     slurm.trains(1, "--hold-at 1")
@@ -77,7 +89,7 @@ def test_a_state_that_cannot_be_read_for_a_while_ends_no_keeper(slurm, cluster, 
         state.unlink() if damage == "missing" else state.write_bytes(whole[:100])
     (slurm.folder / "go").touch()
     until(lambda: log.exists() and log.read_text().count("is damaged") >= 2)
-    until(lambda: not any("_" in job for job, _, _ in cluster.jobs()))
+    until(lambda: all(name.endswith(".keeper") for _, _, name in cluster.jobs()))
     state.write_bytes(whole)
     assert [line["status"] for line in slurm.wait_for_sheet()] == ["done", "done"]
 
@@ -96,8 +108,9 @@ def test_a_submit_from_a_moved_installation_replaces_the_keeper_and_the_queued_j
     assert after != before
 
     def release_all():
-        for job, _, _ in cluster.jobs():
-            cluster.run("scontrol", "release", job, check=False) if "_" in job else None
+        for job, _, name in cluster.jobs():
+            if not name.endswith(".keeper"):
+                cluster.run("scontrol", "release", job, check=False)
         return all(line["status"] == "done" for line in slurm.cells())
 
     cluster.run("scontrol", "update", f"JobId={after[0]}", "StartTime=now+5")

@@ -149,6 +149,9 @@ class SlurmBackend(Backend):
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         options = [
             *options,
+            # In a federation only an array is sure to run on the cluster that took it. --clusters
+            # would pin it too, but fails wherever the accounting database cannot be reached.
+            "--array=0",
             f"--begin=now+{round(delay)}",
             "--output=/dev/null",  # A job whose output cannot be opened would fail for good.
         ]
