@@ -106,7 +106,11 @@ class GoogleSheet(Link[GoogleRecord]):
         if not added or None in added:
             return False
         lines = read_sheet(self.sheet, content=merged.content).lines
-        self.tab.append((line for line in lines if line.number in added), merged.columns)
+        try:
+            self.tab.append((line for line in lines if line.number in added), merged.columns)
+        except Forbidden as refusal:  # The owner's tab may be protected, and ours still be open.
+            self.warnings.append(f"No rows were added to the tab {self.tab.title}. {refusal}")
+            return False
         self.record.base = merged.content
         return True
 
@@ -118,7 +122,10 @@ class GoogleSheet(Link[GoogleRecord]):
             self.record.has_results_tab = True
             self._save()
             self.tab.write_results(mirror, merged.columns)
-        self.tab.write_indexes(mirror, merged.columns)
+        try:
+            self.tab.write_indexes(mirror, merged.columns)
+        except Forbidden as refusal:
+            self.warnings.append(f"The tab {self.tab.title} lacks its idx values. {refusal}")
         self.record.published = _digest(merged.content)
 
 

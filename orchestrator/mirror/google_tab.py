@@ -5,6 +5,7 @@ here names a cell of the owner's: rows are appended, and `idx` is a column with 
 """
 
 import math
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -22,6 +23,8 @@ from orchestrator.sheet.delimited import quote_if_needed
 _FIELDS = "properties.title,sheets.properties,namedRanges"
 _TRIES = 6  # To make the idx column, to name it, to fill it, and to mend it after a sort.
 _CELLS_A_REQUEST = 50_000  # Google advises requests under 2 MB.
+# The API follows an error with its explanation, as in `#N/A (Did not find value 'x' …)`.
+_EXPLAINED_ERROR = re.compile(r"(#N/A|#[A-Z][A-Z/0]+[!?]) \(.*\)", re.DOTALL)
 
 
 class Tab:
@@ -222,6 +225,8 @@ def _letters(title: str) -> str:
 def _text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).upper()
+    if isinstance(value, str) and (error := _EXPLAINED_ERROR.fullmatch(value)):
+        return error[1]
     return f"{value:.15g}" if isinstance(value, float) else str(value).strip()
 
 

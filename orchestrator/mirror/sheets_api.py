@@ -25,9 +25,19 @@ _SCOPE = "https://www.googleapis.com/auth/spreadsheets"
 _OTHER_SERVER = "SWEEP_GOOGLE_SERVER"  # For tests: a server that stands in for both of Google's.
 _TIMEOUTS = (5, 30)  # Seconds to connect, and to read.
 
+# By the reason that Google gives with a 403, what to do where sharing the sheet would not help.
+_CURES = {
+    "SERVICE_DISABLED": "Enable the Google Sheets API in the Cloud project of your credentials.",
+    "ACCESS_TOKEN_SCOPE_INSUFFICIENT": (
+        f"Your credentials lack the scope {_SCOPE}. Add it to --scopes of `gcloud auth "
+        "application-default login`, or name a service account's key file in "
+        "GOOGLE_APPLICATION_CREDENTIALS."
+    ),
+}
+
 
 class Forbidden(InputError):
-    """The spreadsheet is not shared widely enough for this."""
+    """Google does not allow this request, and will not until the user changes something."""
 
 
 class Spreadsheet:
@@ -90,15 +100,20 @@ class Spreadsheet:
         if reply.ok:
             return reply.json()
         is_json = "json" in reply.headers.get("Content-Type", "")
-        said = reply.json()["error"]["message"] if is_json else reply.reason
+        error: Any = reply.json()["error"] if is_json else {"message": reply.reason}
+        said, is_write = error["message"], method != "GET"
+        account = getattr(self.credentials, "service_account_email", "your Google account")
         if reply.status_code in (403, 404):
-            account = getattr(self.credentials, "service_account_email", "your Google account")
-            need = "read the sheet" if method == "GET" else "write results into the sheet"
-            raise Forbidden(
-                f"{account} may not {need}. Share it with that account, as an editor. "
-                f'Google says: "{said}"'
-            )
-        raise SweepError(f'Google Sheets refused a request: "{said}"')
+            need = "write results into the sheet" if is_write else "read the sheet"
+            share = f"{account} may not {need}. Share it with that account, as an editor."
+            reasons = (detail.get("reason") for detail in error.get("details", []))
+            cure = next((_CURES[reason] for reason in reasons if reason in _CURES), share)
+        elif reply.status_code == 400 and is_write:  # As for a protected range, or a full sheet.
+            allow = f"Let {account} edit the range, under Data > Protect sheets and ranges."
+            cure = allow if "protected" in said else "Google Sheets refused the change."
+        else:
+            raise SweepError(f'Google Sheets refused a request: "{said}"')
+        raise Forbidden(f'{cure} Google says: "{said}"')
 
     def _send(
         self, session: requests.Session, method: str, url: str, **options: Any

@@ -83,6 +83,8 @@ class Google(HTTPServer):
         self.tabs = {0: Tab("cover", [["Notes"]]), GID: Tab("Ann's runs", [])}
         self.tab, self.ranges = self.tabs[GID], {}
         self.role, self.by_link, self.loses_reply = "editor", False, False
+        self.is_protected = False  # Whether only the owner may change the tab of rows.
+        self.denial = None  # The reason for which Google answers every request with 403.
         self.failures, self.before_write, self.faults, self.calls = [], [], [], []
         self.address = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -216,6 +218,9 @@ class _Handler(BaseHTTPRequestHandler):
         google.calls.append(name := method["id"].removeprefix("sheets.spreadsheets."))
         if google.failures and (code := google.failures.pop(0)):
             return self._refuse(code)
+        if google.denial:
+            info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": google.denial}
+            return self._refuse(403, details=[info])
         if google.role != "editor" and (content or not google.role):
             return self._refuse(403)
         body = json.loads(content, parse_constant=int) if content else None
@@ -224,13 +229,18 @@ class _Handler(BaseHTTPRequestHandler):
             if google.before_write and (meddle := google.before_write.pop(0)):
                 meddle()
         places = {key: unquote(value) for key, value in places.items()}
+        changes_the_rows = f'"sheetId": {GID},' in content.decode() or (
+            content and places.get("range") in google.ranges
+        )
+        if google.is_protected and changes_the_rows:
+            return self._refuse(400, message="You are trying to edit a protected cell or object.")
         reply = getattr(google, name.replace(".", "_"))(body=body, **places, **query)
         discovery.check(reply, method["response"], name)
         is_lost, google.loses_reply = google.loses_reply, False
         return self._refuse(503) if is_lost else self._send(200, reply)
 
-    def _refuse(self, code):
-        self._send(code, {"error": {"code": code, "message": self.responses[code][0]}})
+    def _refuse(self, code, **more):
+        self._send(code, {"error": {"code": code, "message": self.responses[code][0]} | more})
 
     def _send(self, code, content, **headers):
         if isinstance(content, dict):

@@ -153,6 +153,44 @@ def test_a_sheet_that_is_not_shared_names_the_account(google, run):
     assert Path(MIRROR).read_text().count("done") == 4
 
 
+@pytest.mark.parametrize(
+    ("denial", "cure"),
+    [
+        ("SERVICE_DISABLED", "Enable the Google Sheets API"),
+        ("ACCESS_TOKEN_SCOPE_INSUFFICIENT", "Your credentials lack the scope"),
+    ],
+)
+def test_a_refusal_that_sharing_would_not_mend_names_its_own_cure(google, run, denial, cure):
+    google.denial = denial
+    said = run("submit", URL, code=2)
+    assert cure in said and "Share it" not in said
+
+
+def test_a_protected_tab_gets_its_results_and_blocks_no_submit(google, run):
+    google.is_protected = True
+    for _ in range(2):
+        assert f"Let {ACCOUNT} edit the range" in " ".join(run("submit", URL, "--adopt").split())
+    assert [row["idx"] for row in google.results.records()] == [0, 1, 2, 3]
+    assert "No rows were added" in run("best", "--over", "lr", "--extend")
+    google.is_protected = False
+    run("status")
+    assert [row["lr"] for row in google.tab.records()] == [1, 2, 4, 8, 16]
+    assert [row["idx"] for row in google.tab.records()][:4] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "#N/A (Did not find value 'x' in VLOOKUP evaluation.)",
+        "#DIV/0! (Function DIVIDE parameter 2 cannot be zero.)",
+        "#NAME? (Unknown function: 'LOGG'.)",
+    ],
+)
+def test_an_error_with_its_explanation_does_not_reach_a_script(google, run, error):
+    google.tab.rows = [["lr"], [Formula("=B9", error)]]
+    assert f"{error.split()[0]} is a spreadsheet's error" in run("submit", URL, code=2)
+
+
 def test_429_and_5xx_are_waited_out(google, run):
     google.failures = [429, 0, 503, 0, 500]
     run("submit", URL, "--adopt")
