@@ -21,9 +21,10 @@ GREETING = "sweep speaks protocol"
 
 _SSH_FAILED, _NOT_FOUND, _NOT_EXECUTABLE = 255, 127, 126
 _OPTIONS = (
-    *("ControlMaster=auto", "ControlPersist=10m", "ConnectTimeout=20", "ServerAliveInterval=15"),
-    *("RemoteCommand=none", "EscapeChar=none", "LogLevel=ERROR"),
+    *("ControlMaster=auto", "ControlPersist=10m", "ServerAliveInterval=15"),
+    *("RemoteCommand=none", "EscapeChar=none"),
 )
+_CONNECT_TIMEOUT = 20  # Seconds.
 
 Sink = Callable[[bytes], object]
 
@@ -59,15 +60,22 @@ class Connection:
             raise InputError("[remote] needs ssh, which is not on the PATH.") from None
         if config.returncode:
             raise InputError(f"ssh refuses the host or options of [remote]: {_text(config.stderr)}")
-        if b"\ncontrolpath " not in config.stdout:  # Otherwise a login of the user's own is shared.
+        lines = (line.partition(" ") for line in _text(config.stdout).splitlines())
+        configured = {name for name, _, value in lines if value != "none"}
+        if "controlpath" not in configured:  # Otherwise a login of the user's own is shared.
             words.append(f"-oControlPath={_socket_folder()}/%C")
+        # Behind a jump host, the timeout would run while the user answers that host's prompts.
+        if not configured & {"connecttimeout", "proxyjump", "proxycommand"}:
+            words.append(f"-oConnectTimeout={_CONNECT_TIMEOUT}")
         if sys.stderr.isatty() and self._quietly([*words, "-O", "check"]).returncode:
             # ssh may ask for a second factor on stderr, which every later call holds back.
             login = [*words, "-T", "--", self._remote.host, "true"]
             code = subprocess.call(login, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
             if code == _SSH_FAILED:
                 raise Unreachable(f"There is no connection to {self._remote.host}.")
-        return words
+        # This keeps ssh's remarks out of a command's output. The login above goes without it,
+        # since it also hides a second factor's instructions.
+        return [*words, "-oLogLevel=ERROR"]
 
     def _quietly(self, words: list[str]) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run([*words, "--", self._remote.host], capture_output=True, check=False)

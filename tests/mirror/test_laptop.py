@@ -193,7 +193,9 @@ def test_on_a_terminal_submit_asks_and_ctrl_c_stops_only_the_view(laptop):
         "submit", "s.csv", "--wait", stdin=theirs, stdout=theirs, stderr=theirs
     ) as run:
         try:
-            assert "Welcome" not in read_until("Submit?")
+            login = read_until("Submit?")
+            # ssh shows a banner at the same log level as a second factor's instructions.
+            assert "Authorised use only" in login and "Welcome" not in login
             os.write(ours, b"y\r")
             read_until("1 running")
             os.write(ours, b"\x03")
@@ -202,6 +204,21 @@ def test_on_a_terminal_submit_asks_and_ctrl_c_stops_only_the_view(laptop):
         finally:
             run.kill()
     assert laptop.row()["status"] == "running"
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_limited"), [("", True), ("ConnectTimeout 90", False), ("ProxyJump jump", False)]
+)
+def test_only_a_direct_connection_with_no_timeout_of_its_own_gets_ours(laptop, setting, is_limited):
+    config = laptop.server.config
+    direct = config.read_text()
+    jump = direct.replace("Host cluster", "Host jump").replace("RemoteCommand tmux\n", "")
+    config.write_text(f"{direct}{setting}\n{jump}")
+    laptop.shim("ssh", f'echo "$@" >>{laptop.folder}/calls; exec $REAL "$@"')
+    laptop.trains(1)
+    laptop.submit("--dry-run")
+    assert ("ConnectTimeout" in (laptop.folder / "calls").read_text()) is is_limited
+    assert laptop.server.logins == (2 if "jump" in setting else 1)
 
 
 def test_a_sweep_that_is_missing_or_of_another_version_there_is_named(laptop):
