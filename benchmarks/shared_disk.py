@@ -42,7 +42,9 @@ def idle_job(cluster: Testbed, nodes: int) -> None:
             and "orchestrator.runner" in " ".join(process.info["cmdline"])
         ]
         strace = ["timeout", "-s", "INT", str(WATCH), "strace", "-f", "-y", "-s", "0", *ours]
-        trace = re.sub("AT_FDCWD<.*?>", "", subprocess.run(strace, capture_output=True).stderr.decode())
+        trace = re.sub(
+            "AT_FDCWD<.*?>", "", subprocess.run(strace, capture_output=True).stderr.decode()
+        )
         found = (re.search(r"(\w+)\(", line) for line in trace.splitlines() if str(folder) in line)
         calls = Counter(call[1] for call in found if call)
         cluster.clear()
@@ -75,7 +77,9 @@ def jobs_that_end_together(cluster: Testbed, rows: int) -> None:
         (folder / "held").mkdir()
         paths, together = Paths.of_sheet(folder / "s.csv"), multiprocessing.Barrier(rows)
         before = max(map(int, names_in(paths.lock)))
-        jobs = [multiprocessing.Process(target=end_job, args=(paths, n, together)) for n in range(rows)]
+        jobs = [
+            multiprocessing.Process(target=end_job, args=(paths, n, together)) for n in range(rows)
+        ]
         for job in jobs:
             job.start()
         for job in jobs:

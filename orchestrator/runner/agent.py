@@ -16,7 +16,13 @@ from contextlib import suppress
 from orchestrator.runner import marks
 from orchestrator.runner.canaries import Canaries
 from orchestrator.runner.orders import FENCE_EVERY, Inbox, Order, asked_signal
-from orchestrator.runner.save_signal import Trainers, children_except, kill_all, signal_shell, terminate_all
+from orchestrator.runner.save_signal import (
+    Trainers,
+    children_except,
+    kill_all,
+    signal_shell,
+    terminate_all,
+)
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OOM_SCORE = "500"  # When the job's memory runs out, the kernel is to spare the runner and us.

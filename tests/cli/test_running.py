@@ -166,7 +166,7 @@ def test_results_are_exported_aggregated_and_reparsed(local):
 
 def test_results_gain_tflops_and_mfu_when_the_gpu_is_known(local, tmp_path):
     local.env["CUDA_VISIBLE_DEVICES"] = tmp_path.name
-    local.shim("nvidia-smi", "echo NVIDIA A100-SXM4-80GB")
+    local.shim("nvidia-smi", "echo 'GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-a)'")
     line = '{"step": 1, "params": 1e9, "tokens_per_second": 26000}'
     local.write("gpus\n1\n", f"command = '''sleep 2; echo '{line}' '''")
     local.submit("--wait")

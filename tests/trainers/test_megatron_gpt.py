@@ -1,11 +1,9 @@
 import math
 import shutil
-from contextlib import suppress
 
-import psutil
 import pytest
 
-from tests.trainers.processes import STEPS, losses, started, stop_last_rank, torchrun, train
+from tests.trainers.processes import STEPS, losses, stop_last_rank, torchrun, train
 
 
 @pytest.fixture(scope="module")
