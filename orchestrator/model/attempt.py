@@ -15,6 +15,8 @@ _PARTICULARS = (
     (r"N(?:[,:] ?N)+", "N"),
 )
 
+FIRST_GAPS = 4
+
 
 class Reason(StrEnum):
     """Why an attempt fell short."""
@@ -62,7 +64,11 @@ class Progress(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     evaluated_last: bool = False  # Megatron's evaluation after training was logged.
     # Why an end short of the target is the end: Hugging Face's saved state, or the config's key.
     ended_early: Literal["early_stopping", "may_end_early"] | None = None
+    # What stopped training before its end, if the framework itself says so: "Lightning's max_time".
+    interrupted_by: str | None = None
     metrics: dict[str, float] = {}  # tokens_per_second, tflops_per_gpu, params, the trainer's own.
+    # The steps from each of its first reports to the next, for at most `FIRST_GAPS` of them.
+    first_gaps: tuple[int, ...] = ()
 
     @property
     def val_is_old(self) -> bool:
