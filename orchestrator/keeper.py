@@ -7,11 +7,12 @@ pinned a checkpoint.
 from __future__ import annotations
 
 import os
+import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from orchestrator.backends.interface import backend_of
 from orchestrator.model.errors import InputError, SweepError
@@ -31,6 +32,7 @@ PASS_EVERY = 5.0  # Seconds, for a keeper that runs the queue itself.
 WRITE_EVERY = 30.0
 GOOGLE_PATIENCE = 5.0
 PATIENCE = 6 * 3600  # For how long such a keeper bears with passes that fail.
+_PACKAGE = Path(__file__).parent
 
 
 def keep(paths: Paths) -> int:
@@ -46,7 +48,7 @@ def keep(paths: Paths) -> int:
 
 def pass_for_job(paths: Paths, run_key: str) -> int:
     """The job has left a request, on which others that end meanwhile rely."""
-    if only_reports(AttemptFiles(paths, run_key).read()[-1]):
+    if any(map(only_reports, AttemptFiles(paths, run_key).read()[-1:])):
         _make_pass(paths, Role.REPORT)
     else:
         _serve_crowded_out(paths)
@@ -59,10 +61,13 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
 def keep_running(paths: Paths, queue: Queue) -> int:
     """Run the queue for as long as the keeper's file names this process."""
     written = succeeded = time.monotonic()
+    installed = _installation()
     while (began := time.monotonic()) < succeeded + PATIENCE and paths.home.exists():
         write = began - written > WRITE_EVERY
         written = began if write else written
         try:
+            if _installation() != installed:
+                _start_again()
             made = _make_pass(paths, Role.KEEPER, write)
             if made.keeper.record.job_id != str(os.getpid()):
                 _publish(paths, made.state)
@@ -78,7 +83,28 @@ def keep_running(paths: Paths, queue: Queue) -> int:
         except (OSError, SweepError) as error:
             _log(f"{error}; trying again")
             time.sleep(PASS_EVERY)
+        except Exception:  # A module that is imported late may be missing, or of another version.
+            if _installation() == installed:
+                raise
     return 0
+
+
+def _installation() -> set[tuple[str, int]]:
+    """The package's files with their dates, which an upgrade changes."""
+    with suppress(OSError):
+        return {(str(file), file.stat().st_mtime_ns) for file in _PACKAGE.rglob("*.py")}
+    return set()
+
+
+def _start_again() -> NoReturn:
+    """Become a keeper of the new package, with the same process id, once that package is whole."""
+    trial = [sys.executable, "-P", "-c", "import orchestrator.keeper"]
+    before = _installation()
+    time.sleep(1)
+    if _installation() != before or subprocess.run(trial, capture_output=True).returncode:
+        raise SweepError("sweep is being installed anew")
+    _log("sweep was installed anew, so the keeper starts again")
+    os.execv(sys.executable, sys.orig_argv)
 
 
 def _await_news(paths: Paths, queue: Queue, rest: float) -> None:

@@ -171,8 +171,8 @@ class Allocation(Protocol):
     def had_memory_kill(self) -> bool:
         """Whether the kernel has killed a process of the job on this node for its memory."""
 
-    def step_may_have_failed(self) -> bool:
-        """False if the backend knows that no step of the job has failed."""
+    def jobs_submitted_since(self, moment: float) -> dict[str, bool]:
+        """The script's own jobs that have not completed, and whether each has a dependency."""
 
     def cancel_job(self, job_id: str) -> None:
         """Cancel a job that the script submitted."""
@@ -207,8 +207,8 @@ class LocalAllocation:
     def had_memory_kill(self) -> bool:
         return False
 
-    def step_may_have_failed(self) -> bool:
-        return False
+    def jobs_submitted_since(self, moment: float) -> dict[str, bool]:
+        return {}
 
     def cancel_job(self, job_id: str) -> None:
         pass

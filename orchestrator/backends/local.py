@@ -164,10 +164,10 @@ class LocalBackend(Backend):
         if job_id not in entries:
             return Listing(job.token, Phase.PENDING, "Resources")
         if self._ledger.holder(job_id) == CANCELLED:
-            return Listing(job.token, Phase.ENDED, cause=Fault(Reason.CANCELLED))
+            return Listing(job.token, Phase.ENDED, fault=Fault(Reason.CANCELLED))
         if self._ledger.runner(job_id):
             return Listing(job.token, Phase.RUNNING)
-        return Listing(job.token, Phase.ENDED, cause=_KILLED)
+        return Listing(job.token, Phase.ENDED, fault=_KILLED)
 
 
 CANCELLED = "cancelled"

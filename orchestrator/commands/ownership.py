@@ -15,9 +15,10 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.errors import InputError
+from orchestrator.model.formats import FORMAT
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
-from orchestrator.model.state import FORMAT, State, Status
+from orchestrator.model.state import State, Status
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths, home_of, own_folder
 from orchestrator.store.state_file import load_state, save_state

@@ -70,6 +70,8 @@ class LogsTable(Struct, frozen=True):
     divergence: DivergenceRule = "rise"
     files: tuple[str, ...] = ()
     may_end_early: bool = False
+    first_step: Scalar | None = None
+    last_step: Scalar | None = None
 
 
 class ContainerTable(Struct, frozen=True):

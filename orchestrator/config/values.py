@@ -18,6 +18,7 @@ LOCATION_NAMES = frozenset({"idx", "run_dir", "python"})
 
 ORDER = "config.order"  # The key `order`, which is not the column of that name.
 _OF_A_BRANCH = ("parent", "step", "cooldown", "checkpoint")
+_OF_THE_LOG = ("first_step", "last_step")
 
 
 class Values:
@@ -30,7 +31,7 @@ class Values:
         self.columns = columns
         self._config_name, self._budget = config_name, TemplateBudget()
         resources = {k: v for k, v in asdict(config.resources).items() if v is not None}
-        branch = asdict(config.branch)
+        branch, logs = asdict(config.branch), asdict(config.logs)
         definitions = {
             **resources,
             **config.values,
@@ -39,6 +40,7 @@ class Values:
             **{f"env.{key}": value for key, value in config.env.items()},
             **({} if config.order is None else {ORDER: config.order}),
             **{f"branch.{key}": d for key in _OF_A_BRANCH if (d := branch[key]) is not None},
+            **{f"logs.{key}": d for key in _OF_THE_LOG if (d := logs[key]) is not None},
         }
         if taken := config.values.keys() & {"idx", "run_dir", "sweep"}:
             raise InputError(

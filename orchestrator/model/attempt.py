@@ -8,6 +8,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.model.formats import Versioned
+
 # What differs between rows that fail alike: paths, addresses, and any word with a digit in it.
 _PARTICULARS = (
     (r"(?<![\w>])[\w.~-]*(?:/[\w.@+=~-]+)+/?", "PATH"),
@@ -31,8 +33,22 @@ class Reason(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     DIVERGED = "diverged"
     ERROR = "error"
+    WRONG_START = "wrong_start"
     CANCELLED = "cancelled"
     PRUNED = "pruned"  # Only of a run. To its attempt, that is a cancel like any other.
+
+
+class Cause(StrEnum):
+    """What sweep itself found, where a rule needs to know more than the reason."""
+
+    STOPPED_BY_US = "stopped_by_us"
+    ASKED_TO_SAVE = "asked_to_save"
+    REQUEUED = "requeued"
+    TIME_IS_UP = "time_is_up"
+    SUPERSEDED = "superseded"
+    NO_RUNNER = "no_runner"  # The job ended before its runner had claimed an attempt.
+    READ_FROM_LOG = "read_from_log"  # It rests only on how the output was read.
+    REPARSED = "reparsed"  # The attempt was done, until --reparse read its output otherwise.
 
 
 class Fault(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -41,8 +57,9 @@ class Fault(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     reason: Reason
     message: str = ""  # One line, without rank prefixes or colour.
     offset: int | None = None  # The byte of the attempt's output at which that line starts.
+    cause: Cause | None = None
 
-    def cause(self) -> str:
+    def gist(self) -> str:
         """The message's first sentence with its particulars masked, to group rows by."""
         text = self.message.partition(". ")[0].rstrip(".")
         for particular, mask in _PARTICULARS:
@@ -91,13 +108,13 @@ class Point(Struct, frozen=True):
 EXIT_OUTCOME_UNWRITTEN, EXIT_CANNOT_START = 74, 75
 
 NO_OUTCOME = Fault(Reason.NODE_FAILURE, "the job ended and left no outcome")
-STOPPED_BY_US = Fault(Reason.CANCELLED, "stopped by sweep")
-ASKED_TO_SAVE = Fault(Reason.CANCELLED, "told by sweep to save and stop")
-REQUEUED = Fault(Reason.PREEMPTED, "the job was requeued")
-TIME_IS_UP = Fault(Reason.TIMEOUT, "the job reached its time limit")
+STOPPED_BY_US = Fault(Reason.CANCELLED, "stopped by sweep", cause=Cause.STOPPED_BY_US)
+ASKED_TO_SAVE = Fault(Reason.CANCELLED, "told by sweep to save and stop", cause=Cause.ASKED_TO_SAVE)
+REQUEUED = Fault(Reason.PREEMPTED, "the job was requeued", cause=Cause.REQUEUED)
+TIME_IS_UP = Fault(Reason.TIMEOUT, "the job reached its time limit", cause=Cause.TIME_IS_UP)
 
 
-class Attempt(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Attempt(Versioned, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A runner's claim when it starts, its progress while it runs and its outcome at the end."""
 
     number: int
@@ -119,6 +136,14 @@ class Attempt(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     requeued: bool = False  # The same job is expected to start again.
     cut_off: bool = False  # The backend ended it, so processes may live on out of its reach.
     inferred: bool = False  # A pass ended it, since the runner left no outcome.
+    last_step: int | None = None  # From `[logs] last_step`.
+    log_length: int | None = None  # Of the log as it was judged, before the verdict was added.
+    # By how many steps its first report came after its start, if it logged too few to judge that.
+    unexplained_lead: int = 0
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.fault.cause if self.fault else None
 
     @property
     def done(self) -> bool:

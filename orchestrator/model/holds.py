@@ -1,123 +1,133 @@
 """Why a run is not going ahead.
 
-To add a reason to wait, add a record here and a rule in `policy/admit.py`. Code tells holds apart
-by their types. Their words are for screens, and for `note` in the state and in JSON.
+To add a reason to wait, add a record here, its name to `AnyHold`, and a rule in `policy/admit.py`.
+The state stores a hold by its type. Its words are only for screens, and for `note` in JSON.
 """
 
 from typing import ClassVar
 
+from msgspec import Struct
 
-class Hold:
+
+class Hold(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):
     words: ClassVar[str]
     needs_user: ClassVar[bool] = False  # The run will not start until a person steps in.
 
-    def __init__(self, detail: str = "") -> None:
-        self.detail = detail
+    detail: str = ""
 
     def __str__(self) -> str:
         return self.words.format(self.detail)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.detail!r})"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Hold) and str(self) == str(other)
-
-    def __hash__(self) -> int:
-        return hash(str(self))
-
-    @staticmethod
-    def from_words(words: str) -> "Hold":
-        """A stored hold. Of kinds that are worded alike, it gets its own back at the next pass."""
-        for kind in Hold.__subclasses__():
-            start, has_detail, _ = kind.words.partition("{}")
-            if words == kind.words or (start and has_detail and words.startswith(start)):
-                return kind(words.removeprefix(start))
-        return BackendSays(words)
 
 
 # A run that waits to be submitted.
 
 
-class Cap(Hold):
+class Cap(Hold, frozen=True):
     words = "the cap on queued jobs"
 
 
-class Paused(Hold):
+class Paused(Hold, frozen=True):
     words, needs_user = "the sweep is paused", True
 
 
-class RowPaused(Hold):
+class RowPaused(Hold, frozen=True):
     words, needs_user = "it is paused", True
 
 
-class OutOfTurn(Hold):
+class OutOfTurn(Hold, frozen=True):
     words = "rows that come before it are being queued again"
 
 
-class Budget(Hold):
+class Budget(Hold, frozen=True):
     words, needs_user = "it would pass budget_gpu_hours", True
 
 
-class EarlierJob(Hold):
+class EarlierJob(Hold, frozen=True):
     words = "the row's earlier job has not ended"
 
 
-class BackingOff(Hold):
+class BackingOff(Hold, frozen=True):
     words = "to be tried again, since {}"
 
 
-class Parent(Hold):
+class Parent(Hold, frozen=True):
     """A branch waits for its parent's checkpoint, or a stage for what it follows."""
 
     words = "needs {}"
 
 
-class ParentStopped(Hold):
+class ParentStopped(Hold, frozen=True):
     words, needs_user = "needs {}", True
 
 
-class CheckpointGone(Hold):
+class CheckpointGone(Hold, frozen=True):
     words, needs_user = "its checkpoint is gone: {}", True
 
 
 # A run that is with the backend, or would be.
 
 
-class BackendSays(Hold):
+class BackendSays(Hold, frozen=True):
     """Why the job is pending, or why the backend cannot be asked."""
 
     words = "{}"
 
 
-class CannotStart(Hold):
+class CannotStart(Hold, frozen=True):
     """The backend holds the job, but will never start it as it is."""
 
     words, needs_user = "{}", True
+
+    code: str = ""  # The backend's own word, which can change while the cause stays.
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.code})" if self.code else self.detail
 
 
 # A run whose job is in doubt.
 
 
-class Unconfirmed(Hold):
+class Unconfirmed(Hold, frozen=True):
     words = "the backend has not confirmed the job"
 
 
-class Unlisted(Hold):
+class Unlisted(Hold, frozen=True):
     words = "the backend does not list the job"
 
 
-class AliveButUnlisted(Hold):
+class AliveButUnlisted(Hold, frozen=True):
     words = "its runner is alive, but the backend does not list the job"
 
 
-class NoOutcomeYet(Hold):
+class NoOutcomeYet(Hold, frozen=True):
     words = "the job has ended; waiting for its outcome"
 
 
-class NoHeartbeat(Hold):
+class NoHeartbeat(Hold, frozen=True):
     words = "its runner has stopped writing: the sweep's disk may be full or out of reach"
 
 
-class UnfamiliarState(Hold):
+class UnfamiliarState(Hold, frozen=True):
     words = "the backend says {}"
+
+
+AnyHold = (
+    Cap
+    | Paused
+    | RowPaused
+    | OutOfTurn
+    | Budget
+    | EarlierJob
+    | BackingOff
+    | Parent
+    | ParentStopped
+    | CheckpointGone
+    | BackendSays
+    | CannotStart
+    | Unconfirmed
+    | Unlisted
+    | AliveButUnlisted
+    | NoOutcomeYet
+    | NoHeartbeat
+    | UnfamiliarState
+)

@@ -1,8 +1,11 @@
 """What a row is frozen into: its script, and the resources that it asks for."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.model.formats import Versioned
 from orchestrator.model.settings import RetryPolicy
 
 
@@ -95,7 +98,7 @@ class BranchPoint(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
         return self.name.rpartition("/")[2].replace("*", "") or "checkpoint"
 
 
-class Script(Struct, frozen=True, omit_defaults=True):
+class Script(Versioned, frozen=True, omit_defaults=True):
     text: str
     own: bool = False  # The user's sbatch script, which runs once and not on each node.
     target: Target | None = None
@@ -105,16 +108,15 @@ class Script(Struct, frozen=True, omit_defaults=True):
     saves: Saves | None = None
     branch_steps: tuple[int, ...] | None = None  # Where its branches start, if it has any.
     results: str | None = None  # For a stage: the files that must hold its scores.
+    enters_by_step: bool = False  # It reaches its container through an srun, as under Pyxis.
+    # Where it has to begin, if that is known. The default is its parent's checkpoint, or else 0.
+    first_step: int | Literal["default"] | None = None
+    configured_last_step: int | None = None  # For a trainer whose log names no target.
 
     @property
     def last_step(self) -> int | None:
         """If its template knows it."""
         return self.target.steps if self.target else self.saves.steps if self.saves else None
-
-    @property
-    def enters_by_step(self) -> bool:
-        """Whether it reaches its container through an srun of its own, as under Pyxis."""
-        return self.enter.startswith('srun "${step[@]}"')
 
     @property
     def makes_its_steps(self) -> bool:

@@ -54,9 +54,10 @@ class Listing(Struct, frozen=True):
     array: str
     phase: Phase
     detail: str = ""  # The backend's own words: why it is pending, or its state.
-    cause: Fault | None = None  # What ended it, unless it exited by itself.
+    fault: Fault | None = None  # What ended it, unless it exited by itself.
     obstacle: Obstacle | None = None
     unattributed: bool = False  # It was cancelled, and accounting has yet to say by whom.
+    code: str = ""  # Its word for an obstacle, of which `detail` is the meaning.
     exit_code: int | None = None  # Of a job that has ended, if the backend tells.
 
     @property

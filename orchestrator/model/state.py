@@ -4,16 +4,15 @@ import math
 from collections.abc import Iterable
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import Attempt, Fault, Progress, Reason
-from orchestrator.model.holds import Hold
+from orchestrator.model.formats import Versioned
+from orchestrator.model.holds import AnyHold
 from orchestrator.model.script import BranchPoint, Resources, ScriptRef
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
-
-FORMAT = 1  # Of a new state. `store/state_file.py` raises it when the state comes to need more.
 
 Inputs = dict[str, str]
 """All that a row's script reads, by name, in canonical form. The fingerprint is part of it."""
@@ -92,8 +91,7 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     resources: Resources
     status: Status = Status.WAITING
     fault: Fault | None = None  # Why it failed or was cancelled.
-    hold: Hold | None = field(default=None, name="note")  # Why it waits, is pending or is unknown.
-    blocked: bool = False  # The hold's `needs_user`, which its stored words do not tell.
+    hold: AnyHold | None = None  # Why it waits, is pending or is unknown.
     job: Job | None = None
     job_id: str | None = None  # Of its latest job, also once that is gone.
     jobs_sent: int = 0
@@ -139,6 +137,10 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         return any(attempt.progressed for attempt in self.attempts)
 
     @property
+    def blocked(self) -> bool:
+        return self.hold is not None and self.hold.needs_user
+
+    @property
     def note(self) -> str | None:
         return None if self.hold is None else str(self.hold)
 
@@ -151,10 +153,9 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
             return False
         return bool(self.false_starts) or not self.attempts or self.attempts[-1].inferred
 
-    def becomes(self, status: Status, hold: Hold | None = None) -> "Run":
+    def becomes(self, status: Status, hold: AnyHold | None = None) -> "Run":
         """The run with another status, and no fault."""
-        blocked = hold is not None and hold.needs_user
-        return replace(self, status=status, fault=None, hold=hold, blocked=blocked)
+        return replace(self, status=status, fault=None, hold=hold)
 
     def kept_as(self, inputs: Inputs) -> "Run":
         """The same run under other values, which the user says train the same."""
@@ -176,7 +177,7 @@ def run_key(idx: int, number: int, stage: str = "") -> str:
 class State(Struct, frozen=True, forbid_unknown_fields=True):
     """Paths are relative to the sheet's first folder if they lie inside it."""
 
-    format: int
+    format: int  # As it was read. It is always written in the newest.
     id: str
     home: str  # Where this state lay when it was written, to notice a copied folder.
     sheet: str
@@ -229,7 +230,8 @@ class Keeper(Struct, frozen=True):
     idle_passes: int = 0
     options: tuple[str, ...] = ()
     home: str = ""  # The sweep's folder when this keeper was queued. It differs after a move.
-    python: str = ""  # That it was queued with. It differs after the installation is moved.
+    python: str = ""  # The interpreter that it was queued with, which changes if sweep is moved.
+    format: int = 0  # The newest that it can read.
     problem: str | None = None  # Why the backend would not take it.
     crowded_out: bool = False  # The problem is the site's cap on jobs.
 
@@ -262,7 +264,7 @@ class Task(Struct, frozen=True, array_like=True, omit_defaults=True):
         return run_key(self.idx, self.number, self.stage)
 
 
-class Ticket(Struct, frozen=True):
+class Ticket(Versioned, frozen=True):
     """One array."""
 
     token: str
@@ -272,3 +274,4 @@ class Ticket(Struct, frozen=True):
     settings: Settings
     tasks: dict[int, Task]
     excluded: tuple[str, ...] = ()
+    outlived_its_keeper: bool = False  # The keeper that sent it cannot read today's files.

@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from orchestrator.backends.interface import Backend
 from orchestrator.model.errors import BackendError, Full
+from orchestrator.model.formats import FORMAT
 from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import Keeper, State
 from orchestrator.passes.disk import Disk
@@ -80,7 +81,7 @@ class KeeperJob:
             return
         keepers = self.snapshot.keepers | {job_id: Listing(job_id, Phase.PENDING)}
         self.snapshot = replace(self.snapshot, keepers=keepers)
-        queued = Keeper(job_id, now + delay, options=options, home=state.home, python=state.python)
+        queued = Keeper(job_id, now + delay, None, 0, options, state.home, state.python, FORMAT)
         self._save(**asdict(queued) | {"last_ran": self.record.last_ran, "idle_passes": idle})
 
     def _stop_all(self, but: str | None = None) -> None:

@@ -7,7 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_of
-from orchestrator.model.attempt import Attempt, Reason, carried_on, latest_progress
+from orchestrator.model.attempt import (
+    EXIT_CANNOT_START,
+    Attempt,
+    Reason,
+    carried_on,
+    latest_progress,
+)
 from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Run, State, Status
 from orchestrator.policy.decision import Outcomes, assess
@@ -115,13 +121,13 @@ def with_start_errors(paths: Paths, state: State, snapshot: Snapshot) -> Snapsho
     causes = {}
     for job in state.jobs:
         listing = snapshot.listed.get((job.token, job.task))
-        if listing and listing.exit_code and not (listing.live or listing.cause or job.dismissed):
+        if listing and listing.exit_code and not (listing.live or listing.fault or job.dismissed):
             from orchestrator.trainer_logs.tail import last_lines
 
             with suppress(OSError):
                 log = job_log(paths.located(state.logs), listing.array, job.task)
-                said = ": ".join([NO_RUNNER.message, *last_lines(log, 1)[0]])
-                causes[job.token, job.task] = replace(
-                    listing, cause=replace(NO_RUNNER, message=said)
-                )
+                last_words = last_lines(log, 1)[0]
+                if last_words or listing.exit_code != EXIT_CANNOT_START:
+                    fault = replace(NO_RUNNER, message=": ".join([NO_RUNNER.message, *last_words]))
+                    causes[job.token, job.task] = replace(listing, fault=fault)
     return replace(snapshot, listed=snapshot.listed | causes) if causes else snapshot

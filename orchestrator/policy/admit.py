@@ -92,7 +92,7 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
     room, budget = _room(state, snapshot), _Budget(state)
     # Runs that have started come first: finishing one is worth more than starting one.
     for run in sorted(waiting, key=lambda run: (not run.attempts, run.turn)):
-        hold: holds.Hold | None = None
+        hold: holds.AnyHold | None = None
         if waits := pauses.hold_for(run, state) or dependencies.hold_for(run, state.runs):
             hold = waits
         elif (run.idx, run.stage) in busy:

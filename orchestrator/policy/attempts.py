@@ -9,14 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.model.attempt import (
-    ASKED_TO_SAVE,
-    NO_OUTCOME,
-    STOPPED_BY_US,
-    Attempt,
-    Fault,
-    Reason,
-)
+from orchestrator.model.attempt import NO_OUTCOME, Attempt, Cause, Fault, Reason
 from orchestrator.model.settings import RetryPolicy, Settings
 from orchestrator.model.state import Run, State, Status
 
@@ -38,11 +31,12 @@ RULES = {
     Reason.OUT_OF_MEMORY: Rule(Status.FAILED),
     Reason.DIVERGED: Rule(Status.FAILED),
     Reason.ERROR: Rule(Status.FAILED),
+    Reason.WRONG_START: Rule(Status.FAILED),
     Reason.CANCELLED: Rule(Status.CANCELLED, excused=True),
     Reason.PRUNED: Rule(Status.CANCELLED, excused=True),
 }
 CONTINUES = frozenset(reason for reason, rule in RULES.items() if rule.status is Status.WAITING)
-BY_US = (STOPPED_BY_US, ASKED_TO_SAVE)  # As for a pause, which costs the run no retry.
+BY_US = (Cause.STOPPED_BY_US, Cause.ASKED_TO_SAVE)  # As for a pause, which costs no retry.
 # A job or a script that never starts says nothing about the row, so it gets this many times as many
 # tries. With the pauses between them, a disk or an installation may be away for half an hour.
 FALSE_STARTS_A_STALL = 3
@@ -98,13 +92,13 @@ def job_makes_a_pass(attempt: Attempt) -> bool:
     """
     if attempt.cut_off and not (attempt.fault and attempt.fault.reason is Reason.CANCELLED):
         return False
-    return not attempt.requeued and attempt.fault != STOPPED_BY_US
+    return not attempt.requeued and attempt.cause is not Cause.STOPPED_BY_US
 
 
 def only_reports(attempt: Attempt) -> bool:
     """Whether the job's pass must submit nothing: after `scancel -u`, its user wants no new job."""
     fault = attempt.fault
-    return fault is not None and fault.reason is Reason.CANCELLED and fault not in BY_US
+    return fault is not None and fault.reason is Reason.CANCELLED and fault.cause not in BY_US
 
 
 def objection_to_start(
@@ -139,7 +133,7 @@ def stalls(attempts: Sequence[Attempt]) -> int:
         if start is not None:
             lost_its_steps = resumed_at is not None and start <= resumed_at
             count = count + (not we_stopped_it) if lost_its_steps else 0
-            resumed_at, we_stopped_it = start, attempt.fault in BY_US
+            resumed_at, we_stopped_it = start, attempt.cause in BY_US
         elif attempt.script_started and not _is_excused(attempt):
             count += 1
     return count

@@ -16,6 +16,7 @@ from orchestrator.policy.attempts import halved
 from orchestrator.policy.nodes import bad_nodes, excluded_for
 from orchestrator.policy.pauses import with_pauses
 from orchestrator.policy.settle import MAX_RELEASES, absorb, settle, take_late_outcome
+from orchestrator.policy.starts import wrongly_started
 
 
 class Revoke(Struct, frozen=True):
@@ -67,13 +68,14 @@ class Decision(Struct, frozen=True):
 def assess(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> State:
     """The first half of a decision: where each run stands."""
     retry = state.settings.retry
+    unsettled = {key: run for key, run in state.runs.items() if run.job or key in outcomes}
     state = state.with_runs(
         settle(absorb(run, outcomes.get(key, ())), snapshot, retry, now)
         if run.job
         else take_late_outcome(run, outcomes[key], retry)
-        for key, run in state.runs.items()
-        if run.job or key in outcomes
+        for key, run in unsettled.items()
     )
+    state = state.with_runs(wrongly_started(state, unsettled))
     return with_pauses(state.with_runs(halved(state, now)))
 
 
@@ -160,11 +162,10 @@ def notices(state: State) -> dict[str, Notify]:
         if run.status is Status.FAILED and run.fault:
             failed_in = f"failed in {run.stage}" if run.stage else "failed"
             text = f"{failed_in} ({run.fault.reason}): {run.fault.message}"
-            news.setdefault(f"{failed_in}: {run.fault.cause()}", (text, []))[1].append(run.idx)
-        elif run.blocked and not (state.pause or run.pause):
-            text = f"cannot start: {run.note}"
-            # The backend's own word, in brackets, can change while the cause stays.
-            news.setdefault(text.partition(" (")[0], (text, []))[1].append(run.idx)
+            news.setdefault(f"{failed_in}: {run.fault.gist()}", (text, []))[1].append(run.idx)
+        elif run.hold and run.blocked and not (state.pause or run.pause):
+            key = f"cannot start: {run.hold.words.format(run.hold.detail)}"
+            news.setdefault(key, (f"cannot start: {run.hold}", []))[1].append(run.idx)
     return {
         key: Notify("attention", f"{name_rows(rows)} {text}") for key, (text, rows) in news.items()
     }

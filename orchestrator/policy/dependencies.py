@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from orchestrator.model import holds
-from orchestrator.model.attempt import Fault, Progress, Reason
 from orchestrator.model.script import BranchPoint
 from orchestrator.model.state import Run, Status
 
 MOST_STEPS = 12  # So many of the checkpoints that exist are named.
 
 
-def hold_for(run: Run, runs: Mapping[str, Run]) -> holds.Hold | None:
+def hold_for(run: Run, runs: Mapping[str, Run]) -> holds.AnyHold | None:
     """Why the run may not start yet, for the sake of another."""
     point = run.branch
     if point and point.pinned is not None:
@@ -42,21 +41,6 @@ def with_inherited_blocks(waiting: Sequence[Run], runs: Mapping[str, Run]) -> li
             now[run.key] = run.becomes(Status.WAITING, hold)
             blocked.append(now[run.key])
     return [now[run.key] for run in waiting]
-
-
-def started_over(progress: Progress, point: BranchPoint | None) -> Fault | None:
-    """The fault of a branch whose trainer passed over the checkpoint in its own run folder."""
-    if not (point and point.into and point.pinned) or progress.first_step is None:
-        return None
-    if progress.first_step >= point.pinned - 1:  # A trainer may count its steps from 0.
-        return None
-    if progress.train_loss is None and (progress.step or 0) < (progress.total_steps or 0):
-        return None  # With no loss under it, a progress bar may be the data's and not training's.
-    return Fault(
-        Reason.ERROR,
-        f"it began at step {progress.first_step}, not at step {point.pinned} of row {point.idx}. "
-        "Have the trainer resume from its run folder, or give it {{ parent.checkpoint }}",
-    )
 
 
 def _name(run: Run, awaited: Run) -> str:

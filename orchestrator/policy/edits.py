@@ -84,6 +84,8 @@ def retrial(run: Run, *, stale: bool, same_recipe: bool, fresh: bool, resume: bo
         return Retrial.START_AFRESH
     if run.status is Status.DONE:
         return Retrial.LEAVE
+    if run.fault and run.fault.reason is Reason.WRONG_START and not resume:
+        return Retrial.START_AFRESH  # Whatever it saved grew from the wrong checkpoint.
     if resume or (same_recipe and not stale):
         return Retrial.RESUME
     if run.progressed:

@@ -1,5 +1,6 @@
 """Whether a keeper is needed, whether the one that is queued will do, and how soon it must run."""
 
+from orchestrator.model.formats import FORMAT
 from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Keeper, Run, State, Status
 
@@ -38,8 +39,9 @@ def is_queued(keeper: Keeper, snapshot: Snapshot) -> bool:
 
 def serves(keeper: Keeper, snapshot: Snapshot, state: State) -> bool:
     """Whether it is queued, and with what the sweep would ask for today."""
-    wanted = state.settings.keeper_options, state.home, state.python
-    return is_queued(keeper, snapshot) and (keeper.options, keeper.home, keeper.python) == wanted
+    wanted = state.settings.keeper_options, state.home, state.python, FORMAT
+    has = keeper.options, keeper.home, keeper.python, keeper.format
+    return is_queued(keeper, snapshot) and has == wanted
 
 
 def is_too_late(keeper: Keeper, snapshot: Snapshot, wanted_at: float) -> bool:

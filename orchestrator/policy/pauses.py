@@ -6,7 +6,7 @@ from orchestrator.model import holds
 from orchestrator.model.state import Pause, Run, State, Status
 
 
-def hold_for(run: Run, state: State) -> holds.Hold | None:
+def hold_for(run: Run, state: State) -> holds.AnyHold | None:
     """Failures hold back the rows that might fail too. A user holds back all but running ones."""
     pause = state.pause
     if run.pause:
@@ -55,7 +55,7 @@ def pause_for(state: State) -> Pause | None:
         return None
     failures.sort(key=lambda failure: failure[0].updated)
     streak = failures[-needed:]
-    if len({fault.cause() for _, _, fault in streak}) > 1:
+    if len({fault.gist() for _, _, fault in streak}) > 1:
         return None
     since = min(attempt.started for attempt, _, _ in streak)
     attempts = (attempt for run in state.trainings for attempt in run.attempts[-1:])

@@ -12,6 +12,7 @@ from orchestrator.model.attempt import (
     REQUEUED,
     STOPPED_BY_US,
     Attempt,
+    Cause,
     Fault,
     Reason,
 )
@@ -29,10 +30,10 @@ MAX_RELEASES = 3
 # After a job that ended before its runner started, the next waits twice as long as the last did.
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 5, 600
 
-NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started")
+NO_RUNNER = Fault(Reason.ERROR, "the job ended before its runner started", cause=Cause.NO_RUNNER)
 _BY_EXIT_CODE = {
-    EXIT_CANNOT_START: Fault(
-        Reason.ERROR, "the job could not write to the sweep's disk, which may be full"
+    EXIT_CANNOT_START: replace(
+        NO_RUNNER, message="the job could not write to the sweep's disk, which may be full"
     ),
     EXIT_OUTCOME_UNWRITTEN: Fault(
         Reason.UNFINISHED, "its outcome could not be written to the sweep's disk, which may be full"
@@ -84,7 +85,7 @@ def take_late_outcome(run: Run, found: Sequence[Attempt], policy: RetryPolicy) -
     if late.attempts == run.attempts or not counted or not counted[-1].ended:
         return run
     status, fault = after(counted, policy)
-    we_stopped_it = any(each.fault in BY_US for each in (*run.attempts[-1:], counted[-1]))
+    we_stopped_it = any(each.cause in BY_US for each in (*run.attempts[-1:], counted[-1]))
     if (run.status is Status.CANCELLED or we_stopped_it) and status is not Status.DONE:
         return late
     return replace(late.becomes(status), fault=fault, false_starts=0)
@@ -148,7 +149,7 @@ def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy, now: float)
         return run.becomes(Status.RUNNING, holds.NoHeartbeat() if silent else None)
     held_for_good = listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases >= MAX_RELEASES
     if held_for_good or listing.obstacle is Obstacle.IMPOSSIBLE:
-        return run.becomes(Status.QUEUED, holds.CannotStart(listing.detail))
+        return run.becomes(Status.QUEUED, holds.CannotStart(listing.detail, listing.code))
     return run.becomes(Status.QUEUED, holds.BackendSays(listing.detail) if listing.detail else None)
 
 
@@ -158,8 +159,11 @@ def _requeued(attempt: Attempt) -> Attempt:
     return replace(attempt, fault=REQUEUED) if _says_cancelled(attempt) else attempt
 
 
-def _is_false_start(cause: Fault) -> bool:
-    return cause == _BY_EXIT_CODE[EXIT_CANNOT_START] or cause.message.startswith(NO_RUNNER.message)
+def _fault_of(listing: Listing) -> Fault | None:
+    """What ended the job. The last words of a runner that could not start say the most."""
+    if listing.fault and listing.fault.cause is Cause.NO_RUNNER:
+        return listing.fault
+    return _BY_EXIT_CODE.get(listing.exit_code or 0) or listing.fault
 
 
 def _says_cancelled(attempt: Attempt) -> bool:
@@ -187,7 +191,7 @@ class _GoneJob:
         self.listed = (job.token, job.task) in snapshot.listed
         self.queue_answers = bool(snapshot.listed or snapshot.keepers or snapshot.other_jobs)
         self.ended = listing is not None and not listing.live
-        self.cause = listing and (_BY_EXIT_CODE.get(listing.exit_code or 0) or listing.cause)
+        self.fault = listing and _fault_of(listing)
         self.gone_for = now - (job.gone_since or now)
         mine = run.attempts and run.attempts[-1].token == job.token
         self.last = run.attempts[-1] if mine else None
@@ -199,24 +203,24 @@ class _GoneJob:
             if not self.ended and (heard_lately or not self._surely_over()):
                 return concluded
             return self._forget_job(concluded, STOPPED_BY_US)
-        if self.cause and self.cause.reason is Reason.CANCELLED:
+        if self.fault and self.fault.reason is Reason.CANCELLED:
             if self.listing and self.listing.unattributed and self.gone_for < LATE_FILES:
-                return replace(self.run.becomes(Status.CANCELLED), fault=self.cause)
-            return self._forget_job(self.run.dismiss(Status.CANCELLED, self.cause), self.cause)
+                return replace(self.run.becomes(Status.CANCELLED), fault=self.fault)
+            return self._forget_job(self.run.dismiss(Status.CANCELLED, self.fault), self.fault)
         if heard_lately and not self.ended:
             return self._in_doubt(holds.AliveButUnlisted())
-        if last and not last.ended and self.cause and _is_false_start(self.cause):
+        if last and not last.ended and self.fault and self.fault.cause is Cause.NO_RUNNER:
             # The job was requeued before that attempt could say so, and then could not start.
             self.run = _with_last(self.run, last := _requeued(last.closed(REQUEUED)))
         if last is None or last.requeued:
             return self._never_started()
         if not self._surely_over():
             return self._in_doubt(holds.Unlisted(), presume=last)
-        if not (last.ended or last.fault or self.cause) and self.gone_for < LATE_FILES:
+        if not (last.ended or last.fault or self.fault) and self.gone_for < LATE_FILES:
             return self._in_doubt(holds.NoOutcomeYet())
-        last = last.closed(self.cause or NO_OUTCOME)
-        if self.cause and _says_cancelled(last):  # The runner could not tell who stopped it.
-            last = replace(last, fault=self.cause)
+        last = last.closed(self.fault or NO_OUTCOME)
+        if self.fault and _says_cancelled(last):  # The runner could not tell who stopped it.
+            last = replace(last, fault=self.fault)
         return self._by_policy(_with_last(self.run, last))
 
     def _surely_over(self) -> bool:
@@ -229,8 +233,8 @@ class _GoneJob:
 
     def _never_started(self) -> Run:
         """No runner has spoken since the job was submitted or requeued."""
-        if self.cause and self._surely_over():
-            return self._false_start(self.cause)
+        if self.fault and self._surely_over():
+            return self._false_start(self.fault)
         if self.job.outdated:  # Its runner declined to start, which Slurm may have forgotten.
             if not self._surely_over():
                 return self._in_doubt(holds.Unlisted())
@@ -253,21 +257,21 @@ class _GoneJob:
             return replace(cancelled, job=None)
         return cancelled if trusted else self._in_doubt(holds.Unlisted())
 
-    def _false_start(self, cause: Fault) -> Run:
-        if cause.reason is Reason.PREEMPTED:
+    def _false_start(self, fault: Fault) -> Run:
+        if fault.reason is Reason.PREEMPTED:
             return replace(self.run.becomes(Status.WAITING), job=None)
         run = replace(self.run, false_starts=self.run.false_starts + 1)
         if run.false_starts > FALSE_STARTS_A_STALL * self.policy.max_stalls:
-            return replace(run.dismiss(Status.FAILED, cause), job=None)
+            return replace(run.dismiss(Status.FAILED, fault), job=None)
         job = replace(self.job, dismissed=True, gone_since=self.now)
-        hold = holds.BackingOff(cause.message)
-        return replace(run.becomes(Status.WAITING, hold), job=job, fault=cause)
+        hold = holds.BackingOff(fault.message)
+        return replace(run.becomes(Status.WAITING, hold), job=job, fault=fault)
 
     def _by_policy(self, run: Run) -> Run:
         status, fault = after(run.attempts[run.forgiven :], self.policy)
         return replace(run.becomes(status), fault=fault, job=None, false_starts=0)
 
-    def _in_doubt(self, hold: holds.Hold, presume: Attempt | None = None) -> Run:
+    def _in_doubt(self, hold: holds.AnyHold, presume: Attempt | None = None) -> Run:
         """Keep the job, so that no other is sent. An outcome that ends the run shows meanwhile."""
         if presume and presume.ended:
             shown = self._by_policy(self.run)

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from orchestrator.model.attempt import (
     ASKED_TO_SAVE,
-    REQUEUED,
     STOPPED_BY_US,
     TIME_IS_UP,
+    Cause,
     Fault,
     Progress,
     Reason,
@@ -23,7 +23,7 @@ from orchestrator.model.units import brief_time
 
 # A stray SIGTERM may come in every attempt. As a preemption, it would be retried for ever.
 SIGNALLED = Fault(Reason.UNFINISHED, "the job was sent SIGTERM")
-SUPERSEDED = Fault(Reason.NODE_FAILURE, "a later attempt took over")
+SUPERSEDED = Fault(Reason.NODE_FAILURE, "a later attempt took over", cause=Cause.SUPERSEDED)
 
 
 class Method(Enum):
@@ -51,7 +51,7 @@ class Activity(Struct, frozen=True):
     since_output: float
     expects_steps: bool = False  # The script has a target, or an earlier attempt logged steps.
     divergence: Fault | None = None
-    started_over: Fault | None = None  # It is a branch, and did not resume from its checkpoint.
+    wrong_start: Fault | None = None
     nodes: int = 1
     script_failed: bool = False  # The script has exited with an error on some node.
 
@@ -59,8 +59,8 @@ class Activity(Struct, frozen=True):
 def stop_for_log(activity: Activity, policy: RetryPolicy) -> Stop | None:
     if activity.script_failed and activity.nodes > 1:
         return AFTER_A_NODE_FAILED
-    if activity.started_over:
-        return Stop(Method.KILL, activity.started_over)
+    if activity.wrong_start:
+        return Stop(Method.KILL, activity.wrong_start)
     if activity.divergence and policy.stop_diverged:
         return Stop(Method.KILL, activity.divergence)
     if silence := _hang(activity, policy):
@@ -118,12 +118,12 @@ def why_stopped(
     *, runner_cause: Fault | None, backend_cause: Fault | None, permitted: bool, signalled: bool
 ) -> Fault | None:
     """Why the script was stopped, or None if it ended by itself. The first that applies wins."""
-    if runner_cause in (SUPERSEDED, ASKED_TO_SAVE):
+    ours = runner_cause and runner_cause.cause
+    if ours in (Cause.SUPERSEDED, Cause.ASKED_TO_SAVE):
         return runner_cause
     if not permitted:
         return STOPPED_BY_US
-    if backend_cause == REQUEUED and runner_cause == TIME_IS_UP:
-        return (
-            TIME_IS_UP  # The script answered the warning by requeueing its job, as Lightning does.
-        )
+    # The script answered the warning by requeueing its job, as Lightning does.
+    if ours is Cause.TIME_IS_UP and backend_cause and backend_cause.cause is Cause.REQUEUED:
+        return TIME_IS_UP
     return backend_cause or runner_cause or (SIGNALLED if signalled else None)

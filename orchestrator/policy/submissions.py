@@ -20,15 +20,18 @@ class Submitted(Struct, frozen=True):
     dependent: bool  # It was given a --dependency, and so is meant to run afterwards.
 
 
+def may_have_trained(progress: Progress, seconds: float) -> bool:
+    figures = (progress.step, progress.train_loss, progress.val_loss, *progress.metrics)
+    return seconds > TOO_SHORT_TO_TRAIN or any(each is not None for each in figures)
+
+
 def left_undone(
     jobs: Sequence[Submitted], progress: Progress, seconds: float, *, resubmitted: bool
 ) -> Fault | None:
     """Why a script that exited 0 after so many seconds has not done the row's training."""
     if resubmitted:
         return Fault(Reason.UNFINISHED, "the script asked sbatch to run it again")
-    figures = (progress.step, progress.train_loss, progress.val_loss)
-    trained = seconds > TOO_SHORT_TO_TRAIN or any(each is not None for each in figures)
-    if trained or all(job.dependent for job in jobs):
+    if may_have_trained(progress, seconds) or all(job.dependent for job in jobs):
         return None
     return Fault(
         Reason.ERROR,

@@ -250,7 +250,9 @@ class Renderer:
             faults += [_SIGNAL_IN_PYXIS] * (signal.name != "TERM")
         file_name = recipe.file_name if recipe.own else ""
         target, saves = api.declared_target, api.declared_saves
-        return Script(text, recipe.own, target, enter, self.commit, file_name, saves)
+        script = Script(text, recipe.own, target, enter, self.commit, file_name, saves)
+        script = replace(script, enters_by_step=bool(api.container and api.container.pyxis))
+        return with_configured_steps(script, scope)
 
     def _preamble(self, context: Scope, api: TemplateApi) -> quoting.Raw:
         """The preamble is most of a short script, so rows share it unless `setup` reads the row."""
@@ -287,6 +289,21 @@ class Renderer:
             return fault
         known = frozenset(name for name in scope if "." not in name)
         return fault[: missing.start()] + _unknown_name(missing[1], known, self._plan.config_name)
+
+
+def with_configured_steps(script: Script, scope: Scope) -> Script:
+    """With `first_step` and `last_step` of `[logs]`, each unless it is empty for this row."""
+    steps: dict[str, int] = {}
+    for name in ("first_step", "last_step"):
+        value = scope.get(f"logs.{name}")
+        if isinstance(value, Undefined) and not isinstance(value, Blank):
+            raise RowError(why_undefined(value))
+        if not isinstance(value, Blank) and value not in (None, ""):
+            if isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
+                raise RowError(f"{name} under [logs] is {value!r}. Use a number of steps.")
+            steps[name] = int(value)
+    first_step = steps.get("first_step", "default")
+    return replace(script, first_step=first_step, configured_last_step=steps.get("last_step"))
 
 
 @lru_cache

@@ -60,9 +60,10 @@ class StageRenderer(Renderer):
         scope = {name: value for name, value in scope.items() if name not in _SIZES}
         scope |= {"stage_dir": SweepPath(stage_dir), "stages": stages}
         rendered = self._render(row, self._stage.recipe, scope)
+        own = {"results": self._stage.table.results, "configured_last_step": None}
         return replace(
             rendered,
-            script=rendered.script and replace(rendered.script, results=self._stage.table.results),
+            script=rendered.script and replace(rendered.script, **own),
             faults=[f"in the stage {self._stage.name}, {fault}" for fault in rendered.faults],
         )
 

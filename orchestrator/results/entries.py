@@ -132,7 +132,7 @@ def last_fault(run: Run) -> Fault | None:
     if run.fault or run.status is Status.DONE:
         return run.fault
     fault = next((attempt.fault for attempt in reversed(run.attempts) if attempt.ended), None)
-    return None if fault in BY_US and run.status not in ENDED else fault
+    return None if fault and fault.cause in BY_US and run.status not in ENDED else fault
 
 
 def _other_run(run: Run, history: Sequence[Run]) -> str | None:
@@ -160,7 +160,7 @@ def _report(
         attempts=len(run.attempts),
         job_id=run.job_id,
         step=progress.step,
-        total_steps=progress.total_steps,
+        total_steps=progress.total_steps or (last.last_step if last else None),
         train_loss=progress.train_loss,
         val_loss=progress.val_loss,
         val_step=progress.val_step,

@@ -124,7 +124,7 @@ def _failures(rows: Sequence[RowStatus], everything: bool, stage: str = "") -> I
     for row in (row for row in rows if row.status is Status.FAILED):
         assert row.reason
         if row.error not in causes:
-            causes[row.error] = Fault(row.reason, row.error or "").cause()
+            causes[row.error] = Fault(row.reason, row.error or "").gist()
         by_cause.setdefault((row.reason, causes[row.error]), []).append(row)
     groups = sorted(by_cause.values(), key=len, reverse=True)
     shown = groups if everything else groups[:MOST_CAUSES]

@@ -1,8 +1,6 @@
 """Reading what a run's attempts wrote once more: for `--reparse`, and for curves."""
 
 import math
-import os
-import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,20 +11,18 @@ from orchestrator.config.file import LogsTable, load_config
 from orchestrator.model.attempt import Attempt, Progress, Reason, carried_on
 from orchestrator.model.settings import Settings
 from orchestrator.model.state import ENDED, Run, State, Status, Task
-from orchestrator.policy.stopping import SIGNALLED
-from orchestrator.policy.verdict import (
+from orchestrator.policy.reparse import (
     is_open_to_reparse,
     verdict_on_reparse,
     was_done,
     with_known_end,
 )
+from orchestrator.policy.stopping import SIGNALLED
 from orchestrator.runner.outcome import Ending, Sources
+from orchestrator.store import migrate
 from orchestrator.store.attempts import AttemptFiles, load_script
 from orchestrator.store.paths import Paths, attempt_log
 from orchestrator.trainer_logs.curves import Curve, read_curve
-
-_VERDICT_LINE = f"sweep: (?:done\n|(?:{'|'.join(Reason)}): )".encode()
-_TAIL = 1 << 16  # Bytes at the end of a log in which that line is looked for.
 
 
 def reparse_all(paths: Paths, state: State) -> State:
@@ -48,7 +44,7 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
     evidence = None
     next_starts = [*(attempt.started for attempt in run.attempts[1:]), math.inf]
     for attempt, next_start in zip(run.attempts, next_starts, strict=True):
-        # A stored divergence hides whether the attempt was also told to stop, or a step failed.
+        # A stored divergence hides whether the attempt was also told to stop.
         diverged = attempt.fault is not None and attempt.fault.reason is Reason.DIVERGED
         rules = replace(settings, may_end_early=False) if diverged else settings
         sources, evidence = _sources(run, attempt, attempts, paths, logs, rules), None
@@ -56,7 +52,8 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
             attempts.append(attempt)
             continue
         until, metric_files = attempt.updated, sources.metric_files()
-        watcher = sources.watcher(metric_files, _length_as_judged(sources.log))
+        length = attempt.log_length or migrate.judged_length(sources.log)
+        watcher = sources.watcher(metric_files, length)
         watcher.close(until, sources.saved_spans())
         is_open = is_open_to_reparse(attempt)
         ending = Ending(
@@ -64,7 +61,6 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
             time=until,
             stop=(SIGNALLED if watcher.told_to_stop else None) if is_open else attempt.fault,
             cut_off=attempt.cut_off,
-            step_failed=diverged and not was_done(attempt),
             next_start=next_start,
         )
         progress, evidence = sources.outcome(watcher, script, ending)
@@ -78,7 +74,7 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
     fault = verdict_on_reparse(last, evidence)
     if not fault or was_done(last):  # Otherwise the runner's fault stays, to be judged again.
         attempts[-1] = replace(attempts[-1], fault=fault, diverging=False)
-    elif run.fault and run.fault.message.endswith(fault.message):
+    elif fault == last.fault:
         return run
     status = Status.FAILED if fault else Status.DONE
     return replace(run, attempts=tuple(attempts)).dismiss(status, fault)
@@ -128,12 +124,3 @@ def _sources(
     files, log = AttemptFiles(paths, run.key), attempt_log(logs, run.key, attempt.number)
     folder = paths.located(run.folder)
     return Sources(Task.of(run), attempt, tuple(earlier), settings, files, log, folder)
-
-
-def _length_as_judged(log: Path) -> int:
-    """The log's length before the runner added its verdict, which a pattern could match."""
-    with log.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        start = file.seek(max(0, size - _TAIL))
-        lines = [start + line.start() for line in re.finditer(_VERDICT_LINE, file.read())]
-    return lines[-1] if lines else size

@@ -4,20 +4,26 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from subprocess import SubprocessError
 
 from orchestrator.backends.interface import allocation_of
 from orchestrator.model.attempt import EXIT_CANNOT_START
-from orchestrator.runner.claim import claim
+from orchestrator.model.formats import FORMAT
+from orchestrator.runner.claim import claim, make_a_pass
 from orchestrator.runner.stopping import Signals
 from orchestrator.runner.supervisor import supervise
 from orchestrator.store.attempts import load_ticket
 from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_keeper
 
 
 def main(home: str, token: str, local_job_id: str | None = None) -> int:
     signals, paths = Signals(), Paths(Path(home))
     ticket = load_ticket(paths, token)
     allocation = allocation_of(paths, ticket.resources, local_job_id)
+    if ticket.outlived_its_keeper and local_job_id and load_keeper(paths).format < FORMAT:
+        with suppress(OSError, SubprocessError):  # The pass starts a keeper in that one's place.
+            make_a_pass(paths, ticket.tasks[allocation.task].key)
     try:
         claimed = claim(paths, ticket, allocation)
     except OSError as error:  # A pass will try the row again, after a while.

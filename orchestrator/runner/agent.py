@@ -28,6 +28,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _OOM_SCORE = "500"  # When the job's memory runs out, the kernel is to spare the runner and us.
 
 LONGEST_TMPDIR = 40  # A socket's path has at most 107 bytes, and libraries add up to about 65.
+MOST_LEFTOVERS = 10
 
 KILL_AFTER = 10.0  # Seconds from SIGTERM to SIGKILL.
 RUNNER_SILENCE = FENCE_EVERY + 1  # Seconds after which the agent checks the claim itself.
@@ -46,6 +47,7 @@ class Agent:
         self._warned = False
         self._saving: Trainers | None = None
         self._exit_code: int | None = None
+        self._log_length: int | None = None  # When the script exited.
         self._term_at = self._kill_at = math.inf
         self._check_claim_at = time.monotonic() + RUNNER_SILENCE
         if sys.platform == "linux":  # Orphans, also in sessions of their own, become our children.
@@ -84,7 +86,9 @@ class Agent:
             kill_all()
             self._kill_at = now + 0.2
         elif now >= self._term_at:
-            terminate_all(children_except(self._canaries.pids))
+            for command in terminate_all(children_except(self._canaries.pids))[:MOST_LEFTOVERS]:
+                if self._log_length is not None:
+                    marks.leave(f"{marks.LEFTOVER} {self._log_length} {command[:200]}")
             self._term_at, self._kill_at = math.inf, now + KILL_AFTER
         elif self._saving and self._saving.end_wrappers_once_saved():
             self._saving = None
@@ -112,6 +116,9 @@ class Agent:
         if self._inbox.had_sigterm:  # The shell may have died of the same SIGTERM.
             self._warn()
         self._canaries.dismiss()
+        marks.pass_on_events()
+        with suppress(OSError):
+            self._log_length = os.stat(os.environ["SWEEP_LOG"]).st_size  # noqa: PTH116
         if code and self._inbox.is_open:  # With no input, the runner is gone and reads no marks.
             marks.leave(marks.EXITED)
         linger = SAVING if self._warned else FLUSHING
@@ -167,6 +174,7 @@ def main(command: list[str]) -> int:
     scratch = f"{os.environ.get('TMPDIR') or '/tmp'}/sweep-{os.urandom(4).hex()}"
     os.makedirs(scratch, mode=0o700)  # noqa: PTH103 (pathlib is slow to import)
     os.environ["TMPDIR"] = short = _short_name(scratch)
+    os.environ[marks.EVENTS_VARIABLE] = f"{os.path.realpath(scratch)}/.events"
     try:
         return Agent(command).run()
     finally:

@@ -23,7 +23,6 @@ from orchestrator.store.files import replace_file
 from orchestrator.store.mounts import refuse_unsafe_mount
 from orchestrator.store.pass_request import pass_requested
 from orchestrator.store.paths import Paths, attempt_log, job_log, latest_log
-from orchestrator.store.state_file import upgraded
 
 HEARTBEAT = 30.0  # Seconds between writes of the attempt's file when there is no progress.
 PASS_TIMEOUT = 180
@@ -63,7 +62,7 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
         return None
     refuse_unsafe_mount(paths.home)
     check_room(paths.located(ticket.logs))
-    script, now = upgraded(load_script(paths, task.script)), time.time()
+    script, now = load_script(paths, task.script), time.time()
     if task.branch:
         script = replace(script, text=script.text.replace(LAST_STEP, str(task.branch.pinned)))
     attempt = Attempt(
@@ -75,6 +74,7 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
         nodes=allocation.nodes,
         gpus=ticket.resources.gpus,
         script_started=False,
+        last_step=script.configured_last_step,
     )
     try:
         files.claim(attempt)
@@ -89,6 +89,13 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     return Claim(
         paths, ticket, task, script, files, closed, attempt, paths.located(task.folder), log
     )
+
+
+def make_a_pass(paths: Paths, run_key: str) -> None:
+    """The pass is a process of its own, so that the runner stays small."""
+    command = [sys.executable, "-P", "-m", "orchestrator.keeper", str(paths.home), run_key]
+    with paths.keeper_log.open("ab") as log:
+        subprocess.check_call(command, stdout=log, stderr=log, timeout=PASS_TIMEOUT)
 
 
 def check_room(folder: Path) -> None:
@@ -156,16 +163,14 @@ class Recorder:
             time.sleep(1)
 
     def make_a_pass(self, allocation: Allocation) -> None:
-        """Have news acted on now. The pass is its own process, so the runner stays small."""
+        """Have news acted on now."""
         if not (allocation.makes_a_pass and job_makes_a_pass(self.attempt)):
             return
-        paths, run_key = self._claim.paths, self._claim.task.key
-        command = [sys.executable, "-P", "-m", "orchestrator.keeper", str(paths.home), run_key]
+        paths = self._claim.paths
         request = pass_requested(paths, only_report=only_reports(self.attempt))
         with suppress(OSError, subprocess.SubprocessError), request as is_ours:
             if is_ours:
-                with paths.keeper_log.open("ab") as log:
-                    subprocess.check_call(command, stdout=log, stderr=log, timeout=PASS_TIMEOUT)
+                make_a_pass(paths, self._claim.task.key)
 
     def _write(self) -> bool:
         self.is_written = False

@@ -16,7 +16,7 @@ from orchestrator.model.script import StopSignal
 from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import SIGNAL_VARIABLE, Order
-from orchestrator.runner.submissions import guard_variables
+from orchestrator.runner.submissions import GUARDS, guard_variables
 
 PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
 LISTEN_AGAIN_AFTER = 30.0  # Seconds, doubled each time that Slurm does not start the listeners.
@@ -43,7 +43,8 @@ class Launch:
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
         claim.marks.touch()
-        env |= marks.variables(str(claim.marks))
+        env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(GUARDS / "watch")}
+        env.pop("SWEEP_DEPTH", None)  # The sweep may itself have been submitted by a row's script.
         step = allocation.on_each_node()
         is_spread = len(allocation.nodes) > 1 and not script.makes_its_steps
         self.listeners = Listeners(step, dict(env)) if step and not is_spread else None

@@ -6,7 +6,6 @@ The runner comes here as the attempt goes on, and `--reparse` long after, so the
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,15 +19,16 @@ from orchestrator.model.attempt import Attempt, Fault, Progress, Reason, carried
 from orchestrator.model.script import Script
 from orchestrator.model.settings import Settings
 from orchestrator.model.state import Task
-from orchestrator.policy.dependencies import started_over
-from orchestrator.policy.failed_commands import failed_training, likely_failure
-from orchestrator.policy.verdict import Evidence, may_have_ended_early, with_tracked_step
+from orchestrator.policy.failed_commands import ShellReport
+from orchestrator.policy.starts import Start, start_of, wrong_start
+from orchestrator.policy.targets import Goal, with_tracked_step
+from orchestrator.policy.verdict import Evidence, may_have_ended_early
+from orchestrator.runner.events import events_in, leftovers_in
 from orchestrator.runner.watcher import Watcher
 from orchestrator.store.attempts import AttemptFiles, read_tracked_step
 from orchestrator.store.files import replace_file
 from orchestrator.trainer_logs.progress import OnLoss
 from orchestrator.trainer_logs.reader import ErrorReader, LogReader
-from orchestrator.trainer_logs.signatures import EXCEPTION
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
 if TYPE_CHECKING:
@@ -44,7 +44,6 @@ class Ending(Struct, frozen=True):
     time: float
     stop: Fault | None = None  # Why the script was told to stop, if it was.
     cut_off: bool = False
-    step_failed: bool = False  # Slurm does not deny that one of the job's steps failed.
     memory_kill: bool = False  # The kernel killed one of the job's processes for its memory.
     next_start: float = math.inf  # When the next attempt began, if there has been one.
 
@@ -63,6 +62,9 @@ class Sources(Struct, frozen=True):
     @property
     def earlier_progress(self) -> Progress | None:
         return latest_progress(self.earlier) if self.earlier else None
+
+    def start(self, script: Script) -> Start | None:
+        return None if self.task.stage else start_of(script, self.task.branch, self.earlier)
 
     def metric_files(self, *, keeps_losses: bool = False) -> MetricFiles | None:
         if self.task.stage or not self.settings.metric_files:
@@ -107,36 +109,44 @@ class Sources(Struct, frozen=True):
             progress, missing = self._scores(script)
         else:
             point, times = self.task.branch, (began, ending.time, ending.next_start)
-            inherited = point.pinned if point and point.into else None
+            inherited, missing = point.pinned if point and point.into else None, None
             progress = with_trainer_state(
                 watcher.progress, self.run_dir, earlier, *times, inherited
             )
-            missing = started_over(progress, self.task.branch)
         tracked = read_tracked_step(script.target)
         progress = with_tracked_step(progress, script.target, tracked)
+        each_progress = [*(each.progress for each in self.earlier), progress]
+        goal = Goal(
+            target=script.target,
+            tracked_step=tracked,
+            last_step=script.configured_last_step,
+            unlogged_steps=max(map(_unlogged_steps, each_progress)),
+            counts_from_zero=any(each.first_step == 0 for each in each_progress),
+            results=script.results,
+            unread_results=missing,
+        )
         logged = self._without_script_path(watcher.fault)
         if ending.memory_kill and not (logged and logged.reason is Reason.OUT_OF_MEMORY):
             logged = _MEMORY_KILL
-        raised = bool(logged and re.match(EXCEPTION, logged.message))
-        failed = failed_training(script, watcher.failures, logged)
-        # A trainer could print srun's error from an old log, so Slurm must confirm a failed step.
-        if script.own and watcher.srun_error and ending.step_failed:
-            failed = watcher.srun_error
-        starts = [each.progress.first_step for each in self.earlier] + [progress.first_step]
+        shells = ShellReport(events_in(watcher.marks), watcher.reader.advanced_at)
+        leftovers, standing = leftovers_in(watcher.marks), watcher.reader.standing_error
+        # An error after the script's exit came from a process that the agent ended.
+        is_ours = any(each.offset <= ((standing and standing.offset) or 0) for each in leftovers)
+        if standing and (is_ours or shells.forgives(standing)):
+            standing = None
         evidence = Evidence(
             exit_code=ending.exit_code,
             progress=carried_on(earlier, progress),
-            logged=logged,
+            goal=goal,
+            stepped=progress.first_step is not None,
+            wrong_start=wrong_start(progress, self.start(script), ended=True),
             stop=ending.stop,
             cut_off=ending.cut_off,
-            failed_step=failed or missing,
-            suspicion=likely_failure(
-                script.text, watcher.failures, logged, logged_exception=raised
-            ),
-            stepped=progress.first_step is not None,
-            counts_from_zero=0 in starts,
-            target=script.target,
-            tracked_step=tracked,
+            logged=logged,
+            standing_error=_MEMORY_KILL if ending.memory_kill else standing,
+            failed_training=shells.failed_training,
+            failed_program=shells.failed_program,
+            work_left=shells.work_cut_short(leftovers),
         )
         if self.settings.may_end_early and may_have_ended_early(evidence, progress):
             progress = replace(progress, ended_early="may_end_early")
@@ -159,3 +169,8 @@ class Sources(Struct, frozen=True):
 
     def _file(self, suffix: str) -> Path:
         return self.files.file(self.attempt.number, suffix)
+
+
+def _unlogged_steps(progress: Progress) -> int:
+    """The most steps that a trainer which logs like this may take after a report, with no other."""
+    return max(progress.first_gaps or [progress.first_step or 1]) - 1

@@ -67,20 +67,20 @@ class ProcessTree:
 
 def is_shell(process: psutil.Process) -> bool:
     """A script that was started by its `#!` line has the script's name, and the shell's words."""
-    return _command_line(process).partition(" ")[0].rpartition("/")[2] in SHELLS
+    return command_line(process).partition(" ")[0].rpartition("/")[2] in SHELLS
 
 
 def is_srun(process: psutil.Process) -> bool:
-    return _command_line(process).partition(" ")[0].rpartition("/")[2] == "srun"
+    return command_line(process).partition(" ")[0].rpartition("/")[2] == "srun"
 
 
 def is_launcher(process: psutil.Process) -> bool:
-    return bool(re.match(_LAUNCHER, _command_line(process)))
+    return bool(re.match(_LAUNCHER, command_line(process)))
 
 
 def is_image_driver(process: psutil.Process) -> bool:
     """Whether it is a FUSE driver, whose end would unmount a container's image."""
-    return bool(re.match(_IMAGE_DRIVER, _command_line(process)))
+    return bool(re.match(_IMAGE_DRIVER, command_line(process)))
 
 
 def handles(process: psutil.Process, *numbers: signal.Signals) -> bool:
@@ -106,7 +106,7 @@ def send(processes: Iterable[psutil.Process], *numbers: signal.Signals) -> None:
                 process.send_signal(number)
 
 
-def _command_line(process: psutil.Process) -> str:
+def command_line(process: psutil.Process) -> str:
     with suppress(psutil.Error):
         return " ".join(process.cmdline())
     return ""

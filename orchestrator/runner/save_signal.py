@@ -17,6 +17,7 @@ import psutil
 from orchestrator.runner.canaries import Reach
 from orchestrator.runner.processes import (
     ProcessTree,
+    command_line,
     handles,
     is_alive,
     is_image_driver,
@@ -116,11 +117,17 @@ def signal_shell(pid: int, number: Signals) -> bool:
     return bool(trapping)
 
 
-def terminate_all(roots: Sequence[psutil.Process]) -> None:
-    """SIGTERM to all but filters and a container's FUSE drivers, which end when the rest has."""
+def terminate_all(roots: Sequence[psutil.Process]) -> list[str]:
+    """SIGTERM to all but filters and a container's FUSE drivers, which end when the rest has.
+
+    Gives the command lines of the programs that it signalled.
+    """
     tree = ProcessTree(roots)
     spared = {p for p in tree.processes if tree.is_filter(p, SIGTERM) or is_image_driver(p)}
-    send((each for each in tree.processes if each not in spared), SIGTERM, SIGCONT)
+    ended = [each for each in tree.processes if each not in spared]
+    commands = [" ".join(command_line(each).split()) for each in ended if not is_shell(each)]
+    send(ended, SIGTERM, SIGCONT)
+    return list(filter(None, commands))
 
 
 def kill_all() -> None:

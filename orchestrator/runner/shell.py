@@ -27,7 +27,8 @@ def main(job_id: str, rank: str, enter: str, *command: str) -> str:
     source = script if enter else next(programs, script)
     terminal = os.environ.get("TERM", "dumb")
     env = source.info["environ"] | {"TERM": terminal}
-    env.pop(marks.VARIABLE, None)  # What fails in this shell is not the row's failure.
+    for name in (marks.VARIABLE, marks.EVENTS_VARIABLE):  # What fails here is not the row's fault.
+        env.pop(name, None)
     if enter:
         if not Path(env["TMPDIR"], "environment").exists():
             return "The job has not reached its container yet. Try again."

@@ -110,7 +110,7 @@ class Stopper:
             self._after(WARNING_TIMEOUT, self._warn_steps)
 
     def _warn_steps(self) -> None:
-        if self._launch.listeners and marks.TRAPPED not in self._watcher.marks:
+        if self._launch.listeners and marks.TRAPPED not in self._watcher.read_marks():
             self._launch.listeners.order(Order.WARN)
 
     def _warn_the_rest(self) -> None:
@@ -159,6 +159,7 @@ class Stopper:
         return self._claim.files.permits(self._claim.attempt.token)
 
     def _kill_other_nodes(self) -> None:
+        self._watcher.read_marks()
         if not self.is_stopping:  # After a preemption notice they may be saving.
             self._launch.order(Order.KILL)
 

@@ -12,7 +12,7 @@ from orchestrator.policy import submissions
 from orchestrator.policy.submissions import Submitted
 from orchestrator.runner.claim import Claim, Recorder
 
-_GUARDS = Path(__file__).with_name("guards")
+GUARDS = Path(__file__).with_name("guards")
 # The function keeps a guard in front when the script sets PATH anew, as `module load` may.
 _FUNCTION = '() {{ PATH=$SWEEP_GUARDS:$PATH command {} "$@"; }}'
 
@@ -21,8 +21,8 @@ def guard_variables(claim: Claim) -> dict[str, str]:
     """What a script's environment needs, so that its sbatch and scontrol are the guards."""
     functions = {f"BASH_FUNC_{name}%%": _FUNCTION.format(name) for name in ("sbatch", "scontrol")}
     return {name: text for name, text in functions.items() if name not in os.environ} | {
-        "PATH": f"{_GUARDS}:{os.environ.get('PATH', os.defpath)}",
-        "SWEEP_GUARDS": str(_GUARDS),
+        "PATH": f"{GUARDS}:{os.environ.get('PATH', os.defpath)}",
+        "SWEEP_GUARDS": str(GUARDS),
         "SWEEP_SCRIPT": str(claim.files.file(claim.attempt.number, "sh")),
         "SWEEP_TEMPLATE": claim.script.template,
     }
@@ -40,8 +40,12 @@ class Submissions:
         self._resubmitted = "resubmitted" in marks.splitlines()
         self._started = claim.attempt.started
 
-    def suspicion(self, progress: Progress) -> Fault | None:
+    def work_left(self, progress: Progress, allocation: Allocation) -> Fault | None:
+        """The guard misses an sbatch that is called by its full path, so the backend is asked."""
         seconds = time.time() - self._started
+        if not (self._jobs or submissions.may_have_trained(progress, seconds)):
+            found = allocation.jobs_submitted_since(self._started)
+            self._jobs = [Submitted(job_id, time.time(), waits) for job_id, waits in found.items()]
         return submissions.left_undone(self._jobs, progress, seconds, resubmitted=self._resubmitted)
 
     def cancel_successors(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import EXIT_OUTCOME_UNWRITTEN, Fault, Reason, latest_progress
 from orchestrator.policy.attempts import runner_requeues
-from orchestrator.policy.dependencies import started_over
+from orchestrator.policy.starts import log_interval, wrong_start
 from orchestrator.policy.stopping import Activity, stop_for_log
 from orchestrator.policy.verdict import verdict
 from orchestrator.runner import marks
@@ -72,6 +72,7 @@ class Supervisor:
         )
         if metric_files := self._sources.metric_files(keeps_losses=True):
             metric_files.skip_existing()
+        self._start = self._sources.start(claim.script)
         self._launch = Launch(claim, allocation)
         self._awake_since = self._ticked_at = time.monotonic()
         self._curve = CurveRecorder(claim)
@@ -93,7 +94,7 @@ class Supervisor:
             self._stopper.poll()
             if not self._stopper.is_stopping:
                 self._check_log()
-            if self._recorder.is_due(watcher.progress, marks.STARTED in watcher.marks):
+            if self._recorder.is_due(watcher.progress, self._has_started):
                 self._check_log_is_written()
                 self._curve.save(watcher)
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
@@ -106,12 +107,15 @@ class Supervisor:
         if self._launch.listeners:
             self._launch.listeners.await_exit()
 
+    @property
+    def _has_started(self) -> bool:
+        return marks.STARTED in self._watcher.marks or self._watcher.stepped_at is not None
+
     def _take_directions(self) -> None:
         """The one regular look at the shared disk, apart from the log and the heartbeat."""
         self._directed_at = time.monotonic()
-        is_spread = len(self._allocation.nodes) > 1
-        if is_spread or marks.STARTED not in self._watcher.marks:
-            self._watcher.read_marks(from_other_nodes=is_spread)
+        if len(self._allocation.nodes) > 1 or marks.STARTED not in self._watcher.marks:
+            self._watcher.read_marks()
         with suppress(OSError):
             directions = self._claim.files.directions()
             self._stopper.follow(directions)
@@ -139,7 +143,7 @@ class Supervisor:
             since_output=now - max(watcher.printed_at or 0, self._awake_since),
             expects_steps=self._earlier.step is not None or self._claim.script.target is not None,
             divergence=self._divergence(),
-            started_over=started_over(watcher.progress, self._claim.task.branch),
+            wrong_start=wrong_start(watcher.progress, self._start, ended=False),
             nodes=len(self._allocation.nodes),
             script_failed=marks.EXITED in watcher.marks,
         )
@@ -153,17 +157,15 @@ class Supervisor:
         stop = self._stopper.ask_why(self._stopper.is_stopping)
         standing = self._stopper.standing
         script = self._claim.script
-        complained = script.own and self._watcher.srun_error is not None
-        step_failed = complained and self._allocation.step_may_have_failed()
-        ending = Ending(exit_code, time.time(), stop, standing.is_ending, step_failed)
-        ending = replace(ending, memory_kill=self._allocation.had_memory_kill())
+        memory_kill = self._allocation.had_memory_kill()
+        ending = Ending(exit_code, time.time(), stop, standing.is_ending, memory_kill)
         progress, evidence = self._sources.outcome(self._watcher, script, ending)
         self._check_log_is_written()
         self._recorder.check_log()
         submissions = Submissions(self._claim)
-        evidence = replace(
-            evidence, suspicion=evidence.suspicion or submissions.suspicion(progress)
-        )
+        if not (exit_code or stop or evidence.work_left or evidence.reached_target):
+            handed_on = submissions.work_left(progress, self._allocation)
+            evidence = replace(evidence, work_left=handed_on)
         if fault := verdict(evidence):
             submissions.cancel_successors(
                 self._allocation, self._recorder, self._watcher.stepped_at
@@ -173,8 +175,10 @@ class Supervisor:
         if error := self._recorder.log_error:
             fault = verdict(replace(evidence, log_error=error.strerror or str(error)))
         outcome = {"ended": True, "exit_code": exit_code, "progress": progress, "fault": fault}
-        started = marks.STARTED in self._watcher.marks
-        ended = replace(self._recorder.attempt, script_started=started, **outcome)
+        outcome["log_length"] = self._watcher.length_read
+        if self._start and log_interval(progress) is None and self._start.lead(progress) > 1:
+            outcome["unexplained_lead"] = self._start.lead(progress)
+        ended = replace(self._recorder.attempt, script_started=self._has_started, **outcome)
         attempts = [*self._claim.earlier, ended]
         counted = attempts[self._claim.task.forgiven :]
         is_outdated = self._claim.files.is_outdated(self._claim.attempt.token)
@@ -187,7 +191,7 @@ class Supervisor:
     def _record(self, **changes: object) -> None:
         self._recorder.record(
             step_seconds=self._watcher.step_seconds,
-            script_started=marks.STARTED in self._watcher.marks,
+            script_started=self._has_started,
             told_to_save=marks.WARNED in self._watcher.marks,
             **changes,
         )

@@ -14,12 +14,11 @@ from orchestrator.model.script import BranchPoint, Script, ScriptRef, Target
 from orchestrator.model.state import Ticket
 from orchestrator.store.environment import freeze_environment
 from orchestrator.store.files import create_file, names_in, read_file, replace_file
+from orchestrator.store.formats import decode
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import refuse_if_newer
 
 NOBODY = "cancelled"  # The permit of a cancelled run, which is no job's token.
 SAVE_AND_STOP = "save"  # Like it, but a trainer that is running is given time to save.
-_DECODER = msgspec.json.Decoder(Attempt)
 
 
 class Directions(msgspec.Struct, frozen=True):
@@ -109,11 +108,11 @@ class AttemptFiles:
         return self.folder / f"{number}.{suffix}"
 
     def _attempt(self, number: int) -> Attempt | None:
+        file = self.file(number)
         try:
-            return _DECODER.decode(read_file(self.file(number)))
-        except (OSError, msgspec.DecodeError) as error:
+            return decode(read_file(file), Attempt, file)
+        except (OSError, msgspec.DecodeError):
             # NFS can fail to read a file that was just replaced. The next pass will get it.
-            refuse_if_newer(self.file(number), error)
             return None
 
 
@@ -142,7 +141,7 @@ class ScriptFile:
 def load_script(paths: Paths, ref: ScriptRef) -> Script:
     with (paths.scripts / ref.file).open("rb") as file:
         file.seek(ref.offset)
-        return msgspec.json.decode(file.readline(), type=Script)
+        return decode(file.readline(), Script, paths.scripts / ref.file)
 
 
 def read_tracked_step(target: Target | None) -> int | None:
@@ -158,4 +157,4 @@ def save_ticket(paths: Paths, ticket: Ticket) -> None:
 
 
 def load_ticket(paths: Paths, token: str) -> Ticket:
-    return msgspec.json.decode(paths.ticket(token).read_bytes(), type=Ticket)
+    return decode(paths.ticket(token).read_bytes(), Ticket, paths.ticket(token))

@@ -44,12 +44,6 @@ _SWITCH = r"|\d{1,2}|true|false|yes|no|on|off|none"
 _NUMBER_OR_SPECIAL_TOKEN = r"-?\d{1,7}(\.\d+)?(e-?\d{1,2})?[kmbt]?|<\S{1,30}>|\[\w{1,20}\]"
 _RANDOM_TEXT = r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}"
 
-# Older versions wrote no `.withheld` file. They left the variables that match this out of `.env`.
-_LEGACY_WITHHELD = (
-    r"^[^=]*?(SECRET|PASSW|APIKEY|(^|_)(TOKEN|KEY|PASS|PWD|PAT|AUTH|CREDENTIALS?|JWT|COOKIE)[_=])"
-    r"|://[^/\s]*@|^(SSH_|XDG_RUNTIME|XDG_SESSION|DBUS_|DISPLAY=)"
-)
-
 _accepted_here: dict[Path, dict[str, str]] = {}  # The secrets of the files that this process wrote.
 
 
@@ -99,7 +93,9 @@ def withheld_names(paths: Paths, scripts: str, sender: Mapping[str, str]) -> lis
     try:
         return _read((paths.scripts / scripts).with_suffix(".withheld"))
     except FileNotFoundError:
-        return [k for k, v in _for_rows(sender).items() if _has(_LEGACY_WITHHELD, f"{k}={v}")]
+        from orchestrator.store import migrate
+
+        return migrate.withheld_names(_for_rows(sender))
 
 
 def secrets_given(paths: Paths, scripts: str, sender: Mapping[str, str]) -> dict[str, str]:

@@ -39,6 +39,10 @@ class Paths:
         # If this sheet continues another sheet's sweep, its home is a link to that sweep's home.
         return cls(home_of(sheet).resolve())
 
+    def old_state(self, version: int) -> Path:
+        """The copy that is kept when a state of an earlier format is first replaced."""
+        return self.home / f"state.format-{version}.json"
+
     def ticket(self, token: str) -> Path:
         return self.tickets / f"{token}.json"
 

@@ -8,19 +8,24 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.trainer_logs.lines import Line, clean, regex, shortest
 from orchestrator.trainer_logs.signatures import (
+    CLEAN_UP_FRAME,
     EXCEPTION,
     KILLED_FOR_MEMORY,
+    LIBRARY_FRAME,
     MEANINGS,
     NOTICE_TRIGGERS,
     NOTICES,
+    SEEN_BY_THE_SHELL,
     SHAPES,
     Weight,
 )
 
 TRACEBACK = "Traceback (most recent call last):"
-_HARMLESS_TRACEBACKS = ("Exception ignored", "--- Logging error ---")
+_HARMLESS_TRACEBACKS = ("Exception ignored", "--- Logging error ---", "Error in atexit")
+_IN_A_THREAD = "Exception in thread"
 ERROR_TRIGGERS = shortest(
-    [TRACEBACK, *_HARMLESS_TRACEBACKS, *NOTICE_TRIGGERS, *(shape.trigger for shape in SHAPES)]
+    [TRACEBACK, _IN_A_THREAD, *_HARMLESS_TRACEBACKS, *NOTICE_TRIGGERS]
+    + [shape.trigger for shape in SHAPES]
 )
 
 _ANY_EXCEPTION = r"(?:[\w<>]+\.)*_?[A-Z]\w*[a-z]\w*(?:: |:?$)"
@@ -37,7 +42,11 @@ class _Traceback(Enum):
 
     BEGUN = auto()
     IN_FRAMES = auto()
+    NOISE = auto()  # That of a library's own thread or clean-up, which a run can survive.
     HARMLESS = auto()
+
+
+_FRAMED = (_Traceback.IN_FRAMES, _Traceback.NOISE)
 
 
 class _Finding(Struct, frozen=True):
@@ -51,6 +60,7 @@ class FaultFinder:
 
     def __init__(self) -> None:
         self._error: _Finding | None = None
+        self._standing: _Finding | None = None
         self._notice: _Finding | None = None
         self._steps_since_error = 0
         self._tracebacks: dict[str, _Traceback] = {}
@@ -64,12 +74,18 @@ class FaultFinder:
         return best.fault if best else None
 
     @property
+    def standing_error(self) -> Fault | None:
+        """An error after the last step that counts even if the script went on to exit 0."""
+        return self._standing.fault if self._standing else None
+
+    @property
     def in_traceback(self) -> bool:
         """Whether a traceback is open. Its exception can have any name, so no line is skipped."""
         return self._lines_to_wait > 0
 
     def training_went_on(self) -> None:
         self._steps_since_error += 1
+        self._standing = None
         if self._notice and self._notice.weight is Weight.STEP_ENDED:
             self._notice = None
 
@@ -84,7 +100,10 @@ class FaultFinder:
         if notice := _notice(line):
             self._notice = _heavier(self._notice, notice)
         elif weight := Weight.CAUSE if ended else _weight(text):
-            self._add(_explain(line, weight))
+            error = _explain(line, weight)
+            self._add(error)
+            if not _is_noise(error, in_library=ended is _Traceback.NOISE):
+                self._standing = _heavier(self._standing, error)
 
     def _without_host(self, line: Line) -> Line:
         """Moves pdsh's `host: ` prefix into the rank. A host is recognised by its traceback."""
@@ -114,14 +133,15 @@ class FaultFinder:
         text, tracebacks = line.text, self._tracebacks
         if text.startswith(_HARMLESS_TRACEBACKS):
             self._begin(line.rank, _Traceback.HARMLESS)
+        elif text.startswith(_IN_A_THREAD):
+            self._begin(line.rank, _Traceback.NOISE)
         elif text.endswith(TRACEBACK) and line.rank not in tracebacks:
             self._begin(line.rank, _Traceback.BEGUN)
         elif state := tracebacks.get(line.rank):
             if text.lstrip().startswith('File "'):
-                harmless = state is _Traceback.HARMLESS
-                self._begin(line.rank, state if harmless else _Traceback.IN_FRAMES)
+                self._begin(line.rank, _after_frame(state, text))
             elif regex(EXCEPTION).match(text) or (
-                state is _Traceback.IN_FRAMES and regex(_ANY_EXCEPTION).match(text)
+                state in _FRAMED and regex(_ANY_EXCEPTION).match(text) and TRACEBACK not in text
             ):
                 return tracebacks.pop(line.rank)
         self._lines_to_wait -= 1
@@ -134,6 +154,21 @@ class FaultFinder:
         if len(self._tracebacks) < _MOST_RANKS:
             self._tracebacks[rank] = state
             self._lines_to_wait = _LONGEST_FRAME_GAP
+
+
+def _after_frame(state: _Traceback, frame: str) -> _Traceback:
+    """A thread's traceback is noise until it passes through a file of the user's."""
+    if state is _Traceback.BEGUN and regex(CLEAN_UP_FRAME).search(frame):
+        return _Traceback.NOISE
+    if state is _Traceback.NOISE and regex(LIBRARY_FRAME).search(frame):
+        return state
+    return state if state is _Traceback.HARMLESS else _Traceback.IN_FRAMES
+
+
+def _is_noise(error: _Finding, *, in_library: bool) -> bool:
+    if in_library:
+        return error.fault.reason in (Reason.ERROR, Reason.NETWORK)
+    return bool(regex(SEEN_BY_THE_SHELL).search(error.fault.message))
 
 
 def _heavier(first: _Finding | None, second: _Finding) -> _Finding:

@@ -52,6 +52,7 @@ class LogReader:
         self._by_lines: set[str] = set()  # Figures that log lines give, which outrank a bar's.
         self._offset = 0
         self._closed = False
+        self.advanced_at = -1  # The offset of the last line that showed training go on.
 
     @property
     def progress(self) -> Progress:
@@ -70,6 +71,10 @@ class LogReader:
     def fault(self) -> Fault | None:
         """The first real error so far. It is withdrawn if training recovers."""
         return self._tracker.divergence.fault or self._faults.fault
+
+    @property
+    def standing_error(self) -> Fault | None:
+        return self._faults.standing_error
 
     def feed(self, chunk: bytes) -> None:
         for line in self._scanner.feed(chunk):
@@ -157,6 +162,9 @@ class LogReader:
     def _track(self, report: Report) -> None:
         if self._tracker.add(report, self._offset):
             self._faults.training_went_on()
+            self.advanced_at = self._offset
+        elif self._tracker.step is None and "val_loss" in report.figures:
+            self.advanced_at = self._offset
 
 
 class ErrorReader(LogReader):

@@ -68,6 +68,18 @@ EXCEPTION = r"^\s*(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?::|$)"
 _SHELL = r"^(?:\S+: line \d+|\S*sh(?:: \d+)?|\S+: \d+): "
 _MEGATRON_RERUN = "ERROR:megatron.core.rerun_state_machine:"
 
+# These decide which errors count against a script that exits 0 all the same.
+LIBRARY_FRAME = r'File "(?:<|[^"]*/(?:lib|lib64)/python[\d.]*/)'
+CLEAN_UP_FRAME = (
+    r"multiprocessing/(?:util\.py.*_run_finalizers|resource_tracker\.py)|/weakref\.py"
+    r"|/threading\.py.*_bootstrap"
+)
+# A command's failure is noted by its shell, which also knows whether the command mattered.
+SEEN_BY_THE_SHELL = (
+    rf"^srun: error: .*tasks? [\d,-]+: |{_SHELL}(?!.*(?:python|torchrun|accelerate|deepspeed|srun))"
+    r".*(?:not found|No such file or directory|Permission denied)$"
+)
+
 SHAPES = (
     Shape("rror:", rf"error: .*(?:{KILLED_FOR_MEMORY})", Weight.CAUSE),
     Shape("rror:", r"srun: error: .*tasks? [\d,-]+: (?:Segmentation|Bus error)", Weight.SUSPECT),
@@ -108,6 +120,7 @@ SHAPES = (
     Shape("Permission denied", rf"{_SHELL}.*Permission denied$", Weight.SUSPECT),
     Shape(": line ", rf"{_SHELL}(?:syntax error|.*unbound variable$)", Weight.CAUSE),
     Shape(": line ", rf"{_SHELL} *\d+ (?:Bus error|Illegal instruction)", Weight.SUSPECT),
+    Shape("Killed", rf"^Killed$|{_SHELL} *\d+ Killed +(?:\S*/)?(?:python|torchrun)", Weight.ECHO),
     Shape("Segmentation fault", rf"(?:^|{_SHELL} *\d+ )Segmentation fault", Weight.SUSPECT),
 )
 

@@ -103,8 +103,7 @@ def test_a_stopped_script_resumes(slurm, cluster, reason):
         warn(job_id)
     slurm.wait_for(status="done")
     assert outcomes(slurm) == [(reason, 1), (None, 3)]
-    # A preemption notice reaches the step alone, so the script cannot know of it.
-    assert (slurm.folder / "finished").read_text() == ("2\n" if reason == "timeout" else "1\n2\n")
+    assert (slurm.folder / "finished").read_text() == "2\n"
 
 
 def test_a_trainer_that_fails_in_the_background_fails_the_row(local):
@@ -168,7 +167,7 @@ def test_a_bare_wait_hides_no_crash(local):
         ("python -c 'assert 0' >log 2>&1 & wait", "failed"),
         ("crash & sleep 0.5; wait", "failed"),
         ("(sleep 0.3; crash) & sleep 0.6 & wait", "failed"),
-        ("crash | cat >log &\nwait", "failed"),
+        ("python -c 'assert 0' 2>&1 | cat &\nwait", "failed"),
         (f"({STAND_IN}; crash) & wait", "failed"),
         ("bash inner.sh", "failed"),
         ("sleep 600 & kill $!; wait", "done"),
@@ -203,5 +202,29 @@ def test_a_script_that_prints_an_old_log_is_not_obeyed(slurm):
 def test_a_command_that_prints_an_old_log_on_two_nodes_is_not_killed(slurm):
     (slurm.folder / "old.out").write_text(OLD_LOG)
     slurm.write("nodes\n2\n", 'command = "cat old.out; sleep 7"')
+    slurm.submit("--wait")
+    assert slurm.row()["attempts"] == 1
+
+
+def test_a_script_that_completes_under_bash_is_left_as_it_is(local):
+    """Its options, `$_`, matches and traps are its own, and `set -x` shows nothing of ours."""
+    script = """#!/bin/bash
+set -eux
+tag=$(grep absent s.csv | cut -c1)
+mkdir -p deep/er && cd "$_"
+[[ run7 =~ ([0-9]) ]]; false | true
+trap 'echo "left with $?"' EXIT
+yes | head -n 1
+sleep 0.1 | cat & wait
+echo "${BASH_REMATCH[1]} ${PIPESTATUS[*]} ${PWD##*/} {{ n }}"
+"""
+    own(local, script)
+    local.submit("--wait")
+    assert {"7 0 er 0", "left with 0"} <= set(local.log().splitlines())
+    assert "_sweep" not in local.log()
+
+
+def test_a_helper_step_that_is_left_running_does_not_fail_the_row(slurm):
+    own(slurm, "srun --overlap sleep 500 &\nsleep 1\nsrun --overlap echo {{ n }}\necho finished")
     slurm.submit("--wait")
     assert slurm.row()["attempts"] == 1

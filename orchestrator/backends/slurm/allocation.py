@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.backends.interface import Standing
-from orchestrator.backends.slurm.commands import hasten, last_line, slurm, slurm_again, table
+from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
 from orchestrator.backends.slurm.site import gpus_in
 from orchestrator.model.attempt import REQUEUED, TIME_IS_UP, Fault, Reason
 from orchestrator.model.errors import BackendError
@@ -18,6 +18,9 @@ from orchestrator.store.state_file import load_keeper, mark_woken, was_woken
 
 _FIELDS = "State:0|,Reason:0|,PreemptTime:0|,RestartCnt:0|,TimeLeft:0|,TimeLimit:0"
 _NODE_FIELDS = "NodeList:0|,StateComplete:0"
+_ORIGIN = "ArrayJobID:0|,AllocSID:0|,AllocNodes:0|,SubmitTime:0|,State:0|,Dependency:0|,Name:0"
+SWEEPS_JOB = r"\.[0-9a-f]{6}\.\w+$"  # The end of the name of any sweep's job.
+CLOCK_SKEW = 2  # Seconds by which the controller's clock may be behind this node's.
 _ALIVE = ("RUNNING", "SIGNALING")
 _NODE_DOWN = Fault(Reason.NODE_FAILURE, "a node of the job went down")
 # With these, srun would give our one task on a node only one task's share of the node.
@@ -123,12 +126,20 @@ class SlurmAllocation:
             return [state for state in ends if state != "PENDING"][-1:] == ["NODE_FAIL"]
         return False
 
-    def step_may_have_failed(self) -> bool:
+    def jobs_submitted_since(self, moment: float) -> dict[str, bool]:
+        """Slurm records the host and the session that a job was submitted from."""
         try:
-            worst_exit = slurm_again("squeue", "-h", "-t", "all", "-j", self._id, "-O", "DerivedEC")
+            jobs = table(slurm("squeue", "--all", "-h", "--me", "-t", "all", "-O", _ORIGIN), 7)
         except BackendError:
-            return True
-        return last_line(worst_exit) not in ("0", "0:0")  # The spelling depends on the version.
+            return {}
+        session, hosts = str(os.getsid(0)), (self.nodes[0], os.uname().nodename.partition(".")[0])
+        since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment - CLOCK_SKEW))
+        return {
+            job_id: dependency != "(null)"
+            for job_id, sid, host, submitted, state, dependency, name in jobs
+            if sid == session and host in (*hosts, "localhost") and submitted >= since
+            if state != "COMPLETED" and not re.search(SWEEPS_JOB, name)
+        }
 
     def cancel_job(self, job_id: str) -> None:
         with suppress(BackendError):

@@ -253,7 +253,7 @@ def _is_unclear(job: Job, listed: Listing | None) -> bool:
 
 
 def _is_cancelled(entry: Listing) -> bool:
-    return entry.cause is not None and entry.cause.reason is Reason.CANCELLED
+    return entry.fault is not None and entry.fault.reason is Reason.CANCELLED
 
 
 def _pattern(path: os.PathLike[str]) -> str:

@@ -28,6 +28,7 @@ from orchestrator.backends.slurm.options import parse_options, spell_options
 from orchestrator.backends.slurm.site import private_data
 from orchestrator.backends.slurm.states import listing
 from orchestrator.model.errors import BackendError, Refused
+from orchestrator.model.holds import CannotStart
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Listing, Phase, Site
 from orchestrator.model.units import brief_time, count
@@ -261,7 +262,7 @@ class SlurmTrial:
         self._tell(f"Waiting up to {wait:.0f} s for trial job {job_id} to start.")
         job = self._await(job_id, Phase.PENDING, wait)
         if job.obstacle:
-            raise Refused(job.detail)
+            raise Refused(str(CannotStart(job.detail, job.code)))
         return job
 
     def run(self, probes: Sequence[Probe], options: Sequence[str], wait: float) -> list[Finding]:

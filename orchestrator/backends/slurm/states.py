@@ -94,7 +94,7 @@ def listing(array: str, state: str, why: str, owner_uid: int, exited: str = "") 
     if re.match(PASSES, why) or name == "EXPEDITING":  # Slurm holds an expedited job briefly.
         return Listing(array, phase, "" if why == "None" else why)
     meaning = next(meaning for words, meaning in MEANINGS.items() if re.match(words, why))
-    return Listing(array, phase, f"{meaning} ({why})", None, Obstacle.IMPOSSIBLE)
+    return Listing(array, phase, meaning, None, Obstacle.IMPOSSIBLE, code=why)
 
 
 def _exit_code(exited: str) -> int | None:
