@@ -1,4 +1,4 @@
-"""Sweeps that pass between the released version and today's, in one installation."""
+"""Sweeps that a released version began, and that go on after an upgrade in place."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ import pytest
 from tests.project import STAND_IN, Project, until
 
 ROOT = Path(__file__).parents[1]
-RELEASE = "bd997f3"
+RELEASES = ("bd997f3", "040b384")
 
 # The script exits with 0 whatever its trainer does, so only the runner can tell that row 2 failed.
 OWN_SCRIPT = f"""#!/bin/bash
@@ -22,14 +22,28 @@ echo finished
 """
 SHEET = "hold_at,steps\n1,3\n9,4\n9,not-a-number\n"
 
+# When the upgrade comes, row 0 is done, 1 is running, 2 is queued, and the branches wait for 1.
+TREE = "name,trunk,at,steps,hold_at\na,,,2,9\nb,,,8,2\nc,,,3,9\nearly,b,4,6,9\nlate,b,4,7,9\n"
+TREE_CONFIG = f"""command = '''{STAND_IN} --steps {{{{ steps }}}} --hold-at {{{{ hold_at }}}} \
+--save-at 4 {{% if parent %}}--init {{{{ parent.checkpoint }}}}{{% endif %}}'''
+local.jobs = 1
+slurm.options = ["--exclusive", "--nodelist=127.0.0.11"]
+[branch]
+parent = "{{{{ trunk }}}}"
+step = "{{{{ at }}}}"
+checkpoint = "step-{{{{ parent.step }}}}"
+[after.eval]
+command = '''echo '{{"trained": '$(cat {{{{ run_dir }}}}/step)'}}' '''
+"""
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
+
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, tmp_path_factory):
     """The released source, out of git's history."""
     folder = tmp_path_factory.mktemp("release")
-    archive = ["git", "-C", ROOT, "archive", "--output", folder / "source.tar", RELEASE]
+    archive = ["git", "-C", ROOT, "archive", "--output", folder / "source.tar", request.param]
     if not shutil.which("git") or subprocess.run(archive, check=False).returncode:
-        pytest.skip(f"this checkout has no git history that holds the release, {RELEASE}")
+        pytest.skip(f"this checkout has no git history that holds the release, {request.param}")
     subprocess.run(["tar", "xf", "source.tar"], cwd=folder, check=True)
     return folder
 
@@ -51,7 +65,8 @@ class Installation(Project):
         """Replace the package's files, as `pip install --upgrade` does."""
         shutil.rmtree(self._package, ignore_errors=True)
         bytecode = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(source / "orchestrator", self._package, ignore=bytecode)
+        copy = {"ignore": bytecode, "copy_function": shutil.copy}  # pip gives files a new date.
+        shutil.copytree(source / "orchestrator", self._package, **copy)
         where = [self._python, "-P", "-c", "import orchestrator; print(*orchestrator.__path__)"]
         assert subprocess.check_output(where, env=self.env, text=True) == f"{self._package}\n"
 
@@ -117,34 +132,43 @@ def test_local_jobs_that_the_release_queued_finish_after_an_upgrade(on_this_mach
     assert_it_finishes_unattended(project)
 
 
-def finish_today_then_downgrade(project, release, config=""):
+@pytest.mark.parametrize("release", ["040b384"], indirect=True)
+@pytest.mark.parametrize("backend", ["local", "slurm"])
+def test_a_tree_with_stages_finishes_after_an_upgrade(request, tmp_path_factory, backend, release):
+    project = Installation(request.getfixturevalue(backend), tmp_path_factory.mktemp("venv"))
+    project.install(release)
+    project.write(TREE, TREE_CONFIG)
+    project.submit()
+    project.wait_for(1, step=2)
+    statuses = [
+        project.wait_for(0, status="done")["status"],
+        *(r["status"] for r in project.rows()),
+    ]
+    assert statuses[1:] == ["done", "running", "queued", "waiting", "waiting"]
     project.install(ROOT)
-    project.trains(1, config=config)
-    project.submit("--wait")
+    (project.folder / "go").touch()
+
+    until(lambda: {line.get("eval_status") for line in project.cells()} == {"done"}, 200)
+    assert [line["eval_trained"] for line in project.cells()] == ["2", "8", "3", "6", "7"]
+    assert [(row["attempts"], row["stale"]) for row in project.rows()] == [(1, False)] * 5
+    assert project.history(4)[0]["first_step"] == 5
+    assert json.loads(project.submit("--json").stdout)["started"] == []
+
+
+@pytest.mark.parametrize("release", ["040b384"], indirect=True)
+def test_a_keeper_whose_package_is_replaced_starts_again(on_this_machine, release):
+    project = on_this_machine
+    project.install(ROOT)
+    project.trains(2, "--hold-at 1", "local.jobs = 1")
+    project.submit()
+    project.wait_for(step=1)
+    project.install(ROOT)
+    until(lambda: "starts again" in (project.folder / ".sweep/s/keeper.log").read_text())
+    (project.folder / "go").touch()
+    assert [(line["status"], line["attempts"]) for line in project.wait_for_sheet()] == [
+        ("done", "1")
+    ] * 2
+
     until(lambda: not project.processes())
     project.install(release)
-
-
-def test_the_release_carries_on_a_sweep_of_today_that_uses_nothing_new(on_this_machine, release):
-    project = on_this_machine
-    finish_today_then_downgrade(project, release)
-    assert [(r["status"], r["val_loss"], r["stale"]) for r in project.rows()] == [
-        ("done", 2.0, False)
-    ]
-    project.sheet.write_text(project.sheet.read_text() + "1\n")
-    report = json.loads(project.submit("--wait", "--json").stdout)
-    assert (report["started"], report["changed"]) == ([1], [])
-
-
-def test_the_release_refuses_a_sweep_of_format_2_by_name(on_this_machine, release):
-    project = on_this_machine
-    finish_today_then_downgrade(project, release, '[logs]\ndivergence = "nan"')
-    state = project.folder / ".sweep/s/state.json"
-    before = state.read_bytes()
-    assert "unknown key 'divergence'" in project.submit(code=2).stderr
-    project.trains(1)  # Without the new key in the config, only the state's format is in the way.
-    for command in (["status"], ["submit", "s.csv"], ["cancel", "all"]):
-        said = project.sweep(*command, code=2).stderr
-        assert "has format 2" in said
-        assert "Upgrade to a newer sweep" in said
-    assert state.read_bytes() == before
+    assert "has format 3" in project.sweep("status", code=2).stderr

@@ -191,7 +191,7 @@ class World:
     def _requeue(self, job):
         job.phase = Phase.PENDING
 
-    def _end(self, job, cause=None):
+    def _end(self, job, fault=None):
         job.phase, job.cause, job.forgotten_at = Phase.ENDED, cause, self.now + self.min_job_age
 
     def _outcome(self, job, reason, **more):
@@ -275,7 +275,7 @@ class World:
             return Snapshot(error="down")
         everything = {
             (job.token, job.task): Listing(
-                job.token, job.phase, cause=job.cause and Fault(job.cause)
+                job.token, job.phase, fault=job.cause and Fault(job.cause)
             )
             for job in self.jobs
         }

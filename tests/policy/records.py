@@ -1,6 +1,7 @@
 """Records with the fields that a test does not care about filled in."""
 
 from orchestrator.model.attempt import Attempt, Fault, Progress
+from orchestrator.model.formats import FORMAT
 from orchestrator.model.script import Resources, ScriptRef
 from orchestrator.model.settings import RetryPolicy, Settings
 from orchestrator.model.site import Partition, Site
@@ -22,5 +23,5 @@ def a_run(idx, resources=None, **more):
 
 def a_state(runs, max_stalls=3, site=SITE, **settings):
     settings = Settings(retry=RetryPolicy(max_stalls=max_stalls), **settings)
-    state = State(1, "id", "home", "s.csv", "me", 0, "python", ".", "logs", site, settings)
+    state = State(FORMAT, "id", "home", "s.csv", "me", 0, "python", ".", "logs", site, settings)
     return state.with_runs(runs)

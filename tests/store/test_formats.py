@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.model import holds
+from orchestrator.model.attempt import Cause
+from orchestrator.model.formats import FORMAT
 from orchestrator.store.attempts import AttemptFiles, load_ticket
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import NEWEST
-from tests.project import until
+from orchestrator.store.state_file import load_state
 
 
-@pytest.fixture(params=range(1, NEWEST + 1))
+@pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, local):
     shutil.copytree(
         Path(__file__).with_name(f"format-{request.param}"), local.folder, dirs_exist_ok=True
@@ -47,40 +49,38 @@ def test_a_stored_sweep_goes_on(stored):
     assert stored.wait_for(1, attempts=2, status="failed")["step"] == 2
 
 
-def state_of(project):
-    return json.loads((project.folder / ".sweep/s/state.json").read_text())
+@pytest.mark.parametrize("stored", [1, 2], indirect=True)
+def test_the_first_write_brings_the_state_forward_and_keeps_the_old_one(stored):
+    home = stored.folder / ".sweep/s"
+    before = (home / "state.json").read_bytes()
+    stored.rows()
+    assert (home / "state.json").read_bytes() == before
+    stored.submit("--wait", code=1)
+    assert json.loads((home / "state.json").read_text())["format"] == FORMAT
+    assert (home / f"state.format-{json.loads(before)['format']}.json").read_bytes() == before
 
 
-def keys(stored, within=""):
-    """Every field of a stored state, as a path. Tables that the user names are left out."""
-    if isinstance(stored, list):
-        return {key for item in stored for key in keys(item, within)}
-    if not isinstance(stored, dict) or within.endswith(("inputs", "metrics", "columns")):
-        return set()
-    if within.endswith(("runs", "partitions", "unstarted")):
-        return keys(list(stored.values()), f"{within}.*") if "unstarted" not in within else set()
-    fields = {f"{within}.{name}": value for name, value in stored.items()}
-    return fields.keys() | {key for path, value in fields.items() for key in keys(value, path)}
-
-
-def test_a_sweep_that_uses_nothing_new_is_written_in_format_1_with_its_fields(local):
-    sample = Path(__file__).with_name("format-1")
-    for name in ("s.toml", "train.sh"):
-        shutil.copy(sample / name, local.folder)
-    local.write("lr,batch,fails\n3.00E-04,8,no\n0.001,8,yes\n")
-    local.submit("--wait", code=1)
-    until(lambda: not local.processes())
-    assert state_of(local)["format"] == 1
-    assert keys(state_of(local)) <= keys(json.loads((sample / "state/state.json").read_text()))
-
-
-def test_the_format_rises_with_a_new_key_and_falls_again_without_it(local):
-    local.trains(1, config='[logs]\ndivergence = "nan"')
-    local.submit("--wait")
-    assert state_of(local)["format"] == 2
-    local.trains(1)
-    local.submit()
-    assert state_of(local)["format"] == 1
+@pytest.mark.parametrize("stored", [2], indirect=True)
+@pytest.mark.parametrize(
+    ("note", "blocked", "hold"),
+    [
+        ("needs row 3 at step 40", False, holds.Parent("row 3 at step 40")),
+        ("needs row 3, which failed", True, holds.ParentStopped("row 3, which failed")),
+        ("it would pass budget_gpu_hours", True, holds.Budget()),
+        ("Priority", False, holds.BackendSays("Priority")),
+        ("no node fits (BadConstraints)", True, holds.CannotStart("no node fits (BadConstraints)")),
+    ],
+)
+def test_holds_and_causes_that_were_stored_as_words_get_their_types(stored, note, blocked, hold):
+    paths = Paths.of_sheet(stored.sheet)
+    state = json.loads(paths.state.read_text())
+    run = state["runs"]["idx_1-run1"]
+    run |= {"note": note, "blocked": blocked}
+    run["attempts"][0]["fault"] = {"reason": "cancelled", "message": "stopped by sweep"}
+    paths.state.write_text(json.dumps(state))
+    migrated = load_state(paths).runs["idx_1-run1"]
+    assert (migrated.hold, migrated.note, migrated.blocked) == (hold, note, blocked)
+    assert migrated.attempts[0].cause is Cause.STOPPED_BY_US
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_what_a_newer_sweep_stored_is_refused_as_such_and_kept(stored, old, new)
     assert path.read_text() == text
 
 
-@pytest.mark.parametrize("stored", ["2-tree"], indirect=True)
+@pytest.mark.parametrize("stored", ["2-tree", "3-tree"], indirect=True)
 def test_a_stored_tree_opens_whole_with_its_stages_and_its_pause(stored):
     found = json.loads(stored.sweep("status", "--json").stdout)
     trunk, branch, imported, paused = found["rows"]

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.model.script import BranchPoint
-from orchestrator.policy.dependencies import started_over
+from orchestrator.policy.starts import Start, wrong_start
 from orchestrator.trainer_logs.reader import LogReader
 from orchestrator.trainer_logs.trainer_state import with_trainer_state
 from tests.trainer_logs.reading import read
@@ -27,6 +27,10 @@ def test_a_branch_that_never_evaluated_does_not_get_its_parents_loss(tmp_path):
     )
     progress = with_trainer_state(read(LOSS, SUMMARY).progress, tmp_path, inherited=40)
     assert (progress.step, progress.val_loss) == (100, None)
+
+
+def started_over(progress, point):
+    return wrong_start(progress, Start(point.pinned, point.idx), ended=False)
 
 
 def test_a_bar_that_jumps_to_the_branch_point_has_not_started_over():

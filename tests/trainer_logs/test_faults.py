@@ -128,7 +128,7 @@ def test_a_step_that_srun_cancelled_for_a_failed_task_is_not_a_cancellation():
 
 def test_rows_that_fail_alike_have_one_cause():
     def cause(message):
-        return Fault(Reason.ERROR, message).cause()
+        return Fault(Reason.ERROR, message).gist()
 
     missing = "FileNotFoundError: [Errno 2] No such file or directory: '{}'"
     assert cause(missing.format("/a/row_1/x.bin")) == cause(missing.format("runs/b/y.idx"))
