@@ -140,11 +140,9 @@ def test_a_tree_with_stages_finishes_after_an_upgrade(request, tmp_path_factory,
     project.write(TREE, TREE_CONFIG)
     project.submit()
     project.wait_for(1, step=2)
-    statuses = [
-        project.wait_for(0, status="done")["status"],
-        *(r["status"] for r in project.rows()),
-    ]
-    assert statuses[1:] == ["done", "running", "queued", "waiting", "waiting"]
+    project.wait_for(0, status="done")
+    statuses = [row["status"] for row in project.rows()]
+    assert statuses == ["done", "running", "queued", "waiting", "waiting"]
     project.install(ROOT)
     (project.folder / "go").touch()
 

@@ -191,7 +191,7 @@ class World:
     def _requeue(self, job):
         job.phase = Phase.PENDING
 
-    def _end(self, job, fault=None):
+    def _end(self, job, cause=None):
         job.phase, job.cause, job.forgotten_at = Phase.ENDED, cause, self.now + self.min_job_age
 
     def _outcome(self, job, reason, **more):
