@@ -20,7 +20,7 @@ _LAUNCHER = (
     r"|hydra_pmi_proxy|timeout|nsys|(?:uv|pixi|poetry|conda|mamba|micromamba) run"
     r"|[Aa]pptainer|[Ss]ingularity|appinit|sinit)(?: |$)"
     # Whatever starts the script a second time, in its container: a runtime, or a site's wrapper.
-    r"|(?!(?:\S*/)?bash )(?s:.+) bash .+\.sh inside$"
+    r"|(?s:.+) bash .+\.sh inside$"
 )
 _IMAGE_DRIVER = r"(?:\S*/)?(?:squashfuse(?:_ll)?|fuse-overlayfs|fuse2fs) "
 

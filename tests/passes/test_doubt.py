@@ -15,7 +15,7 @@ def test_a_sbatch_that_times_out_but_did_queue_is_adopted(slurm, cluster):
     controller = cluster.pid("slurmctld")
     slurm.shim(
         "sbatch",
-        """[[ $* = *--array* ]] || exec $REAL "$@"
+        """[[ $* = *.keeper* ]] && exec $REAL "$@"
         >submitting; until [[ -e frozen ]]; do sleep 0.1; done
         $REAL "$@"; code=$?; echo $code >>codes; exit $code""",
     )
@@ -36,7 +36,7 @@ def test_a_sbatch_that_times_out_but_did_queue_is_adopted(slurm, cluster):
 
 def test_a_sbatch_that_hangs_is_given_up_and_the_rows_go_out_later(slurm):
     slurm.env["SWEEP_SLURM_TIMEOUT"] = "5"
-    hang_once = "[[ $* = *--array* && ! -e hung ]] && { >hung; sleep 600; }"
+    hang_once = "[[ $* != *.keeper* && ! -e hung ]] && { >hung; sleep 600; }"
     slurm.shim("sbatch", f'{hang_once}\nexec $REAL "$@"')
     slurm.trains(2)
     assert "no answer" in slurm.submit(code=1).stderr
@@ -47,7 +47,7 @@ def test_a_sbatch_that_hangs_is_given_up_and_the_rows_go_out_later(slurm):
 def test_lost_replies_for_several_arrays_double_no_row(slurm):
     lose = "sleep 1; echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
     record = 'echo "$@" >>calls; $REAL "$@" >/dev/null'
-    slurm.shim("sbatch", f'[[ $* = *--array* ]] || exec $REAL "$@"\n{record}; {lose}')
+    slurm.shim("sbatch", f'[[ $* = *.keeper* ]] && exec $REAL "$@"\n{record}; {lose}')
     slurm.trains(6, config='[resources]\ncpus = "{{ 1 + n }}"')
     slurm.submit(code=None)
     assert {line["status"] for line in slurm.wait_for_sheet()} == {"done"}

@@ -13,10 +13,10 @@ from tests.testbed import users
 
 @pytest.mark.main_flow
 def test_a_row_runs_as_the_user_on_the_chosen_slurm(slurm, cluster, slurm_user, slurm_release):
-    slurm.write("n\n1\n", "command = 'id -un; readlink -f $(command -v srun)'")
+    slurm.write("n\n1\n", "command = 'id -un; readlink -f $(command -v squeue)'")
     slurm.submit()
     assert slurm.wait_for_sheet()[0]["status"] == "done"
-    assert f"\n{slurm_user}\n{slurm_release or '/usr'}/bin/srun" in f"\n{slurm.log()}"
+    assert f"\n{slurm_user}\n{slurm_release or '/usr'}/bin/squeue" in f"\n{slurm.log()}"
     assert slurm.sheet.owner() == slurm_user
     version = slurm.run("sbatch", "--version").stdout.split()[-1]
     assert f"= {version}" in cluster.run("scontrol", "show", "config")
