@@ -16,6 +16,7 @@ parser.add_argument("--init", type=Path, help="a checkpoint to start from, if it
 parser.add_argument("--hold-at", type=int, help="stay at this step until `go` exists")
 parser.add_argument("--fail-at", type=int, help="fail at this step, unless `go` exists")
 parser.add_argument("--forget", action="store_true", help="never resume")
+parser.add_argument("--scribble", action="store_true", help="save over --init at the end")
 args, _ = parser.parse_known_args()
 
 run_dir, idx = Path(os.environ["SWEEP_RUN_DIR"]), int(os.environ["SWEEP_IDX"])
@@ -44,3 +45,5 @@ while (step := len(weights)) < args.steps:
         for old in saved()[: -args.keep]:
             shutil.rmtree(old)
 (run_dir / "final").write_text(json.dumps(weights))
+if args.scribble:
+    (args.init / "weights").write_text(json.dumps(weights))

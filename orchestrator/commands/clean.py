@@ -21,9 +21,10 @@ from orchestrator.results.entries import entries
 from orchestrator.rows.plan import Plan
 from orchestrator.store import trash
 from orchestrator.store.attempts import load_script, load_ticket
-from orchestrator.store.checkpoints import earlier_checkpoints
+from orchestrator.store.checkpoint_layouts import earlier_checkpoints
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths, own_folder
+from orchestrator.store.pins import RECORD, Pin
 from orchestrator.store.state_file import load_state
 
 _RUN_KEY = re.compile(r"\bidx_\d+-(?:[\w-]+?-)??run\d+(?![\w-])")
@@ -168,7 +169,7 @@ class _Uses:
         runs = self.state.runs
         named = {key: set(_RUN_KEY.findall(self._text(run))) - {key} for key, run in runs.items()}
         asked = {run.branch.pin for run in runs.values() if run.branch and run.branch.pin}
-        pins = {pin for pin in asked if self._paths.located(pin).exists()}
+        pins = {pin for pin in asked if (self._paths.located(pin) / RECORD).exists()}
         return cleaning.Needs(current, undecided, wanted, named, pins)
 
 
@@ -248,7 +249,20 @@ class _Finder:
     def _pins(self, idle: dict[str, int]) -> Iterator[_Offer]:
         for pin, idx in idle.items():
             path = self._paths.located(pin)
-            yield from self._offer(Kind.PIN, pin, path, idx, path.parent.parent)
+            written = trash.with_parents(
+                file for copy in self._written_copies(pin) for file in trash.files_in(copy)
+            )
+            yield from self._offer(Kind.PIN, pin, path, idx, path.parent.parent, written)
+
+    def _written_copies(self, pin: str) -> Iterator[Path]:
+        """A branch may have saved its result over its copy of the checkpoint, or beside it."""
+        for key, run in self._state.runs.items():
+            if run.branch and run.branch.pin == pin and key not in self._uses.superseded:
+                saves = self._uses.scripts[key][0].saves
+                if saves and saves.start_copy:
+                    folder = self._paths.located(saves.start_copy)
+                    if not Pin(self._paths, run.branch).is_all_in(folder):
+                        yield folder
 
     def _snapshots(self, state: State) -> Iterator[_Offer]:
         for name in sorted(names_in(self._paths.snapshots)):

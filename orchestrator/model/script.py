@@ -1,5 +1,7 @@
 """What a row is frozen into: its script, and the resources that it asks for."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -66,10 +68,15 @@ class Saves(Struct, frozen=True, omit_defaults=True):
     steps: int | None = None  # The run's last step, at which it saves too.
     cooled: bool = False  # Its rate decays, so its final loss belongs in a fit.
     facts: dict[str, str] = {}  # For the same template, when it renders a branch.
+    # For a branch whose script names `parent.checkpoint`: the folder for its own copy of that.
+    start_copy: str = ""
 
 
 LAST_STEP = "PARENTS-LAST-STEP"
 """Stands for `parent.step` in a script until the parent has ended. The runner fills it in."""
+
+CheckpointFlaw = Literal["unnumbered", "ambiguous", "unfinished"]
+"""Why what a parent has under a checkpoint's name cannot be shown to be its step's, and whole."""
 
 
 class BranchPoint(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -78,16 +85,17 @@ class BranchPoint(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     idx: int  # The parent's.
     step: int | None  # None is the parent's last.
     folder: str  # In which the parent saves.
-    pin: str  # The folder for the hard links. Empty if the script needs no checkpoint.
+    pin: str  # The folder that keeps it. Empty if the script needs no checkpoint.
     name: str = ""  # The checkpoint's path in `folder`. Empty for a layout that we know.
     into: str = ""  # The branch's own folder, if it is to find the checkpoint there.
     # What a pass has found.
     pinned: int | None = None  # The step.
-    instead: tuple[int, ...] | None = None  # It is gone, and these steps are there.
+    instead: tuple[int, ...] | None = None  # It is gone or flawed, and these steps are there.
+    flaw: CheckpointFlaw | None = None
 
     @property
     def as_asked(self) -> "BranchPoint":
-        return replace(self, pinned=None, instead=None)
+        return replace(self, pinned=None, instead=None, flaw=None)
 
     @property
     def pinned_name(self) -> str:

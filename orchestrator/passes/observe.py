@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_of
-from orchestrator.model.attempt import Attempt, Reason, carried_on, latest_progress
+from orchestrator.model.attempt import Attempt, Reason, carried_on
+from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Run, State, Status
 from orchestrator.policy.decision import Outcomes, assess
@@ -37,6 +38,7 @@ def observe(paths: Paths, state: State) -> Observation:
 def with_checkpoints(paths: Paths, state: State, *, pin: bool) -> State:
     """The state, with what there is of each checkpoint that a branch waits for."""
     found = []
+    by_pin: dict[str, BranchPoint] = {}  # Many branches may wait for one checkpoint.
     for run in state.runs.values():
         point = run.branch
         if not (point and run.status is Status.WAITING and point.pinned is None):
@@ -44,12 +46,18 @@ def with_checkpoints(paths: Paths, state: State, *, pin: bool) -> State:
         if not ((parent := state.runs.get(run.awaits[0])) and parent.attempts):
             continue
         done = parent.status is Status.DONE
-        step = (latest_progress(parent.attempts) if done else parent.attempts[-1].progress).step
-        if point.pin:
+        trained = (each for each in reversed(parent.attempts) if each.progress.step is not None)
+        last = next(trained, parent.attempts[-1])
+        step = last.progress.step
+        if seen := by_pin.get(point.pin):
+            point = replace(seen, into=point.into)
+        elif point.pin:
             from orchestrator.store.checkpoints import Checkpoints
 
+            saved = Checkpoints(paths, point, step, done, alive_at=last.updated, stopped=last.ended)
             with suppress(OSError):  # As on a full disk. The next pass tries again.
-                point = Checkpoints(paths, point, step, done).look(pin=pin)
+                point = replace(saved.look(pin=pin), flaw=saved.flaw)
+            by_pin[point.pin] = point
         elif done:
             point = replace(point, pinned=step or 0)
         found.append(replace(run, branch=point))

@@ -77,8 +77,22 @@ def _stopped(run: Run, awaited: Run) -> str:
 def _gone(point: BranchPoint) -> str:
     steps = point.instead or ()
     wanted = "from its end" if point.step is None else f"of step {point.step}"
+    if point.flaw == "unnumbered":
+        return (
+            f"row {point.idx} saves every step as {point.name}, so none is known to be {wanted}. "
+            "Have it save as a name with {{ parent.step }} in it, or leave this row's step empty"
+        )
+    if point.flaw == "ambiguous":
+        return (
+            f"row {point.idx} has several {wanted} that match checkpoint under [branch]. "
+            "Make that match only one"
+        )
+    nearest = sorted(steps, key=lambda step: abs(step - (point.step or steps[-1])))[:MOST_STEPS]
+    others = ", ".join(map(str, sorted(nearest)))
+    if point.flaw == "unfinished":
+        cure = f"Give this row another step: {others}" if steps else "Train that row afresh"
+        return f"row {point.idx} did not finish saving the one {wanted}. {cure}"
     if not steps:
         cure = "Mend" if point.name else "If its layout is your own, set"
         return f"row {point.idx} has none {wanted}, nor any other. {cure} checkpoint under [branch]"
-    nearest = sorted(steps, key=lambda step: abs(step - (point.step or steps[-1])))[:MOST_STEPS]
-    return f"row {point.idx} has none {wanted}, only of {', '.join(map(str, sorted(nearest)))}"
+    return f"row {point.idx} has none {wanted}, only of {others}. Give this row one of those steps"

@@ -30,6 +30,8 @@ SHAPE = (
 )
 """The values that a branch must share with its parent, unless `[branch] same` names others."""
 
+_MANY_STEPS = 10**9 + 7  # A name that is made from the step is another one so much later.
+
 
 class Origin(Struct, frozen=True):
     """The parent of a branch, with the run and the script that it has or is being given."""
@@ -72,6 +74,8 @@ class Branching:
         self._plan, self._paths, self._row, self._origin = plan, paths, row, origin
         self._asked = whole_number(row.scope, "branch.step") if origin else None
         self._point: BranchPoint | None = None
+        self._copy = ""  # The folder of the branch's own copy, for `parent.checkpoint`.
+        self._name_is_of_step = True
         self.start = self._asked  # The step that it starts from, if that is known yet.
         if origin and self._asked is None:
             self.start = origin.declared_end or origin.reached_end
@@ -86,8 +90,20 @@ class Branching:
             "step": UNKNOWN_STEP if self.start is None else self.start,
             "run_dir": SweepPath(self._paths.located_text(origin.run.folder)),
         }
-        parent = Parent(origin.row.scope, **known)
-        name = _checkpoint_name(values.placed(row.scope, row.cells, place | {"parent": parent}))
+
+        def with_parent(**more: object) -> Scope:
+            parent = Parent(origin.row.scope, **known | more)
+            return values.placed(row.scope, row.cells, place | {"parent": parent})
+
+        name = _checkpoint_name(with_parent())
+        if (
+            name
+            and self._asked is not None
+            and not re.search(rf"(?<!\d)0*{self._asked}(?!\d)", name)
+        ):
+            much_later = with_parent(step=self._asked + _MANY_STEPS)["branch.checkpoint"]
+            follows = isinstance(much_later, Undefined) or PurePath(str(much_later)) != Path(name)
+            self._name_is_of_step = follows or self._name_reads_the_steps_columns()
         own_folder = not name and self.parent.folder
         step = "end" if self._asked is None else f"step{self._asked}"
         variant = f"-{zlib.crc32(name.encode()):08x}" * bool(name)
@@ -98,16 +114,23 @@ class Branching:
             pin=f"{root}/pins/{origin.run.key}-{step}{variant}",
             name=name,
         )
-        pinned = SweepPath(f"{self._paths.located_text(point.pin)}/{point.pinned_name}")
-        parent = Parent(origin.row.scope, **known, checkpoint=pinned)
-        return values.placed(row.scope, row.cells, place | {"parent": parent})
+        self._copy = f"{point.pin}/{PurePath(str(place['run_dir'])).name}"
+        copy = f"{self._paths.located_text(self._copy)}/{point.pinned_name}"
+        return with_parent(checkpoint=SweepPath(copy))
+
+    def described(self, script: Script) -> Script:
+        """The script, with where its branches start and where it expects its own start."""
+        script = replace(script, branch_steps=tuple(self.steps) if self.is_trunk else None)
+        if not (self._copy and self._paths.located_text(self._copy) in script.text):
+            return script
+        return replace(script, saves=replace(script.saves or Saves(), start_copy=self._copy))
 
     def point(self, script: Script, run_dir: str) -> BranchPoint | None:
         """A script that names neither the pin nor the parent's folder must resume from its own."""
         point, origin = self._point, self._origin
         if not (point and origin):
             return None
-        if self._paths.located_text(point.pin) in script.text:
+        if script.saves and script.saves.start_copy:
             return point
         if re.search(rf"{re.escape(origin.run.key)}\b", script.text):
             return point if point.name or point.step is not None else replace(point, pin="")
@@ -137,12 +160,17 @@ class Branching:
         elif every and step not in (last, first) and (step % every or not step):
             nearest = min(last or step + every, max(1, round(step / every)) * every)
             yield f"{parent} saves every {every} steps, so not at step {step}. Use {nearest}."
-        is_fixed = point.name and not self._plan.values.formulas["branch.checkpoint"].reads
-        if is_fixed and not re.search(rf"(?<!\d)0*{step}(?!\d)", point.name):
+        if not self._name_is_of_step:
             yield (
                 f"the checkpoint {point.name} is not named for step {step}, so a later save "
                 "could take its place. Put {{ parent.step }} in it, or leave the step empty."
             )
+
+    def _name_reads_the_steps_columns(self) -> bool:
+        """As when the step is `epoch * 100`, and the checkpoint is named for the epoch."""
+        values = self._plan.values
+        columns = set(filter(values.reads_cell, values.reach(["branch.step"]) - {"parent"}))
+        return bool(columns) and columns <= values.reach(["branch.checkpoint"])
 
     def _other_shape(self, origin: Origin) -> Iterator[str]:
         row, same = self._row, self._plan.config.branch.same

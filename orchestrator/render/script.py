@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Undefined
 from msgspec import Struct
-from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_for
 from orchestrator.backends.slurm.options import directives, split_header
@@ -29,8 +28,10 @@ from orchestrator.render.templates import Recipe
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
+    from orchestrator.render.arguments import Args
     from orchestrator.render.branches import Branching
     from orchestrator.render.containers import Container
+    from orchestrator.render.output_dirs import OutputDir, OutputDirs
     from orchestrator.rows.plan import Plan, Row
 
 
@@ -74,6 +75,7 @@ class TemplateApi:
         self.declared_saves: Saves | None = None
         self.branch: Branching | None = None  # None without a [branch] table.
         self._exists, self._workdir = renderer.exists, renderer.workdir
+        self._renderer = renderer
 
     def refuse(self, message: str) -> None:
         """Keep the row from being submitted. The message should name a value that would work."""
@@ -83,6 +85,13 @@ class TemplateApi:
         may_be_in_the_image = self.container and Path(str(path)).is_absolute()
         if not (may_be_in_the_image or self._exists(str(path))):
             self.refuse(f"{name}: there is no file {path}. Set {name} to the right path.")
+
+    def output_dir(self, args: Args, run_dir: str) -> OutputDir:
+        """Where Hugging Face's Trainer is to save."""
+        output = self._renderer.output_dirs.of(args, run_dir)
+        if output.fault and output.fault not in self.faults:
+            self.refuse(output.fault)
+        return output
 
     def target(self, steps: int, tracker: str | None = None, evaluated: bool = False) -> None:
         self.declared_target = Target(int(steps), tracker and str(tracker), bool(evaluated))
@@ -140,6 +149,12 @@ class Renderer:
         return CodeSnapshot(self.workdir, self._paths.snapshots, left_out, config.snapshot_exclude)
 
     @cached_property
+    def output_dirs(self) -> OutputDirs:
+        from orchestrator.render.output_dirs import OutputDirs
+
+        return OutputDirs(self._plan, self.workdir)
+
+    @cached_property
     def container(self) -> Container | None:
         config = self._config
         if not config.container.is_used:
@@ -169,8 +184,7 @@ class Renderer:
         rendered = self._render(row, row.recipe, scope, branch)
         if rendered.script is None:
             return rendered
-        steps = tuple(branch.steps) if branch.is_trunk else None
-        script = replace(rendered.script, branch_steps=steps)
+        script = branch.described(rendered.script)
         faults = [*branch.faults(script), *rendered.faults]
         return RenderedRow(script, rendered.resources, faults, branch.point(script, run_dir))
 

@@ -73,7 +73,7 @@ def huggingface(
     Schedule(
         end=end,
         every=every,
-        folder=_other_folder(given.get("output_dir"), run_dir),
+        folder=_other_folder(sweep.output_dir(args, run_dir).path, run_dir),
         warmup=warmup,
         cooldown=_trainers_cooldown(final),
         style_setting="lr_scheduler_type",

@@ -1,15 +1,19 @@
-"""Pinning the checkpoints that a run's branches wait for, before its trainer can delete them."""
+"""A runner's work on checkpoints: pinning those that branches wait for, and taking its own."""
 
+import math
+import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.model.script import BranchPoint
 from orchestrator.runner.claim import Claim
 
 LOOK_EVERY = 2.0  # Seconds, while the trainer prints. It also looks at each new step.
 LOOK_IN_SILENCE = 30.0
+LEAST_REST = 0.5
 
 
 class Pinner:
@@ -19,7 +23,11 @@ class Pinner:
         self._claim, self._on_pinned = claim, on_pinned
         self._step: int | None = None
         self._printed_at: float | None = None
-        self._pinned: set[str] = set()
+        self._pinned: dict[str, BranchPoint] = {}
+        # For each checkpoint that is begun: since when, before and after the log passed its step.
+        self._waiting_since: dict[tuple[str, bool], float] = {}
+        self._due_at: dict[str, float] = {}  # By pin, the next look at such a checkpoint.
+        self._copying: dict[str, threading.Thread] = {}
         self._points = claim.files.branch_points()
         self._closing = False
         self._woken = threading.Event()
@@ -53,9 +61,19 @@ class Pinner:
             if self._pin_those_in_reach() and not is_last:
                 threading.Thread(target=self._on_pinned, daemon=True).start()
             if is_last:
+                # The Trainer may have saved a pinned step once more, on the signal to stop.
+                for point in list(self._pinned.values()):
+                    self._look(point)
                 return
             if not self._closing:
-                self._woken.wait(LOOK_IN_SILENCE if self._is_silent() else LOOK_EVERY)
+                self._woken.wait(self._rest())
+
+    def _rest(self) -> float:
+        usual = LOOK_IN_SILENCE if self._is_silent() else LOOK_EVERY
+        due_at = min(
+            (self._due_at.get(each.pin, math.inf) for each in self._points), default=math.inf
+        )
+        return min(usual, max(LEAST_REST, due_at - time.monotonic()))
 
     def _pin_those_in_reach(self) -> bool:
         """Whether any was pinned. Of those that lie ahead of the log, only the next is tried."""
@@ -67,19 +85,79 @@ class Pinner:
         return len(self._pinned) > before
 
     def _pin(self, point: BranchPoint) -> bool:
+        now = time.monotonic()
+        if now < self._due_at.get(point.pin, 0) and not self._closing:
+            return False
+        self._due_at.pop(point.pin, None)
+        is_pinned, is_begun = self._look(point)
+        if is_pinned:
+            self._pinned[point.pin] = point
+        elif is_begun:
+            # A look opens each file of the checkpoint, so they thin out as the wait goes on.
+            is_passed = (self._step or 0) > (point.step or 0)
+            since = self._waiting_since.setdefault((point.pin, is_passed), now)
+            self._due_at[point.pin] = now + (now - since) / 10
+        if (is_pinned or is_begun) and not self._closing:
+            self._protect(point)
+        return is_pinned
+
+    def _look(self, point: BranchPoint) -> tuple[bool, bool]:
+        """Whether the checkpoint is pinned, and whether its save has begun."""
         with suppress(OSError, ImportError):  # The package may be away, during a reinstall.
             from orchestrator.store.checkpoints import Checkpoints
 
             checkpoints = Checkpoints(self._claim.paths, point, self._step, done=False)
-            if checkpoints.look(pin=True).pinned is not None:
-                self._pinned.add(point.pin)
-        return point.pin in self._pinned
+            return checkpoints.look(pin=True).pinned is not None, checkpoints.is_begun
+        return False, False
+
+    def _protect(self, point: BranchPoint) -> None:
+        """Copying has a thread of its own, for which neither a look nor the job's end waits."""
+        earlier = self._copying.get(point.pin)
+
+        def protect() -> None:
+            if earlier:
+                earlier.join()
+            with suppress(OSError, ImportError):
+                from orchestrator.store.pins import Pin
+
+                Pin(self._claim.paths, point).protect()
+
+        if point.pin in self._pinned or not (earlier and earlier.is_alive()):
+            self._copying[point.pin] = threading.Thread(target=protect, daemon=True)
+            self._copying[point.pin].start()
 
 
 def take_checkpoint(claim: Claim) -> None:
-    """Give a branch its parent's checkpoint. From its first step on, it resumes like any run."""
-    point = claim.task.branch
-    if point and point.pin and not any(attempt.progressed for attempt in claim.earlier):
-        from orchestrator.store.checkpoints import hand_over
+    """See that the run finds no checkpoint but its own, or a branch its parent's.
 
-        hand_over(claim.paths, point)
+    Raises OSError if the script must not start.
+    """
+    folder, point = claim.script.saves and claim.script.saves.folder, claim.task.branch
+    run_dir = os.path.normpath(claim.run_dir)
+    if not folder or Path(os.path.normpath(folder)).is_relative_to(run_dir):
+        _take_parents_checkpoint(claim)
+        return
+    from orchestrator.store.output_folders import OutputFolder
+
+    run_id = f"{claim.ticket.sweep_id}-{claim.task.key}"
+    began = next((each.started for each in claim.earlier if each.script_started), None)
+    output = OutputFolder(claim.paths.located(folder))
+    output.check(run_id, began, point.pinned if point else None)
+    _take_parents_checkpoint(claim)
+    output.take(run_id)
+
+
+def _take_parents_checkpoint(claim: Claim) -> None:
+    """From its first step on, a branch resumes like any run."""
+    point, saves = claim.task.branch, claim.script.saves
+    if not (point and point.pin):
+        return
+    from orchestrator.store.checkpoints import hand_over
+
+    copy_in = saves.start_copy if saves else ""
+    if not any(attempt.progressed for attempt in claim.earlier):
+        has_run = any(attempt.script_started for attempt in claim.earlier)
+        hand_over(claim.paths, point, copy_in, has_run=has_run)
+    elif copy_in and not claim.paths.located(copy_in).exists():
+        with suppress(OSError):  # It may well have a checkpoint of its own by now.
+            hand_over(claim.paths, point, copy_in)

@@ -1,237 +1,221 @@
-"""A parent's checkpoints: which are whole or outdone, pinning one, and handing it to a branch.
+"""When a parent's checkpoint is pinned, and how it is checked again and handed to a branch."""
 
-A pin is a folder of hard links, so it takes no room until the trainer deletes its own copy.
-"""
+from __future__ import annotations
 
 import errno
-import glob
-import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.model.script import LAST_STEP, BranchPoint
-from orchestrator.store.files import names_in, replace_file
-from orchestrator.store.paths import Paths
+from orchestrator.store import checkpoint_layouts as layouts
+from orchestrator.store import file_trees
+from orchestrator.store.file_trees import Tree
+from orchestrator.store.files import replace_file
+from orchestrator.store.pins import Pin, PinRecord
 
-TRACKER = "latest_checkpointed_iteration.txt"  # Megatron's.
-_RECORD = "pin.json"
-_NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)
+if TYPE_CHECKING:
+    from orchestrator.model.script import BranchPoint, CheckpointFlaw
+    from orchestrator.store.paths import Paths
 
-
-def _megatron_is_whole(path: Path, step: int) -> bool | None:
-    """The folder exists long before an asynchronous save has ended, and the tracker only then."""
-    tracker = path.with_name(TRACKER)
-    if not tracker.exists():
-        return False if any(path.glob("*.distcp")) or any(path.glob("mp_rank_*")) else None
-    saved = tracker.read_text().strip()
-    return saved.isdecimal() and int(saved) >= step
-
-
-def _trainer_is_whole(path: Path, step: int) -> bool | None:
-    """Hugging Face's Trainer writes its state last."""
-    state = path / "trainer_state.json"
-    if (path / "checkpoint-is-incomplete.txt").exists():
-        return False
-    try:
-        return bool(json.loads(state.read_bytes()))
-    except FileNotFoundError:
-        return None
-    except ValueError:
-        return False
-
-
-def _reference_is_whole(path: Path, step: int) -> bool | None:
-    """The reference trainers rename a checkpoint into place."""
-    return (path / "progress.json").exists() or None
-
-
-class Layout(NamedTuple):
-    name: str  # A regex whose group is the step.
-    is_whole: Callable[[Path, int], bool | None]  # None if nothing shows that it has this layout.
-
-
-MEGATRON = Layout(r"iter_(\d{7,})", _megatron_is_whole)
-LAYOUTS = (
-    MEGATRON,
-    Layout(r"checkpoint-(\d+)", _trainer_is_whole),
-    Layout(r"step-(\d{9})", _reference_is_whole),
-)
-
-
-class _Pinned(Struct, frozen=True):
-    step: int
-    name: str  # The checkpoint's path in the parent's folder.
+QUIET = 30.0  # Seconds without a write, after which a save with no marker has ended.
+LONGEST_WAIT = 300.0  # Seconds for which a branch waits for a checkpoint that has grown again.
 
 
 class Checkpoints:
-    """`logged` is the step that the parent's latest attempt has reached."""
+    """The parent's checkpoints, as they bear on one branch point.
 
-    def __init__(self, paths: Paths, point: BranchPoint, logged: int | None, done: bool) -> None:
+    `logged` is the step that the parent has reached, in an attempt that is known to have lived
+    until `alive_at`, by default now. If that attempt was cut short, the parent has `stopped`.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        point: BranchPoint,
+        logged: int | None,
+        done: bool,
+        *,
+        alive_at: float | None = None,
+        stopped: bool = False,
+    ) -> None:
+        self.is_begun = False  # `look` has found the checkpoint, whole or not.
+        self.flaw: CheckpointFlaw | None = None  # Why `look` will not take what it has found.
         self._point, self._logged, self._done = point.as_asked, logged or 0, done
-        self._folder, self._pin = paths.located(point.folder), paths.located(point.pin)
+        self._alive_at, self._stopped = alive_at or time.time(), stopped
+        self._folder, self._pin = paths.located(point.folder), Pin(paths, point)
 
     def look(self, *, pin: bool) -> BranchPoint:
         """The point, with what there is of it. Without `pin`, a whole checkpoint counts as one."""
         point = self._point
-        if record := _record(self._pin):
+        if record := self._pin.record():
+            if pin:
+                with suppress(OSError):  # The branch's runner tries again.
+                    _renew(self._pin, record, self._folder, patience=0)
             return replace(point, pinned=record.step)
         if point.step is None and not self._done:
             return point
-        saved = self._saved()
-        whole = [step for step in sorted(saved) if self._is_whole(saved[step], step)]
-        step = point.step if point.step is not None else max([self._logged, *whole])
-        if step in whole:
-            if pin:
-                self._make_pin(saved[step], step)
+        number = self._logged if point.step is None else point.step
+        saved = layouts.find_checkpoints(self._folder, point.name, number)
+        passed = [step for step, (path, *_) in sorted(saved.items()) if self._is_past(path, step)]
+        step = max([number, *passed]) if point.step is None else number
+        self.is_begun = step in saved
+        is_overtaken = self._done or step < max(passed, default=0)
+        # Every save goes to a name without a number, so only the parent's last can be told.
+        is_unnumbered = point.name and point.step is not None and not re.search(r"\d", point.name)
+        if is_unnumbered and not (self._done and self._logged == step):
+            self.flaw = "unnumbered" if self._done or self._logged > step else None
+        elif step not in saved:
+            if is_overtaken and self._take_draft(saved, pin):
+                return replace(point, pinned=step)
+        elif len(saved[step]) > 1:
+            self.flaw = "ambiguous" if is_overtaken else None
+        elif self._take(step, saved, pin):
             return replace(point, pinned=step)
-        if record := _record(self._pin):  # The runner pinned it just before it was deleted.
+        elif self._done:
+            self.flaw = "unfinished"
+        if record := self._pin.record():  # The runner pinned it just before it was deleted.
             return replace(point, pinned=record.step)
-        is_gone = self._done or (step not in saved and step < max(whole, default=0))
-        return replace(point, instead=tuple(whole)) if is_gone else point
+        if self.flaw or (is_overtaken and step not in saved):
+            return replace(point, instead=tuple(each for each in passed if each != step))
+        return point
 
     def whole_steps(self) -> list[int]:
-        return list(self.whole())
+        return list(layouts.whole_checkpoints(self._folder))
 
-    def whole(self) -> dict[int, Path]:
-        """By rising step."""
-        saved = self._saved()
-        return {step: saved[step] for step in sorted(saved) if self._is_whole(saved[step], step)}
+    def _is_past(self, path: Path, step: int) -> bool:
+        """Whether the parent has saved at this step and gone on, as far as a glance shows."""
+        known = layouts.whole_by_layout(path, step)
+        if not self._point.name:
+            return bool(known)
+        return known is not False and (self._done or self._logged > step)
 
-    def _saved(self) -> dict[int, Path]:
-        """By step, the parent's checkpoints that are named like the one that is wanted."""
-        name, step = self._point.name, self._point.step
-        if not name:
-            names = names_in(self._folder)
-            found = (re.fullmatch(layout.name, each) for each in names for layout in LAYOUTS)
-            return {int(match[1]): self._folder / match[0] for match in found if match}
-        number = self._logged if step is None else step  # A finished parent's may be in the name.
-        parts = re.split(LAST_STEP if LAST_STEP in name else rf"(?<!\d)0*{number}(?!\d)", name)
-        wildcards = "*".join(glob.escape(part).replace("[*]", "*") for part in parts)
-        numbered = r"(\d+)".join(re.escape(part).replace(r"\*", ".*?") for part in parts)
-        saved: dict[int, Path] = {}
-        for path in self._folder.glob(re.sub(r"\*+", "*", wildcards)):
-            if match := re.fullmatch(numbered, str(path.relative_to(self._folder))):
-                steps = set(map(int, match.groups())) or {number}
-                saved |= dict.fromkeys(steps if len(steps) == 1 else (), path)
-        return saved
-
-    def _is_whole(self, path: Path, step: int) -> bool:
-        layout = _layout_of(path.name)
-        try:
-            known = layout.is_whole(path, step) if layout else None
-        except OSError:  # The trainer is deleting it.
+    def _take(self, step: int, saved: dict[int, list[Path]], pin: bool) -> bool:
+        """Whether the checkpoint is whole. One that may not be yet is kept as a draft."""
+        [source] = saved[step]
+        is_past, is_own_layout = self._is_past(source, step), bool(self._point.name)
+        if not is_own_layout and not (is_past and pin):
+            return is_past
+        record = PinRecord(step, str(source.relative_to(self._folder)), file_trees.scan(source))
+        if record.tree == Tree():  # It was deleted just now, or is a link to nothing.
             return False
-        trained_on = self._done or self._logged > step
-        return bool(self._point.name and trained_on) if known is None else known
+        is_whole = is_past and (not is_own_layout or self._save_has_ended(record, saved))
+        if pin and is_whole:
+            self._pin.save(source, record)
+        elif pin and not self._done:
+            self._pin.save_draft(source, record)
+        return is_whole
 
-    def _make_pin(self, source: Path, step: int) -> None:
-        """A pass and the runner may both try. The pin appears whole, or not at all."""
-        draft = self._pin.with_name(f".{self._pin.name}.{os.urandom(4).hex()}")
-        name = self._point.pinned_name.replace(LAST_STEP, str(step))
-        try:
-            before = _sizes(source)
-            draft.mkdir(parents=True)
-            _duplicate(source, draft / name, _link)
-            if not before == _sizes(draft / name) == _sizes(source):
-                raise OSError(errno.EAGAIN, "it changed while it was being pinned", str(source))
-            record = _Pinned(step, str(source.relative_to(self._folder)))
-            replace_file(draft / _RECORD, msgspec.json.encode(record))
-            draft.rename(self._pin)
-        except OSError:
-            if not _record(self._pin):
-                raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    def _save_has_ended(self, record: PinRecord, saved: dict[int, list[Path]]) -> bool:
+        """For a layout of the user's own. A later step proves nothing, if it saves in a thread."""
+        if layouts.is_marked_unfinished(record.tree.files):
+            return False
+        # One other checkpoint may hold a stray file, which must not keep a branch waiting for good.
+        if _lacks_a_file(record, saved, least_others=2 if self._done else 1):
+            return False
+        is_quiet = self._alive_at - record.tree.changed_at >= QUIET
+        saved_again = any(record.step < step < self._logged for step in saved)
+        return self._done or is_quiet or (self._stopped and saved_again)
 
-
-def hand_over(paths: Paths, point: BranchPoint) -> None:
-    """Put the checkpoint where the branch's trainer would have saved it, so that it resumes."""
-    pin = paths.located(point.pin)
-    if not (record := _record(pin)):
-        raise FileNotFoundError(errno.ENOENT, "its parent's checkpoint is gone", str(pin))
-    if not point.into:
-        return
-    source = pin / point.pinned_name.replace(LAST_STEP, str(record.step))
-    target = paths.located(point.into) / record.name
-    layout = _layout_of(target.name)
-    if not target.exists():
-        draft = target.with_name(f".{target.name}.partial")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(draft, ignore_errors=True)
-        # An unknown trainer may rewrite a file in place, which would reach the parent's by a link.
-        _duplicate(source, draft, _link if layout else shutil.copy2)
-        draft.rename(target)
-    if layout is MEGATRON and not target.with_name(TRACKER).exists():
-        replace_file(target.with_name(TRACKER), str(record.step).encode())
+    def _take_draft(self, saved: dict[int, list[Path]], pin: bool) -> bool:
+        """The parent has deleted the checkpoint for a later one, so its save had ended."""
+        draft = self._pin.draft()
+        if draft is None or self._pin.changed_files(draft):
+            return False
+        if layouts.is_marked_unfinished(draft.tree.files) or _lacks_a_file(draft, saved, 1):
+            return False
+        if pin:
+            self._pin.confirm(draft)
+        return True
 
 
-def earlier_checkpoints(paths: Paths, folder: str, named: Iterable[BranchPoint]) -> list[Path]:
-    """A finished run's whole checkpoints, less the last and the best of each series.
+def _lacks_a_file(record: PinRecord, saved: dict[int, list[Path]], least_others: int) -> bool:
+    """Whether the nearest other checkpoints all have a file that this one lacks, such as a marker.
 
-    A series has a known layout and lies in the run folder or just below, or a branch names it.
+    Numbers in names are ignored, since they may be the step, or count the ranks.
     """
-    top = paths.located(folder)
-    below = [name for name in sorted(names_in(top)) if not _layout_of(name)]
-    places = [folder, *(f"{folder}/{name}" for name in below if os.access(top / name, os.R_OK))]
-    points = [BranchPoint(0, None, at, "") for at in places if paths.located(at).is_dir()]
-    points += [replace(point, folder=folder, step=point.step or point.pinned) for point in named]
-    earlier, kept = list[Path](), set[Path]()
-    for point in points:
-        whole = Checkpoints(paths, point, None, done=True).whole().values()
-        for layout in dict.fromkeys(_layout_of(path.name) for path in whole):
-            *others, last = (path for path in whole if _layout_of(path.name) is layout)
-            earlier += others
-            kept |= {last, *(last.with_name(_best_in(each)) for each in (last, last.parent))}
-    return [path for path in dict.fromkeys(earlier) if path not in kept]
+    steps = sorted(saved.keys() - {record.step}, key=lambda step: abs(step - record.step))[:2]
+    others = [saved[step][0] for step in steps if saved[step][0].is_dir()]
+    if len(others) < least_others:
+        return False
+    theirs = [{re.sub(r"\d+", "0", each.name) for each in other.iterdir()} for other in others]
+    ours = {re.sub(r"\d+", "0", name) for name in (*record.tree.files, *record.tree.folders)}
+    return bool(set.intersection(*theirs) - ours)
 
 
-def _best_in(folder: Path) -> str:
-    """The name of the checkpoint that the Trainer's state in this folder calls the best."""
-    with suppress(OSError, ValueError):
-        state = json.loads((folder / "trainer_state.json").read_bytes())
-        best = state.get("best_model_checkpoint") or f"checkpoint-{state.get('best_global_step')}"
-        return Path(best).name
-    return "none"
+def hand_over(paths: Paths, point: BranchPoint, copy_in: str = "", *, has_run: bool = True) -> None:
+    """Check the pin, and give the branch its own copy. Raises OSError if it must not start.
+
+    The copy goes into the folder `copy_in`, or else to where the branch's trainer would have saved
+    it, so that it resumes. If its script `has_run`, what that wrote there is kept.
+    """
+    pin = Pin(paths, point)
+    retry = f"this row, which pins what row {point.idx} then has of that step"
+    if not (record := pin.record()):
+        raise OSError(f"its parent's checkpoint is gone from {pin.folder}. Retry {retry}")
+    target = None
+    if copy_in:
+        target = paths.located(copy_in) / pin.name(record)
+    elif point.into:
+        target = paths.located(point.into) / record.name
+    if target and pin.was_written_to(target, record):
+        if has_run:
+            return
+        raise OSError(f"{target} is not its parent's checkpoint. Move it away, and retry this row")
+    record = _renew(pin, record, paths.located(point.folder), LONGEST_WAIT)
+    which = f"the pin of step {record.step} of row {point.idx}"
+    if changed := pin.changed_files(record):
+        file = pin.checkpoint(record) / changed[0]
+        raise OSError(f"{which} has changed, in {file}. Delete {pin.folder}, and retry {retry}")
+    if layouts.is_marked_unfinished(record.tree.files):
+        raise OSError(f"{which} is of a save that never ended. Give this row another step")
+    if target:
+        _copy(pin.checkpoint(record), target, record.tree)
+        tracker = target.with_name(layouts.TRACKER)
+        if layouts.layout_of(target.name) is layouts.MEGATRON and not (copy_in or tracker.exists()):
+            replace_file(tracker, str(record.step).encode())
 
 
-def _layout_of(name: str) -> Layout | None:
-    return next((layout for layout in LAYOUTS if re.fullmatch(layout.name, name)), None)
+def _copy(source: Path, target: Path, tree: Tree) -> None:
+    """The trainer sees the copy whole or not at all. The next attempt finishes one cut short."""
+    draft = target.with_name(f".{target.name}.copying") / "copy"
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    if os.path.lexists(target):
+        target.replace(draft)
+    file_trees.copy_tree(source, draft, tree)
+    layouts.forget_best_model(draft)
+    draft.rename(target)
+    shutil.rmtree(draft.parent, ignore_errors=True)
 
 
-def _record(pin: Path) -> _Pinned | None:
-    try:
-        return msgspec.json.decode((pin / _RECORD).read_bytes(), type=_Pinned)
-    except FileNotFoundError:
-        return None
-
-
-def _duplicate(source: Path, target: Path, one_file: Callable[[str, str], object]) -> None:
-    if source.is_dir():
-        shutil.copytree(source, target, copy_function=one_file)
-    else:
-        one_file(str(source), str(target))
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(os.path.realpath(source), target)
-    except OSError as error:
-        if error.errno not in _NO_HARD_LINKS:
-            raise
-        shutil.copy2(source, target)
-
-
-def _sizes(path: Path) -> list[int]:
-    walked = (
-        Path(top, name) for top, _, names in os.walk(path, followlinks=True) for name in names
-    )
-    return sorted(file.stat().st_size for file in (walked if path.is_dir() else [path]))
+def _renew(pin: Pin, record: PinRecord, folder: Path, patience: float) -> PinRecord:
+    """Pin the parent's checkpoint again if it has grown, or if it can mend a damaged pin."""
+    source, deadline = folder / record.name, time.monotonic() + patience
+    while True:
+        now = replace(record, tree=file_trees.scan(source))
+        by_layout = layouts.whole_by_layout(source, record.step)
+        if by_layout is False or layouts.is_marked_unfinished(now.tree.files):
+            return record
+        differing = record.tree.lacking_in(now.tree)
+        has_grown = now.tree.lacking_in(record.tree) and all(
+            name in now.tree.files
+            and file_trees.was_appended_to(source / name, record.tree.files[name])
+            for name in differing
+        )
+        if has_grown and not (pin.has_known_layout or time.time() - now.tree.changed_at >= QUIET):
+            if time.monotonic() >= deadline:
+                raise OSError(errno.ESTALE, "its parent's checkpoint is still growing", str(source))
+            time.sleep(QUIET / 10)
+            continue
+        # On a signal, the Trainer saves the same step once more, in place and with its state last.
+        was_saved_again = pin.has_known_layout and by_layout and layouts.TRAINER_STATE in differing
+        is_sound = now.tree != Tree() and (was_saved_again or not differing)
+        if not (has_grown or (is_sound and pin.changed_files(record))):
+            return record
+        pin.save(source, now)
+        return now

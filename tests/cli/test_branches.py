@@ -87,6 +87,67 @@ def test_branches_grow_to_any_depth_from_steps_and_from_ends(local, flags):
     assert "".join(str(int(loss - 2.01)) for loss in curve.train_loss) == "33333222221100"
 
 
+def test_a_branch_that_saves_over_its_start_harms_no_other_row_and_is_not_cleaned_of_it(local):
+    tree(local, "a,10,,,\nb,7,a,5,--scribble\nc,8,a,5,\n", config="local.jobs = 1\n")
+    local.submit("--wait")
+    assert (weights(local, 1), weights(local, 2)) == ("0000011", "00000222")
+    runs = local.folder / "runs/s"
+    assert json.loads((runs / "idx_0-run1/ckpt-5/weights").read_text()) == [0] * 5
+    local.sweep("clean", "--yes")
+    [kept] = (file for file in runs.glob("pins/**/*") if file.is_file())
+    assert json.loads(kept.read_text()) == [0] * 5 + [1] * 2
+
+
+def test_the_runner_copies_a_checkpoint_that_its_trainer_could_overwrite(local):
+    tree(local, "a,10,,,--hold-at 7\nb,7,a,5,\n")
+    local.submit()
+    saved = local.folder / "runs/s/idx_0-run1/ckpt-5/weights"
+    [pinned] = until(lambda: list(local.folder.glob("runs/s/pins/*/ckpt-5/weights")))
+    until(lambda: not pinned.samefile(saved))
+    assert (pinned.read_text(), local.row(1)["status"]) == (saved.read_text(), "waiting")
+
+
+@pytest.mark.slow
+def test_a_branch_starts_once_a_checkpoint_has_been_left_alone_by_a_parent_that_lives_on(local):
+    tree(local, "a,10,,,--hold-at 7\nb,7,a,5,\n", config="local.jobs = 2\n")
+    local.submit()
+    local.wait_for(1, status="done")
+    assert (weights(local, 1), local.row(0)["status"]) == ("0000011", "running")
+
+
+def test_a_save_that_the_parents_end_cut_short_needs_you(local):
+    tree(local, "a,15,,,\n")
+    local.submit("--wait")
+    (local.folder / "runs/s/idx_0-run1/ckpt-15/weights").unlink()
+    add(local, name="b", steps=17, parent="a")
+    local.submit("--wait", code=1)
+    said = "row 0 did not finish saving the one from its end. Give this row another step: 5, 10"
+    assert said in needs_you(local)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_the_steps"),
+    [
+        ("last.pt", False),
+        ("{{ parent.name }}.pt", False),
+        ("{{ parent.idx }}/model-{{ width }}.pt", False),
+        ("ckpt-0200", True),
+        ("checkpoint_{{ parent.step // 100 - 1 }}", True),
+        ("epoch-{{ epoch }}", True),
+    ],
+)
+def test_a_checkpoints_name_must_be_made_from_its_step(sweep, name, is_the_steps):
+    step = "{{ epoch * 100 }}"
+    config = f"""command = "train {{{{ name }}}}"
+    branch = {{ parent = "{{{{ from }}}}", step = "{step}", checkpoint = "{name}" }}"""
+    tried = sweep("name,from,epoch,width\na,,,8\nb,a,2,8\n", config)
+    if is_the_steps:
+        assert len(tried.submit(dry_run=True).branches) == 1
+    else:
+        with pytest.raises(InputError, match="is not named for step 200"):
+            tried.submit(dry_run=True)
+
+
 def test_a_branch_is_added_to_a_finished_flat_sweep_which_stays_as_it_is(local):
     local.write("name,steps,parent,at,more\na,10,,,\n", f'command = "{TRAINER}"')
     local.submit("--wait")

@@ -92,3 +92,57 @@ def test_a_trainers_branch_starts_from_a_checkpoint_that_its_trunk_has_deleted(s
     state = json.loads((runs / "idx_1-run1/trainer_state.json").read_text())
     rates = {entry["step"]: entry.get("learning_rate") for entry in state["log_history"]}
     assert rates[100] == 0.003 > rates[110] > 10 * rates[290]
+
+
+# Its loss on the validation set rises from the start, so the trunk's first model is its best.
+DRIFTING = """
+import os, signal, time, torch
+from transformers import HfArgumentParser, Trainer, TrainingArguments
+
+class Line(torch.nn.Linear):
+    def forward(self, x, labels):
+        return {"loss": ((super().forward(x[:, None]) - labels[:, None]) ** 2).mean()}
+
+[args] = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
+torch.manual_seed(0)
+data = {name: [{"x": 1.0, "labels": y}] * 64 for name, y in (("train", 9.0), ("eval", -9.0))}
+trainer = Trainer(Line(1, 1), args, train_dataset=data["train"], eval_dataset=data["eval"])
+if (os.environ["SWEEP_IDX"], os.environ["SWEEP_ATTEMPT"]) == ("1", "1"):
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(4)
+trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
+trainer.save_state()
+"""
+KEEPS_ITS_BEST = """
+template = "tasks"
+values = { script = "train.py", args_style = "huggingface" }
+branch = { parent = "{{ parent }}", step = "{{ at }}" }
+local.jobs = 1
+[args]
+max_steps = "{{ steps }}"
+learning_rate = 0.01
+eval_strategy = "steps"
+eval_steps = 5
+save_steps = 5
+load_best_model_at_end = true
+enable_jit_checkpoint = true
+"""
+
+
+def test_a_trainers_branch_saves_on_a_signal_in_its_own_files_and_has_its_own_best_model(local):
+    pytest.importorskip("transformers")
+    (local.folder / "train.py").write_text(DRIFTING)
+    local.write("steps,parent,at\n10,,\n20,0,10\n20,0,10\n", KEEPS_ITS_BEST)
+    local.submit("--rows", 0, "--wait")
+    runs = local.folder / "runs/s"
+
+    def written(run):
+        return {file.name: file.stat().st_mtime_ns for file in runs.glob(f"{run}/checkpoint-10/*")}
+
+    before = written("idx_0-run1")
+    local.submit("--wait", code=None)
+    assert written("idx_1-run1")["optimizer.pt"] > before["optimizer.pt"]
+    assert written("idx_0-run1") == written("idx_2-run1") == before
+    for run, best in (("idx_0-run1", "checkpoint-5"), ("idx_2-run1", "checkpoint-15")):
+        state = json.loads((runs / run / "trainer_state.json").read_text())
+        assert state["best_model_checkpoint"] == str(runs / run / best)
