@@ -55,6 +55,7 @@ class Checkpoints:
         point = self._point
         if record := self._pin.record():
             if pin:
+                self._pin.drop_draft()
                 with suppress(OSError):  # The branch's runner tries again.
                     _renew(self._pin, record, self._folder, patience=0)
             return replace(point, pinned=record.step)
@@ -106,9 +107,10 @@ class Checkpoints:
             return False
         is_whole = is_past and (not is_own_layout or self._save_has_ended(record, saved))
         if pin and is_whole:
-            self._pin.save(source, record)
+            self._pin.draft.save(source, record)
+            self._pin.take_draft(record)
         elif pin and not self._done:
-            self._pin.save_draft(source, record)
+            self._pin.draft.follow(source, record)
         return is_whole
 
     def _save_has_ended(self, record: PinRecord, saved: dict[int, list[Path]]) -> bool:
@@ -124,13 +126,13 @@ class Checkpoints:
 
     def _take_draft(self, saved: dict[int, list[Path]], pin: bool) -> bool:
         """The parent has deleted the checkpoint for a later one, so its save had ended."""
-        draft = self._pin.draft()
-        if draft is None or self._pin.changed_files(draft):
+        draft = self._pin.draft.record()
+        if draft is None or self._pin.draft.changed_files(draft):
             return False
         if layouts.is_marked_unfinished(draft.tree.files) or _lacks_a_file(draft, saved, 1):
             return False
         if pin:
-            self._pin.confirm(draft)
+            self._pin.take_draft(draft)
         return True
 
 

@@ -1,7 +1,7 @@
 """A pin's folder: hard links to a checkpoint, and a record of each file as it was linked.
 
-The record is `draft.json` while the save may still be going on, and `pin.json` once it has ended.
 A link changes when the parent overwrites its file, so no reader trusts a file without the record.
+A pin begins as a draft, in a hidden folder beside it, where it follows a save that is going on.
 """
 
 import errno
@@ -20,7 +20,7 @@ from orchestrator.store.file_trees import Tree
 from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths
 
-RECORD, _DRAFT = "pin.json", "draft.json"
+RECORD = "pin.json"
 
 
 class PinRecord(Struct, frozen=True):
@@ -33,8 +33,13 @@ class Pin:
     """A pass, the parent's runner and its branches' runners may all work on one at once."""
 
     def __init__(self, paths: Paths, point: BranchPoint) -> None:
-        self.folder, self._point = paths.located(point.pin), point
-        self.has_known_layout = not point.name
+        self.folder, self.has_known_layout = paths.located(point.pin), not point.name
+        self._paths, self._point = paths, point
+
+    @property
+    def draft(self) -> "Pin":
+        folder = self.folder.with_name(f".{self.folder.name}.draft")
+        return Pin(self._paths, replace(self._point, pin=str(folder)))
 
     def name(self, record: PinRecord) -> str:
         return self._point.pinned_name.replace(LAST_STEP, str(record.step))
@@ -43,53 +48,62 @@ class Pin:
         return self.folder / self.name(record)
 
     def record(self) -> PinRecord | None:
-        record = self._read(RECORD)
-        if record is None or record.tree != Tree():
+        file = self.folder / RECORD
+        try:  # Unlike msgspec, the json module takes the name of a file that is not UTF-8.
+            record = msgspec.convert(json.loads(file.read_bytes()), PinRecord)
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise OSError(f"{file} is damaged. Delete its folder, and retry this row") from error
+        if record.tree != Tree():
             return record
         # Where the record lists nothing, the files count as pinned unless they are newer than it.
-        pinned_at = (self.folder / RECORD).stat().st_mtime_ns
-        tree = file_trees.scan(self.checkpoint(record))
+        tree, pinned_at = file_trees.scan(self.checkpoint(record)), file.stat().st_mtime_ns
         files = {
             name: replace(stamp, mtime_ns=min(stamp.mtime_ns, pinned_at))
             for name, stamp in tree.files.items()
         }
         return replace(record, tree=replace(tree, files=files))
 
-    def draft(self) -> PinRecord | None:
-        return self._read(_DRAFT)
-
     def changed_files(self, record: PinRecord) -> list[str]:
         tree = file_trees.scan(self.checkpoint(record))
         return record.tree.lacking_in(tree) if tree != Tree() else ["."]
 
-    def save_draft(self, source: Path, record: PinRecord) -> None:
+    def follow(self, source: Path, record: PinRecord) -> None:
         """Link the files so far. A checkpoint that is being deleted has no new one to link."""
-        draft = self.draft()
-        if draft is None or record.tree.lacking_in(draft.tree):
-            file_trees.link_tree(source, self.checkpoint(record), record.tree)
-            self._write(_DRAFT, record)
+        before = self.record()
+        if before is None or record.tree.lacking_in(before.tree):
+            self._fill(source, record)
 
     def save(self, source: Path, record: PinRecord) -> None:
-        file_trees.link_tree(source, self.checkpoint(record), record.tree)
+        """Raises OSError if the checkpoint is no longer what the record says."""
+        self._fill(source, record)
         now = file_trees.scan(source)
         if record.tree.lacking_in(now) or now.lacking_in(record.tree):
             raise OSError(errno.ESTALE, "it changed while it was being pinned", str(source))
-        self.confirm(record)
 
-    def confirm(self, record: PinRecord) -> None:
-        self._write(RECORD, record)
-        (self.folder / _DRAFT).unlink(missing_ok=True)
+    def take_draft(self, record: PinRecord) -> None:
+        try:
+            self.draft.folder.rename(self.folder)
+        except OSError:
+            if not self.record():  # `clean` has left a branch's own files in the folder.
+                self._fill(self.draft.checkpoint(record), record)
+            self.drop_draft()
+
+    def drop_draft(self) -> None:
+        shutil.rmtree(self.draft.folder, ignore_errors=True)
 
     def protect(self) -> None:
         """Replace the links by copies, if the parent may overwrite its files. It can take minutes.
 
-        Megatron and the reference trainers do not come back to a checkpoint that they have saved.
+        Megatron and the reference trainers save each step once, so their pins stay links.
         """
-        record = self.record() or self.draft()
+        pin = self if self.record() else self.draft
+        record = pin.record()
         if record and (not self.has_known_layout or layout_of(record.name) is TRAINER):
             size = sum(stamp.size for stamp in record.tree.files.values())
-            if shutil.disk_usage(self.folder).free > 2 * size:  # The parent's next save must fit.
-                file_trees.replace_links(self.checkpoint(record), record.tree)
+            if shutil.disk_usage(pin.folder).free > 2 * size:  # The parent's next save must fit.
+                file_trees.replace_links(pin.checkpoint(record), record.tree)
 
     def was_written_to(self, copy: Path, record: PinRecord) -> bool:
         """Whether a branch's copy of the checkpoint has a file that did not come from the pin."""
@@ -104,15 +118,6 @@ class Pin:
             return False
         return not self.was_written_to(folder / self.name(record), record)
 
-    # Unlike msgspec, the json module takes a file name that is not UTF-8.
-
-    def _read(self, name: str) -> PinRecord | None:
-        try:
-            return msgspec.convert(json.loads((self.folder / name).read_bytes()), PinRecord)
-        except FileNotFoundError:
-            return None
-        except ValueError as error:
-            raise OSError(f"{self.folder / name} is damaged. Delete its folder.") from error
-
-    def _write(self, name: str, record: PinRecord) -> None:
-        replace_file(self.folder / name, json.dumps(msgspec.to_builtins(record)).encode())
+    def _fill(self, source: Path, record: PinRecord) -> None:
+        file_trees.link_tree(source, self.checkpoint(record), record.tree)
+        replace_file(self.folder / RECORD, json.dumps(msgspec.to_builtins(record)).encode())

@@ -96,13 +96,18 @@ def test_a_branch_that_saves_over_its_start_harms_no_other_row_and_is_not_cleane
     local.sweep("clean", "--yes")
     [kept] = (file for file in runs.glob("pins/**/*") if file.is_file())
     assert json.loads(kept.read_text()) == [0] * 5 + [1] * 2
+    shutil.copytree(runs / "idx_0-run1/ckpt-10", runs / "idx_0-run1/ckpt-5")
+    (runs / "idx_0-run1/ckpt-5/weights").write_text(json.dumps([0] * 5))  # From a backup.
+    add(local, name="d", steps=6, parent="a", at=5)
+    local.submit("--wait")
+    assert (weights(local, 3), kept.exists()) == ("000003", True)
 
 
 def test_the_runner_copies_a_checkpoint_that_its_trainer_could_overwrite(local):
     tree(local, "a,10,,,--hold-at 7\nb,7,a,5,\n")
     local.submit()
     saved = local.folder / "runs/s/idx_0-run1/ckpt-5/weights"
-    [pinned] = until(lambda: list(local.folder.glob("runs/s/pins/*/ckpt-5/weights")))
+    [pinned] = until(lambda: list(local.folder.glob("runs/s/pins/.*/ckpt-5/weights")))
     until(lambda: not pinned.samefile(saved))
     assert (pinned.read_text(), local.row(1)["status"]) == (saved.read_text(), "waiting")
 
