@@ -61,7 +61,7 @@ class ParentStopped(Hold, frozen=True):
 
 
 class CheckpointGone(Hold, frozen=True):
-    words, needs_user = "its checkpoint is gone: {}", True
+    words, needs_user = "it has no checkpoint to start from: {}", True
 
 
 # A run that is with the backend, or would be.

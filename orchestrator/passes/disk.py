@@ -33,7 +33,8 @@ class Disk:
         state = with_checkpoints(self._paths, state, pin=True)
         wanted: dict[str, dict[str, BranchPoint]] = {}
         for run in state.runs.values():
-            if run.branch and run.branch.step is not None and run.branch.pinned is None:
+            # A pin that a pass has made is listed too, since the runner turns it into a copy.
+            if run.branch and run.branch.step is not None and run.active and not run.attempts:
                 wanted.setdefault(run.awaits[0], {})[run.branch.pin] = run.branch.as_asked
         for key, points in wanted.items():
             if key in state.runs and state.runs[key].status is not Status.DONE:

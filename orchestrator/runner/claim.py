@@ -43,6 +43,10 @@ class Claim(Struct, frozen=True):
     log: Path
 
     @property
+    def run_id(self) -> str:
+        return f"{self.ticket.sweep_id}-{self.task.key}"
+
+    @property
     def marks(self) -> Path:
         return self.files.file(self.attempt.number, "marks")
 

@@ -90,7 +90,7 @@ class Launch:
         variables = {
             "SWEEP_IDX": claim.task.idx,
             "SWEEP_RUN_DIR": claim.run_dir,
-            "SWEEP_RUN_ID": f"{claim.ticket.sweep_id}-{claim.task.key}",
+            "SWEEP_RUN_ID": claim.run_id,
             "SWEEP_ATTEMPT": claim.attempt.number,
             "SWEEP_JOB_ID": claim.attempt.job_id,
             "SWEEP_LOG": claim.log,
@@ -100,7 +100,7 @@ class Launch:
             SIGNAL_VARIABLE: f"B:{asked.name}" if asked.is_for_the_shell else asked.name,
             "MASTER_ADDR": allocation.master_addr,
             "MASTER_PORT": self._port.getsockname()[1],
-            "WANDB_RUN_ID": f"{claim.ticket.sweep_id}-{claim.task.key}",
+            "WANDB_RUN_ID": claim.run_id,
             "WANDB_RESUME": "allow",
         }
         return {name: str(value) for name, value in variables.items()}

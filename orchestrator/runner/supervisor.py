@@ -1,6 +1,8 @@
 """Running one attempt: launch it, follow it, record its outcome and, if need be, requeue it."""
 
 import errno
+import signal
+import threading
 import time
 from contextlib import suppress
 
@@ -10,7 +12,7 @@ from orchestrator.backends.interface import Allocation
 from orchestrator.model.attempt import EXIT_OUTCOME_UNWRITTEN, Fault, Reason, latest_progress
 from orchestrator.policy.attempts import runner_requeues
 from orchestrator.policy.starts import log_interval, wrong_start
-from orchestrator.policy.stopping import Activity, stop_for_log
+from orchestrator.policy.stopping import Activity, stop_for_log, why_stopped
 from orchestrator.policy.verdict import verdict
 from orchestrator.runner import marks
 from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
@@ -37,8 +39,8 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
     )
     try:
         claim.run_dir.mkdir(parents=True, exist_ok=True)
-        take_checkpoint(claim)
-        supervisor = Supervisor(claim, allocation, recorder, signals)
+        stop = _prepare(claim, allocation, recorder, signals)
+        supervisor = None if stop else Supervisor(claim, allocation, recorder, signals)
     except OSError as error:  # With no outcome, the node would be blamed.
         recorder.say(message := f"the script could not be started: {error}")
         may_pass = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EIO)
@@ -46,11 +48,44 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
         reason = Reason.UNFINISHED if may_pass else Reason.ERROR
         recorder.record(ended=True, fault=Fault(reason, message))
     else:
-        supervisor.run()
+        if supervisor:
+            supervisor.run()
+        else:
+            recorder.record(ended=True, fault=stop)
     if not recorder.is_written:
         return EXIT_OUTCOME_UNWRITTEN
     recorder.make_a_pass(allocation)
     return 0 if recorder.attempt.done else 1
+
+
+def _prepare(
+    claim: Claim, allocation: Allocation, recorder: Recorder, signals: Signals
+) -> Fault | None:
+    """Take the run's checkpoint, which may be a long copy. Gives why it was given up, if it was."""
+    errors: list[BaseException] = []
+
+    def take() -> None:
+        try:
+            take_checkpoint(claim)
+        except BaseException as error:
+            errors.append(error)
+
+    copying = threading.Thread(target=take, daemon=True)
+    copying.start()
+    while copying.join(FENCE_EVERY) or copying.is_alive():
+        if recorder.is_due(recorder.attempt.progress, script_started=False):
+            recorder.record()
+        signalled = signal.SIGTERM in signals.pending
+        if signalled or not claim.files.permits(claim.attempt.token):
+            return why_stopped(
+                runner_cause=None,
+                backend_cause=allocation.standing().cause,
+                permitted=claim.files.permits(claim.attempt.token),
+                signalled=signalled,
+            )
+    if errors:
+        raise errors[0]
+    return None
 
 
 class Supervisor:
