@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Undefined
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.backends.interface import backend_for
 from orchestrator.backends.slurm.options import directives, split_header

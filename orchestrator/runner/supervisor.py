@@ -72,7 +72,8 @@ def _prepare(
 
     copying = threading.Thread(target=take, daemon=True)
     copying.start()
-    while copying.join(FENCE_EVERY) or copying.is_alive():
+    copying.join(FENCE_EVERY)
+    while copying.is_alive():
         if recorder.is_due(recorder.attempt.progress, script_started=False):
             recorder.record()
         signalled = signal.SIGTERM in signals.pending
@@ -83,6 +84,7 @@ def _prepare(
                 permitted=claim.files.permits(claim.attempt.token),
                 signalled=signalled,
             )
+        copying.join(FENCE_EVERY)
     if errors:
         raise errors[0]
     return None
