@@ -1,9 +1,8 @@
-"""Reading what a run's attempts wrote once more: for `--reparse`, and for curves."""
+"""Reading what a run's attempts wrote once more, for `--reparse`."""
 
 import math
 import os
 import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +22,6 @@ from orchestrator.policy.verdict import (
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.store.attempts import AttemptFiles, load_script
 from orchestrator.store.paths import Paths, attempt_log
-from orchestrator.trainer_logs.curves import Curve, read_curve
 
 _VERDICT_LINE = f"sweep: (?:done\n|(?:{'|'.join(Reason)}): )".encode()
 _TAIL = 1 << 16  # Bytes at the end of a log in which that line is looked for.
@@ -31,7 +29,7 @@ _TAIL = 1 << 16  # Bytes at the end of a log in which that line is looked for.
 
 def reparse_all(paths: Paths, state: State) -> State:
     """The state with each ended run read and judged by the config's current `[logs]` table."""
-    settings = _settings(load_config(paths.located(state.sheet)).logs)
+    settings = settings_of(load_config(paths.located(state.sheet)).logs)
     ended = [run for run in state.runs.values() if run.status in ENDED and run.attempts]
     # The job is dropped, or the next pass would load the runner's old figures over the new ones.
     return state.with_runs(
@@ -51,7 +49,7 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
         # A stored divergence hides whether the attempt was also told to stop, or a step failed.
         diverged = attempt.fault is not None and attempt.fault.reason is Reason.DIVERGED
         rules = replace(settings, may_end_early=False) if diverged else settings
-        sources, evidence = _sources(run, attempt, attempts, paths, logs, rules), None
+        sources, evidence = sources_of(run, attempt, attempts, paths, logs, rules), None
         if not sources.log.exists():
             attempts.append(attempt)
             continue
@@ -84,31 +82,7 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
     return replace(run, attempts=tuple(attempts)).dismiss(status, fault)
 
 
-def curve_of(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Curve:
-    """The run's losses from its logs, and from its metric files those that the logs lack."""
-    curve = read_curve([attempt_log(logs, run.key, a.number) for a in run.attempts], table.patterns)
-    filed = Curve()
-    for place, attempt in enumerate(run.attempts):
-        sources = _sources(run, attempt, run.attempts[:place], paths, logs, _settings(table))
-        if not (metric_files := sources.metric_files(keeps_losses=True)):
-            return curve
-        until = attempt.updated if attempt.ended else time.time()
-        metric_files.close(until, sources.saved_spans())
-        later = Curve()
-        for loss in metric_files.losses:
-            later.add(place + 1, *loss)
-        filed = filed.continued_by(later)
-    has_train = any(train is not None for _, _, train, _ in curve)
-    has_val = any(val is not None for _, _, _, val in curve)
-    for step, number, train, val in filed:
-        if train is not None and not has_train:
-            curve.add(number, step, "train_loss", train)
-        if val is not None and not has_val:
-            curve.add(number, step, "val_loss", val)
-    return curve
-
-
-def _settings(table: LogsTable) -> Settings:
+def settings_of(table: LogsTable) -> Settings:
     return Settings(
         patterns=table.patterns,
         divergence=table.divergence,
@@ -117,7 +91,7 @@ def _settings(table: LogsTable) -> Settings:
     )
 
 
-def _sources(
+def sources_of(
     run: Run,
     attempt: Attempt,
     earlier: Sequence[Attempt],

@@ -133,7 +133,7 @@ def aggregated(frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 def curve_lines(paths: Paths, entries: Sequence[Entry], plan: Plan | None) -> Iterator[CurveLine]:
     """A line for each step. Only one run's curve is in memory at a time."""
-    from orchestrator.results.reparse import curve_of
+    from orchestrator.results.curves import curve_of
 
     state, table = load_state(paths), plan.config.logs if plan else LogsTable()
     logs = paths.located(state.logs if state else "")
