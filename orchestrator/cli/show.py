@@ -198,7 +198,9 @@ def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:
 
 def _losses(row: RowStatus) -> str:
     train = f"train {loss(row.train_loss)}" * (row.train_loss is not None)
-    age = f" (old: from step {row.val_step})" * row.val_is_old
+    age = ""
+    if row.val_is_before_last_step:
+        age = f" ({'old: ' if row.val_is_old else ''}from step {row.val_step})"
     val = f"validation {loss(row.val_loss)}{age}" * (row.val_loss is not None)
     return ", ".join(filter(None, [train, val]))
 

@@ -69,6 +69,13 @@ class Progress(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     metrics: dict[str, float] = {}  # tokens_per_second, tflops_per_gpu, params, the trainer's own.
     # The steps from each of its first reports to the next, for at most `FIRST_GAPS` of them.
     first_gaps: tuple[int, ...] = ()
+    # The losses and metrics that no earlier attempt may fill in, as when the last value was NaN.
+    cleared: tuple[str, ...] = ()
+
+    @property
+    def has_validated(self) -> bool:
+        """Whether a validation loss was reported, even if it was NaN."""
+        return self.val_loss is not None or "val_loss" in self.cleared
 
     @property
     def val_is_old(self) -> bool:
@@ -151,17 +158,21 @@ def carried_on(earlier: Progress, later: Progress) -> Progress:
     """`later`, with what it does not say taken from `earlier`."""
     # Figures from steps that are being trained again belong to weights that were lost.
     rewound = later.first_step is not None and later.first_step < (earlier.val_step or 0)
-    validated = later if later.val_loss is not None or rewound else earlier
+    validated = later if later.has_validated or rewound else earlier
+    has_train_loss = later.train_loss is not None or "train_loss" in later.cleared
+    kept = {name: value for name, value in earlier.metrics.items() if name not in later.cleared}
     trained = later.step is not None and later.step != earlier.step
+    still_finished = earlier.finished and not trained
     return replace(
         later,
         step=earlier.step if later.step is None else later.step,
         total_steps=later.total_steps or earlier.total_steps,
-        train_loss=earlier.train_loss if later.train_loss is None else later.train_loss,
+        train_loss=later.train_loss if has_train_loss else earlier.train_loss,
         best_loss=earlier.best_loss if later.best_loss is None else later.best_loss,
         val_loss=validated.val_loss,
         val_step=validated.val_step,
-        finished=later.finished or (earlier.finished and not trained),
+        finished=later.finished or still_finished,
+        ended_early=later.ended_early or (earlier.ended_early if still_finished else None),
         evaluated_last=later.evaluated_last or (earlier.evaluated_last and not trained),
-        metrics=earlier.metrics | later.metrics,
+        metrics=kept | later.metrics,
     )

@@ -153,9 +153,12 @@ def _finished_anyway(evidence: Evidence) -> bool:
 def _shortfall(evidence: Evidence) -> Fault | None:
     """How the run falls short of its target, if it has one."""
     progress, target = evidence.progress, evidence.target
+    total = target.steps if target else progress.total_steps
+    if progress.interrupted_by:
+        where = _short_of_total(progress, total) or "before its end"
+        return _unfinished(f"{where}, stopped by {progress.interrupted_by}")
     if progress.ended_early:
         return None
-    total = target.steps if target else progress.total_steps
     # Steps 0 to 99 are all of 100. But a trainer that was stopped at 99 may count from 0 to 100.
     spare = int(evidence.counts_from_zero and not evidence.stop)
     if target and target.tracker:

@@ -4,13 +4,35 @@ import time
 from pathlib import Path
 
 from orchestrator.config.file import LogsTable
+from orchestrator.model.attempt import latest_progress
 from orchestrator.model.state import Run
 from orchestrator.results.reparse import settings_of, sources_of
 from orchestrator.store.paths import Paths, attempt_log
 from orchestrator.trainer_logs.curves import Curve, read_curve
+from orchestrator.trainer_logs.trainer_state import saved_losses
 
 
 def curve_of(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Curve:
+    """The Trainer's state has the last word, since its log prints no step beside a loss."""
+    curve = _reported_curve(run, paths, logs, table)
+    if not run.attempts:
+        return curve
+
+    def attempt_at(step: int) -> int:
+        """The last attempt that began at or before the step."""
+        starts = enumerate((attempt.progress.first_step for attempt in run.attempts), 1)
+        numbers = (number for number, start in starts if start is not None and start <= step)
+        return max(numbers, default=1)
+
+    inherited = run.branch.pinned if run.branch and run.branch.into else None
+    progress, began = latest_progress(run.attempts), run.attempts[0].started
+    for name, losses in saved_losses(progress, paths.located(run.folder), began, inherited).items():
+        if losses:
+            curve = curve.corrected(name, losses, attempt_at)
+    return curve
+
+
+def _reported_curve(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Curve:
     """The run's losses from its logs, and from its metric files those that the logs lack."""
     curve = read_curve([attempt_log(logs, run.key, a.number) for a in run.attempts], table.patterns)
     filed = Curve()

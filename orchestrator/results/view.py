@@ -77,6 +77,13 @@ class RowStatus(Struct, frozen=True):
         return self.stale and self.status in ENDED
 
     @property
+    def val_is_before_last_step(self) -> bool:
+        """Whether training went on after the validation loss, so that its step is shown with it."""
+        if self.val_loss is None or self.val_step is None or self.step is None:
+            return False
+        return self.val_step < self.step
+
+    @property
     def current_reason(self) -> Reason | None:
         """Why the row has ended or is back in the queue. A row that runs again has no reason."""
         requeued = self.status is not Status.RUNNING and self.reason in CONTINUES
@@ -141,7 +148,7 @@ class Entry(Struct, frozen=True):
         measured = self._measured()
         cells = {name: measured[name] for name in RESULTS}
         cells["gpu_hours"] = 0 if report.gpu_hours == 0 else report.gpu_hours
-        if report.val_is_old and report.status is not Status.RUNNING:
+        if report.val_is_before_last_step and report.status is not Status.RUNNING:
             cells["val_step"] = report.val_step
         if report.ended_early:
             cells["ended_early"] = "yes"

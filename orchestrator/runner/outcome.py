@@ -143,14 +143,42 @@ class Sources(Struct, frozen=True):
         return progress, replace(evidence, progress=carried_on(earlier, progress))
 
     def _scores(self, script: Script) -> tuple[Progress, Fault | None]:
-        """A stage's numbers, and its fault if it has left none in the files that it names."""
-        from orchestrator.trainer_logs.scores import scores_in_files, scores_in_log
+        """A stage's numbers, and its fault if the files that it names do not give them.
 
+        Attempts that continue one another add to the same scores, but a retry starts from none.
+        """
+        from orchestrator.store.paths import attempt_log
+        from orchestrator.trainer_logs import scores
+        from orchestrator.trainer_logs.score_files import note_files, written_since_retry
+
+        retried_after = min(self.task.forgiven, len(self.earlier))
+        counted = [*self.earlier[retried_after:], self.attempt]
+        problem = None
         if script.results is None:
-            return Progress(metrics=scores_in_log(self.log)), None
-        scores = scores_in_files(self.run_dir, script.results)
-        absent = Fault(Reason.ERROR, f"exited 0, and left no numbers in {script.results}")
-        return Progress(metrics=scores), None if scores else absent
+            logs = (attempt_log(self.log.parent, self.task.key, each.number) for each in counted)
+            found = scores.scores_in_log(*logs)
+        else:
+            files = scores.score_files(self.run_dir, script.results)
+            if not self.attempt.ended:  # `--reparse` would note what later attempts wrote.
+                note_files(self._file("scored"), self.run_dir, files)
+            if retried_after:
+                note = self.files.file(self.earlier[retried_after - 1].number, "scored")
+                scripts = [self.files.file(each.number, "sh") for each in counted]
+                files = written_since_retry(files, self.run_dir, note, scripts)
+            found = scores.scores_in(self.run_dir, files)
+            if large := scores.too_large(files):
+                problem = (
+                    f"exited 0, but {large.name} is too large to read, at over "
+                    f"{scores.MOST_BYTES >> 20} MB. Write the scores to a file of their own, "
+                    "and name only that in results"
+                )
+            elif not found:
+                problem = f"exited 0, and left no numbers in {script.results}"
+                if retried_after:
+                    problem += ". Files from before the retry do not count"
+        cleared = tuple(name for name in latest_progress(self.earlier).metrics if name not in found)
+        fault = Fault(Reason.ERROR, problem) if problem else None
+        return Progress(metrics=found, cleared=cleared), fault
 
     def _without_script_path(self, fault: Fault | None) -> Fault | None:
         """Bash puts the script's long path before its own errors."""

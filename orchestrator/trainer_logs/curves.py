@@ -14,7 +14,8 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.trainer_logs.formats import FormatReader
-from orchestrator.trainer_logs.lines import clean
+from orchestrator.trainer_logs.huggingface import REDRAWING_TRIGGERS, losses_at_redrawings
+from orchestrator.trainer_logs.lines import Line, LineScanner, clean
 from orchestrator.trainer_logs.reader import BAR, CHUNK, LogReader
 from orchestrator.trainer_logs.reports import read_json
 
@@ -69,6 +70,22 @@ class Curve:
             self.add(attempt, step, "val_loss", val_loss)
         return self
 
+    def corrected(
+        self, name: str, losses: dict[int, float], attempt_at: Callable[[int], int]
+    ) -> "Curve":
+        """With these in place of its own losses of that name, up to the last of their steps."""
+        curve, last = Curve(), max(losses)
+        points = [
+            (step, attempt, each, loss)
+            for step, attempt, *both in self
+            for each, loss in zip(("train_loss", "val_loss"), both, strict=True)
+            if loss is not None and (each != name or step > last)
+        ]
+        points += [(step, attempt_at(step), name, loss) for step, loss in losses.items()]
+        for step, attempt, each, loss in sorted(points):
+            curve.add(attempt, step, each, loss if math.isfinite(loss) else None)
+        return curve
+
     def _place(self, step: int, attempt: int) -> int:
         """The position of the step's point, which is made if there is none."""
         steps, place = self._steps, len(self._steps)
@@ -104,7 +121,19 @@ def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
             else:
                 reader.feed(block)
     reader.close()
+    if reader.has_steps_from_trainer_bar and (exact := losses_at_redrawings(_trainer_lines(path))):
+        for name in ("train_loss", "val_loss"):
+            if losses := {step: figures[name] for step, figures in exact if name in figures}:
+                curve = curve.corrected(name, losses, lambda _: attempt)
     return curve
+
+
+def _trainer_lines(path: Path) -> Iterator[Line]:
+    scanner = LineScanner(REDRAWING_TRIGGERS, lambda: False)
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK):
+            yield from scanner.feed(chunk)
+    yield from scanner.feed(b"\n")
 
 
 def _regex_like(line: bytes) -> re.Pattern[bytes] | None:

@@ -6,15 +6,11 @@ import re
 from msgspec.structs import replace
 
 from orchestrator.trainer_logs.lines import regex
+from orchestrator.trainer_logs.names import VALIDATION_WORDS, split_of, standard_names
 from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, number, numbers
 
-# The `key: value |` fields of a training line in Megatron, its forks, nanotron and NeMo.
-_FIELDS = {
-    "lm loss": "train_loss",
-    "lm-loss": "train_loss",
-    "lm_loss": "train_loss",
-    "loss": "train_loss",
-    "reduced_train_loss": "train_loss",
+# The speeds among the `key: value |` fields of Megatron, its forks, nanotron and NeMo.
+_SPEEDS = {
     "tokens_per_sec": "tokens_per_second",
     "tokens per second": "tokens_per_second",
     "tokens_per_sec_per_gpu": "tokens_per_second_per_gpu",
@@ -36,9 +32,16 @@ def _split(text: str) -> dict[str, str]:
     return fields
 
 
+def _loss_and_speeds(fields: dict[str, str]) -> dict[str, str]:
+    texts = {_SPEEDS[key]: value for key, value in fields.items() if key in _SPEEDS}
+    if name := standard_names(fields).get("train_loss"):
+        texts["train_loss"] = fields[name]
+    return texts
+
+
 def training_line(match: re.Match[str]) -> Report:
     fields = _split(match["fields"])
-    figures = numbers({_FIELDS[key]: value for key, value in fields.items() if key in _FIELDS})
+    figures = numbers(_loss_and_speeds(fields))
     figures.update(step=float(match["step"]), total_steps=float(match["total_steps"]))
     if flops := number(fields.get("approx flops per GPU", "").replace("FLOPS", "")):
         figures["tflops_per_gpu"] = flops / 1e12
@@ -70,7 +73,7 @@ def _omitted_nan_loss(fields: Figures) -> Figures:
 
 def megatron_evaluation(match: re.Match[str]) -> Report:
     # The loss on the test set is also printed as "validation loss".
-    if regex(r"(?i)(?<![a-z])test").search(f"{match['name']} {match['when']}"):
+    if split_of(f"{match['name']} {match['when']}") == "test":
         return Report()
     return Report(
         numbers({"val_loss": match["loss"], "val_step": match["step"]}),
@@ -89,7 +92,7 @@ def megatron_params(match: re.Match[str]) -> Report:
 def nemo_line(match: re.Match[str]) -> Report:
     """NeMo's `iteration` restarts with each epoch, so the step is its `global_step`."""
     fields = _split(match["fields"])
-    texts = {_FIELDS[key]: value for key, value in fields.items() if key in _FIELDS}
+    texts = _loss_and_speeds(fields)
     texts["step"] = fields.get("global_step", match["step"] if match["epoch"] == "0" else "")
     figures = numbers(
         texts | {"total_steps": match["total"], "val_loss": fields.get("val_loss", "")}
@@ -132,7 +135,7 @@ def fairseq_line(match: re.Match[str]) -> Report:
     fields = dict(regex(rf'(\w+)(?:=| |": ")({NUMBER})').findall(match.string))
     step, loss, speed = (fields.get(prefix + name, "") for name in ("num_updates", "loss", "wps"))
     split = match.groupdict().get("split") or prefix.rstrip("_") or "train"
-    if split in ("valid", "val", "dev"):
+    if split in VALIDATION_WORDS:
         return Report(numbers({"step": step, "val_loss": loss}))
     if split != "train":
         return Report()
@@ -141,7 +144,18 @@ def fairseq_line(match: re.Match[str]) -> Report:
 
 
 def olmo_evaluation(match: re.Match[str]) -> Report:
-    return Report(numbers({"val_loss": match["loss"], f"{match['set']}_loss": match["loss"]}))
+    """Each set gives a column of its own."""
+    return Report(unless_test_set(match).figures | numbers({f"{match['set']}_loss": match["loss"]}))
+
+
+def unless_test_set(match: re.Match[str]) -> Report:
+    """A loss on one of several evaluation sets, which the line names."""
+    is_test = split_of(match["set"]) == "test"
+    return Report({} if is_test else numbers({"val_loss": match["loss"]}))
+
+
+def metrics_heading(match: re.Match[str]) -> Report:
+    return Report(heading="test" if match[1] == "predict" else split_of(match[1]) or "val")
 
 
 def composer_batch(match: re.Match[str]) -> Report:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from orchestrator.trainer_logs import fields
 from orchestrator.trainer_logs.lines import regex
-from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, numbers
+from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, Stop, numbers
 
 
 class Format(Struct, frozen=True):
@@ -30,9 +30,14 @@ class Format(Struct, frozen=True):
 
 
 _FINISHED = Report(finished=True)
-_CUT_SHORT = Report(cut_short=True)
+_EARLY_STOP = Report(stop=Stop(early_stopping=True, steps_may_follow=True))
 _MODEL_IS_SPLIT = Report(model_is_split=True)
 _NAN = Report({"train_loss": math.nan})  # The trainer stops on a NaN without printing it.
+
+
+def _interrupted(by: str, *, steps_may_follow: bool = False) -> Report:
+    return Report(stop=Stop(by, steps_may_follow=steps_may_follow))
+
 
 _STEP, _TOTAL = r"(?P<step>\d{1,15})", r"(?P<total_steps>\d+)"
 _TRAIN, _VAL = rf"(?P<train_loss>{NUMBER})", rf"(?P<val_loss>{NUMBER})"
@@ -62,6 +67,24 @@ FORMATS: dict[str, list[Format]] = {
         Format("iteration", r"setting training iterations to (?P<total_steps>\d+)"),
         Format("training is done", r"\[after training is done\]", _FINISHED),
         Format(
+            "exiting program",
+            r"exiting program after receiving SIG",
+            _interrupted("a signal to Megatron"),
+            ambiguous=True,
+        ),
+        Format(
+            "exiting program",
+            r"exiting program after [\d.]+ minutes",
+            _interrupted("Megatron's --exit-duration-in-mins"),
+            ambiguous=True,
+        ),
+        Format(
+            "program at iteration",
+            r"exiting (?:the )?program at iteration \d",
+            _interrupted("Megatron's --exit-interval"),
+            ambiguous=True,
+        ),
+        Format(
             " parameters",
             r"number of parameters on (?:\([\w, ]+\) )?model parallel rank ([(\d, )]+): (\d+)",
             fields.megatron_params,
@@ -86,7 +109,12 @@ FORMATS: dict[str, list[Format]] = {
             fields.nanotron_start,
         ),
         Format("iteration", r"iteration_step_info_interval=(\d{1,15})", fields.log_interval),
-        Format("kill switch", r"Detected kill switch", _CUT_SHORT, ambiguous=True),
+        Format(
+            "kill switch",
+            r"Detected kill switch",
+            _interrupted("nanotron's kill switch"),
+            ambiguous=True,
+        ),
         Format(" parameters", r"Total number of parameters: (?P<params>[\d.]+[KMGBT]?) \("),
         Format("Saving checkpoint at", r"Saving checkpoint at \S*/(?P<step>\d+)$", ambiguous=True),
     ],
@@ -101,7 +129,7 @@ FORMATS: dict[str, list[Format]] = {
         ),
         Format(" steps ", r"total steps (?P<total_steps>\d+) \(warmup"),
         Format(" parameters", r"size: (?P<params>[\d,]+) total parameters"),
-        Format("Ran out of data", r"Ran out of data; last step", _CUT_SHORT),
+        Format("Ran out of data", r"Ran out of data; last step", Report(stop=Stop())),
         Format("Training completed", r"Training completed$", _FINISHED, ambiguous=True),
     ],
     # The Trainer's loss lines are read together with its progress bar, in huggingface.py.
@@ -109,6 +137,12 @@ FORMATS: dict[str, list[Format]] = {
         Format(" steps ", r"Total optimization steps = (?P<total_steps>[\d,]+)"),
         Format(" parameters", r"Number of trainable parameters = (?P<params>[\d,]+)"),
         Format("eval_loss", rf"(?:^|>>) +eval_loss += +(?P<val_loss>{NUMBER})$"),
+        Format(" metrics *****", r"\*{5} (\S+) metrics \*{5}$", fields.metrics_heading),
+        Format(
+            "JIT checkpoint",
+            r"will request JIT checkpoint",
+            _interrupted("a signal to the Trainer", steps_may_follow=True),
+        ),
     ],
     "nanogpt": [
         Format(", time", rf"\biter {_STEP}: loss {_TRAIN}, time:? \d", fields.at_interval),
@@ -164,10 +198,46 @@ FORMATS: dict[str, list[Format]] = {
             fields.nemo_line,
         ),
     ],
-    # Its progress bar is read in lightning.py.
+    # Its progress bar is read in lightning.py. The bar is drawn again after any line about a stop.
     "lightning": [
-        Format("GPU available: ", r"GPU available: \w+.*, used: ", Report()),
-        Format("Trainer.fit`", r"`Trainer.fit` stopped: `max_\w+=\d+` reached", _FINISHED),
+        # Versions before 1.7 do not name the kind of GPU, and print no end marker.
+        Format("GPU available: ", r"GPU available: True, used: ", Report()),
+        Format("GPU available: ", r"GPU available: \w+.*, used: ", Report(marks_its_end=True)),
+        Format(
+            "Trainable params",
+            r"^Trainable params: [\d.]+(?: [KMBT])?$|^[\d.]+ [ KMBT] +Trainable params$",
+            Report(begins=True),
+            ambiguous=True,
+        ),
+        Format(
+            "Trainer.fit`",
+            r"`Trainer.fit` stopped: `max_\w+=\d+` reached",
+            Report(finished=True, overrules_stop=True),
+        ),
+        Format(
+            "Trainer to stop",
+            r"Time limit reached\. Elapsed time is .*Signaling Trainer to stop",
+            _interrupted("Lightning's max_time", steps_may_follow=True),
+        ),
+        Format("Trainer to stop", r"\. Signaling Trainer to stop\.", _EARLY_STOP),
+        Format(
+            "Received SIGTERM",
+            r"Received SIGTERM(?:: \d+|, saving checkpoint and exiting)",
+            _interrupted("a signal to Lightning", steps_may_follow=True),
+            ambiguous=True,
+        ),
+        Format(
+            "Detected KeyboardInterrupt",
+            r"Detected KeyboardInterrupt, attempting graceful shutdown",
+            _interrupted("a signal to Lightning", steps_may_follow=True),
+            ambiguous=True,
+        ),
+        Format(
+            "Preemption detected",
+            r"Preemption detected, saving checkpoint and exiting",
+            _interrupted("a signal to NeMo", steps_may_follow=True),
+            ambiguous=True,
+        ),
     ],
     "litgpt": [
         Format(
@@ -199,6 +269,14 @@ FORMATS: dict[str, list[Format]] = {
             _NAN,
             ambiguous=True,
         ),
+        # Its time limit counts earlier attempts too, so a resumed run would stop after one step.
+        Format(
+            "Stopping training",
+            r"Stopping training due to cumulative_training_time",
+            _EARLY_STOP,
+            ambiguous=True,
+        ),
+        Format("early stop", r"early stop since valid performance", _EARLY_STOP, ambiguous=True),
         Format("done training", r"done training in [\d.]+ seconds", _FINISHED, ambiguous=True),
     ],
     # OLMo and OLMo-core print the step on one line, and each figure on a line below it.
@@ -224,7 +302,24 @@ FORMATS: dict[str, list[Format]] = {
         Format(
             " loss encountered", r"RuntimeError: (?:nan|inf) loss encountered", _NAN, ambiguous=True
         ),
-        Format("Run canceled", r"Run canceled", Report(cancelled=True), ambiguous=True),
+        Format(
+            "Run canceled",
+            r"Run canceled.*time limit",
+            _interrupted("OLMo's time_limit", steps_may_follow=True),
+            ambiguous=True,
+        ),
+        Format(
+            "Run canceled",
+            r"Run canceled.*\bSIG[A-Z]",
+            _interrupted("a signal to OLMo", steps_may_follow=True),
+            ambiguous=True,
+        ),
+        Format(
+            "Run canceled",
+            r"Run canceled",
+            Report(stop=Stop(steps_may_follow=True)),
+            ambiguous=True,
+        ),
         Format("Training complete", r"Training complete$", _FINISHED, ambiguous=True),
     ],
     "composer": [
@@ -238,7 +333,9 @@ FORMATS: dict[str, list[Format]] = {
         ),
         Format(
             "Eval metrics/",
-            rf"Eval metrics/(?:eval|val)[\w/.-]*/(?:Language)?CrossEntropy: {_VAL}",
+            r"Eval metrics/(?P<set>(?:eval|val)[\w/.-]*)/(?:Language)?CrossEntropy: "
+            rf"(?P<loss>{NUMBER})",
+            fields.unless_test_set,
             ambiguous=True,
         ),
         Format(
@@ -274,7 +371,13 @@ FORMATS: dict[str, list[Format]] = {
         Format(
             "target_eval_loss=",
             r"Early stop and exit loop|Training stopped: Target loss",
-            _FINISHED,
+            replace(_EARLY_STOP, finished=True),
+            ambiguous=True,
+        ),
+        Format(
+            "Job is preempted",
+            r"Training stopped: Job is preempted",
+            _interrupted("a preemption notice to MaxText"),
             ambiguous=True,
         ),
     ],

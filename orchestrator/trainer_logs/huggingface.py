@@ -5,13 +5,15 @@ as training's only once it is confirmed: the Trainer announced its total, or log
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.lines import Line, clean, regex
-from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, report_of
+from orchestrator.trainer_logs.names import standard_names
+from orchestrator.trainer_logs.progress import gaps_between, note_first_step
+from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, is_summary, report_of
 
 _BAR = (
     r"%\|[^|]*\| *(?P<n>[\w.]{1,18})/(?P<total>[\w.]{1,18}) "
@@ -57,20 +59,15 @@ def split_bar(line: Line) -> tuple[Drawing | None, Line]:
 
 # transformers 5 prints its numbers in quotes.
 _FIELD = rf"'([^']+)': '?({NUMBER})'?(?=[,}}])"
-_NAMES = {
-    "loss": "train_loss",
-    "eval_loss": "val_loss",
-    # With a dict of evaluation sets, each has its name in its keys.
-    **{f"eval_{name}_loss": "val_loss" for name in ("validation", "valid", "val", "dev")},
-    "train_tokens_per_second": "tokens_per_second",
-}
+_CLEARED_BAR = " " * 20 + "\n"  # tqdm overwrites its bar with spaces before it writes a line.
+REDRAWING_TRIGGERS = ("{'", "%|", _CLEARED_BAR)
 
 
 class _Bar(Struct):
     """One progress bar, followed across its drawings."""
 
     now: Drawing
-    first_step: int = 0  # After a resume it shows 0, then jumps to this.
+    first_steps: list[int] = []  # After a resume it shows 0, and then jumps to the first of these.
     closed: bool = False
 
     @property
@@ -92,19 +89,33 @@ class Trainer:
         self._held: list[Figures] = []  # Logged under a bar that is about to be redrawn.
         self._summarised = False
         self._end_reported = False  # The end is reported once, as another training may follow.
-        self._interrupted = False
+        self._last_epoch = 0.0  # As the summary gives it.
+
+    @property
+    def has_bar(self) -> bool:
+        return self._training is not None
+
+    @property
+    def ran_out_of_epochs(self) -> bool:
+        bar = self._training
+        if not (bar and self._summarised):
+            return False
+        return ran_out_of_epochs(bar.now.step, bar.now.total, self._last_epoch)
 
     def unconfirmed_progress(self, unsettled: bool, earlier_target: int | None) -> Progress | None:
         """Where the run stands according to an unconfirmed bar, if that is safe to say.
 
-        The bar may not be training's, so it must never decide whether a run is done.
-        `unsettled` says that the attempt is still running, or has a fault.
+        The bar may not be training's, so it must never decide whether a run is done, nor where
+        it began. `unsettled` says that the attempt is still running, or has a fault.
         """
         bar = self._latest
         if self._training or not bar or not bar.now.step:
             return None
-        if bar.now.total == earlier_target or (unsettled and bar.now.lasting and not bar.full):
-            return Progress(bar.first_step, bar.now.step, bar.now.total)
+        step, total, first = bar.now.step, bar.now.total, bar.first_steps
+        if total == earlier_target:
+            return Progress(first[0], step, total, first_gaps=gaps_between(first))
+        if unsettled and bar.now.lasting and not bar.full:
+            return Progress(step=step, total_steps=total)
         return None
 
     def draw(self, drawing: Drawing, target: int | None) -> Iterator[Report]:
@@ -114,7 +125,9 @@ class Trainer:
             self._training = bar
         self._latest = bar
         if drawing.step >= bar.now.step:
-            bar.now, bar.first_step = drawing, bar.first_step or drawing.step
+            bar.now = drawing
+            if drawing.step:
+                note_first_step(bar.first_steps, drawing.step)
         if self._held or bar is self._training:
             yield from self.flush()
         # The training bar is drawn once more after the summary. Later bars are an evaluation's.
@@ -123,26 +136,22 @@ class Trainer:
 
     def log(self, text: str) -> Iterator[Report]:
         """Reads a line on which the Trainer printed a Python dict."""
-        fields = {key: float(value.replace(",", "")) for key, value in regex(_FIELD).findall(text)}
-        if "train_runtime" in fields and "train_samples_per_second" in fields:
-            # The final summary. Its train_loss is the mean of the whole run, so it is not read.
+        fields = _fields(text)
+        if is_summary(fields):
             self._summarised, self._end_reported = True, False
+            self._last_epoch = fields.get("epoch", 0)
             self._training = self._training or self._latest
             yield from self.flush()
         elif "step" in fields or "global_step" in fields:
             yield report_of(fields)
-        elif "loss" in fields and "epoch" in fields:
+        elif _is_training(fields):
             yield from self._log_training(_figures(fields))
-        elif any(key.startswith("eval_") and key.endswith(("_runtime", "_loss")) for key in fields):
+        elif _is_evaluation(fields):
             yield from self._log_evaluation(_figures(fields))
         elif "loss" in fields:
             yield Report(_figures(fields))
         elif fields:
             yield Report(scores=fields)
-
-    def interrupt(self) -> None:
-        """The Trainer will stop on a signal, and print the same summary as at its target."""
-        self._interrupted = True
 
     def flush(self) -> Iterator[Report]:
         """Reports the bar's position with whatever was logged there."""
@@ -152,11 +161,12 @@ class Trainer:
             position["step"] = bar.now.step
             if bar is not self._reported:
                 self._reported = bar
-                yield Report(position | {"step": bar.first_step})
+                for step in (*bar.first_steps, bar.now.step):
+                    yield Report(position | {"step": step})
         held, self._held = self._held, []
         for figures in held or [{}]:
             yield Report(position | figures)
-        ended = self._summarised and (bar.full if bar else not self._interrupted)
+        ended = self._summarised and (not bar or bar.full)
         if ended and not self._end_reported:
             self._end_reported = True
             yield Report(finished=True)
@@ -187,13 +197,65 @@ class Trainer:
         return training if training and training.continues_as(drawing) else _Bar(drawing)
 
 
+def ran_out_of_epochs(step: int, total: int, epoch: float) -> bool:
+    """Whether a training that ended short of its total had gone through all of its epochs.
+
+    With gradient accumulation, Transformers 4 loses a step in each epoch in which it resumes. A
+    training that was stopped at the end of an earlier epoch lacks more steps, or has no such total.
+    """
+    is_whole = epoch >= 1 and epoch % 1 == 0 and total % epoch == 0
+    return is_whole and 0 < total - step < min(max(epoch, 2), step / epoch)
+
+
+def losses_at_redrawings(lines: Iterable[Line]) -> list[tuple[int, Figures]] | None:
+    """What the Trainer logged with its exact steps, or None if the log does not show them.
+
+    The bar and the losses are on separate streams, and srun holds back the bar, which has no line
+    ends. But tqdm clears the bar for each line that it writes, and then draws it at that line's
+    step. So the nth line belongs to the nth such drawing, wherever the two stand in the log.
+    """
+    logged: list[Figures] = []
+    steps: list[int] = []
+    cleared = summarised = False
+    for line in lines:
+        drawing, rest = split_bar(line)
+        if drawing and cleared:
+            steps.append(drawing.step)
+        cleared = not line.text or (cleared and not drawing)
+        if "{'" in rest.text and not summarised:
+            fields = _fields(rest.text)
+            summarised = is_summary(fields)
+            if summarised or _is_training(fields) or _is_evaluation(fields):
+                logged.append({} if summarised else _figures(fields))
+    bar_is_behind = not summarised and 0 < len(steps) < len(logged)
+    if len(steps) != len(logged) and not bar_is_behind:
+        return None
+    return list(zip(steps, logged, strict=False))
+
+
+def _fields(text: str) -> Figures:
+    return {key: float(value.replace(",", "")) for key, value in regex(_FIELD).findall(text)}
+
+
+def _is_training(fields: Figures) -> bool:
+    return "loss" in fields and "epoch" in fields
+
+
+def _is_evaluation(fields: Figures) -> bool:
+    return any(key.startswith("eval_") and key.endswith(("_runtime", "_loss")) for key in fields)
+
+
 def _figures(fields: Figures) -> Figures:
     figures = {
-        _NAMES.get(key, key): value
+        key: value
         for key, value in fields.items()
-        if key in _NAMES
-        or (key.startswith("eval_") and not key.endswith(("runtime", "_time", "_per_second")))
+        if key.startswith("eval_") and not key.endswith(("runtime", "_time", "_per_second"))
     }
+    if name := standard_names(figures).get("val_loss"):
+        figures["val_loss"] = figures.pop(name)
+    for name, key in (("train_loss", "loss"), ("tokens_per_second", "train_tokens_per_second")):
+        if key in fields:
+            figures[name] = fields[key]
     # logging_nan_inf_filter, on by default, prints a stretch of NaN losses as 0.
     if fields.get("loss") == 0 and math.isnan(fields.get("grad_norm", 0)):
         figures["train_loss"] = math.nan

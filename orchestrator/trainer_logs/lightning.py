@@ -2,6 +2,7 @@
 
 from orchestrator.trainer_logs.fields import with_nan_from_validation
 from orchestrator.trainer_logs.lines import regex
+from orchestrator.trainer_logs.names import standard_names
 from orchestrator.trainer_logs.reports import NUMBER, Report, numbers
 
 EPOCH = "Epoch "
@@ -11,18 +12,8 @@ _RICH = rf"Epoch (?P<epoch>\d{{1,6}})(?:/-?\d+)? +[━╸╺ -]*{_COUNT} +\d+:\d
 _FIELD = rf"([\w/]+)(?:=|: +)({NUMBER})"
 _WRAPPED = " " * 20  # Rich wraps the figures inside the bar's last column.
 _OWN_FIELDS = ("v_num=", "v_num:", "train_loss")
-
-# The names under which modules log their losses, the best first.
-_LOSSES = {
-    "train_loss": (
-        *("train_loss_step", "train/loss_step", "reduced_train_loss", "train_loss", "train/loss"),
-        *("training_loss", "loss_step", "loss", "train_loss_epoch", "train/loss_epoch"),
-    ),
-    "val_loss": (
-        *("val_loss_epoch", "val/loss_epoch", "val_loss", "val/loss", "valid_loss", "valid/loss"),
-        *("validation_loss", "eval_loss"),
-    ),
-}
+_EPOCH_MEANS = ("train_loss_epoch", "train/loss_epoch")  # For a bar with no step's loss.
+_VALIDATION_BAR = "Validation"
 
 
 class EpochBar:
@@ -30,9 +21,14 @@ class EpochBar:
 
     def __init__(self) -> None:
         self.wrapping = ""  # The text so far of a Rich bar, which the next line may continue.
+        self.was_drawn = False
         self._epoch = self._epoch_length = self._batches_before = 0
         self._loss: float | None = None
         self._loss_step = 0
+        self._validated = False  # The next drawing's validation loss is new, even if it is equal.
+
+    def note_other_bar(self, text: str) -> None:
+        self._validated |= text.startswith(_VALIDATION_BAR)
 
     def read(self, text: str, is_lightning: bool) -> Report | None:
         """`is_lightning` says that the log has shown Lightning, so any such bar is its own."""
@@ -44,18 +40,20 @@ class EpochBar:
             return None
         if not (batches := int(match["n"])):  # A reset bar still has the last epoch's label.
             return None
+        self.was_drawn = True
         step = self._step(int(match["epoch"]), batches, int(match["total"] or 0))
         fields = dict(regex(_FIELD).findall(match["fields"]))
-        texts = {
-            k: next((fields[n] for n in names if n in fields), "") for k, names in _LOSSES.items()
-        }
+        named = standard_names(fields).items()
+        texts = {figure: fields[name] for figure, name in named if figure.endswith("_loss")}
+        texts.setdefault("train_loss", next((fields[n] for n in _EPOCH_MEANS if n in fields), ""))
         figures = with_nan_from_validation(numbers(texts))
         # Each batch is drawn twice, first with the loss of the batch before it.
         if figures.get("train_loss") == self._loss and step <= self._loss_step + 1:
             figures.pop("train_loss", None)
         else:
             self._loss, self._loss_step = figures.get("train_loss"), step
-        return Report(figures | {"step": step}, repeats_val=True)
+        validated, self._validated = self._validated, False
+        return Report(figures | {"step": step}, repeats_val=not validated)
 
     def _step(self, epoch: int, batches: int, total: int) -> int:
         # Under max_steps the last epoch's total is short, so the longest epoch is the measure.

@@ -58,12 +58,17 @@ class LineScanner:
         self._wants_all = wants_all
         self._pending = b""
         self._offset = 0  # Of the first pending byte.
+        self._in_long_line = False  # Its beginning has been read, and the rest is passed over.
 
     def feed(self, chunk: bytes) -> Iterator[Line]:
         data = self._pending + chunk.replace(b"\r", b"\n")
+        if self._in_long_line:
+            rest, line_end, data = data.partition(b"\n")
+            self._offset += len(rest) + len(line_end)
+            self._in_long_line = not line_end
         end = data.rfind(b"\n") + 1
         if len(data) - end > LONGEST_LINE:
-            end = len(data)
+            end, self._in_long_line = len(data), True
         offset = self._offset
         self._pending, self._offset = data[end:], offset + end
         return self._scan(data[:end], offset) if end else iter(())

@@ -7,14 +7,12 @@ of the attempt, because a copy is made once and before training starts.
 """
 
 import csv
-import json
 import math
-import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,8 +21,11 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import Fault, Progress, carried_on
 from orchestrator.model.errors import InputError
 from orchestrator.model.settings import Settings
+from orchestrator.trainer_logs.lines import LONGEST_LINE, regex
+from orchestrator.trainer_logs.names import Split, figure_of, split_of, words_of
 from orchestrator.trainer_logs.progress import ProgressTracker
-from orchestrator.trainer_logs.reports import numbers, report_of
+from orchestrator.trainer_logs.reports import number, numbers, report_of
+from orchestrator.trainer_logs.scores import json_fields
 from orchestrator.trainer_logs.tfevents import read_events
 
 Span = tuple[int, int, int]
@@ -35,10 +36,9 @@ TENSORBOARD_FLUSH = 120  # Seconds for which its writer keeps events to itself, 
 _QUICKEST_TRAINING = 2.0  # Seconds. In a shorter attempt, times tell nothing.
 _CLOCK_TICK = 0.02  # Seconds by which a file's time may be behind the clock.
 _CHECKED = 1024  # Bytes at each end of what was read.
-_LONGEST_LINE = 1 << 16
 
-_TRAINING = {"train", "training", "lm", "step"}
-_VALIDATION = {"val", "valid", "validation", "eval"}
+# Words that may stand beside a split's in the name of its folder or file, as in `Loss_val`.
+_PLACE_WORDS = {"loss", "losses", "metrics", "log", "logs", "results", "history", "set"}
 _MEGATRON_VALIDATION = "lm loss validation"
 # Counters, Hugging Face's summary with its mean loss, and twins whose step counts something else.
 _SKIPPED = (
@@ -58,32 +58,25 @@ def check_glob(pattern: str) -> None:
         )
 
 
-@lru_cache(maxsize=4096)
-def _name(tag: str, folder: str) -> str | None:
-    """Our name for a tag or a column, or None to skip it. `Loss/train` is `train_loss`."""
-    if re.fullmatch(_SKIPPED, tag):
-        return None
-    words = set(re.split(r"[\W_]+", tag.lower()))
-    if "loss" not in words:
-        return "step" if tag in ("_step", "trainer/global_step") else tag
-    if tag == "loss":  # `report_of` names it, unless each split has a folder of its own.
-        return "val_loss" if folder in _VALIDATION else tag
-    if words <= {"loss", *_TRAINING}:
-        return "train_loss"
-    is_validation = words & _VALIDATION and words <= {"loss", "lm", "epoch", *_VALIDATION}
-    return "val_loss" if is_validation else tag
+def _split_of_place(path: Path) -> Split | None:
+    """The split after which a file or its folder is named, as in `val.csv` or `test/events…`."""
+    for name in (path.stem, path.parent.name):
+        if len(words_of(name) - _PLACE_WORDS) == 1 and (split := split_of(name)):
+            return split
+    return None
 
 
 class _File:
     """One file, read on from where the last look ended unless it has been rewritten."""
 
-    def __init__(self, path: Path, owner: "MetricFiles") -> None:
-        self.path, self._owner = path, owner
+    def __init__(self, path: Path, owner: "MetricFiles", split: Split | None) -> None:
+        self.path, self._owner, self._split = path, owner, split
         self.is_events = "tfevents" in path.name
         self.is_own = False  # It is known that this attempt wrote the text.
         self.written = 0.0
         self._stamp: tuple[int, float] | None = None
         self.span: Span = (0, 0, 0)
+        self._header: list[str] | None = None  # A CSV's, as of where the last look ended.
         self._begin()
 
     def _begin(self) -> None:
@@ -111,7 +104,7 @@ class _File:
             self.is_own |= bool(self.written) and stamp != self._stamp and stat.st_size != end
             self._stamp = stamp
             if _checksum(file, end) != checksum:  # Lightning rewrites its CSV for a new column.
-                start = end = 0
+                start, end, self._header = 0, 0, None
                 self._begin()
             end = self._read_between(file, end, stat.st_size, ended)
             self.span = start, end, _checksum(file, end)
@@ -134,28 +127,49 @@ class _File:
                     self.written = when
                     self._add(scalars | {"step": float(step)})
             return file.tell()
-        file.seek(0)
-        header = _cells(file.readline(_LONGEST_LINE)) if self.path.suffix == ".csv" else None
-        file.seek(start := max(start, file.tell()))
-        while start < end and (line := file.readline(end - start)):
-            if not (line.endswith(b"\n") or ended):
-                break
-            start += len(line)
-            if header is None:
-                self._add(_json_fields(line))
-            elif len(cells := _cells(line)) == len(header):
-                texts = dict(zip(header, cells, strict=True))
-                self._add(texts | numbers(texts))
-        return min(start, end)
+        is_csv = self.path.suffix == ".csv"
+        if is_csv and self._header is None:
+            self._header = []
+            for line, _ in _lines(file, 0, start, ended=True):
+                self._take_header(line)
+        position = start
+        for line, position in _lines(file, start, end, ended):  # noqa: B007
+            if not is_csv:
+                self._add(json_fields(line.decode("utf-8-sig", errors="replace")))
+            elif not self._take_header(line):
+                self._add_row(line)
+        return min(position, end)
+
+    def _take_header(self, line: bytes) -> bool:
+        """A resumed trainer may append a header of its own, with other columns."""
+        if self._header and not regex(r"[^\W\d]{4}").search(line.decode(errors="replace")):
+            return False  # Most lines hold only numbers, and need not be parsed twice.
+        cells, known = _cells(line), self._header
+        names_a_column = not known or any(
+            cell in known or figure_of(cell) for cell in cells if cell
+        )
+        if not names_a_column or (known and any(number(cell) is not None for cell in cells)):
+            return False
+        self._header = cells
+        return True
+
+    def _add_row(self, line: bytes) -> None:
+        cells, header = _cells(line), self._header or []
+        if len(line) >= LONGEST_LINE:  # Its last cell is cut short, and those after it are missing.
+            cells = cells[:-1]
+        elif len(cells) != len(header):
+            return
+        texts = dict(zip(header, cells, strict=False))
+        self._add(texts | numbers(texts))
 
     def _add(self, fields: dict[str, Any]) -> None:
         if _MEGATRON_VALIDATION in fields:  # Its test loss follows, under the same tag and step.
             if self._validated_at == fields.get("step"):
                 return
             self._validated_at = fields.get("step")
-        folder = self.path.parent.name
-        named = ((_name(tag, folder), value) for tag, value in fields.items() if value != "")
-        report = report_of({name: value for name, value in named if name})
+        skipped = regex(_SKIPPED).fullmatch
+        given = {tag: value for tag, value in fields.items() if value != "" and not skipped(tag)}
+        report = report_of(given, self._split)
         figures, tracker = report.figures, self.tracker
         trains, step = "train_loss" in figures, figures.get("step")
         has_loss = trains or "val_loss" in figures
@@ -170,11 +184,16 @@ class _File:
         self.tracker.add(report, 0)
 
 
-def _json_fields(line: bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(fields := json.loads(line, parse_int=float), dict):
-            return fields
-    return {}
+def _lines(file: BinaryIO, start: int, end: int, ended: bool) -> Iterator[tuple[bytes, int]]:
+    """The first 64 KB of each line, and where it ends. A last line may wait for its line end."""
+    position = file.seek(start)
+    while position < end and (line := file.readline(min(LONGEST_LINE, end - position))):
+        position, piece = position + len(line), line
+        while piece and not piece.endswith(b"\n"):
+            piece = file.readline(min(LONGEST_LINE, end - position))
+            position += len(piece)
+        if piece or ended:
+            yield line, position
 
 
 def _cells(line: bytes) -> list[str]:
@@ -269,21 +288,31 @@ class MetricFiles:
     def filling(self, logged: Progress) -> Progress:
         """The log's progress, with what only the files give, and with their unrounded losses."""
         filed = self.progress
-        validated = filed if _is_better(filed.val_loss, logged.val_loss) else logged
-        trained = filed if _is_better(filed.train_loss, logged.train_loss) else logged
+        started = filed if logged.first_step is None else logged
+        has_train_loss = logged.train_loss is not None or "train_loss" in logged.cleared
+        is_exact = _is_unrounded(filed.train_loss, logged.train_loss)
+        trained = filed if is_exact or not has_train_loss else logged
+        val_loss, val_step = _last_validation(filed, logged)
+        metrics = {k: v for k, v in filed.metrics.items() if k not in logged.cleared}
+        metrics |= logged.metrics
+        known = metrics | {"train_loss": trained.train_loss, "val_loss": val_loss}
+        cleared = dict.fromkeys(logged.cleared + filed.cleared)
         return replace(
             logged,
-            first_step=filed.first_step if logged.first_step is None else logged.first_step,
+            first_step=started.first_step,
+            first_gaps=started.first_gaps,
             step=filed.step if logged.step is None else logged.step,
             total_steps=logged.total_steps or filed.total_steps,
             train_loss=trained.train_loss,
             best_loss=trained.best_loss,
-            val_loss=validated.val_loss,
-            val_step=validated.val_step if logged.val_step is None else logged.val_step,
-            metrics=filed.metrics | logged.metrics,
+            val_loss=val_loss,
+            val_step=val_step,
+            metrics=metrics,
+            cleared=tuple(name for name in cleared if known.get(name) is None),
         )
 
     def _search(self) -> list[_File]:
+        new: dict[str, Split | None] = {}
         for pattern in self.settings.metric_files:
             # The trainer deletes old checkpoints as it goes. A bad pattern must not end a run.
             with suppress(OSError, InputError):
@@ -291,7 +320,11 @@ class MetricFiles:
                 for path in self._run_dir.glob(pattern):
                     name = str(path.relative_to(self._run_dir))
                     if name not in self._files and path.is_file():
-                        self._files[name] = _File(path, self)
+                        new[name] = _split_of_place(Path(name))
+        # If the only files lie in `test`, that is the name of an experiment and not of a split.
+        has_others = any(_split_of_place(Path(name)) != "test" for name in (*self._files, *new))
+        for name, split in new.items():
+            self._files[name] = _File(self._run_dir / name, self, split if has_others else None)
         return list(self._files.values())
 
     def _add_up(self) -> None:
@@ -301,17 +334,37 @@ class MetricFiles:
         main = [file for file in self._own if file.has_train_loss][-1:] or self._own[-1:]
         self.progress, self.fault = Progress(), None
         for tracker in (file.tracker for file in main):
-            merged = reduce(carried_on, (file.tracker.progress for file in self._own))
+            every = [file.tracker.progress for file in self._own]
+            trainings = sum(file.has_train_loss for file in self._own) or 1
+            validations = [reduce(carried_on, every[:trainings]), *every[trainings:]]
+            validated = max(reversed(validations), key=lambda p: (p.has_validated, p.val_step or 0))
             own_figures = tracker.progress
             self.progress = replace(
-                merged,
+                reduce(carried_on, every),
                 first_step=own_figures.first_step,
+                first_gaps=own_figures.first_gaps,
                 step=own_figures.step,
                 train_loss=own_figures.train_loss,
+                val_loss=validated.val_loss,
+                val_step=validated.val_step,
+                cleared=tuple(name for progress in every for name in progress.cleared),
             )
             fault = tracker.divergence.fault
             self.fault = fault and replace(fault, offset=None)  # It is at no place in the log.
 
 
-def _is_better(filed: float | None, logged: float | None) -> bool:
-    return logged is None or (filed is not None and math.isclose(filed, logged, rel_tol=2e-3))
+def _last_validation(filed: Progress, logged: Progress) -> tuple[float | None, int | None]:
+    """The validation loss and its step: the log's, unless the files have one of a later step."""
+    step = filed.val_step
+    if step is not None and step == filed.step and step + 1 == logged.step:
+        step += 1  # Lightning's files count steps from 0, and its bar counts from 1.
+    if _is_unrounded(filed.val_loss, logged.val_loss):
+        return filed.val_loss, max(filter(None, [step, logged.val_step]), default=step)
+    is_later = step is not None and logged.val_step is not None and step > logged.val_step
+    if is_later or not logged.has_validated:
+        return filed.val_loss, step
+    return logged.val_loss, logged.val_step
+
+
+def _is_unrounded(filed: float | None, logged: float | None) -> bool:
+    return filed is not None and logged is not None and math.isclose(filed, logged, rel_tol=2e-3)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
-from orchestrator.model.attempt import Progress
+from orchestrator.model.attempt import FIRST_GAPS, Progress
 from orchestrator.model.settings import DivergenceRule
 from orchestrator.policy.divergence import Divergence
-from orchestrator.trainer_logs.reports import STANDARD, Figures, Report
+from orchestrator.trainer_logs.names import LONGEST_NAME
+from orchestrator.trainer_logs.reports import STANDARD, Figures, Report, Stop
 
 _COUNTERS = frozenset({"step", "total_steps"})
 MOST_METRICS = 50  # Each becomes a column of the sheet.
-_LONGEST_NAME = 100
 _ROUNDING = 0.00051  # A repeated validation loss may be printed with only three decimals.
 
 # Called with a step, "train_loss" or "val_loss", and the loss.
@@ -30,6 +31,7 @@ class Evaluation:
         self._names: set[str] = set()  # Those of the evaluation's latest line.
         self._step = self._total = 0
         self._counts_from_zero = False
+        self.counts_batches = False  # Otherwise its step is that of an earlier checkpoint.
 
     @property
     def shortfall(self) -> tuple[int, int] | None:
@@ -42,16 +44,18 @@ class Evaluation:
         goes_on = self.running and (training_ended or figures.keys() == self._names)
         if not (went_back or goes_on) or self._is_like_training(figures):
             self.running, self._total, self._counts_from_zero = False, 0, False
+            self.counts_batches = False
             if "train_loss" not in self._training_names:
                 self._training_names.update(figures)
             return False
         self.running, self._names = True, set(figures)
         return True
 
-    def count(self, step: int, total: int | None) -> None:
+    def count(self, step: int, total: int | None, training_total: int | None) -> None:
         self._counts_from_zero |= step == 0
+        self.counts_batches |= step <= 1 or total not in (None, training_total)
         # Scores printed after the loop may carry a lower step and no target. That is no progress.
-        if total or step > self._step:
+        if self.counts_batches and (total or step > self._step):
             self._step, self._total = step, total or self._total
 
     def _is_like_training(self, figures: Figures) -> bool:
@@ -59,6 +63,43 @@ class Evaluation:
         return "train_loss" in figures or (
             "train_loss" not in names and figures.keys() <= names | _COUNTERS
         )
+
+
+class FirstSteps:
+    """The first few steps of training, which show where it began and how often it reports.
+
+    Steps that come before the first training loss may be those of an evaluation or of a pass over
+    the data. They count only if the steps with a loss carry on from them.
+    """
+
+    def __init__(self) -> None:
+        self.steps: list[int] = []
+        self._all: list[int] = []
+        self._with_loss: list[int] = []
+        self._leap = 0.0  # From the last step without a training loss to the first with one.
+        self._pace_before = 0
+
+    def add(self, step: int, before: int | None, *, has_loss: bool, target_changed: bool) -> None:
+        if len(self._with_loss) > FIRST_GAPS:
+            return
+        if has_loss and not self._with_loss and before is not None:
+            self._leap = math.inf if target_changed or step < before else step - before
+            self._pace_before = max(gaps_between(self._all), default=0)
+        note_first_step(self._all, step)
+        if has_loss:
+            note_first_step(self._with_loss, step)
+        carries_on = self._leap <= max((self._pace_before, *gaps_between(self._with_loss)))
+        self.steps = self._all if carries_on else self._with_loss
+
+
+def note_first_step(steps: list[int], step: int) -> None:
+    """Adds the step to an attempt's first ones, if it is a further one and they are too few."""
+    if len(steps) <= FIRST_GAPS and (not steps or step > steps[-1]):
+        steps.append(step)
+
+
+def gaps_between(steps: list[int]) -> tuple[int, ...]:
+    return tuple(later - earlier for earlier, later in pairwise(steps))
 
 
 class LogInterval:
@@ -75,7 +116,7 @@ class LogInterval:
 
     def add(self, report: Report) -> None:
         self._stated = report.log_interval or self._stated
-        self._cut_short |= report.cut_short or report.cancelled
+        self._cut_short |= report.stop is not None
         if (step := report.interval_from) is not None:
             # The first gap after a resume may be short. That errs towards "not finished".
             if self._step is not None and step > self._step:
@@ -99,6 +140,7 @@ class ProgressTracker:
     ) -> None:
         self.divergence = Divergence(rule, earlier)
         self.evaluation = Evaluation()
+        self._first = FirstSteps()
         self.first_step: int | None = None
         self.step: int | None = None
         self.total_steps: int | None = None
@@ -109,10 +151,13 @@ class ProgressTracker:
         self._train_loss: float | None = None
         self._val_loss: float | None = None
         self._val_step: int | None = None
-        self._finished = self._cut_short = self._cancelled = False
+        self._val_is_furthest = False  # Training has not gone back since the validation loss.
+        self._is_test_set = False  # The latest heading was a test set's.
+        self._finished = self._marks_its_end = self._began = False
+        self._stop: Stop | None = None
         self._has_step_losses = False
         self._evaluated_last = False
-        self._metrics: Figures = {}
+        self._metrics: Figures = {}  # These, like the two losses, may be NaN.
         self._scores: Figures = {}  # Numbers printed without a step since the last training step.
         self._rank_params: int | None = None
         self._model_is_split = False
@@ -127,17 +172,23 @@ class ProgressTracker:
             _add_metrics(metrics, self._scores)
         if (short := self.evaluation.shortfall) and self._may_have_ended:
             (step, total), finished = short, False
+        stop = self._stop or Stop()
+        losses = {"train_loss": self._train_loss, "val_loss": self._val_loss}
         return Progress(
             first_step=self.first_step,
             step=step,
             total_steps=total,
-            train_loss=self._train_loss,
+            train_loss=_finite(self._train_loss),
             best_loss=self.divergence.best,
-            val_loss=self._val_loss,
+            val_loss=_finite(self._val_loss),
             val_step=self._val_step,
             finished=finished,
             evaluated_last=self._evaluated_last,
-            metrics=metrics,
+            ended_early="early_stopping" if stop.early_stopping else None,
+            interrupted_by=stop.interrupted_by,
+            metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
+            first_gaps=gaps_between(self._first.steps),
+            cleared=tuple(k for k, v in (losses | metrics).items() if v and not math.isfinite(v)),
         )
 
     @property
@@ -159,32 +210,72 @@ class ProgressTracker:
         """Takes in a report, and says whether it shows that training went on."""
         figures, before, was_finished = report.figures, self.step, self._finished
         step, total = _step_count(figures.get("step")), _step_count(figures.get("total_steps"))
+        val_step = _step_count(figures.get("val_step"))
         if step is not None and self._is_evaluation(figures, step, total):
-            self.evaluation.count(step, total)
+            self.evaluation.count(step, total, self.total_steps)
+            if val_step is None and not self.evaluation.counts_batches:
+                val_step = step
         else:
-            if total and total != self.total_steps:
-                self._set_total(total)
-            if step is not None and step != before:
-                self._set_step(step)
+            self._add_position(step, total, has_loss="train_loss" in figures)
         stepped = self.step != before or (step is None and "train_loss" in figures)
         if report.open_ended:
             self.total_steps = None
         if "train_loss" in figures and not (report.epoch_mean and self._has_step_losses):
             self._has_step_losses = not report.epoch_mean
             self._add_train_loss(figures["train_loss"], offset)
-        self._cancelled |= report.cancelled
-        self._cut_short = report.cut_short or (self._cut_short and not stepped)
-        if report.finished and not (self._cut_short or self._cancelled):
-            self._finish()
-        if "val_loss" in figures:
-            self._add_val_loss(figures["val_loss"], _step_count(figures.get("val_step")), report)
+        self._add_ending(report, stepped)
+        if stepped or report.heading:
+            self._is_test_set = report.heading == "test"
+        if "val_loss" in figures and self._is_test_set:
+            _add_metrics(self._metrics, {"test_loss": figures["val_loss"]})
+        elif "val_loss" in figures:
+            self._add_val_loss(figures["val_loss"], val_step, report)
         self._add_metrics_and_scores(report, stepped)
         self._interval.add(report)
         return stepped or (self._finished and not was_finished)
 
-    def exited_cleanly(self) -> None:
-        if self.total_steps and self._interval.no_line_is_due(self.total_steps):
+    def forget_steps(self) -> None:
+        """Drops the steps so far, for a source that counts them better."""
+        self._first, self.first_step, self.step = FirstSteps(), None, None
+
+    def exited_cleanly(self, *, drew_epochs: bool, ran_out_of_epochs: bool) -> None:
+        """The arguments say what Lightning's bar and the Trainer's summary have shown."""
+        if self._stop:
+            return
+        if ran_out_of_epochs:
+            self._finished = True
+        elif self.total_steps and self._interval.no_line_is_due(self.total_steps):
             self.step, self._finished = self.total_steps, True
+        elif self._marks_its_end and (self._began or drew_epochs):
+            # Lightning's EarlyStopping is silent by default. So is a callback that stops for any
+            # other reason, which is why a run with a known target is still held to it.
+            has_target = self.total_steps or self._earlier.total_steps
+            if not (self._finished or has_target):
+                self._stop = Stop(early_stopping=True)
+
+    def _add_position(self, step: int | None, total: int | None, *, has_loss: bool) -> None:
+        before, target_changed = self.step, bool(total and self.total_steps not in (None, total))
+        if total and total != self.total_steps:
+            self._set_total(total)
+        if step is not None and step != before:
+            self._set_step(step)
+        if self.step is not None and (step is not None or (has_loss and not self._finished)):
+            at = self.step if step is None else step
+            self._first.add(at, before, has_loss=has_loss, target_changed=target_changed)
+            self.first_step = self._first.steps[0]
+
+    def _add_ending(self, report: Report, stepped: bool) -> None:
+        self._marks_its_end |= report.marks_its_end
+        if report.begins:
+            self._began, self._finished = True, False
+        if stop := report.stop or self._stop:
+            went_on = stepped and not (report.stop or stop.steps_may_follow)
+            at_target = self.total_steps is not None and (self.step or 0) >= self.total_steps
+            self._stop = None if went_on or at_target or report.overrules_stop else stop
+        if self._stop:
+            self._finished = self._stop.early_stopping and (self._finished or report.finished)
+        elif report.finished:
+            self._finish()
 
     def _is_evaluation(self, figures: Figures, step: int, total: int | None) -> bool:
         if "train_loss" in figures:  # The common case: a training loss marks a training step.
@@ -205,12 +296,14 @@ class ProgressTracker:
         self.total_steps = total
 
     def _set_step(self, step: int) -> None:
-        if self.first_step is None:
-            self.first_step = step
-        elif self.step is not None and step <= self.first_step:
+        if self.step is not None and step <= (self.first_step or 0):
             self._begin_again()
-        elif self._finished:
-            return  # The last rank's last line can arrive after rank 0's end marker.
+        elif self._finished and self.first_step is not None:
+            # The last rank's last line can arrive after rank 0's end marker, and so can a bar.
+            if self.total_steps or step < (self.step or 0):
+                return
+        elif step < (self.step or 0):
+            self._val_is_furthest = False
         if self.step is not None:
             self._widest_gap = max(self._widest_gap or 0, step - self.step)
         self.step = step
@@ -218,6 +311,7 @@ class ProgressTracker:
     def _begin_again(self) -> None:
         """The script went on to a second training, which the first's end says nothing about."""
         self._finished = self._evaluated_last = False
+        self._stop = self._val_loss = self._val_step = None
         self.divergence = Divergence(self.divergence.rule)
 
     def _finish(self) -> None:
@@ -231,10 +325,10 @@ class ProgressTracker:
             self.step = self.total_steps
 
     def _add_train_loss(self, loss: float, offset: int) -> None:
-        self._train_loss = loss if math.isfinite(loss) else None
+        self._train_loss = loss
         self.divergence.add(loss, self.step, offset)
         if self._on_loss and self.step is not None:
-            self._on_loss(self.step, "train_loss", self._train_loss)
+            self._on_loss(self.step, "train_loss", _finite(loss))
 
     def _add_val_loss(self, loss: float, step: int | None, report: Report) -> None:
         if report.repeats_val and self._val_loss and abs(loss - self._val_loss) < _ROUNDING:
@@ -243,10 +337,12 @@ class ProgressTracker:
             self._evaluated_last = True
             if step is not None and (self._finished or step == self.total_steps):
                 self.step, self._finished = step, True
-        self._val_loss = loss if math.isfinite(loss) else None
-        self._val_step = self.step if step is None else step
-        if self._on_loss and self._val_step is not None:
-            self._on_loss(self._val_step, "val_loss", self._val_loss)
+        is_dated = step is not None
+        step = step if is_dated else self.step
+        if self._on_loss and step is not None:
+            self._on_loss(step, "val_loss", _finite(loss))
+        if not (is_dated and self._val_is_furthest and (step or 0) < (self._val_step or 0)):
+            self._val_loss, self._val_step, self._val_is_furthest = loss, step, True
 
     def _add_metrics_and_scores(self, report: Report, stepped: bool) -> None:
         _add_metrics(self._metrics, report.figures)
@@ -262,12 +358,13 @@ class ProgressTracker:
 
 def _add_metrics(metrics: Figures, figures: Figures) -> None:
     for name, value in figures.items():
-        if name in STANDARD:
-            continue
-        if not math.isfinite(value):
-            metrics.pop(name, None)
-        elif name in metrics or (len(metrics) < MOST_METRICS and len(name) <= _LONGEST_NAME):
+        has_room = name in metrics or (len(metrics) < MOST_METRICS and len(name) <= LONGEST_NAME)
+        if has_room and name not in STANDARD:
             metrics[name] = value
+
+
+def _finite(loss: float | None) -> float | None:
+    return loss if loss is not None and math.isfinite(loss) else None
 
 
 def _step_count(value: float | None) -> int | None:

@@ -18,8 +18,9 @@ from orchestrator.trainer_logs.tail import as_drawn
 from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
 
 BAR = "%|"
-_JIT_CHECKPOINT = "will request JIT checkpoint"
-_TRIGGERS = ("{", BAR, EPOCH, _JIT_CHECKPOINT, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+_TRIGGERS = ("{", BAR, EPOCH, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+
+_CURVE = {"step", "train_loss", "val_loss"}
 
 CHUNK = 1 << 18
 _MESSAGE_PREFIX = 40  # Characters of a fault's message by which its line is found.
@@ -63,7 +64,11 @@ class LogReader:
         if bar is None:
             return progress
         return replace(
-            progress, first_step=bar.first_step, step=bar.step, total_steps=bar.total_steps
+            progress,
+            first_step=bar.first_step,
+            first_gaps=bar.first_gaps,
+            step=bar.step,
+            total_steps=bar.total_steps,
         )
 
     @property
@@ -85,6 +90,11 @@ class LogReader:
         """Notes that training reached this step, in lines that will not be fed."""
         self._tracker.step = step
 
+    @property
+    def has_steps_from_trainer_bar(self) -> bool:
+        """Whether losses were given the step at which the Trainer's bar stood as they arrived."""
+        return self._trainer.has_bar and not (self._by_lines or self._by_patterns & _CURVE)
+
     def close(self) -> None:
         """Reads a last line that has no line end."""
         self.feed(b"\n")
@@ -94,7 +104,10 @@ class LogReader:
     def exited_cleanly(self) -> None:
         """Notes that the script exited 0 unasked, the only sign that some trainers ended."""
         if not self._faults.fault:
-            self._tracker.exited_cleanly()
+            self._tracker.exited_cleanly(
+                drew_epochs=self._epoch_bar.was_drawn,
+                ran_out_of_epochs=self._trainer.ran_out_of_epochs,
+            )
 
     def _wants_every_line(self) -> bool:
         return self._faults.in_traceback or bool(self._epoch_bar.wrapping)
@@ -118,6 +131,7 @@ class LogReader:
             self._add_from_trainer([report])
 
     def _read_bar(self, line: Line) -> Line:
+        self._epoch_bar.note_other_bar(line.text)
         drawing, rest = split_bar(line)
         if not rest.text and "=" in line.text and (report := self._formats.read(line.text)):
             self._add_from_trainer([report])  # The figures stand inside the bar, as Composer's do.
@@ -134,8 +148,6 @@ class LogReader:
                 return (self._formats.read(text) if report.scores else None) or report
             if "{'" in text:
                 self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
-        if _JIT_CHECKPOINT in text:
-            self._trainer.interrupt()
         return self._formats.read(text)
 
     def _add_from_trainer(self, reports: Iterable[Report]) -> None:
@@ -144,7 +156,7 @@ class LogReader:
 
     def _add(self, report: Report, own: Figures) -> None:
         if "step" in own and "step" not in self._by_patterns:
-            self._tracker.first_step = self._tracker.step = None
+            self._tracker.forget_steps()
         self._by_patterns.update(own)
         if self._by_patterns:
             report = _without(report, self._by_patterns)

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.lines import clean
+from orchestrator.trainer_logs.names import TEST_WORDS, VALIDATION_WORDS, split_of
 from orchestrator.trainer_logs.reader import LogReader
 from orchestrator.trainer_logs.reports import number
 
@@ -29,8 +30,7 @@ _NUMBER = re.compile(
 _LABEL = r"\b(?:[A-Za-z][\w/]*\W{1,3})?[A-Za-z][\w/]*\W*$"  # The last two words before a number.
 _FILLER = {"tensor", "array", "np", "float", "is", "of", "avg", "mean", "average", "step", "epoch"}
 _LOSS = {"loss", "nll", "xent", "ce", "entropy", "cost", "objective", "mse", "l"}
-_VALIDATION = {"val", "valid", "validation", "validating", "eval", "evaluation", "dev", "heldout"}
-_NOT_THE_LOSS = {"test", "best", "min", "aux", "z", "kl", "reg", "balancing"}
+_NOT_THE_LOSS = {*TEST_WORDS, "best", "min", "aux", "z", "kl", "reg", "balancing"}
 # Labels of a counter, the best first.
 _COUNTERS = ("step", "iter", "it", "update", "upd", "batch", "epoch", "ep")
 _GROUPS = {"step": r"\d[\d,]*", "total_steps": r"\d[\d,]*"}
@@ -123,7 +123,7 @@ def _kinds(sample: bytes) -> list[list[_Line]]:
 
 
 def _named(words: list[str]) -> list[str]:
-    known = _LOSS | _VALIDATION | _NOT_THE_LOSS | {"train", *_COUNTERS}
+    known = _LOSS | _NOT_THE_LOSS | {"train", *VALIDATION_WORDS, *_COUNTERS}
     return [word for word in words if word in known]
 
 
@@ -132,13 +132,10 @@ def _losses(line: _Line) -> dict[int, str]:
     found: dict[str, int] = {}
     split = "train_loss"
     for at, label in enumerate(line.labels):
-        for word in label:
-            if word in _VALIDATION or word in ("train", "training", "test"):
-                split = (
-                    "val_loss" if word in _VALIDATION else "" if word == "test" else "train_loss"
-                )
+        if splits := [each for each in map(split_of, label) if each]:
+            split = "" if "test" in splits[-2:] else f"{splits[-1]}_loss"
         words = [word for word in label if word not in _FILLER][-2:]
-        is_split = bool(words) and (words[-1] in _VALIDATION or words[-1] == "train")
+        is_split = bool(words) and words[-1] in (*VALIDATION_WORDS, "train")
         says_loss = any(_LOSS.intersection(each) for each in line.labels[: at + 1])
         is_loss = bool(words) and (words[-1] in _LOSS or (is_split and says_loss))
         is_count = line.values[at].isdigit() and label[-1:] != ["loss"]

@@ -18,6 +18,9 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import Progress, carried_on
+from orchestrator.trainer_logs.huggingface import ran_out_of_epochs
+from orchestrator.trainer_logs.names import standard_names
+from orchestrator.trainer_logs.reports import is_summary
 
 _PLACES = ("", "*/", "*/checkpoint-*/")
 _QUICKEST_TRAINING = 2.0  # Seconds.
@@ -27,6 +30,7 @@ _INCOMPLETE = "checkpoint-is-incomplete.txt"
 class _State(msgspec.Struct, frozen=True):
     global_step: int
     max_steps: int = 0
+    epoch: float | None = None
     log_history: list[dict[str, Any]] = []
     best_global_step: int | None = None
     stateful_callbacks: dict[str, Any] | None = None
@@ -48,7 +52,9 @@ class _State(msgspec.Struct, frozen=True):
         """
         saved = (self.stateful_callbacks or {}).get("EarlyStoppingCallback", [])
         training = takewhile(lambda entry: "train_runtime" not in entry, self.log_history)
-        evaluated = {entry.get("step", 0) for entry in training if "eval_loss" in entry}
+        evaluated = {
+            entry.get("step", 0) for entry in training if _loss(entry, "val_loss") is not None
+        }
         waited = sum(step > (self.best_global_step or math.inf) for step in evaluated)
         if not self.ended or self.global_step >= self.max_steps:
             return False
@@ -65,14 +71,19 @@ class _State(msgspec.Struct, frozen=True):
         later = [entry for entry in self.log_history if entry.get("step", math.inf) > step]
         return replace(self, log_history=later)
 
-    def logged(self, key: str) -> list[tuple[float, int]]:
-        """The values logged under the key, each with its step."""
+    def logged(self, figure: str) -> list[tuple[float, int]]:
+        """Every "train_loss" or every "val_loss", each with its step."""
         return [
             (value, step)
             for entry in self.log_history
-            if isinstance(value := entry.get(key), int | float)
+            if (value := _loss(entry, figure)) is not None
             and isinstance(step := entry.get("step", self.global_step), int)
         ]
+
+
+def _loss(entry: dict[str, Any], figure: str) -> float | None:
+    name = None if is_summary(entry) else standard_names(entry).get(figure)
+    return value if name and isinstance(value := entry[name], int | float) else None
 
 
 def with_trainer_state(
@@ -94,15 +105,8 @@ def with_trainer_state(
     newest = None
     silent = (progress.first_step, progress.train_loss, progress.val_loss) == (None, None, None)
     late = max(since + _QUICKEST_TRAINING, (since + until) / 2)
-    for written, whole in _states(run_dir, since):
-        if inherited and whole.global_step <= inherited:
-            continue
-        state = whole.after(inherited) if inherited else whole
-        is_for_another_target = state.max_steps and progress.total_steps not in (
-            None,
-            state.max_steps,
-        )
-        if is_for_another_target or written >= before:
+    for written, state in _states_of_target(run_dir, since, progress.total_steps, inherited):
+        if written >= before:
             continue
         if _agrees_with_logs(state, progress, earlier) or (silent and written > late):
             return _with_early_stop(_with_losses(_with_position(progress, state), state), state)
@@ -114,12 +118,26 @@ def with_trainer_state(
     return progress
 
 
+def saved_losses(
+    progress: Progress, run_dir: Path, since: float, inherited: int | None
+) -> dict[str, dict[int, float]]:
+    """The "train_loss" and "val_loss" by step, from the state that agrees with a run's progress."""
+    for _, state in _states_of_target(run_dir, since, progress.total_steps, inherited):
+        if _agrees_with_logs(state, progress, Progress()):
+            # A second validation at the last step may be of the best model, so the first counts.
+            return {
+                figure: {step: loss for loss, step in reversed(state.logged(figure))}
+                for figure in ("train_loss", "val_loss")
+            }
+    return {}
+
+
 def _agrees_with_logs(state: _State, progress: Progress, earlier: Progress) -> bool:
     """Whether the state holds the run's latest logged loss, at a step that the run reached."""
     known = carried_on(earlier, progress)
-    history, loss = state.logged("loss"), known.train_loss
+    history, loss = state.logged("train_loss"), known.train_loss
     if not history and loss is None:
-        history, loss = state.logged("eval_loss"), known.val_loss
+        history, loss = state.logged("val_loss"), known.val_loss
     step = _logged_step(progress)
     if step is None and progress.train_loss is None:
         # An earlier attempt that was killed may have trained on after its last record.
@@ -149,7 +167,7 @@ def _may_give_step(state: _State, progress: Progress, earlier: Progress) -> bool
     if (step := _logged_step(progress)) is not None:
         return short and step == state.global_step and known.train_loss is None
     if progress.finished:  # A state saved at this end would hold the last logged loss.
-        return short and not (state.logged("loss") and known.train_loss is not None)
+        return short and not (state.logged("train_loss") and known.train_loss is not None)
     if earlier.first_step is not None:
         return False
     held_back = earlier.step is not None and earlier.total_steps == state.max_steps
@@ -165,11 +183,14 @@ def _with_position(progress: Progress, state: _State) -> Progress:
     # With no step in the log, this may be a checkpoint from long before its last line.
     if _logged_step(progress) is None and progress.finished and not state.ended:
         return replace(progress, total_steps=state.max_steps or None)
+    step, total = state.global_step, state.max_steps
+    ended_there = step == _logged_step(progress) or ran_out_of_epochs(step, total, state.epoch or 0)
     return replace(
         progress,
-        step=state.global_step,
-        total_steps=state.max_steps or progress.total_steps,
-        finished=progress.finished and state.global_step >= state.max_steps,
+        step=step,
+        total_steps=total or progress.total_steps,
+        finished=progress.finished and (step >= total or ended_there),
+        interrupted_by=None if 0 < total <= step else progress.interrupted_by,
     )
 
 
@@ -178,19 +199,42 @@ def _with_early_stop(progress: Progress, state: _State) -> Progress:
 
 
 def _with_losses(progress: Progress, state: _State) -> Progress:
-    for loss, _ in state.logged("loss")[-1:]:
+    for loss, _ in state.logged("train_loss")[-1:]:
         if loss and math.isfinite(loss):
             progress = replace(progress, train_loss=loss)
-    for loss, step in state.logged("eval_loss")[-1:]:
-        # A run that resumes from another's checkpoint inherits its history.
-        is_latest = step >= (progress.val_step or progress.first_step or 0)
-        # After an early stop the script may evaluate its best model, which only the log shows.
-        logged = progress.val_loss
-        if state.stopped_early and logged is not None and not _is_printed_as(loss, logged):
-            break
-        if is_latest and math.isfinite(loss):
-            progress = replace(progress, val_loss=loss, val_step=step)
+    for loss, step in state.logged("val_loss")[-1:]:
+        if _is_last_validation(loss, step, progress):
+            cleared = tuple(name for name in progress.cleared if name != "val_loss")
+            progress = replace(progress, val_loss=loss, val_step=step, cleared=cleared)
+            if not math.isfinite(loss):
+                progress = replace(progress, val_loss=None, cleared=(*cleared, "val_loss"))
     return progress
+
+
+def _is_last_validation(loss: float, step: int, progress: Progress) -> bool:
+    """Whether the state's last validation is the log's last, or one that came after it.
+
+    After training, a script may evaluate its best model, which often only the log shows.
+    """
+    if not progress.has_validated:
+        # A run that resumes from another's checkpoint inherits its history.
+        return step >= (progress.first_step or 0)
+    if progress.val_loss is not None and _is_printed_as(loss, progress.val_loss):
+        return step >= (progress.val_step or 0)
+    return progress.val_step is not None and step > progress.val_step
+
+
+def _states_of_target(
+    run_dir: Path, since: float, total: int | None, inherited: int | None
+) -> Iterator[tuple[float, _State]]:
+    """As `_states`, without those of another target and without what a branch inherited."""
+    for written, state in _states(run_dir, since):
+        if state.max_steps and total not in (None, state.max_steps):
+            continue
+        if not inherited:
+            yield written, state
+        elif state.global_step > inherited:
+            yield written, state.after(inherited)
 
 
 def _states(run_dir: Path, since: float) -> Iterator[tuple[float, _State]]:

@@ -11,7 +11,10 @@ from orchestrator.model.errors import InputError
 from orchestrator.sheet import read_sheet, write_table
 from orchestrator.trainer_logs.curves import read_curve
 from orchestrator.trainer_logs.reader import LogReader
+from tests.results.test_reparse import run
+from tests.runner.test_early_ends import REAL
 from tests.trainer_logs.reading import steps
+from tests.trainer_logs.test_huggingface import EVAL, LOSS, SUMMARY, bar
 
 MEGATRON = (
     " iteration {step:8}/    9000 | consumed samples: {samples:9} | lm loss: {loss:.6E} | "
@@ -83,6 +86,54 @@ def test_a_log_of_many_blocks_loses_no_step(tmp_path):
     losses = [2 + 1 / step for step in range(1, 20_001)]
     curve = read_curve([write(tmp_path / "log", steps(losses))])
     assert list(curve) == [(step, 1, loss, None) for step, loss in enumerate(losses, 1)]
+
+
+CLEAR = "\r" + " " * 45 + "\r"
+LOSSES = {20: 4.0, 40: 3.5, 60: 3.0, 80: 2.75, 100: 2.5}
+
+
+def trainer_log(ahead):
+    """The Trainer's two streams, with each of its lines `ahead` of its drawing by so many."""
+    lines = [LOSS.replace("2.5", str(loss)) for loss in LOSSES.values()] + [EVAL, SUMMARY]
+    drawings = [CLEAR + bar(step, min(step + 3, 100)) for step in [*LOSSES, 100, 100]]
+    drawings[0] = bar(0, 1, 2) + drawings[0]
+    lines, drawings = lines + [""] * ahead, [""] * ahead + drawings
+    pairs = zip(lines, drawings, strict=True)
+    return "".join(f"{line}\n{bars}" if line else bars for line, bars in pairs)
+
+
+@pytest.mark.parametrize("ahead", range(5))
+def test_the_trainers_losses_get_their_steps_however_far_its_bar_is_behind(tmp_path, ahead):
+    curve = read_curve([write(tmp_path / "log", [trainer_log(ahead)])])
+    expected = [(step, 1, loss, 2.75 if step == 100 else None) for step, loss in LOSSES.items()]
+    assert list(curve) == expected
+
+
+def test_the_trainers_own_state_gives_the_steps_that_its_log_does_not(local):
+    history = [{"step": step, "loss": loss} for step, loss in LOSSES.items()]
+    history += [{"step": 100, "eval_loss": loss} for loss in (2.75, 1.5)]
+    state = {"global_step": 100, "max_steps": 100, "log_history": history}
+    (local.folder / "trainer_state.json").write_text(json.dumps(state))
+    own = trainer_log(2).replace(CLEAR, "")
+    another = own.replace("2.5", "2.25")
+    run(local, [[own], [another]], then="cp trainer_state.json {{ run_dir }}")
+    points = json.loads(local.sweep("results", "--curves", "--json").stdout)["rows"]
+    assert {p["step"]: p["train_loss"] for p in points if p["idx"] == 0} == LOSSES
+    assert [p["val_loss"] for p in points if p["idx"] == 0 and p["val_loss"]] == [2.75]
+    assert not any(p["train_loss"] == 2.5 for p in points if p["idx"] == 1)
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_the_real_trainer_under_srun_has_every_loss_at_its_step(slurm):
+    command = f"srun {REAL} countdown {{{{ run_dir }}}} {{{{ saves }}}}"
+    slurm.write("saves\nsteps\nnever\n", f"command = '{command}'")
+    slurm.submit("--wait")
+    points = json.loads(slurm.sweep("results", "--curves", "--json").stdout)["rows"]
+    for idx in (0, 1):
+        for name, every in (("train_loss", 1), ("val_loss", 20)):
+            losses = {p["step"]: p[name] for p in points if p["idx"] == idx and p[name]}
+            assert losses == pytest.approx({n: 5 - n / 10 for n in range(every, 41, every)})
 
 
 def test_every_kind_of_export_has_the_same_curves(local):

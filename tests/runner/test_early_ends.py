@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.results.test_reparse import outcomes, reparse, reported, run
+from tests.trainer_logs.test_stops import LIGHTNING, TIME_LIMIT
 
 REAL = f"{sys.executable} {Path(__file__).with_name('real_trainers.py')}"
 
@@ -51,3 +52,31 @@ def test_hugging_faces_early_stopping_is_done_in_one_attempt(local):
     ]
     assert json.loads((local.folder / ".sweep/s/state.json").read_text())["format"] == 2
     assert outcomes(local) == reparse(local)
+
+
+def test_an_attempt_that_its_framework_interrupted_is_unfinished_with_no_target(local):
+    run(local, [[*LIGHTNING, TIME_LIMIT]], "may_end_early = true")
+    assert (local.row()["status"], local.row()["reason"]) == ("failed", "unfinished")
+    assert "stopped by Lightning's max_time" in local.row()["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("how", "status", "ended_early", "cause"),
+    [
+        ("never", "done", False, ""),
+        ("silent", "done", True, ""),
+        ("verbose", "done", True, ""),
+        ("max_time", "failed", False, "Lightning's max_time"),
+        ("signal", "failed", False, "a signal to Lightning"),
+    ],
+)
+def test_the_real_lightning_is_believed_on_why_it_stopped(local, how, status, ended_early, cause):
+    command = f"{REAL} lightning_that_stops {{{{ run_dir }}}} {{{{ how }}}}"
+    local.write(f"how\n{how}\n", f'command = "{command}"\n[retry]\nmax_stalls = 1')
+    local.submit("--wait", code=None)
+    row = local.row()
+    assert (row["status"], row["ended_early"]) == (status, ended_early)
+    assert cause in (row["error"] or "")
+    assert cause or (row["step"], row["val_step"], row["val_loss"]) == (9, 9, 2.25)

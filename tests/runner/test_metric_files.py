@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+import tracemalloc
 
 import pytest
 
@@ -115,6 +116,89 @@ def test_a_file_of_noise_gives_nothing(tmp_path, name):
     files = following(tmp_path)
     (tmp_path / name).write_bytes(b"\x09" + b"\0" * 11 + bytes(range(256)) * 50)
     assert figures(files) == (None,) * 4
+
+
+def filed(folder, texts):
+    """What a run's files give, from their texts by path."""
+    files = following(folder, globs=("**/*.csv", "**/*.jsonl"))
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    files.close(time.time())
+    return files
+
+
+def test_each_attempt_reads_a_csv_by_the_last_header_before_its_lines(tmp_path):
+    path, found = tmp_path / "metrics.csv", []
+    for text in (
+        "step,loss\n10,4.0\n",
+        "step,lr,loss,val_loss\n20,0.1,3.0,3.5\n",
+        "30,0.1,2.0,2.5\nresumed,from,a,checkpoint\n40,0.1,1.0,\n",
+    ):
+        files = following(tmp_path)
+        files.skip_existing()
+        with path.open("a") as file:
+            file.write(text)
+        found.append(figures(files))
+    assert found == [(10, 10, 4.0, None), (20, 20, 3.0, 3.5), (30, 40, 1.0, 2.5)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        {"m.csv": "step,loss,text\n10,3.0,LONG\n20,2.5,LONG\n"},
+        {"m.jsonl": "".join(f'{{"step": {n}, "loss": 2.5, "text": "LONG"}}\n' for n in (10, 20))},
+    ],
+)
+def test_a_long_line_gives_the_figures_at_its_start_and_is_not_kept(tmp_path, text):
+    [(name, lines)] = text.items()
+    files = following(tmp_path, globs=(name,))
+    (tmp_path / name).write_text(lines.replace("LONG", "x" * 5_000_000))
+    tracemalloc.start()
+    found = figures(files, files.since + 1.9)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == (10, 20, 2.5, None)
+    assert peak < 2_000_000
+
+
+@pytest.mark.parametrize("place", ["{}/m.csv", "{}.csv", "Loss_{}/m.csv", "{}_metrics.csv"])
+def test_a_loss_belongs_to_the_split_that_its_file_is_named_after(tmp_path, place):
+    losses = {"train": 2.0, "val": 3.0, "test": 4.0}
+    texts = {place.format(split): f"step,loss\n10,{loss}\n" for split, loss in losses.items()}
+    progress = filed(tmp_path, texts).progress
+    assert (progress.train_loss, progress.val_loss, progress.metrics) == (2, 3, {"test_loss": 4})
+
+
+def test_an_experiment_may_be_called_test(tmp_path):
+    progress = filed(tmp_path, {"test/m.csv": "step,loss,val_loss\n10,2,3\n"}).progress
+    assert (progress.train_loss, progress.val_loss) == (2, 3)
+
+
+def test_a_file_of_other_numbers_leaves_the_validation_loss(tmp_path):
+    texts = {"a.csv": "step,loss,val_loss\n10,2,3\n", "b.csv": "step,watts\n1,300\n"}
+    assert filed(tmp_path, texts).progress.val_loss == 3
+
+
+def test_the_first_step_and_its_gaps_come_from_the_same_source(tmp_path):
+    files = filed(tmp_path, {"m.csv": "step,loss\n49,3\n99,2\n149,1\n"})
+    starts = (files.filling(log) for log in (Progress(), Progress(step=3), Progress(first_step=1)))
+    assert [(p.first_step, p.first_gaps) for p in starts] == [(49, (50, 50))] * 2 + [(1, ())]
+
+
+@pytest.mark.parametrize(
+    ("lines", "logged", "expected"),
+    [
+        ("100,2.5", Progress(step=100, val_loss=3.0, val_step=90), (2.5, 100)),
+        ("90,2.5", Progress(step=100, val_loss=3.0, val_step=100), (3.0, 100)),
+        ("100,nan", Progress(step=100, val_loss=3.0, val_step=90), (None, 100)),
+        ("90,2.5", Progress(step=100, val_step=100, cleared=("val_loss",)), (None, 100)),
+        ("99,2.5", Progress(step=100), (2.5, 100)),
+    ],
+)
+def test_of_a_log_and_a_file_the_further_validation_counts(tmp_path, lines, logged, expected):
+    progress = filed(tmp_path, {"m.csv": f"step,val_loss\n{lines}\n"}).filling(logged)
+    assert (progress.val_loss, progress.val_step) == expected
 
 
 def test_a_search_that_was_just_made_is_not_made_again(tmp_path):

@@ -37,5 +37,5 @@ def test_a_bar_that_jumps_to_the_branch_point_has_not_started_over():
 def test_a_slow_bar_before_training_is_not_taken_for_starting_over():
     reader = LogReader({})
     reader.feed(b"  3%|#  | 3/100 [01:30<48:30, 30.00s/it]\n")
-    assert reader.progress.first_step == 3
+    assert (reader.progress.first_step, reader.progress.step) == (None, 3)
     assert not started_over(reader.progress, POINT)

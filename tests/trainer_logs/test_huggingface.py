@@ -133,3 +133,22 @@ def test_the_example_scripts_final_evaluation_is_read():
     assert (
         read("***** eval metrics *****", "  eval_loss     =     2.125").progress.val_loss == 2.125
     )
+
+
+@pytest.mark.parametrize(
+    ("step", "total", "epoch", "finished"),
+    [
+        (209, 210, 7, True),
+        (207, 210, 7, True),  # It resumed in three of its epochs.
+        (209, 210, 6.97, False),
+        (180, 210, 6, False),
+        (300, 310, 10, False),  # Its max_steps lies in the eleventh epoch.
+        (1, 2, 1, False),
+    ],
+)
+def test_a_trainer_whose_epochs_ran_out_has_ended_if_it_exits_cleanly(step, total, epoch, finished):
+    summary = SUMMARY.replace("'epoch': 1", f"'epoch': {epoch}")
+    reader = read(bar(0, 1, total=total), LOSS, bar(1, step, total=total), summary)
+    assert not reader.progress.finished
+    reader.exited_cleanly()
+    assert (reader.progress.step, reader.progress.finished) == (step, finished)

@@ -29,6 +29,7 @@ def test_json_lines_give_the_latest_figures():
         val_loss=2.6,
         val_step=40,
         metrics={"accuracy": 0.5},
+        first_gaps=(10,),
     )
 
 
@@ -132,3 +133,12 @@ def test_a_pattern_outranks_the_built_in_formats_for_what_it_names():
 def test_a_useless_pattern_is_refused_with_an_example(pattern, complaint):
     with pytest.raises(InputError, match=rf"{complaint}.*\(\?P<step>"):
         check_pattern(pattern)
+
+
+@pytest.mark.parametrize("chunk", [1000, 70_000, 1_000_000])
+def test_the_rest_of_a_long_line_is_no_line_of_its_own(chunk):
+    log = b" " * 140_000 + b'{"step": 9}\n{"step": 7}\nKeyError: 1\n'
+    reader = LogReader()
+    for start in range(0, len(log), chunk):
+        reader.feed(log[start : start + chunk])
+    assert (reader.progress.first_step, reader.fault.offset) == (7, log.index(b"KeyError"))

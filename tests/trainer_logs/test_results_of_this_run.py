@@ -82,3 +82,12 @@ def test_a_silent_run_gets_the_loss_of_a_state_that_it_wrote_late_and_not_of_an_
     local.write(f"command\nsleep 4; {copy}\n{copy}; sleep 4\n")
     local.submit("--wait")
     assert [row["val_loss"] for row in local.rows()] == [2.5, None]
+
+
+def test_the_sheet_gives_the_step_of_any_validation_before_the_last_step(local):
+    def validated_at(step):
+        return [*trained(1, step), line(step=step, val_loss=2.5), *trained(100)], ""
+
+    rows = replay(local, validated_at(99), validated_at(100))
+    assert [(row["val_loss"], row["val_step"]) for row in rows] == [("2.5", "99"), ("2.5", "")]
+    assert "validation 2.5000 (from step 99)" in local.sweep("show", 0).stdout

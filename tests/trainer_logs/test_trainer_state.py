@@ -73,3 +73,21 @@ def test_a_silent_run_is_held_to_its_states_target_until_it_gets_there(tmp_path)
     assert first == Progress(step=40, total_steps=100)
     save(tmp_path / "checkpoint-100", 100, {100: 2.0}, written=BEGAN + 9)
     assert with_trainer_state(Progress(), tmp_path, first, BEGAN).step == 100
+
+
+@pytest.mark.parametrize(("printed", "val_loss"), [("3.5", 3.50004), ("1.25", 1.25), ("nan", None)])
+def test_a_state_adds_digits_to_the_last_validation_and_never_replaces_it(
+    tmp_path, printed, val_loss
+):
+    save(tmp_path, 100, {100: 2.50004})
+    lines = bar(0, 100), LOSS, bar(100), SUMMARY, bar(100), f"  eval_loss = {printed}"
+    progress = with_trainer_state(read(*lines).progress, tmp_path)
+    assert (progress.val_loss, progress.val_step) == (pytest.approx(val_loss), 100)
+
+
+def test_a_state_that_is_a_step_short_leaves_a_trainer_whose_epochs_ran_out_finished(tmp_path):
+    save(tmp_path, 99, {90: 2.5})
+    reader = read(bar(0, 90), LOSS, bar(90, 99), SUMMARY, bar(99))
+    reader.exited_cleanly()
+    progress = with_trainer_state(reader.progress, tmp_path)
+    assert (progress.step, progress.finished, progress.val_loss) == (99, True, 3.5)
