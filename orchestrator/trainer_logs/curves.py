@@ -14,8 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.trainer_logs.formats import FormatReader
-from orchestrator.trainer_logs.huggingface import REDRAWING_TRIGGERS, losses_at_redrawings
-from orchestrator.trainer_logs.lines import Line, LineScanner, clean
+from orchestrator.trainer_logs.lines import clean
 from orchestrator.trainer_logs.reader import BAR, CHUNK, LogReader
 from orchestrator.trainer_logs.reports import read_json
 
@@ -111,7 +110,13 @@ def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> Curve:
 
 def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
     curve, repeated = Curve(), None
-    reader = LogReader(patterns, on_loss=partial(curve.add, attempt))
+    redrawn: dict[str, dict[int, float]] = {}
+
+    def on_redrawn_loss(step: int, name: str, loss: float | None) -> None:
+        redrawn.setdefault(name, {})[step] = math.nan if loss is None else loss
+
+    on_loss = partial(curve.add, attempt)
+    reader = LogReader(patterns, on_loss=on_loss, on_redrawn_loss=on_redrawn_loss)
     with path.open("rb") as file:
         while block := file.read(CHUNK) + file.readline(CHUNK):
             if not patterns:  # The user's patterns may tell lines apart by their numbers.
@@ -121,19 +126,10 @@ def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
             else:
                 reader.feed(block)
     reader.close()
-    if reader.has_steps_from_trainer_bar and (exact := losses_at_redrawings(_trainer_lines(path))):
-        for name in ("train_loss", "val_loss"):
-            if losses := {step: figures[name] for step, figures in exact if name in figures}:
-                curve = curve.corrected(name, losses, lambda _: attempt)
+    if reader.redrawn_exactly:
+        for name, losses in redrawn.items():
+            curve = curve.corrected(name, losses, lambda _: attempt)
     return curve
-
-
-def _trainer_lines(path: Path) -> Iterator[Line]:
-    scanner = LineScanner(REDRAWING_TRIGGERS, lambda: False)
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK):
-            yield from scanner.feed(chunk)
-    yield from scanner.feed(b"\n")
 
 
 def _regex_like(line: bytes) -> re.Pattern[bytes] | None:

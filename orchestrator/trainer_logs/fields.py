@@ -132,7 +132,7 @@ def with_nan_from_validation(figures: Figures) -> Figures:
 def fairseq_line(match: re.Match[str]) -> Report:
     """Reads `loss=9.1,`, `| loss 9.1 |` and `"valid_loss": "9.1"` alike."""
     prefix = match.groupdict().get("prefix") or ""
-    fields = dict(regex(rf'(\w+)(?:=| |": ")({NUMBER})').findall(match.string))
+    fields = dict(regex(rf'\b(\w+)(?:=| |": ")({NUMBER})').findall(match.string))
     step, loss, speed = (fields.get(prefix + name, "") for name in ("num_updates", "loss", "wps"))
     split = match.groupdict().get("split") or prefix.rstrip("_") or "train"
     if split in VALIDATION_WORDS:

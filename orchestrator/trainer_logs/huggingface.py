@@ -5,14 +5,16 @@ as training's only once it is confirmed: the Trainer announced its total, or log
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.lines import Line, clean, regex
 from orchestrator.trainer_logs.names import standard_names
-from orchestrator.trainer_logs.progress import gaps_between, note_first_step
+from orchestrator.trainer_logs.progress import OnLoss, gaps_between, note_first_step
 from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, is_summary, report_of
 
 _BAR = (
@@ -59,8 +61,8 @@ def split_bar(line: Line) -> tuple[Drawing | None, Line]:
 
 # transformers 5 prints its numbers in quotes.
 _FIELD = rf"'([^']+)': '?({NUMBER})'?(?=[,}}])"
-_CLEARED_BAR = " " * 20 + "\n"  # tqdm overwrites its bar with spaces before it writes a line.
-REDRAWING_TRIGGERS = ("{'", "%|", _CLEARED_BAR)
+CLEARED_BAR = " " * 20 + "\n"  # tqdm overwrites its bar with spaces before it writes a line.
+_MOST_UNPAIRED = 1000
 
 
 class _Bar(Struct):
@@ -76,7 +78,7 @@ class _Bar(Struct):
 
     def continues_as(self, drawing: Drawing) -> bool:
         restarted = drawing.step == 0 < self.now.step
-        return drawing.total == self.now.total and not (restarted or self.closed)
+        return drawing.total == self.now.total and not restarted
 
 
 class Trainer:
@@ -90,10 +92,6 @@ class Trainer:
         self._summarised = False
         self._end_reported = False  # The end is reported once, as another training may follow.
         self._last_epoch = 0.0  # As the summary gives it.
-
-    @property
-    def has_bar(self) -> bool:
-        return self._training is not None
 
     @property
     def ran_out_of_epochs(self) -> bool:
@@ -130,7 +128,7 @@ class Trainer:
                 note_first_step(bar.first_steps, drawing.step)
         if self._held or bar is self._training:
             yield from self.flush()
-        # The training bar is drawn once more after the summary. Later bars are an evaluation's.
+        # The training bar is drawn once more after the summary. Later losses are not its own.
         if self._summarised and bar is self._training:
             bar.closed = True
 
@@ -197,6 +195,64 @@ class Trainer:
         return training if training and training.continues_as(drawing) else _Bar(drawing)
 
 
+class Redrawings:
+    """Finds the exact step of each line that the Trainer logs, however late its bar is.
+
+    The bar and the losses are on separate streams, and srun holds back the bar, which has no line
+    ends. But tqdm clears the bar for each line that it writes, and then draws it at that line's
+    step. So the nth line belongs to the nth such drawing, wherever the two stand in the log.
+    """
+
+    def __init__(self, on_loss: OnLoss | None) -> None:
+        self.cut = ""  # The start of a drawing, after which srun has put the other stream's lines.
+        self.last_validation: tuple[int, float] | None = None
+        self._on_loss = on_loss
+        self._lines: deque[Figures] = deque()
+        self._steps: deque[int] = deque()
+        self._cleared = self._summarised = self._gave_up = False
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether lines and drawings came in equal numbers. Until the end, the bar may lag."""
+        return not (self._gave_up or self._steps or (self._summarised and self._lines))
+
+    def read(self, line: Line) -> None:
+        if self._gave_up:
+            return
+        before, opening, rest = line.text.partition("{'")
+        if opening:
+            self.cut = self.cut or before
+            self._read_logged(_fields(opening + rest))
+        else:
+            self._read_bar(replace(line, text=self.cut + line.text))
+            self.cut = ""
+        if self._lines and self._steps:
+            self._pair(self._steps.popleft(), self._lines.popleft())
+        if len(self._lines) + len(self._steps) > _MOST_UNPAIRED:
+            self._gave_up, self.cut = True, ""
+
+    def _read_logged(self, fields: Figures) -> None:
+        if self._summarised:
+            return
+        self._summarised = is_summary(fields)
+        if self._summarised or _is_training(fields) or _is_evaluation(fields):
+            self._lines.append({} if self._summarised else _figures(fields))
+
+    def _read_bar(self, line: Line) -> None:
+        if not line.text.strip():
+            self._cleared = True
+        elif self._cleared and (drawing := split_bar(line)[0]):
+            self._cleared = False
+            self._steps.append(drawing.step)
+
+    def _pair(self, step: int, figures: Figures) -> None:
+        if "val_loss" in figures:
+            self.last_validation = step, figures["val_loss"]
+        for name in ("train_loss", "val_loss"):
+            if self._on_loss and name in figures:
+                self._on_loss(step, name, figures[name])
+
+
 def ran_out_of_epochs(step: int, total: int, epoch: float) -> bool:
     """Whether a training that ended short of its total had gone through all of its epochs.
 
@@ -205,32 +261,6 @@ def ran_out_of_epochs(step: int, total: int, epoch: float) -> bool:
     """
     is_whole = epoch >= 1 and epoch % 1 == 0 and total % epoch == 0
     return is_whole and 0 < total - step < min(max(epoch, 2), step / epoch)
-
-
-def losses_at_redrawings(lines: Iterable[Line]) -> list[tuple[int, Figures]] | None:
-    """What the Trainer logged with its exact steps, or None if the log does not show them.
-
-    The bar and the losses are on separate streams, and srun holds back the bar, which has no line
-    ends. But tqdm clears the bar for each line that it writes, and then draws it at that line's
-    step. So the nth line belongs to the nth such drawing, wherever the two stand in the log.
-    """
-    logged: list[Figures] = []
-    steps: list[int] = []
-    cleared = summarised = False
-    for line in lines:
-        drawing, rest = split_bar(line)
-        if drawing and cleared:
-            steps.append(drawing.step)
-        cleared = not line.text or (cleared and not drawing)
-        if "{'" in rest.text and not summarised:
-            fields = _fields(rest.text)
-            summarised = is_summary(fields)
-            if summarised or _is_training(fields) or _is_evaluation(fields):
-                logged.append({} if summarised else _figures(fields))
-    bar_is_behind = not summarised and 0 < len(steps) < len(logged)
-    if len(steps) != len(logged) and not bar_is_behind:
-        return None
-    return list(zip(steps, logged, strict=False))
 
 
 def _fields(text: str) -> Figures:

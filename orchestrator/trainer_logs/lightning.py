@@ -9,7 +9,7 @@ EPOCH = "Epoch "
 _COUNT = r"(?P<n>\d{1,12})(?:/(?:(?P<total>\d{1,12})|\?|-+)|it)"
 _TQDM = rf"Epoch (?P<epoch>\d{{1,6}}):[: ]*(?:\d+%)?(?:\|[^|]*\|)? *{_COUNT} \[(?P<fields>[^\]]*)"
 _RICH = rf"Epoch (?P<epoch>\d{{1,6}})(?:/-?\d+)? +[━╸╺ -]*{_COUNT} +\d+:\d\d:\d\d(?P<fields>.*)"
-_FIELD = rf"([\w/]+)(?:=|: +)({NUMBER})"
+_FIELD = rf"(?<![\w/])([\w/]+)(?:=|: +)({NUMBER})"
 _WRAPPED = " " * 20  # Rich wraps the figures inside the bar's last column.
 _OWN_FIELDS = ("v_num=", "v_num:", "train_loss")
 _EPOCH_MEANS = ("train_loss_epoch", "train/loss_epoch")  # For a bar with no step's loss.

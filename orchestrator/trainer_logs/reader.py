@@ -9,7 +9,7 @@ from orchestrator.model.attempt import Fault, Progress
 from orchestrator.model.settings import DivergenceRule
 from orchestrator.trainer_logs.first_error import ERROR_TRIGGERS, TRACEBACK, FaultFinder
 from orchestrator.trainer_logs.formats import FORMAT_TRIGGERS, FormatReader
-from orchestrator.trainer_logs.huggingface import Trainer, split_bar
+from orchestrator.trainer_logs.huggingface import CLEARED_BAR, Redrawings, Trainer, split_bar
 from orchestrator.trainer_logs.lightning import EPOCH, EpochBar
 from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, sample_lines
 from orchestrator.trainer_logs.progress import OnLoss, ProgressTracker
@@ -18,7 +18,7 @@ from orchestrator.trainer_logs.tail import as_drawn
 from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
 
 BAR = "%|"
-_TRIGGERS = ("{", BAR, EPOCH, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+_TRIGGERS = ("{", BAR, CLEARED_BAR, EPOCH, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
 
 _CURVE = {"step", "train_loss", "val_loss"}
 
@@ -31,6 +31,7 @@ class LogReader:
     """Turns output, in chunks split anywhere, into the attempt's progress and its fault.
 
     `earlier` is the previous attempt's progress. None of its figures are reported again.
+    `on_redrawn_loss` gets the Trainer's losses once more, for use if `redrawn_exactly` holds.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class LogReader:
         earlier: Progress | None = None,
         on_loss: OnLoss | None = None,
         divergence: DivergenceRule = "rise",
+        on_redrawn_loss: OnLoss | None = None,
     ) -> None:
         self._patterns = patterns
         self._earlier_target = earlier.total_steps if earlier else None
@@ -47,6 +49,7 @@ class LogReader:
         self._formats = FormatReader(self._scanner.watch_for)
         self._epoch_bar = EpochBar()
         self._trainer = Trainer()
+        self._redrawings = Redrawings(on_redrawn_loss)
         self._tracker = ProgressTracker(earlier, on_loss, divergence)
         self._faults = FaultFinder()
         self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
@@ -57,6 +60,10 @@ class LogReader:
     @property
     def progress(self) -> Progress:
         progress = self._tracker.progress
+        if (validation := self._redrawings.last_validation) and self.redrawn_exactly:
+            step, loss = validation
+            if loss == progress.val_loss and step > (progress.val_step or 0):
+                progress = replace(progress, val_step=step)
         if progress.step is not None or progress.total_steps:
             return progress
         unsettled = not self._closed or bool(self.fault)
@@ -70,6 +77,12 @@ class LogReader:
             step=bar.step,
             total_steps=bar.total_steps,
         )
+
+    @property
+    def redrawn_exactly(self) -> bool:
+        """Whether the steps come from the Trainer's bar, which was redrawn for each line."""
+        has_other_source = self._by_lines or self._by_patterns & _CURVE
+        return self._redrawings.is_exact and not has_other_source
 
     @property
     def fault(self) -> Fault | None:
@@ -90,11 +103,6 @@ class LogReader:
         """Notes that training reached this step, in lines that will not be fed."""
         self._tracker.step = step
 
-    @property
-    def has_steps_from_trainer_bar(self) -> bool:
-        """Whether losses were given the step at which the Trainer's bar stood as they arrived."""
-        return self._trainer.has_bar and not (self._by_lines or self._by_patterns & _CURVE)
-
     def close(self) -> None:
         """Reads a last line that has no line end."""
         self.feed(b"\n")
@@ -110,10 +118,12 @@ class LogReader:
             )
 
     def _wants_every_line(self) -> bool:
-        return self._faults.in_traceback or bool(self._epoch_bar.wrapping)
+        return self._faults.in_traceback or bool(self._epoch_bar.wrapping or self._redrawings.cut)
 
     def _read(self, line: Line) -> None:
         self._offset = line.offset
+        if not self._by_lines:
+            self._redrawings.read(line)
         own = read_patterns(self._patterns, line.text) if self._patterns else {}
         if EPOCH in line.text or self._epoch_bar.wrapping:
             self._read_epoch_bar(line.text)
@@ -165,6 +175,7 @@ class LogReader:
         evaluation = self._tracker.evaluation
         if "step" in report.figures and (evaluation.shortfall or not evaluation.running):
             self._by_lines.update(("step", "total_steps"))
+            self._redrawings.cut = ""
 
     def _track(self, report: Report) -> None:
         if self._tracker.add(report, self._offset):

@@ -12,7 +12,7 @@ from orchestrator.trainer_logs.names import STEP_NAMES, Split, split_of, standar
 Figures = dict[str, float]
 
 STANDARD = frozenset({"step", "total_steps", "train_loss", "val_loss", "val_step"})
-NUMBER = r"[-+]?(?:\d[\d,]*\.?\d*(?:[eE][-+]?\d+)?|(?i:nan|inf))"
+NUMBER = r"[-+]?(?:\d[\d,]*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 
 _SUFFIXES = {"K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12, "P": 1e15}
 

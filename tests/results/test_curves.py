@@ -10,7 +10,7 @@ import pytest
 from orchestrator.model.errors import InputError
 from orchestrator.sheet import read_sheet, write_table
 from orchestrator.trainer_logs.curves import read_curve
-from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.trainer_logs.reader import LogReader, read_log
 from tests.results.test_reparse import run
 from tests.runner.test_early_ends import REAL
 from tests.trainer_logs.reading import steps
@@ -109,6 +109,23 @@ def test_the_trainers_losses_get_their_steps_however_far_its_bar_is_behind(tmp_p
     assert list(curve) == expected
 
 
+@pytest.mark.parametrize("block", range(100, 1100, 37))
+def test_a_bar_that_srun_passes_on_in_blocks_gives_the_same_curve_and_end(tmp_path, block):
+    """srun passes on a whole line at once, and a bar whenever a block of it is full."""
+    lines = [(step, LOSS.replace("2.5", str(loss))) for step, loss in LOSSES.items()]
+    log, held = b"", bar(0, 1).encode()
+    for step, line in [*lines, (100, EVAL), (100, SUMMARY)]:
+        held += (bar(step) + CLEAR).encode()
+        passed = len(held) - len(held) % block
+        log, held = log + held[:passed] + f"{line}\n".encode(), held[passed:] + bar(step).encode()
+    (path := tmp_path / "log").write_bytes(log + held + bar(100).encode() + b"\n")
+    expected = [(step, 1, loss, 2.75 if step == 100 else None) for step, loss in LOSSES.items()]
+    assert list(read_curve([path])) == expected
+    progress = read_log(path).progress
+    assert (progress.finished, progress.val_step) == (True, 100)
+    assert (progress.first_step, progress.step) in ((1, 100), (None, None))
+
+
 def test_the_trainers_own_state_gives_the_steps_that_its_log_does_not(local):
     history = [{"step": step, "loss": loss} for step, loss in LOSSES.items()]
     history += [{"step": 100, "eval_loss": loss} for loss in (2.75, 1.5)]
@@ -129,6 +146,7 @@ def test_the_real_trainer_under_srun_has_every_loss_at_its_step(slurm):
     command = f"srun {REAL} countdown {{{{ run_dir }}}} {{{{ saves }}}}"
     slurm.write("saves\nsteps\nnever\n", f"command = '{command}'")
     slurm.submit("--wait")
+    assert [(row["attempts"], row["val_step"]) for row in slurm.rows()] == [(1, 40)] * 2
     points = json.loads(slurm.sweep("results", "--curves", "--json").stdout)["rows"]
     for idx in (0, 1):
         for name, every in (("train_loss", 1), ("val_loss", 20)):
