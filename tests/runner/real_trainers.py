@@ -69,41 +69,35 @@ def lightning_that_stops(folder, how):
     trainer.fit(Model(), data, data, ckpt_path=last if last.exists() else None)
 
 
+class Scripted(torch.nn.Module):
+    """A model for the Trainer, whose loss is a function of the steps that it has trained."""
+
+    def __init__(self, loss_at):
+        super().__init__()
+        self.loss_at, self.weight = loss_at, torch.nn.Parameter(torch.ones(1))
+        self.register_buffer("steps", torch.zeros(()))
+
+    def forward(self, x, labels):
+        self.steps += self.training
+        return {"loss": 0 * self.weight.sum() + self.loss_at(self.steps)}
+
+
 def countdown(folder, saves):
     """The Trainer's loss at each step n of 40 is 5 - n / 10, and so is its validation loss."""
     from transformers import Trainer, TrainingArguments
-
-    class Model(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.weight = torch.nn.Parameter(torch.ones(1))
-            self.register_buffer("steps", torch.zeros(()))
-
-        def forward(self, x, labels):
-            self.steps += self.training
-            return {"loss": 0 * self.weight.sum() + 5 - self.steps / 10}
 
     data = [{"x": torch.zeros(1), "labels": torch.zeros(1)}] * 8
     every = {"eval_steps": 20, "logging_steps": 1, "eval_strategy": "steps"}
     arguments = TrainingArguments(
         folder, max_steps=40, save_strategy=saves.replace("never", "no"), use_cpu=True, **every
     )
-    Trainer(Model(), arguments, train_dataset=data, eval_dataset=data).train()
+    model = Scripted(lambda step: 5 - step / 10)
+    Trainer(model, arguments, train_dataset=data, eval_dataset=data).train()
 
 
 def early_stopping(folder, keep=None):
     """The validation loss is best at step 20, so a patience of 2 ends it at step 40 of 100."""
     from transformers import EarlyStoppingCallback, Trainer, TrainingArguments
-
-    class Model(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.weight = torch.nn.Parameter(torch.ones(1))
-            self.register_buffer("steps", torch.zeros(()))
-
-        def forward(self, x, labels):
-            self.steps += self.training
-            return {"loss": 0 * self.weight.sum() + 2.5 + (self.steps - 20).abs() / 80}
 
     data = [{"x": torch.zeros(1), "labels": torch.zeros(1)}] * 8
     every = {"eval_steps": 10, "save_steps": 10, "logging_steps": 10, "eval_strategy": "steps"}
@@ -117,7 +111,8 @@ def early_stopping(folder, keep=None):
         **every,
     )
     stopping = [EarlyStoppingCallback(2)]
-    trainer = Trainer(Model(), arguments, train_dataset=data, eval_dataset=data, callbacks=stopping)
+    model = Scripted(lambda step: 2.5 + (step - 20).abs() / 80)
+    trainer = Trainer(model, arguments, train_dataset=data, eval_dataset=data, callbacks=stopping)
     trainer.train()
     if keep:
         trainer.save_state()
