@@ -115,8 +115,13 @@ def _with_end_of_log(paths: Paths, state: State, run: Run, attempt: Attempt) -> 
     reader.close()
     known, logged = attempt.progress, reader.progress
     if not run.stage and (logged.step or 0) > (known.step or 0):
-        first = logged.first_step if known.first_step is None else known.first_step
-        progress = replace(carried_on(known, logged), first_step=first, best_loss=known.best_loss)
+        # The end of a log does not show where the attempt began.
+        progress = replace(
+            carried_on(known, logged),
+            first_step=known.first_step,
+            first_gaps=known.first_gaps,
+            best_loss=known.best_loss,
+        )
         attempt = replace(attempt, progress=progress, script_started=True)
     if reader.fault and reader.fault.reason is Reason.OUT_OF_MEMORY:
         return replace(attempt, fault=replace(reader.fault, offset=None))

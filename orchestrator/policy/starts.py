@@ -31,7 +31,7 @@ class Start(Struct, frozen=True):
 def start_of(script: Script, point: BranchPoint | None, earlier: Sequence[Attempt]) -> Start | None:
     """None if nothing is known of it."""
     may_resume = any(
-        each.progress.first_step is not None
+        each.progress.step is not None
         or (each.script_started and not (each.fault and each.fault.reason in _CRASHES))
         for each in earlier
     )

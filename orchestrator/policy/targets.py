@@ -40,7 +40,7 @@ class Goal(Struct, frozen=True):
         if was_stopped and self.counts_from_zero:  # At step 99, it may count from 0 to 100.
             return replace(self, counts_from_zero=False).shortfall(progress, was_stopped=True)
         target, step, total = self.target, progress.step or 0, self._total(progress)
-        if self.unread_results or progress.ended_early:
+        if self.unread_results or (progress.ended_early and not progress.interrupted_by):
             return self.unread_results
         if target and target.tracker:
             if (saved := self.tracked_step or 0) < target.steps:

@@ -69,6 +69,22 @@ class Curve:
             self.add(attempt, step, "val_loss", val_loss)
         return self
 
+    def corrected(
+        self, name: str, losses: dict[int, float], attempt_at: Callable[[int], int]
+    ) -> "Curve":
+        """With these in place of its own losses of that name, up to the last of their steps."""
+        curve, last = Curve(), max(losses)
+        points = [
+            (step, attempt, each, loss)
+            for step, attempt, *both in self
+            for each, loss in zip(("train_loss", "val_loss"), both, strict=True)
+            if loss is not None and (each != name or step > last)
+        ]
+        points += [(step, attempt_at(step), name, loss) for step, loss in losses.items()]
+        for step, attempt, each, loss in sorted(points):
+            curve.add(attempt, step, each, loss if math.isfinite(loss) else None)
+        return curve
+
     def _place(self, step: int, attempt: int) -> int:
         """The position of the step's point, which is made if there is none."""
         steps, place = self._steps, len(self._steps)
@@ -94,7 +110,13 @@ def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> Curve:
 
 def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
     curve, repeated = Curve(), None
-    reader = LogReader(patterns, on_loss=partial(curve.add, attempt))
+    redrawn: dict[str, dict[int, float]] = {}
+
+    def on_redrawn_loss(step: int, name: str, loss: float | None) -> None:
+        redrawn.setdefault(name, {})[step] = math.nan if loss is None else loss
+
+    on_loss = partial(curve.add, attempt)
+    reader = LogReader(patterns, on_loss=on_loss, on_redrawn_loss=on_redrawn_loss)
     with path.open("rb") as file:
         while block := file.read(CHUNK) + file.readline(CHUNK):
             if not patterns:  # The user's patterns may tell lines apart by their numbers.
@@ -104,6 +126,9 @@ def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
             else:
                 reader.feed(block)
     reader.close()
+    if reader.redrawn_exactly:
+        for name, losses in redrawn.items():
+            curve = curve.corrected(name, losses, lambda _: attempt)
     return curve
 
 

@@ -9,7 +9,7 @@ from orchestrator.model.attempt import Fault, Progress
 from orchestrator.model.settings import DivergenceRule
 from orchestrator.trainer_logs.first_error import ERROR_TRIGGERS, TRACEBACK, FaultFinder
 from orchestrator.trainer_logs.formats import FORMAT_TRIGGERS, FormatReader
-from orchestrator.trainer_logs.huggingface import Trainer, split_bar
+from orchestrator.trainer_logs.huggingface import CLEARED_BAR, Redrawings, Trainer, split_bar
 from orchestrator.trainer_logs.lightning import EPOCH, EpochBar
 from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, sample_lines
 from orchestrator.trainer_logs.progress import OnLoss, ProgressTracker
@@ -18,8 +18,9 @@ from orchestrator.trainer_logs.tail import as_drawn
 from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
 
 BAR = "%|"
-_JIT_CHECKPOINT = "will request JIT checkpoint"
-_TRIGGERS = ("{", BAR, EPOCH, _JIT_CHECKPOINT, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+_TRIGGERS = ("{", BAR, CLEARED_BAR, EPOCH, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
+
+_CURVE = {"step", "train_loss", "val_loss"}
 
 CHUNK = 1 << 18
 _MESSAGE_PREFIX = 40  # Characters of a fault's message by which its line is found.
@@ -30,6 +31,7 @@ class LogReader:
     """Turns output, in chunks split anywhere, into the attempt's progress and its fault.
 
     `earlier` is the previous attempt's progress. None of its figures are reported again.
+    `on_redrawn_loss` gets the Trainer's losses once more, for use if `redrawn_exactly` holds.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class LogReader:
         earlier: Progress | None = None,
         on_loss: OnLoss | None = None,
         divergence: DivergenceRule = "rise",
+        on_redrawn_loss: OnLoss | None = None,
     ) -> None:
         self._patterns = patterns
         self._earlier_target = earlier.total_steps if earlier else None
@@ -46,6 +49,7 @@ class LogReader:
         self._formats = FormatReader(self._scanner.watch_for)
         self._epoch_bar = EpochBar()
         self._trainer = Trainer()
+        self._redrawings = Redrawings(on_redrawn_loss)
         self._tracker = ProgressTracker(earlier, on_loss, divergence)
         self._faults = FaultFinder()
         self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
@@ -57,6 +61,10 @@ class LogReader:
     @property
     def progress(self) -> Progress:
         progress = self._tracker.progress
+        if (validation := self._redrawings.last_validation) and self.redrawn_exactly:
+            step, loss = validation
+            if loss == progress.val_loss and step > (progress.val_step or 0):
+                progress = replace(progress, val_step=step)
         if progress.step is not None or progress.total_steps:
             return progress
         unsettled = not self._closed or bool(self.fault)
@@ -64,8 +72,18 @@ class LogReader:
         if bar is None:
             return progress
         return replace(
-            progress, first_step=bar.first_step, step=bar.step, total_steps=bar.total_steps
+            progress,
+            first_step=bar.first_step,
+            first_gaps=bar.first_gaps,
+            step=bar.step,
+            total_steps=bar.total_steps,
         )
+
+    @property
+    def redrawn_exactly(self) -> bool:
+        """Whether the steps come from the Trainer's bar, which was redrawn for each line."""
+        has_other_source = self._by_lines or self._by_patterns & _CURVE
+        return self._redrawings.is_exact and not has_other_source
 
     @property
     def fault(self) -> Fault | None:
@@ -99,13 +117,18 @@ class LogReader:
     def exited_cleanly(self) -> None:
         """Notes that the script exited 0 unasked, the only sign that some trainers ended."""
         if not self._faults.fault:
-            self._tracker.exited_cleanly()
+            self._tracker.exited_cleanly(
+                drew_epochs=self._epoch_bar.was_drawn,
+                ran_out_of_epochs=self._trainer.ran_out_of_epochs,
+            )
 
     def _wants_every_line(self) -> bool:
-        return self._faults.in_traceback or bool(self._epoch_bar.wrapping)
+        return self._faults.in_traceback or bool(self._epoch_bar.wrapping or self._redrawings.cut)
 
     def _read(self, line: Line) -> None:
         self._offset = line.offset
+        if not self._by_lines:
+            self._redrawings.read(line)
         own = read_patterns(self._patterns, line.text) if self._patterns else {}
         if EPOCH in line.text or self._epoch_bar.wrapping:
             self._read_epoch_bar(line.text)
@@ -123,6 +146,7 @@ class LogReader:
             self._add_from_trainer([report])
 
     def _read_bar(self, line: Line) -> Line:
+        self._epoch_bar.note_other_bar(line.text)
         drawing, rest = split_bar(line)
         if not rest.text and "=" in line.text and (report := self._formats.read(line.text)):
             self._add_from_trainer([report])  # The figures stand inside the bar, as Composer's do.
@@ -139,8 +163,6 @@ class LogReader:
                 return (self._formats.read(text) if report.scores else None) or report
             if "{'" in text:
                 self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
-        if _JIT_CHECKPOINT in text:
-            self._trainer.interrupt()
         return self._formats.read(text)
 
     def _add_from_trainer(self, reports: Iterable[Report]) -> None:
@@ -149,7 +171,7 @@ class LogReader:
 
     def _add(self, report: Report, own: Figures) -> None:
         if "step" in own and "step" not in self._by_patterns:
-            self._tracker.first_step = self._tracker.step = None
+            self._tracker.forget_steps()
         self._by_patterns.update(own)
         if self._by_patterns:
             report = _without(report, self._by_patterns)
@@ -158,6 +180,7 @@ class LogReader:
         evaluation = self._tracker.evaluation
         if "step" in report.figures and (evaluation.shortfall or not evaluation.running):
             self._by_lines.update(("step", "total_steps"))
+            self._redrawings.cut = ""
 
     def _track(self, report: Report) -> None:
         if self._tracker.add(report, self._offset):
