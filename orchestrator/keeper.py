@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from orchestrator.backends.interface import backend_of
+from orchestrator.backends.choice import backend_of
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.model.state import State
-from orchestrator.passes.run_pass import Change, Pass, Role, run_pass
+from orchestrator.passes.run_pass import Pass, Role, run_pass
 from orchestrator.policy.attempts import only_reports
 from orchestrator.policy.keeper import is_wanted
 from orchestrator.store.attempts import AttemptFiles
@@ -26,7 +26,7 @@ from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
-    from orchestrator.backends.local_queue import Queue
+    from orchestrator.backends.api import OwnQueue
 
 PASS_EVERY = 5.0  # Seconds, for a keeper that runs the queue itself.
 WRITE_EVERY = 30.0
@@ -58,7 +58,7 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
     return 0
 
 
-def keep_running(paths: Paths, queue: Queue) -> int:
+def keep_running(paths: Paths, queue: OwnQueue) -> int:
     """Run the queue for as long as the keeper's file names this process."""
     written = succeeded = time.monotonic()
     installed = _installation()
@@ -107,7 +107,7 @@ def _start_again() -> NoReturn:
     os.execv(sys.executable, sys.orig_argv)
 
 
-def _await_news(paths: Paths, queue: Queue, rest: float) -> None:
+def _await_news(paths: Paths, queue: OwnQueue, rest: float) -> None:
     began, written = time.monotonic(), paths.state.stat().st_mtime_ns
     while (waited := time.monotonic() - began) < max(rest, PASS_EVERY):
         time.sleep(0.05)
@@ -147,7 +147,7 @@ def _load(paths: Paths) -> State:
 
 
 def _make_pass(paths: Paths, role: Role, write: bool = False) -> Pass:
-    made = run_pass(paths, (lambda seen: Change(seen.state)) if write else None, role=role)
+    made = run_pass(paths, role, write=write)
     for message in made.errors + made.warnings:
         _log(message)
     return made

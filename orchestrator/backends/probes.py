@@ -1,6 +1,7 @@
 """What `doctor` finds, and the probes that find it: bash, since Python is itself in doubt."""
 
 import json
+import re
 import shlex
 import subprocess
 from collections.abc import Callable, Sequence
@@ -9,7 +10,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.backends.slurm.commands import table
 from orchestrator.model.script import Resources
 from orchestrator.model.settings import Settings
 
@@ -84,5 +84,6 @@ def script_of(probes: Sequence[Probe]) -> str:
 
 
 def findings_in(probes: Sequence[Probe], output: str) -> list[Finding]:
-    answers = {int(line[1]): line[2:] for line in table(output, 4) if line[0] == "probe"}
+    lines = re.findall(r"^\s*probe\|(\d+)\|(\d+)\|(.*?)\s*$", output, re.MULTILINE)
+    answers = {int(number): answer for number, *answer in lines}
     return [probes[number].finding(*answer) for number, answer in answers.items()]

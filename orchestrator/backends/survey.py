@@ -51,7 +51,7 @@ class Survey:
     @cached_property
     def _answer(self) -> tuple[Site, str | None]:
         if self._of_site is None:
-            from orchestrator.backends.local_queue import local_site
+            from orchestrator.backends.local.machine import local_site
 
             return local_site(), None
         try:

@@ -38,7 +38,7 @@ def command(sheet: Path | None, as_json: bool, yes: bool, **which: Any) -> None:
 
 
 def _confirm(sweep: Sweep, which: dict[str, Any]) -> None:
-    from orchestrator.commands.cancel_retry import unsaved_hours
+    from orchestrator.commands.cancel import unsaved_hours
     from orchestrator.results.selection import Selection
 
     chosen = Selection(**which).apply(sweep.status().entries)

@@ -15,6 +15,7 @@ import click
 import msgspec
 
 from orchestrator.cli import WORDS
+from orchestrator.cli.exports import check_target
 from orchestrator.cli.output import conclude, on_terminal, print_json, print_lines, print_text
 from orchestrator.commands.sweep import Sweep
 from orchestrator.mirror.link import Link, NotInstalled, Unreachable
@@ -144,8 +145,6 @@ def _run_there(link: Laptop, command: _Command, sweep: Sweep) -> int:
     if command.name == "report":
         exports.setdefault("output", Path(f"{sweep.name}-report.html"))
     elif exports:
-        from orchestrator.cli.results import check_target
-
         check_target(exports["output"].resolve(), sweep)
     else:
         terminal = sys.stdin.isatty() and on_terminal() and sys.stderr.isatty()

@@ -19,9 +19,9 @@ from orchestrator.model.state import Status
 from orchestrator.model.units import name_rows
 
 if TYPE_CHECKING:
-    from orchestrator.commands.cancel_retry import Changed
+    from orchestrator.commands.cancel import Changed
+    from orchestrator.plan.rows import Plan
     from orchestrator.results.view import Entry
-    from orchestrator.rows.plan import Plan
     from orchestrator.sheet import Cell
 
 GAP = "  "
@@ -71,7 +71,13 @@ def report_change(report: Changed, verb: str, as_json: bool) -> None:
         what = stage + name_rows(report.rows) if report.rows else "nothing"
         lines = [f"{report.sweep}: {verb} {what}."]
         lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
-        print_lines(lines + ["  The pause is lifted."] * report.unpaused)
+        if report.afresh:
+            lines.insert(
+                1, f"  From the beginning, in a new run folder: {name_rows(report.afresh)}."
+            )
+        if report.unpaused:
+            lines.append(f"  The pause {'would be' if report.dry_run else 'is'} lifted.")
+        print_lines(lines)
     conclude(report.warnings, report.errors)
 
 

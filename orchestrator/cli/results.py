@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
+from orchestrator.cli.exports import MARKUP, check_target, curve_records, export, export_curves
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -38,18 +37,16 @@ from orchestrator.cli.output import (
 )
 from orchestrator.commands.sweep import Sweep
 from orchestrator.model.errors import InputError
-from orchestrator.store.paths import home_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from orchestrator.commands.status import Overview
+    from orchestrator.plan.rows import Plan
     from orchestrator.results.tables import CurveLine, Record
     from orchestrator.results.view import Entry
-    from orchestrator.rows.plan import Plan
 
 _NO_MATCH = "No row matches --where."
-_MARKUP = (".md", ".tex")
 _KEY_COLUMNS_WIDTH = 20  # Lesser results are dropped until the key columns have this much room.
 
 
@@ -95,7 +92,7 @@ def command(
     sweep = open_sweep(sheet)
     if by and curves:
         raise click.UsageError("Give --by or --curves, not both.")
-    is_markup = output is not None and output.suffix.lower() in _MARKUP
+    is_markup = output is not None and output.suffix.lower() in MARKUP
     if curves and (columns or sort or is_markup):
         raise click.UsageError("--curves goes with none of --columns, --sort, .md and .tex.")
     if output:
@@ -108,11 +105,11 @@ def command(
         _print_table(found, where)
         return conclude(warnings + unread_logs(found.entries))
     if curves and output:
-        written = _export_curves(output, _curve_lines(sweep, rows, where))
+        written = export_curves(output, _curve_lines(sweep, rows, where))
         say(f"{sweep.name}: wrote {written:,} lines to {output}.")
         return conclude(warnings + [_NO_MATCH] * bool(where and not written))
     if curves:
-        records = list(_curve_records(_curve_lines(sweep, rows, where)))
+        records = list(curve_records(_curve_lines(sweep, rows, where)))
     elif by:
         records = _group_records(
             sweep.results(rows, where=where, by=by, columns=columns, sort=sort)
@@ -126,7 +123,7 @@ def command(
     if not as_json and not any(each.get("train_loss") or each.get("val_loss") for each in records):
         warnings += unread_logs(sweep.status(rows, where=where).entries)
     if output:
-        _export(output, records)
+        export(output, records)
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
     elif as_json:
         print_json({"sweep": sweep.name, "rows": records})
@@ -149,17 +146,6 @@ def _print_table(found: Overview, where: str | None) -> None:
     return None
 
 
-def check_target(output: Path, sweep: Sweep) -> None:
-    if output == sweep.sheet:
-        raise InputError(f"{output.name} is the sheet itself, which `sweep results` alone updates.")
-    if output.exists() and (home_of(output).exists() or output.with_suffix(".toml").exists()):
-        raise InputError(f"{output.name} is the sheet of a sweep. Export to another name.")
-    if output.suffix.lower() not in (".csv", ".tsv", ".xlsx", ".json", *_MARKUP):
-        raise InputError(f"{output.name}: export to a .csv, .tsv, .xlsx, .json, .md or .tex file.")
-    if not output.parent.is_dir():
-        raise InputError(f"{output}: cannot be written: there is no folder {output.parent}.")
-
-
 def _update(sweep: Sweep, reparse: bool) -> list[str]:
     """Update the sheet if possible. Results can be had from a folder that cannot be written."""
     try:
@@ -172,7 +158,7 @@ def _update(sweep: Sweep, reparse: bool) -> list[str]:
 
 
 def _plan(sweep: Sweep, found: Overview) -> Plan:
-    from orchestrator.rows.plan import Plan
+    from orchestrator.plan.rows import Plan
     from orchestrator.store.state_file import load_state
 
     return found.plan or Plan.load(sweep.sheet, load_state(sweep.paths))
@@ -196,7 +182,7 @@ def _records_as_typed(
     plan, suffix = _plan(sweep, found), output.suffix.lower() if output else ""
     make = records if suffix == ".json" or columns else table
     lines = make(_in_order(found, plan, sort), plan, as_typed=True)
-    is_for_reading = suffix in _MARKUP and lines and not columns
+    is_for_reading = suffix in MARKUP and lines and not columns
     return arranged(lines, differing_first(lines) if is_for_reading else columns, ())
 
 
@@ -210,44 +196,6 @@ def _curve_lines(sweep: Sweep, rows: str | None, where: str | None) -> Iterator[
 
     found = sweep.status(rows, where=where)
     return curve_lines(sweep.paths, found.entries, found.plan)
-
-
-def _curve_records(lines: Iterable[CurveLine]) -> Iterator[Record]:
-    from orchestrator.results.tables import CURVE_COLUMNS
-
-    return (dict(zip(CURVE_COLUMNS, line, strict=True)) for line in lines)
-
-
-def _export_curves(path: Path, lines: Iterable[CurveLine]) -> int:
-    """Writes the lines as they come, and returns their number."""
-    from orchestrator.results.tables import CURVE_COLUMNS
-    from orchestrator.sheet import write_table
-
-    if path.suffix.lower() != ".json":
-        return write_table(path, CURVE_COLUMNS, lines)
-    written = 0
-    with path.open("wb") as file:
-        file.write(b"[")
-        for written, record in enumerate(_curve_records(lines), 1):
-            file.write((b",\n  " if written > 1 else b"\n  ") + msgspec.json.encode(record))
-        file.write(b"\n]\n")
-    return written
-
-
-def _export(path: Path, records: list[Record]) -> None:
-    from orchestrator.sheet import write_table
-
-    suffix = path.suffix.lower()
-    header, rows = list(records[0]) if records else [], [list(r.values()) for r in records]
-    if suffix == ".json":
-        path.write_text(json.dumps(records, indent=2))
-    elif suffix in _MARKUP:
-        from orchestrator.results.markup import latex, markdown
-
-        text = (markdown if suffix == ".md" else latex)(header, rows)
-        path.write_text(text, encoding="utf-8", errors="replace")
-    else:
-        write_table(path, header, rows)
 
 
 def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:

@@ -17,6 +17,7 @@ from orchestrator.cli.output import report_change
 @click.option("--fresh", is_flag=True, help="Start any ended row again, in a new run folder.")
 @click.option("--resume", is_flag=True, help="Keep the checkpoint, whatever has changed.")
 @click.option("--as-submitted", is_flag=True, help="Use the frozen script, whatever has changed.")
+@click.option("--dry-run", is_flag=True, help="List the rows that would run, and change nothing.")
 @options.sheet_option
 @options.json_option
 def command(sheet: Path | None, as_json: bool, **which: Any) -> None:
@@ -31,4 +32,5 @@ def command(sheet: Path | None, as_json: bool, **which: Any) -> None:
       sweep retry 0-5 --fresh
       sweep retry --stage eval --status failed
     """
-    report_change(options.open_sweep(sheet, guess=False).retry(**which), "retrying", as_json)
+    report = options.open_sweep(sheet, guess=False).retry(**which)
+    report_change(report, "would retry" if report.dry_run else "retrying", as_json)

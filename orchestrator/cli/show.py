@@ -74,7 +74,7 @@ def command(idx: int, script: bool, stage: str | None, sheet: Path | None, as_js
 
 
 def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
-    from orchestrator.rows.fingerprint import spell_differences
+    from orchestrator.plan.fingerprint import spell_differences
 
     row = detail.row
     flags = [
@@ -186,7 +186,7 @@ def _followers(rows: Mapping[str, RowStatus], header: str) -> list[str]:
 
 def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:
     """The values that `submit --keep` changed after the run had trained on them."""
-    from orchestrator.rows.fingerprint import CELL, FORMULA
+    from orchestrator.plan.fingerprint import CELL, FORMULA
 
     return ", ".join(
         f"another formula for {name.removesuffix(FORMULA)}"

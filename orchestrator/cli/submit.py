@@ -16,7 +16,7 @@ from orchestrator.cli.watch import exit_code, follow
 from orchestrator.model.units import brief_ranges, count, name_rows
 
 if TYPE_CHECKING:
-    from orchestrator.commands.review import PassedOver, Submission
+    from orchestrator.commands.submission import PassedOver, Submission
 
 MOST_CHANGES = 20
 MOST_QUOTED = 5  # So many lines skipped for one reason are quoted. The rest are only numbered.
@@ -138,8 +138,8 @@ def _labelled(label: str, text: str) -> list[str]:
 
 
 def _edits(report: Submission) -> list[str]:
-    from orchestrator.policy.edits import Effect
-    from orchestrator.rows.fingerprint import spell_differences
+    from orchestrator.plan.actions import Effect
+    from orchestrator.plan.fingerprint import spell_differences
 
     lines = []
     if report.added:
@@ -150,10 +150,12 @@ def _edits(report: Submission) -> list[str]:
         )
     if report.removed:
         lines.append(f"removed  {name_rows(report.removed)}: nothing is cancelled or deleted")
+    for stage, rows in report.dropped.items():
+        lines.append(f"dropped  the stage {stage} of {name_rows(rows)}, which had not begun")
     if report.renewed:
         lines.append(f"renewed  {name_rows(report.renewed)}: scripts and requests are as of now")
     if report.outdated:
-        lines.append(f"changed  the command, template, setup or env; {name_rows(report.outdated)}")
+        lines.append(f"changed  setup, the template or the container; {name_rows(report.outdated)}")
         lines.append("         keep their scripts until `sweep cancel` and `sweep retry`")
     alike: dict[tuple[str, Effect], list[int]] = {}
     for change in report.changed:

@@ -10,15 +10,15 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.commands.ownership import change_sweep, check_sheet, ours_to_change
+from orchestrator.commands.ownership import changing, check_sheet, ours_to_change
 from orchestrator.model.errors import InputError
 from orchestrator.model.script import BranchPoint, Script
 from orchestrator.model.state import Run, State, Status
-from orchestrator.passes.observe import Observation, observe
+from orchestrator.passes.observe import observe
 from orchestrator.passes.run_pass import Change, Role
+from orchestrator.plan.rows import Plan
 from orchestrator.policy import cleaning
 from orchestrator.results.entries import entries
-from orchestrator.rows.plan import Plan
 from orchestrator.store import trash
 from orchestrator.store.attempts import load_script, load_ticket
 from orchestrator.store.checkpoint_layouts import earlier_checkpoints
@@ -77,14 +77,13 @@ def clean(paths: Paths, sheet: Path, delete: bool) -> Cleaning:
     scales, report = trash.Scales(), Cleaning(paths.name, delete)
     sizes = {offer.path: scales.freed_by(offer.parts) for offer in offers}
 
-    def change(seen: Observation) -> Change:
-        offers[:], state = _Uses(paths, seen.state, sheet).still_unused(offers)
-        state = replace(state, unwritten_since=state.unwritten_since or time.time())
-        # The state is saved first, so that no crash leaves an emptied run looking whole.
-        return Change(state, once_saved=lambda: _discard(offers, report))
-
     if delete:
-        report.warnings += change_sweep(paths, sheet, change, Role.REPORT).warnings
+        with changing(paths, sheet, Role.REPORT) as made:
+            offers, state = _Uses(paths, made.state, sheet).still_unused(offers)
+            made.take(Change(replace(state, unwritten_since=state.unwritten_since or time.time())))
+            made.save()  # First, so that no crash leaves an emptied run looking whole.
+            _discard(offers, report)
+        report.warnings += made.warnings
         for root in {offer.root for offer in offers}:
             try:
                 trash.empty_trash(root)
@@ -162,8 +161,8 @@ class _Uses:
                     undecided.update(run.key for run in entry.runs)
                 elif entry.run:
                     current.append(entry.run.key)
-                if report.stale or entry.run is None:
-                    wanted.update(entry.awaits)
+                if entry.match and (report.stale or entry.run is None):
+                    wanted.update(entry.match.awaits)
                 if entry.row and (report.stale or report.status is not Status.DONE):
                     wanted.update(_RUN_KEY.findall(" ".join(entry.row.inputs.values())))
         runs = self.state.runs

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from orchestrator.backends.interface import backend_for
+from orchestrator.backends.choice import backend_for
 from orchestrator.backends.probes import Checkup, Finding, Probe, Verdict
 from orchestrator.backends.survey import Survey
 from orchestrator.commands.show import script_of

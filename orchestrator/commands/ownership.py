@@ -6,8 +6,8 @@ import os
 import pwd
 import shutil
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,8 +24,7 @@ from orchestrator.store.paths import Paths, home_of, own_folder
 from orchestrator.store.state_file import load_state, save_state
 
 if TYPE_CHECKING:
-    from orchestrator.passes.observe import Observation
-    from orchestrator.passes.run_pass import Change, Pass, Role
+    from orchestrator.passes.run_pass import Pass, Role
 
 MOVED = Fault(Reason.ERROR, "its folder was moved; `sweep retry` gives it a script for the new one")
 
@@ -82,23 +81,20 @@ def ours_to_change(
     return replace(state, sheet=paths.stored(sheet), site=site or state.site)
 
 
-def change_sweep(
-    paths: Paths,
-    sheet: Path,
-    change: Callable[[Observation], Change] | None = None,
-    role: Role | None = None,
-) -> Pass:
-    """Make a pass over a sweep that has been submitted, if it is the user's to change."""
-    from orchestrator.passes.run_pass import Role, run_pass  # `status` does without it.
+@contextmanager
+def changing(paths: Paths, sheet: Path, role: Role | None = None) -> Iterator[Pass]:
+    """A pass over a sweep that is the user's to change, between its first step and its last."""
+    from orchestrator.passes.run_pass import Role, locked_sweep  # `status` does without it.
 
-    def prepare(stored: State | None) -> State:
+    def ours(stored: State | None) -> State:
         if stored is None:
             raise InputError(f"{paths.name} has not been submitted yet.")
         return ours_to_change(paths, stored, sheet, cancelling=role is Role.CANCEL)
 
     if not os.access(paths.home, os.W_OK):  # Say whose sweep it is, rather than that a lock failed.
-        prepare(load_state(paths))
-    return run_pass(paths, change, role=role or Role.COMMAND, prepare=prepare)
+        ours(load_state(paths))
+    with locked_sweep(paths, role or Role.COMMAND) as sweep:
+        yield sweep.begin(ours(sweep.stored))
 
 
 def _moved(paths: Paths, state: State, cancelling: bool) -> State:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.commands.cancel_retry import Changed, plan_for
-from orchestrator.commands.ownership import change_sweep
+from orchestrator.commands.cancel import Changed, plan_for
+from orchestrator.commands.ownership import changing
 from orchestrator.model.state import ENDED, Pause, Run, State, Status
-from orchestrator.passes.observe import Observation
 from orchestrator.passes.run_pass import Change, run_pass
 from orchestrator.policy.pauses import hold_for, told_to_save, with_pauses
 from orchestrator.results.entries import entries
@@ -22,8 +21,8 @@ def pause(paths: Paths, sheet: Path, selection: Selection, now: bool) -> Changed
     """With nothing selected the sweep is paused, which also holds rows that are added later."""
     report = Changed(paths.name)
 
-    def change(seen: Observation) -> Change:
-        state, moment = seen.state, time.time()
+    with changing(paths, sheet) as made:
+        state, moment = made.state, time.time()
         plan, mark = plan_for(selection, sheet, state), Pause(None, (), state.owner, moment)
         changed = []
         for entry in selection.apply(entries(paths, state, plan)):
@@ -39,9 +38,7 @@ def pause(paths: Paths, sheet: Path, selection: Selection, now: bool) -> Changed
             elif not selection.is_empty:
                 report.skip(entry.idx, str(entry.report.status))
         state = replace(state, pause=mark) if selection.is_empty else state
-        return Change(with_pauses(state.with_runs(changed)), plan)
-
-    made = change_sweep(paths, sheet, change)
+        made.take(Change(with_pauses(state.with_runs(changed)), plan))
     report.errors, report.warnings = made.errors, made.warnings
     return report
 
@@ -49,8 +46,8 @@ def pause(paths: Paths, sheet: Path, selection: Selection, now: bool) -> Changed
 def resume(paths: Paths, sheet: Path, selection: Selection) -> Changed:
     report = Changed(paths.name)
 
-    def change(seen: Observation) -> Change:
-        state = seen.state
+    with changing(paths, sheet) as made:
+        state = made.state
         plan = plan_for(selection, sheet, state)
         chosen = selection.apply(entries(paths, state, plan))
         for entry in chosen:
@@ -61,9 +58,7 @@ def resume(paths: Paths, sheet: Path, selection: Selection) -> Changed:
         runs = (replace(run, pause=None) for e in chosen for x in e.with_stages for run in x.runs)
         report.unpaused = state.pause is not None and selection.rows in (None, "all")
         report.unpaused &= selection.where is None and selection.status is None
-        return Change(_lifted(state.with_runs(runs), chosen, report.unpaused), plan)
-
-    made = change_sweep(paths, sheet, change)
+        made.take(Change(_lifted(state.with_runs(runs), chosen, report.unpaused), plan))
     if any(job.dismissed for job in made.state.jobs):  # Its cancels may only just have been sent.
         made = run_pass(paths)
     report.errors, report.warnings = made.errors, made.warnings

@@ -8,13 +8,13 @@ that queued it, and they cannot be read back to compare.
 import os
 from collections.abc import Collection, Iterable, Sequence
 
-from orchestrator.backends.interface import backend_for
+from orchestrator.backends.choice import backend_for
 from orchestrator.config.file import config_path
 from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import name_rows
 from orchestrator.passes.observe import Observation
+from orchestrator.plan.rows import Plan
 from orchestrator.policy.keeper import is_queued, serves
-from orchestrator.rows.plan import Plan
 from orchestrator.store.environment import own_secrets, withheld_names
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper

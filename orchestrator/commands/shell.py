@@ -6,7 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.backends.interface import RunInside, backend_of
+from orchestrator.backends.api import RunInside
+from orchestrator.backends.choice import backend_of
 from orchestrator.commands.status import overview
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import InputError, SweepError

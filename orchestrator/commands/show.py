@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from orchestrator.backends.survey import Survey
-from orchestrator.commands.accept import Acceptor
 from orchestrator.commands.ownership import new_state
 from orchestrator.commands.status import Overview, gave_nothing
 from orchestrator.config.values import defined
@@ -15,10 +14,13 @@ from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import refusal
 from orchestrator.model.script import Resources
 from orchestrator.model.state import Status
+from orchestrator.plan.actions import Action
+from orchestrator.plan.freezing import Freezer
+from orchestrator.plan.proposal import propose
+from orchestrator.plan.rows import Plan
+from orchestrator.plan.staleness import Match, matches
 from orchestrator.results.selection import Selection
 from orchestrator.results.view import Entry, ParentRef, RowStatus
-from orchestrator.rows.fingerprint import FOLLOWED, differences
-from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
@@ -92,7 +94,7 @@ def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail
         row=entry.report,
         values=values,
         metrics=entry.metrics,
-        changed=_changes(entry, found.plan),
+        changed=entry.match.changes if entry.match else {},
         kept=entry.kept,
         resources=run.resources if run else None,
         commit=load_script(paths, run.script).commit if run else None,
@@ -102,16 +104,6 @@ def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail
         stage=entry.stage,
         lineage=_lineage(entry, found.entries),
         branches=[each for each in found.rows if each.idx in entry.branches],
-    )
-
-
-def _changes(entry: Entry, plan: Plan | None) -> dict[str, tuple[str | None, str | None]]:
-    row, run = entry.row, entry.run
-    if not (row and run and plan) or entry.report.removed:
-        return {}
-    inputs = plan.stages[entry.stage].inputs(row) if entry.stage else row.inputs
-    return differences(run.inputs, inputs) or (
-        {FOLLOWED: (None, None)} if entry.report.stale else {}
     )
 
 
@@ -153,11 +145,19 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
     state = load_state(paths)
     plan = Plan.load(sheet, state)
     state = state or new_state(paths, sheet, Survey(plan.config.backend, with_cap=False).site)
-    acceptor = Acceptor(paths, state, plan)
-    [entry] = selection.apply(acceptor.entries)
-    acceptor.start_forerunners(entry)
-    preview = acceptor.preview(entry)
-    if preview.script is None:
-        acceptor.result()  # The fault of what it follows is the one to mend.
-        raise refusal(sheet.name, {entry.idx: preview.faults})
-    return RowScript(preview.script.text, preview.resources.options, False, preview.faults)
+    wanted, chain = (idx, stage or ""), {(idx, stage or "")}
+    for match in reversed(matches(plan, state).values()):
+        chain.update(match.node.follows if match.node.id in chain else ())
+
+    def rules(match: Match) -> Action:
+        """What it follows is started too, where that is new or stale."""
+        lacks_a_run = match.node.id in chain and (match.run is None or match.stale)
+        return Action.START if lacks_a_run or match.node.id == wanted else Action.LEAVE
+
+    proposal = propose(plan, state, Freezer(paths, state, plan), rules)
+    step = proposal.steps.get(wanted)
+    if not (step and step.rendered and step.rendered.script):
+        raise refusal(sheet.name, proposal.faults or {idx: ["it is not in the sheet."]})
+    return RowScript(
+        step.rendered.script.text, step.rendered.resources.options, False, [*step.faults]
+    )

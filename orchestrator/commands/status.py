@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.backends.interface import backend_for
+from orchestrator.backends.choice import backend_for
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.config.file import refuse_if_remote
 from orchestrator.model.attempt import Reason
@@ -15,6 +15,7 @@ from orchestrator.model.holds import BackendSays
 from orchestrator.model.state import ENDED, Pause, State, Status
 from orchestrator.model.units import brief_time, name_rows
 from orchestrator.passes.observe import Observation, observe
+from orchestrator.plan.rows import Plan
 from orchestrator.policy.decision import respond
 from orchestrator.policy.finish import Finish, finish
 from orchestrator.policy.keeper import is_overdue, work_remains
@@ -24,7 +25,6 @@ from orchestrator.results.entries import entries
 from orchestrator.results.forecasts import with_forecasts
 from orchestrator.results.needs_you import Notice, needs_you
 from orchestrator.results.view import Entry, RowStatus
-from orchestrator.rows.plan import Plan
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, load_state
 

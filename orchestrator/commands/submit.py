@@ -1,20 +1,21 @@
-"""`submit`: review the sheet, accept what is not started, and make a pass."""
+"""`submit`: plan what the sheet asks for, freeze it, and make a pass."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.survey import Survey
+from orchestrator.commands.accept import accepted_state, refuse_faults, save_frozen
 from orchestrator.commands.ownership import new_state, ours_to_change
-from orchestrator.commands.review import Review, Submission
 from orchestrator.commands.secrets import SecretWarnings
+from orchestrator.commands.submission import Submission, naming_the_header, submission_of
 from orchestrator.config.file import Config, load_config
+from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import (
     BackendError,
     InputError,
@@ -28,15 +29,21 @@ from orchestrator.model.holds import Parent
 from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Inputs, State, Status
 from orchestrator.model.units import name_rows
-from orchestrator.passes.observe import Observation, observe, with_checkpoints
-from orchestrator.passes.run_pass import Change, Pass, run_pass
+from orchestrator.passes.observe import observe, with_checkpoints
+from orchestrator.passes.run_pass import Change, Pass, locked_sweep, run_pass
+from orchestrator.plan.actions import Action, SubmitRules
+from orchestrator.plan.checks import check
+from orchestrator.plan.freezing import Freezer
+from orchestrator.plan.lookalikes import lookalike_faults
+from orchestrator.plan.proposal import Proposal, propose
+from orchestrator.plan.rows import Plan
 from orchestrator.policy.admit import Submit
 from orchestrator.policy.decision import respond
-from orchestrator.policy.edits import Effect
 from orchestrator.render.templates import Recipe
+from orchestrator.results.entries import entries
 from orchestrator.results.selection import Selection
+from orchestrator.results.view import Entry
 from orchestrator.results.write_back import columns_of_another_sweep
-from orchestrator.rows.plan import Plan
 from orchestrator.sheet import Cell, Sheet, read_sheet
 from orchestrator.store.paths import Paths
 from orchestrator.store.recent import remember
@@ -44,9 +51,19 @@ from orchestrator.store.recent import remember
 
 class Options(Struct, frozen=True):
     selection: Selection
-    for_stale: Effect
+    for_stale: Action
     new: bool  # The sheet is a copy of a filled one, whose rows are all to run again.
     adopt: bool
+
+
+class Planned(Struct, frozen=True):
+    """What a submit would do. Nothing of it is on disk yet."""
+
+    plan: Plan
+    state: State
+    proposal: Proposal
+    freezer: Freezer
+    report: Submission
 
 
 class Submitter:
@@ -61,7 +78,6 @@ class Submitter:
     ) -> None:
         self._paths, self._sheet, self._config = paths, read_sheet(sheet, config.tab), config
         self._stored, self._survey, self._options = stored, survey, options
-        self._confirmed: Confirmed | None = None
         if stored:  # Say whose sweep it is, rather than that its lock cannot be taken.
             ours_to_change(paths, stored, sheet)
 
@@ -74,89 +90,106 @@ class Submitter:
                 f"{self._survey.unreachable}. Nothing was submitted.\n"
                 "Try again later, or pass `--backend local` to run on this machine."
             )
+        confirmed = None
         if confirm:  # Without the lock, which a keeper needs while the user thinks.
-            self._confirmed = self._preview()
-            confirm(self._confirmed.preview)
-        made = run_pass(self._paths, self._change, prepare=self._prepare)
+            confirmed = self._preview()
+            confirm(confirmed.preview)
+        with locked_sweep(self._paths) as sweep:
+            made = sweep.begin(self._state_to_change(sweep.stored))
+            planned = (
+                self._plan_again(made.state, confirmed) if confirmed else self._plan(made.state)
+            )
+            plan, report, accepted = planned.plan, planned.report, planned.proposal.accepted
+            if edited := confirmed and confirmed.edited(made.state):
+                report.warnings.append(
+                    f"Edited while the question was open: {', '.join(edited)}. What you confirmed "
+                    "was submitted, without that edit. The edit is kept: submit again to see what "
+                    "it means."
+                )
+            secrets = SecretWarnings(self._paths, plan, made.observation)
+            save_frozen(self._paths, planned.proposal, planned.freezer)
+            remember(Path.cwd(), self._sheet.path)
+            made.take(Change(planned.state, None if edited else plan, accepted))
+            # The site's cap is slow to come, so the keeper has been queued meanwhile.
+            made.state = self._with_site(made.state, planned)
         replacing = any(job.dismissed for job in made.state.jobs)
         if replacing or made.keeper.record.problem or Unanswered in map(type, made.problems):
             made = self._look_again(made)
-        report = self._accepted.report
         started = {*report.started, *(idx for rows in report.stages.values() for idx in rows)}
-        runs = [made.state.runs[run.key] for run in self._accepted.acceptor.accepted]
+        runs = [made.state.runs[run.key] for run in accepted]
         report.arrays = len({run.job.token for run in runs if run.job and run.idx in started})
         report.held = _held(made.state)
-        report.warnings += self._secrets.after(made.state, runs) + made.warnings
+        report.warnings += secrets.after(made.state, runs) + made.warnings
         report.errors = made.errors
         return report
 
-    def _change(self, seen: Observation) -> Change:
-        if self._confirmed:
-            state, review = self._review_confirmed(seen.state, self._confirmed)
-        else:
-            plan = Plan(self._sheet, self._config, seen.state)
-            state, review = self._review(seen.state, plan, self._options.selection)
-        if edited := self._confirmed and self._confirmed.edited(seen.state):
-            review.report.warnings.append(
-                f"Edited while the question was open: {', '.join(edited)}. What you confirmed was "
-                "submitted, without that edit. The edit is kept: submit again to see what it means."
-            )
-        self._accepted, self._secrets = review, SecretWarnings(self._paths, review.plan, seen)
-        review.acceptor.save()
-        remember(Path.cwd(), self._sheet.path)
-        with_site = partial(self._with_site, review=review)
-        return Change(state, None if edited else review.plan, review.acceptor.accepted, with_site)
-
     def _preview(self) -> Confirmed:
-        seen, unreachable = (
-            observe(self._paths, self._prepare(self._stored)),
-            self._survey.unreachable,
-        )
-        plan = Plan(self._sheet, self._config, seen.state)
-        state, review = self._review(seen.state, plan, self._options.selection, dry_run=True)
+        unreachable = self._survey.unreachable
+        seen = observe(self._paths, self._state_to_change(self._stored))
+        planned = self._plan(seen.state)
         snapshot = Snapshot() if unreachable else seen.snapshot
-        state = with_checkpoints(self._paths, self._with_site(state, review), pin=False)
+        state = with_checkpoints(self._paths, self._with_site(planned.state, planned), pin=False)
         decision = respond(state, snapshot, time.time())
-        report = review.report
+        report = replace(planned.report, dry_run=True, held=_held(decision.state))
         report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
-        report.held = _held(decision.state)
         if unreachable:
             report.warnings.append(_unchecked(unreachable, seen.state))
         else:
-            secrets = SecretWarnings(self._paths, plan, seen)
-            report.warnings += secrets.after(decision.state, review.acceptor.accepted)
-        return Confirmed(plan, seen.state, report)
+            secrets = SecretWarnings(self._paths, planned.plan, seen)
+            report.warnings += secrets.after(decision.state, planned.proposal.accepted)
+        return Confirmed(planned.plan, seen.state, report)
 
-    def _review(
-        self, state: State, plan: Plan, selection: Selection, dry_run: bool = False
-    ) -> tuple[State, Review]:
-        review = Review(self._paths, state, plan, dry_run)
-        return review.accept(selection, self._options.for_stale, self._options.adopt), review
+    def _plan(
+        self, state: State, plan: Plan | None = None, only: list[int] | None = None
+    ) -> Planned:
+        """Raises InputError if any of the chosen rows has a fault."""
+        paths, plan = self._paths, plan or Plan(self._sheet, self._config, state)
+        with naming_the_header(plan):
+            check(plan, first_submit=not state.next_idx)
+        rows, freezer = entries(paths, state, plan), Freezer(paths, state, plan)
+        selection = self._options.selection if only is None else Selection(only)
+        if not (chosen := selection.apply([entry for entry in rows if entry.row])):
+            raise InputError(f"No row of {plan.sheet.path.name} matches the selection.")
+        idxs, adopted = frozenset(entry.idx for entry in chosen), self._adopted(chosen, plan, state)
+        rules = SubmitRules(idxs, self._options.for_stale, adopted)
+        proposal = propose(plan, state, freezer, rules, adopted=adopted, tidied=idxs)
+        with naming_the_header(plan):
+            after = accepted_state(plan, proposal)
+            starts = {idx for idx in idxs if proposal.steps[idx, ""].action is Action.START}
+            refuse_faults(plan, lookalike_faults(plan, starts) if starts else {})
+        report = submission_of(paths.name, plan, state, rows, chosen, proposal, freezer)
+        if report.started and after.pause is None:  # Old failures say nothing of these rows.
+            after = replace(after, unpaused_at=time.time())
+        return Planned(plan, _numbered(after, rows, report), proposal, freezer, report)
 
-    def _review_confirmed(self, state: State, confirmed: Confirmed) -> tuple[State, Review]:
+    def _adopted(self, chosen: Sequence[Entry], plan: Plan, state: State) -> dict[int, Progress]:
+        if not self._options.adopt:
+            return {}
+        from orchestrator.results.adoption import typed_progress
+
+        typed = {entry.idx: typed_progress(entry, plan, state.columns) for entry in chosen}
+        return {idx: results for idx, results in typed.items() if results}
+
+    def _plan_again(self, state: State, confirmed: Confirmed) -> Planned:
         """The previewed rows against the state as it is now, less any that the preview left."""
         confirmed.check_indexes(state)
         rows = confirmed.preview.selected
-        after, review = self._review(state, confirmed.plan, Selection(rows))
-        if left := confirmed.unconfirmed(review.report):
+        planned = self._plan(state, confirmed.plan, rows)
+        if left := confirmed.unconfirmed(planned.report):
             if not (rows := [idx for idx in rows if idx not in left]):
                 raise confirmed.overtaken()
-            after, review = self._review(state, confirmed.plan, Selection(rows))
-            review.report.warnings.append(
+            planned = self._plan(state, confirmed.plan, rows)
+            planned.report.warnings.append(
                 f"The status of {name_rows(sorted(left))} changed while the question was open. "
                 "Only what you confirmed was submitted: submit again for the rest."
             )
-        return after, review
+        return planned
 
-    def _with_site(self, state: State, review: Review) -> State:
-        site = self._survey.capped_site(self._config.resources.qos)
+    def _with_site(self, state: State, planned: Planned) -> State:
+        site, stored = self._survey.capped_site(self._config.resources.qos), self._stored
         # Only starting rows on another backend moves the sweep there.
-        if (
-            self._stored
-            and self._stored.site.backend != site.backend
-            and not review.acceptor.accepted
-        ):
-            site = self._stored.site
+        if stored and stored.site.backend != site.backend and not planned.proposal.accepted:
+            site = stored.site
         return replace(state, site=site)
 
     def _look_again(self, first: Pass) -> Pass:
@@ -166,7 +199,7 @@ class Submitter:
         again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]
         return again
 
-    def _prepare(self, stored: State | None) -> State:
+    def _state_to_change(self, stored: State | None) -> State:
         path, site = self._sheet.path, self._survey.site
         if stored:
             return ours_to_change(self._paths, stored, path, site)
@@ -181,6 +214,14 @@ class Submitter:
                 f"  To run every row again:       {submit} --new"
             )
         return replace(new_state(self._paths, path, site), columns=inherited)
+
+
+def _numbered(state: State, rows: Sequence[Entry], report: Submission) -> State:
+    """Every row keeps the index that it has now, also one that was not chosen."""
+    unstarted = state.unstarted | {e.idx: e.row.inputs for e in rows if e.row and not e.runs}
+    for idx in (*report.started, *report.adopted):
+        unstarted.pop(idx, None)
+    return replace(state, unstarted=unstarted, next_idx=max(state.next_idx, rows[-1].idx + 1))
 
 
 def _unchecked(unreachable: str, state: State) -> str:
@@ -249,7 +290,7 @@ class Confirmed:
             "the config": lambda: load_config(path) == plan.config,
         }
         return [
-            *(name for name, check in is_same.items() if not _holds(check)),
+            *(name for name, test in is_same.items() if not _holds(test)),
             *_edited_templates(plan),
         ]
 
@@ -265,10 +306,10 @@ def _typed(sheet: Sheet, ours: set[str]) -> list[dict[str, Cell]]:
     return [{k: cell for k, cell in line.cells.items() if k not in ours} for line in sheet.lines]
 
 
-def _holds(check: Callable[[], bool]) -> bool:
+def _holds(test: Callable[[], bool]) -> bool:
     """A file that can no longer be read has changed."""
     try:
-        return check()
+        return test()
     except (SweepError, OSError):
         return False
 

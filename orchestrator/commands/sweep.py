@@ -20,16 +20,15 @@ from orchestrator.store.state_file import load_state
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from orchestrator.commands.cancel_retry import Changed
+    from orchestrator.commands.cancel import Changed
     from orchestrator.commands.clean import Cleaning
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
-    from orchestrator.commands.review import Submission
     from orchestrator.commands.shell import ShellCommand
     from orchestrator.commands.show import Detail, RowScript
     from orchestrator.commands.status import Overview
+    from orchestrator.commands.submission import Submission
     from orchestrator.commands.tail import RowLogs
-    from orchestrator.passes.observe import Observation
     from orchestrator.results.arranging import Names
     from orchestrator.results.selection import Rows
     from orchestrator.results.tables import Record
@@ -105,10 +104,10 @@ class Sweep:
         refuse_if_remote(self.sheet, config)
         survey = Survey(backend or config.backend, stored)  # Slurm answers during these imports.
         from orchestrator.commands.submit import Options, Submitter
-        from orchestrator.policy.edits import Effect
+        from orchestrator.plan.actions import Action
         from orchestrator.results.selection import Selection
 
-        for_stale = Effect.NEW_RUN if stale else Effect.KEPT if keep else Effect.STALE
+        for_stale = Action.START if stale else Action.KEEP if keep else Action.LEAVE
         options = Options(Selection(rows, where), for_stale, new, adopt)
         submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
@@ -128,10 +127,12 @@ class Sweep:
 
     def step(self) -> Overview:
         """Make one pass, as the keeper does."""
-        from orchestrator.commands.ownership import change_sweep
+        from orchestrator.commands.ownership import changing
         from orchestrator.commands.status import overview
 
-        return overview(self.paths, self.sheet, change_sweep(self.paths, self.sheet).observation)
+        with changing(self.paths, self.sheet) as made:
+            pass
+        return overview(self.paths, self.sheet, made.observation)
 
     def wait(
         self, rows: Rows = None, *, each: Callable[[Overview], None] | None = None
@@ -159,7 +160,7 @@ class Sweep:
         stage: str | None = None,
     ) -> Changed:
         """Stop rows with their stages, or one stage. They stay cancelled until they are retried."""
-        from orchestrator.commands.cancel_retry import cancel
+        from orchestrator.commands.cancel import cancel
         from orchestrator.results.selection import Selection
 
         return cancel(self.paths, self.sheet, Selection(rows, where, status, stage))
@@ -173,18 +174,16 @@ class Sweep:
         fresh: bool = False,
         resume: bool = False,
         as_submitted: bool = False,
+        dry_run: bool = False,
         stage: str | None = None,
     ) -> Changed:
         """Resume failed and cancelled rows with today's sheet and config, and lift a pause."""
-        from orchestrator.commands.cancel_retry import Retry, retry_as_submitted
+        from orchestrator.commands.retry import RetryOptions, retry
         from orchestrator.results.selection import Selection
 
         selection = Selection(rows, where, status, stage)
-        if not as_submitted:
-            return Retry(self.paths, self.sheet, selection, fresh, resume).run()
-        if fresh:
-            raise InputError("A frozen script names its run folder, so it cannot go with --fresh.")
-        return retry_as_submitted(self.paths, self.sheet, selection)
+        options = RetryOptions(selection, fresh, resume, as_submitted)
+        return retry(self.paths, self.sheet, options, dry_run=dry_run)
 
     def pause(
         self,
@@ -259,22 +258,21 @@ class Sweep:
 
     def update_sheet(self, *, reparse: bool = False) -> list[str]:
         """Write results into the sheet now, and return any warnings. It starts no job."""
-        from orchestrator.commands.ownership import change_sweep
+        from orchestrator.commands.ownership import changing
         from orchestrator.passes.run_pass import Change, Role
         from orchestrator.results.reparse import reparse_all
 
-        def change(seen: Observation) -> Change:
-            return Change(reparse_all(self.paths, seen.state) if reparse else seen.state)
-
-        return change_sweep(self.paths, self.sheet, change, Role.REPORT).warnings
+        with changing(self.paths, self.sheet, Role.REPORT) as made:
+            made.take(Change(reparse_all(self.paths, made.state) if reparse else made.state))
+        return made.warnings
 
     def records(
         self, rows: Rows = None, *, where: str | None = None, columns: Names = (), sort: Names = ()
     ) -> list[Record]:
         """The results as plain dicts, one for each row of the sheet."""
+        from orchestrator.plan.rows import Plan
         from orchestrator.results.arranging import arranged
         from orchestrator.results.tables import records
-        from orchestrator.rows.plan import Plan
 
         found = self.status(rows, where=where)
         plan = found.plan or Plan.load(self.sheet, load_state(self.paths))

@@ -142,6 +142,7 @@ class Config(Struct, frozen=True):
     backend: Literal["auto", "slurm", "local"] = "auto"
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # Columns that are only for people.
     order: Scalar | None = None
     run_root: str = "runs"
     snapshot: bool = False

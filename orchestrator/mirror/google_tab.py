@@ -15,7 +15,7 @@ from typing import Any
 from orchestrator.mirror.merge import Typed, typed_cells
 from orchestrator.mirror.sheets_api import Forbidden, Spreadsheet, tab_range
 from orchestrator.model.errors import InputError, SweepError
-from orchestrator.rows.plan import typed_index
+from orchestrator.plan.rows import typed_index
 from orchestrator.sheet import Cell, Line, Sheet, column_name, read_sheet
 from orchestrator.sheet.cells import Unreadable, check_size
 from orchestrator.sheet.delimited import quote_if_needed

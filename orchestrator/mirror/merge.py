@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from orchestrator.config.file import load_config
 from orchestrator.model.errors import InputError, SweepError
+from orchestrator.plan.identity import Candidate, MatchKey, identify
+from orchestrator.plan.rows import typed_index
 from orchestrator.results.write_back import write_results
-from orchestrator.rows.identity import Candidate, MatchKey, identify
-from orchestrator.rows.plan import typed_index
 from orchestrator.sheet import Line, Sheet, canonical, read_sheet, replace_sheet, results_beside
 from orchestrator.store.files import replace_file
 from orchestrator.store.lock import locked

@@ -98,7 +98,9 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     false_starts: int = 0  # Jobs in a row that were lost before a runner started.
     attempts: tuple[Attempt, ...] = ()
     forgiven: int = 0  # Attempts before the last `retry`, which the policy no longer counts.
-    trained_on: Inputs | None = None  # What its script read, if `submit --keep` changed `inputs`.
+    trained_on: Inputs | None = None  # What it was given, if `submit --keep` has changed that.
+    # From `plan/settings.py`. None for an imported run, or one from before they were recorded.
+    settings: Inputs | None = None
     stage: str = ""
     awaits: tuple[str, ...] = ()  # The keys of a branch's parent, or of all that a stage follows.
     branch: BranchPoint | None = None
@@ -157,10 +159,17 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         """The run with another status, and no fault."""
         return replace(self, status=status, fault=None, hold=hold)
 
-    def kept_as(self, inputs: Inputs) -> "Run":
-        """The same run under other values, which the user says train the same."""
-        trained_on = self.inputs if self.trained_on is None else self.trained_on
-        return replace(self, inputs=inputs, trained_on=None if trained_on == inputs else trained_on)
+    @property
+    def given(self) -> Inputs:
+        """All that the user gave the trainer."""
+        return self.inputs | (self.settings or {})
+
+    def kept_as(self, inputs: Inputs, settings: Inputs) -> "Run":
+        """The same run under other values and settings, which the user says train the same."""
+        recorded = self if self.settings is not None else replace(self, settings=settings)
+        trained_on = recorded.given if self.trained_on is None else self.trained_on
+        kept = replace(self, inputs=inputs, settings=None if self.imported else settings)
+        return replace(kept, trained_on=None if trained_on == inputs | settings else trained_on)
 
     def dismiss(
         self, status: Status, fault: Fault | None = None, saves_until: float | None = None
@@ -197,6 +206,7 @@ class State(Struct, frozen=True, forbid_unknown_fields=True):
     notified: tuple[str, ...] = ()
     unwritten_since: float | None = None  # Since when the sheet has been behind.
     sheet_note: str | None = None
+    upgraded_at: float | None = None  # When it was last written in an earlier format.
 
     @property
     def active(self) -> bool:

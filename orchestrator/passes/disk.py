@@ -9,9 +9,9 @@ from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Keeper, State, Status, Ticket
 from orchestrator.passes.observe import read_outcomes, with_checkpoints, with_start_errors
+from orchestrator.plan.rows import Plan
 from orchestrator.policy.decision import Outcomes
 from orchestrator.results.write_back import write_results
-from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import AttemptFiles, save_ticket
 from orchestrator.store.curves import load_curve
 from orchestrator.store.lock import Lease

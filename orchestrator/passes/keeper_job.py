@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from orchestrator.backends.interface import Backend
+from orchestrator.backends.api import Backend
 from orchestrator.model.errors import BackendError, Full
 from orchestrator.model.formats import FORMAT
 from orchestrator.model.site import Listing, Phase, Snapshot

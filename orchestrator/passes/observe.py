@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import backend_of
+from orchestrator.backends.choice import backend_of
 from orchestrator.model.attempt import (
     EXIT_CANNOT_START,
     Attempt,

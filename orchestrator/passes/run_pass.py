@@ -4,20 +4,23 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from enum import Enum, auto
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Backend, backend_of
+from orchestrator.backends.api import Backend
+from orchestrator.backends.choice import backend_of
 from orchestrator.model.errors import BackendError, Full, InputError, Refused, explain
 from orchestrator.model.script import Resources
 from orchestrator.model.state import Run, State, Status, Task, Ticket
 from orchestrator.passes.disk import Disk
 from orchestrator.passes.keeper_job import KeeperJob
 from orchestrator.passes.observe import Observation
+from orchestrator.plan.rows import Plan
 from orchestrator.policy.admit import Submit, after_reply, intended, is_crowded_out, second_tries
 from orchestrator.policy.decision import (
     Action,
@@ -31,10 +34,9 @@ from orchestrator.policy.decision import (
     has_news,
     respond,
 )
-from orchestrator.rows.plan import Plan
 from orchestrator.store.attempts import NOBODY, SAVE_AND_STOP
 from orchestrator.store.files import names_in
-from orchestrator.store.lock import locked
+from orchestrator.store.lock import Lease, locked
 from orchestrator.store.pass_request import take_requests
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
@@ -60,35 +62,48 @@ class Change(Struct, frozen=True):
     state: State
     plan: Plan | None = None  # The sheet as the command read it, to spare write-back the work.
     accepted: Sequence[Run] = ()  # The runs that it gave new scripts.
-    with_site: Callable[[State], State] | None = None  # Slow, so the keeper is queued meanwhile.
-    once_saved: Callable[[], None] | None = None  # It is called under the lock.
 
 
-def run_pass(
-    paths: Paths,
-    change: Callable[[Observation], Change] | None = None,
-    *,
-    role: Role = Role.COMMAND,
-    prepare: Callable[[State | None], State] | None = None,
-) -> "Pass":
-    """`prepare` makes the state to work on from the stored one, or refuses it.
+class LockedSweep:
+    """The stored state, under the lock. `begin` starts a pass on it, or on what is made of it."""
 
-    With a `change` the sheet is always written, and without one only if it is behind.
-    """
-    with locked(paths.lock, JOB_PATIENCE) if role is Role.JOB else locked(paths.lock) as lease:
+    def __init__(self, paths: Paths, lease: Lease, role: Role) -> None:
         # Listing the folder refreshes the NFS cache, which may still hold the old state.json.
         names_in(paths.home)
         take_requests(paths, only_report=role in (Role.REPORT, Role.CANCEL))
-        stored = load_state(paths)
-        state = prepare(stored) if prepare else stored
+        self.stored = load_state(paths)
+        self.made: Pass | None = None
+        self._paths, self._disk, self._role = paths, Disk(paths, lease), role
+
+    def begin(self, state: State | None) -> "Pass":
+        name = self._paths.name
         if state is None:
-            raise InputError(f"{paths.name} has not been submitted.")
-        made = Pass(Disk(paths, lease), backend_of(paths, state), time.time, stored, state)
+            raise InputError(f"{name} has not been submitted.")
+        backend = backend_of(self._paths, state)
+        made = self.made = Pass(self._disk, backend, time.time, self.stored, state)
         if made.snapshot.elsewhere and state.active:
-            raise InputError(f"{paths.name} cannot be changed from here: {made.snapshot.error}.")
-        made.run(change, role)
-    for notice in made.notices:  # Without the lock, since the user's command may itself call sweep.
-        _notify(paths, made.state, notice)
+            raise InputError(f"{name} cannot be changed from here: {made.snapshot.error}.")
+        made.observe(self._role)
+        return made
+
+
+@contextmanager
+def locked_sweep(paths: Paths, role: Role = Role.COMMAND) -> Iterator[LockedSweep]:
+    """The pass that the caller begins is finished as the block ends."""
+    with locked(paths.lock, JOB_PATIENCE) if role is Role.JOB else locked(paths.lock) as lease:
+        yield (sweep := LockedSweep(paths, lease, role))
+        assert sweep.made
+        sweep.made.finish()
+    for notice in sweep.made.notices:  # Without the lock, since the command may itself call sweep.
+        _notify(paths, sweep.made.state, notice)
+
+
+def run_pass(paths: Paths, role: Role = Role.COMMAND, *, write: bool = False) -> "Pass":
+    """Unless told to `write` the sheet, it does so only if that is behind."""
+    with locked_sweep(paths, role) as sweep:
+        made = sweep.begin(sweep.stored)
+        if write:
+            made.take(Change(made.state))
     return made
 
 
@@ -109,6 +124,8 @@ class Pass:
         self.problems: list[BackendError] = []
         self.notices: list[Notify] = []
         self._disk, self._backend, self._clock, self._saved = disk, backend, clock, stored
+        self._began_with, self._role = state, Role.COMMAND
+        self._change: Change | None = None
 
     @property
     def errors(self) -> list[str]:
@@ -123,39 +140,41 @@ class Pass:
     def observation(self) -> Observation:
         return Observation(self.state, self.keeper.snapshot)
 
-    def run(self, change: Callable[[Observation], Change] | None, role: Role) -> None:
-        before = self.state
+    def observe(self, role: Role) -> None:
+        """The first step: find where each run stands."""
+        self._role = role
         if role is Role.KEEPER:  # The successor comes first, so that no crash below ends the chain.
-            self.keeper.ensure(before, self._clock())
-        outcomes = self._disk.outcomes(before, self.snapshot)
-        self.state = assess(before, self.snapshot, outcomes, self._clock())
-        plan = self._apply(change(self.observation)) if change else None
-        if role is not Role.REPORT:
-            self._prune()
-            self._act(submitting=role is not Role.CANCEL)
-            self._live_with_the_cap(role)
-        self._save(self.state)
-        if change or self.state.unwritten_since is not None:
-            self._write_back(plan)
-        if role is not Role.REPORT:
-            news = has_news(self.state, before)
-            self.keeper.pace(self.state, self._clock(), news=news, by_keeper=role is Role.KEEPER)
+            self.keeper.ensure(self.state, self._clock())
+        outcomes = self._disk.outcomes(self.state, self.snapshot)
+        self.state = assess(self.state, self.snapshot, outcomes, self._clock())
 
-    def _apply(self, change: Change) -> Plan | None:
-        before, self.state = self.state, change.state
+    def take(self, change: Change) -> None:
+        """A command's step, between the other two. The sheet is then written in any case."""
+        before, self.state, self._change = self.state, change.state, change
         self._backend.follow(self.state)
         if change.accepted:
             if self._backend.keeper_must_be_replaced(change.accepted[0].script.file):
                 self.keeper.disown()
-            self._save(self.state)
+            self.save()
             self.keeper.ensure(self.state, self._clock())
-        if change.with_site:
-            self.state = change.with_site(self.state)
-        if change.once_saved:
-            self._save(self.state)
-            change.once_saved()
         self._amend(before, change.accepted)
-        return change.plan
+
+    def save(self) -> None:
+        self._save(self.state)
+
+    def finish(self) -> None:
+        """The last step: decide, act and write back."""
+        role = self._role
+        if role is not Role.REPORT:
+            self._prune()
+            self._act(submitting=role is not Role.CANCEL)
+            self._handle_the_job_cap(role)
+        self.save()
+        if self._change or self.state.unwritten_since is not None:
+            self._write_back(self._change.plan if self._change else None)
+        if role is not Role.REPORT:
+            news = has_news(self.state, self._began_with)
+            self.keeper.pace(self.state, self._clock(), news=news, by_keeper=role is Role.KEEPER)
 
     def _amend(self, before: State, accepted: Sequence[Run]) -> None:
         """Pending jobs whose request alone was edited keep their places, if the backend can."""
@@ -190,7 +209,7 @@ class Pass:
         while submitting and submits:
             submits = self._send(submits)
 
-    def _live_with_the_cap(self, role: Role) -> None:
+    def _handle_the_job_cap(self, role: Role) -> None:
         """See that a sweep which the site's cap has left without a job is not left for good."""
         keeper, crowded_out = self.keeper, is_crowded_out(self.state)
         if (

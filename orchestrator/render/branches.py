@@ -21,7 +21,7 @@ from orchestrator.model.state import Run, Status
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
-    from orchestrator.rows.plan import Plan, Row
+    from orchestrator.render.study import Row, Study
 
 SHAPE = (
     *("num_layers", "hidden_size", "num_heads", "kv_heads", "kv_channels", "ffn_hidden_size"),
@@ -60,7 +60,7 @@ class Branching:
 
     def __init__(
         self,
-        plan: Plan,
+        study: Study,
         paths: Paths,
         row: Row,
         origin: Origin | None,
@@ -71,7 +71,7 @@ class Branching:
         self.is_trunk = steps is not None  # Other rows branch from it.
         self.steps = sorted(steps or ())  # Where they do, unless it is at its end.
         self.parent = (origin and origin.script.saves) or Saves()
-        self._plan, self._paths, self._row, self._origin = plan, paths, row, origin
+        self._study, self._paths, self._row, self._origin = study, paths, row, origin
         self._asked = whole_number(row.scope, "branch.step") if origin else None
         self._point: BranchPoint | None = None
         self._copy = ""  # The folder of the branch's own copy, for `parent.checkpoint`.
@@ -82,7 +82,7 @@ class Branching:
 
     def placed(self, place: Scope, root: str) -> Scope:
         """The row's values, with `parent`. Pins go into a folder of `root`."""
-        row, origin, values = self._row, self._origin, self._plan.values
+        row, origin, values = self._row, self._origin, self._study.values
         if origin is None:
             return values.placed(row.scope, row.cells, place | {"parent": NO_PARENT})
         known = {
@@ -168,12 +168,12 @@ class Branching:
 
     def _name_reads_the_steps_columns(self) -> bool:
         """As when the step is `epoch * 100`, and the checkpoint is named for the epoch."""
-        values = self._plan.values
+        values = self._study.values
         columns = set(filter(values.reads_cell, values.reach(["branch.step"]) - {"parent"}))
         return bool(columns) and columns <= values.reach(["branch.checkpoint"])
 
     def _other_shape(self, origin: Origin) -> Iterator[str]:
-        row, same = self._row, self._plan.config.branch.same
+        row, same = self._row, self._study.config.branch.same
         for name in SHAPE if same is None else same:
             ours, theirs = row.inputs.get(name), origin.row.inputs.get(name)
             if None not in (ours, theirs) and ours != theirs:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.backends.interface import backend_for
+from orchestrator.backends.choice import backend_for
 from orchestrator.config.file import ContainerTable
 from orchestrator.model.site import Site
 from orchestrator.render.quoting import Raw

@@ -19,7 +19,7 @@ from orchestrator.render.quoting import Raw
 from orchestrator.store.output_folders import CURE, OutputFolder
 
 if TYPE_CHECKING:
-    from orchestrator.rows.plan import Plan
+    from orchestrator.render.study import Study
 
 _SPELLINGS = ("output_dir", "output-dir")
 
@@ -35,8 +35,8 @@ class OutputDir(Struct, frozen=True):
 class OutputDirs:
     """A folder that several rows name is taken as a root, in which each run gets its own."""
 
-    def __init__(self, plan: Plan, workdir: Path) -> None:
-        self._plan, self._workdir = plan, workdir
+    def __init__(self, study: Study, workdir: Path) -> None:
+        self._study, self._workdir = study, workdir
 
     def of(self, args: Args, run_dir: str) -> OutputDir:
         asked = _asked_in(args)
@@ -62,7 +62,7 @@ class OutputDirs:
     def _rows_naming(self) -> Counter[Path]:
         """A folder that is made of `idx` or `run_dir` is undefined here, and is not shared."""
         counts = Counter[Path]()
-        for row in self._plan.rows:
+        for row in self._study.rows:
             with suppress(RowError, ValueError):  # That row is refused when it is rendered.
                 args = row.scope.get("args")
                 asked = _asked_in(args) if isinstance(args, str | dict) else None

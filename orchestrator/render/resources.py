@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import backend_for
+from orchestrator.backends.choice import backend_for
 from orchestrator.backends.slurm.options import (
     Options,
     gpu_entry,

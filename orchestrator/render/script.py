@@ -13,7 +13,7 @@ from jinja2 import Undefined
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import backend_for
+from orchestrator.backends.choice import backend_for
 from orchestrator.backends.slurm.options import directives, split_header
 from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
 from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, Config, config_path
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from orchestrator.render.branches import Branching
     from orchestrator.render.containers import Container
     from orchestrator.render.output_dirs import OutputDir, OutputDirs
-    from orchestrator.rows.plan import Plan, Row
+    from orchestrator.render.study import Row, Study
 
 
 _OWN_IN_CONTAINER = (
@@ -117,12 +117,12 @@ class Renderer:
     """Renders the rows of one sheet. What they share, such as the commit, is worked out once."""
 
     def __init__(
-        self, plan: Plan, site: Site | None, paths: Paths, folders: Folders, config: Config
+        self, study: Study, site: Site | None, paths: Paths, folders: Folders, config: Config
     ) -> None:
         """With no `site`, no limits are checked. A stage has a `config` of its own."""
-        self.name, self.workdir = plan.sheet.path.stem, folders.workdir
-        self._plan, self._paths, self._folders, self._config = plan, paths, folders, config
-        self._library = plan.library
+        self.name, self.workdir = study.sheet.path.stem, folders.workdir
+        self._study, self._paths, self._folders, self._config = study, paths, folders, config
+        self._library = study.library
         workdir = folders.workdir
         # Unlike Path.exists, os.path.exists does not raise on a name that is too long for a file.
         self.exists = cache(lambda path: os.path.exists(workdir / path))  # noqa: PTH110
@@ -137,11 +137,11 @@ class Renderer:
 
     @cached_property
     def commit(self) -> str | None:
-        return git_commit(self.workdir, self._plan.sheet.path)
+        return git_commit(self.workdir, self._study.sheet.path)
 
     @cached_property
     def snapshot(self) -> CodeSnapshot | None:
-        config, sheet = self._plan.config, self._plan.sheet.path
+        config, sheet = self._study.config, self._study.sheet.path
         if not config.snapshot:
             return None
         # A config is already rendered into the scripts, so editing it needs no new snapshot.
@@ -153,7 +153,7 @@ class Renderer:
     def output_dirs(self) -> OutputDirs:
         from orchestrator.render.output_dirs import OutputDirs
 
-        return OutputDirs(self._plan, self.workdir)
+        return OutputDirs(self._study, self.workdir)
 
     @cached_property
     def container(self) -> Container | None:
@@ -179,7 +179,7 @@ class Renderer:
             raise RowError(str(row.recipe))
         place: Scope = {"idx": row.idx, "run_dir": SweepPath(run_dir), **halved}
         if branch is None:
-            scope = self._plan.values.placed(row.scope, row.cells, place)
+            scope = self._study.values.placed(row.scope, row.cells, place)
             return self._render(row, row.recipe, scope)
         scope = branch.placed(place, self._paths.stored(self._folders.runs))
         rendered = self._render(row, row.recipe, scope, branch)
@@ -208,7 +208,7 @@ class Renderer:
                 resources = self._resources.resolve(asked, directives(script.text))
         except OverBudget as error:
             fault = f"its script cannot be made: {error}. Later rows were not checked."
-            raise refusal(self._plan.sheet.path.name, {row.idx: [fault]}) from None
+            raise refusal(self._study.sheet.path.name, {row.idx: [fault]}) from None
         except Exception as error:  # A template may raise anything, and that is its row's fault.
             faults.append(explain(error))
         faults += self._beyond_limits(resources)
@@ -217,12 +217,12 @@ class Renderer:
         )
 
     def _variables(self, scope: Scope) -> Scope:
-        return {key: scope[name] for key, name in self._plan.values.env.items()}
+        return {key: scope[name] for key, name in self._study.values.env.items()}
 
     def _requested(self, row: Row, scope: Scope) -> dict[str, str]:
         """The resources that the row names, as text."""
         _check_time_cell(row)
-        formulas = self._plan.values.formulas
+        formulas = self._study.values.formulas
         named = {
             name: scope[name] for name in RESOURCE_NAMES if name in row.cells or name in formulas
         }
@@ -232,7 +232,7 @@ class Renderer:
         return {name: str(value) for name, value in named.items() if value is not None}
 
     def _script(self, recipe: Recipe, scope: Scope, api: TemplateApi, faults: list[str]) -> Script:
-        context, config = scope | {"sweep": api}, self._plan.config
+        context, config = scope | {"sweep": api}, self._study.config
         for name in ("gpus", "nodes", "gpus_per_node"):
             if name not in scope or isinstance(scope[name], Blank):
                 context[name] = getattr(api.resources, name)
@@ -280,8 +280,8 @@ class Renderer:
         return self._preambles[key]
 
     def _find_cells_read(self, recipe: Recipe) -> list[str]:
-        values = self._plan.values
-        names = values.reach([*self._plan.reads_of(recipe), *RESOURCE_NAMES])
+        values = self._study.values
+        names = values.reach([*self._study.reads_of(recipe), *RESOURCE_NAMES])
         return sorted(filter(values.reads_cell, names))
 
     def _cell_faults(self, row: Row, recipe: Recipe) -> list[str]:
@@ -294,7 +294,7 @@ class Renderer:
         ]
 
     def _is_read_as_text(self, name: str, recipe: Recipe) -> bool:
-        definitions = (str(formula.definition) for formula in self._plan.values.formulas.values())
+        definitions = (str(formula.definition) for formula in self._study.values.formulas.values())
         as_text = re.compile(rf"\b{name}\s*\|\s*text\b")
         return any(map(as_text.search, [*recipe.sources.values(), *definitions]))
 
@@ -303,7 +303,7 @@ class Renderer:
         if not missing:
             return fault
         known = frozenset(name for name in scope if "." not in name)
-        return fault[: missing.start()] + _unknown_name(missing[1], known, self._plan.config_name)
+        return fault[: missing.start()] + _unknown_name(missing[1], known, self._study.config_name)
 
 
 def with_configured_steps(script: Script, scope: Scope) -> Script:

@@ -13,7 +13,7 @@ from orchestrator.model.units import name_rows
 from orchestrator.render.templates import Recipe
 
 if TYPE_CHECKING:
-    from orchestrator.rows.plan import Plan, Row
+    from orchestrator.render.study import Row, Study
 
 MOST_SYNTAX_CHECKS = 20  # Each starts a bash, and each cell of a `command` column may be a recipe.
 
@@ -35,8 +35,8 @@ _IN_YAML = r"(?m)(?:: |^[ \t]*- |\b(?:sed|yq) ).*"
 class ScriptWarnings:
     """Reads one script for each recipe, so that a thousand rows cost no more than one."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, study: Study) -> None:
+        self._study = study
         self._recipes: dict[Recipe, tuple[str, list[Row]]] = {}
 
     def note(self, row: Row, script: str) -> None:
@@ -57,7 +57,7 @@ class ScriptWarnings:
 
     def _of_script(self, recipe: Recipe, script: str) -> Iterator[str]:
         code = re.sub(rf"({_QUOTED})|{_COMMENT}", r"\1", script)
-        config = self._plan.config_name
+        config = self._study.config_name
         if re.search(r"(?<![\w.-])sbatch(?![\w./-])", re.sub(_ONLY_PRINTS, "", code)):
             yield (
                 "calls sbatch. On Slurm:\n"
@@ -66,8 +66,8 @@ class ScriptWarnings:
                 "  If it only submits another script, the row fails. Make that the `template`.\n"
                 "  A job submitted after training, such as an evaluation, runs unfollowed."
             )
-        if recipe.own and not self._plan.config.script_args and (read := argument_read(script)):
-            example = next(iter(self._plan.columns), "idx")
+        if recipe.own and not self._study.config.script_args and (read := argument_read(script)):
+            example = next(iter(self._study.columns), "idx")
             yield (
                 f"reads {read}, but is given no arguments. Give them at the top of {config}: "
                 f'script_args = ["{{{{ {example} }}}}"].'
@@ -84,9 +84,9 @@ class ScriptWarnings:
             )
 
     def _of_values(self, recipe: Recipe, rows: list[Row]) -> Iterator[str]:
-        plan, values = self._plan, self._plan.values
-        reads_one = any(map(values.reads_cell, values.reach(plan.reads_of(recipe))))
-        unread = [name for name in plan.columns if name not in values.reach(RESOURCE_NAMES)]
+        study, values = self._study, self._study.values
+        reads_one = any(map(values.reads_cell, values.reach(study.reads_of(recipe))))
+        unread = [name for name in study.columns if name not in values.reach(RESOURCE_NAMES)]
         if unread and not reads_one and "command" not in rows[0].cells:
             yield (
                 "reads no column, so the sheet's values do not reach the job. "

@@ -18,8 +18,7 @@ from orchestrator.render.snapshot import CodeSnapshot
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
-    from orchestrator.rows.plan import Plan, Row
-    from orchestrator.rows.stages import Stage
+    from orchestrator.render.study import Row, Stage, Study
 
 # A stage goes where its row goes, and has its time limit. It takes nothing of the row's size.
 _INHERITED = ("partition", "account", "qos", "constraint", "gpu_type", "time")
@@ -31,13 +30,13 @@ class StageRenderer(Renderer):
         self,
         stage: Stage,
         training: Renderer,
-        plan: Plan,
+        study: Study,
         site: Site | None,
         paths: Paths,
         folders: Folders,
     ) -> None:
         self._stage, self._training = stage, training
-        super().__init__(plan, site, paths, folders, stage.config)
+        super().__init__(study, site, paths, folders, stage.config)
         self._library = stage.library
 
     @cached_property
@@ -56,7 +55,7 @@ class StageRenderer(Renderer):
             name: {"dir": SweepPath(folders[name]) if name in folders else _not_followed(name)}
             for name in self._config.after
         }
-        scope = self._plan.values.placed(row.scope, row.cells, place)
+        scope = self._study.values.placed(row.scope, row.cells, place)
         scope = {name: value for name, value in scope.items() if name not in _SIZES}
         scope |= {"stage_dir": SweepPath(stage_dir), "stages": stages}
         rendered = self._render(row, self._stage.recipe, scope)

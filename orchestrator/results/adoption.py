@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import InputError
 from orchestrator.model.state import Status
+from orchestrator.plan.rows import Plan
 from orchestrator.results.view import Entry
-from orchestrator.rows.plan import Plan
 
 # For each result, the columns that may hold it.
 _COLUMNS = {

@@ -9,15 +9,16 @@ from msgspec.structs import replace
 from orchestrator.gpt import peak_tflops
 from orchestrator.model.attempt import Attempt, Fault, latest_progress
 from orchestrator.model.state import ENDED, Run, State, Status
+from orchestrator.plan.nodes import NodeId
+from orchestrator.plan.rows import Plan
+from orchestrator.plan.staleness import Match, matches
 from orchestrator.policy.attempts import BY_US, lost_steps, restarted
 from orchestrator.policy.spend import seconds_left
+from orchestrator.render.study import Row
 from orchestrator.results.columns import metric_names
 from orchestrator.results.typed import typed_results
 from orchestrator.results.view import Entry, LostSteps, ParentRef, RowStatus
-from orchestrator.rows.plan import Plan, Row
 from orchestrator.store.paths import Paths, attempt_log, job_log
-
-_NO_RUN = "none"  # In place of the key of a run that has yet to be submitted.
 
 
 def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:
@@ -29,6 +30,7 @@ class _Joiner:
     def __init__(self, paths: Paths, state: State | None, plan: Plan | None) -> None:
         self._paths, self._plan = paths, plan
         self._logs = paths.located(state.logs if state else "")
+        self._matches: dict[NodeId, Match] = matches(plan, state) if plan else {}
         self._runs = state.runs_by_row() if state else {}
         self._staged: dict[int, dict[str, list[Run]]] = {}
         for run in state.runs.values() if state else ():
@@ -40,42 +42,40 @@ class _Joiner:
             typed_results(plan, state.columns, self._runs, stages) if plan and state else {}
         )
         self._found: dict[int, Entry] = {}
-        self._branches: dict[int, list[int]] = {}
         self._names: dict[str, dict[str, str]] = {"": {}}  # By stage. They are filled in last.
 
     def entries(self) -> list[Entry]:
-        plan, found = self._plan, self._found
-        for row in plan.rows if plan else ():
-            if row.parent is not None:
-                self._branches.setdefault(row.parent, []).append(row.idx)
-        for row in plan.parents_first if plan else ():
-            found[row.idx] = self._in_sheet(row)
+        found, stages = self._found, dict[int, dict[str, Entry]]()
+        for (idx, stage), match in self._matches.items():
+            if stage:
+                stages.setdefault(idx, {})[stage] = self._of_node(match)
+            else:
+                found[idx] = self._of_node(match)
         for idx in self._runs.keys() - found.keys():
             found[idx] = self._gone(self._runs[idx], None, "")
-        if self._staged or (plan and plan.stages):
-            self._found = found = {idx: self._with_stages(entry) for idx, entry in found.items()}
+        for idx in stages.keys() | self._staged.keys():
+            found[idx] = self._with_stages(found[idx], stages.get(idx, {}))
         self._name_metrics()
         return [found[idx] for idx in sorted(found)]
 
-    def _in_sheet(self, row: Row) -> Entry:
+    def _of_node(self, match: Match) -> Entry:
         assert self._plan
-        history = self._runs.get(row.idx, ())
-        parent = None if row.parent is None else self._found.get(row.parent)
-        awaits = _keys([parent]) if parent else ()
-        if history and not parent and "branch.parent" in row.inputs:
-            awaits = history[-1].awaits  # Its parent has left the sheet, which changes no result.
-        run, stale = self._plan.fingerprints.run_for(row.inputs, awaits, history)
-        if history and history[-1].imported:  # No script ran, so an edit only corrects the record.
-            run, report = history[-1], _report(self._paths, self._logs, history[-1], history, {})
-        elif run:
-            stale = stale or bool(parent and parent.report.stale)
-            report = _report(self._paths, self._logs, run, history, row.scope, stale)
+        row, stage, run = match.node.row, match.node.stage, match.run
+        if run:
+            values = {} if stage else row.scope
+            report = _report(self._paths, self._logs, run, match.history, values, match.stale)
+        elif stage or not match.followed:
+            report = RowStatus(row.idx, Status.NEW)
         else:
             step = row.inputs.get("branch.step", "")
-            ref = ParentRef(parent.idx, int(step) if step.isdecimal() else None) if parent else None
-            report = RowStatus(row.idx, Status.NEW, parent=ref)
-        typed, branches = self._typed.get(row.idx, {}), self._branches.get(row.idx, ())
-        return Entry(report, row, run, history, typed, self._names[""], "", {}, awaits, branches)
+            parent = ParentRef(match.node.follows[0][0], int(step) if step.isdecimal() else None)
+            report = RowStatus(row.idx, Status.NEW, parent=parent)
+        names = self._names.setdefault(stage, {})
+        if stage:
+            return Entry(report, row, run, match.history, {}, names, stage, match=match)
+        branches = [each.idx for each in self._plan.branches.get(row.idx, ())]
+        typed = self._typed.get(row.idx, {})
+        return Entry(report, row, run, match.history, typed, names, "", {}, branches, match)
 
     def _gone(self, runs: Sequence[Run], row: Row | None, stage: str) -> Entry:
         """A row that has left the sheet, or a stage that has left the config."""
@@ -84,30 +84,11 @@ class _Joiner:
         report = _report(self._paths, self._logs, run, runs, {}, removed=removed)
         return Entry(report, row, run, runs, {}, self._names.setdefault(stage, {}), stage)
 
-    def _with_stages(self, entry: Entry) -> Entry:
-        plan, row, stored = self._plan, entry.row, self._staged.get(entry.idx, {})
-        [training] = _keys([entry])
-        stages: dict[str, Entry] = {}
-        for name, stage in (
-            plan.stages.items() if plan and row and not entry.report.imported else ()
-        ):
-            if not (plan and row and row.idx in plan.rows_of_stage[name]):
-                continue
-            followed, history = (
-                [entry, *(stages[each] for each in stage.needs)],
-                stored.get(name, []),
-            )
-            awaits, own = _keys(followed), [run for run in history if run.awaits[0] == training]
-            run, stale = stage.fingerprints.run_for(stage.inputs(row), awaits, own)
-            report = RowStatus(row.idx, Status.NEW)
-            if run:
-                stale = stale or any(each.report.stale for each in followed)
-                report = _report(self._paths, self._logs, run, history, {}, stale)
-            names = self._names.setdefault(name, {})
-            stages[name] = Entry(report, row, run, history, {}, names, name, {}, awaits)
-        for name, history in stored.items():
+    def _with_stages(self, entry: Entry, stages: dict[str, Entry]) -> Entry:
+        training = entry.run.key if entry.run else None
+        for name, history in self._staged.get(entry.idx, {}).items():
             if name not in stages and (history[-1].awaits[0] == training or history[-1].active):
-                stages[name] = self._gone(history, row, name)
+                stages[name] = self._gone(history, entry.row, name)
         reports = {name: stage.report for name, stage in stages.items()}
         return replace(entry, report=replace(entry.report, stages=reports), stages=stages)
 
@@ -121,10 +102,6 @@ class _Joiner:
         for stage in sorted(metrics, reverse=True):
             self._names[stage] |= metric_names(metrics[stage], stage, taken)
             taken.update(self._names[stage].values())
-
-
-def _keys(followed: Sequence[Entry]) -> tuple[str, ...]:
-    return tuple(each.run.key if each.run else _NO_RUN for each in followed)
 
 
 def last_fault(run: Run) -> Fault | None:

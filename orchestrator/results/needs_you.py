@@ -25,7 +25,7 @@ _FLAGS: list[tuple[Callable[[RowStatus], bool], str]] = [
         lambda r: bool(r.lost_steps) and not (r.restarted and r.status is not Status.DONE),
         "lost steps, though told to save. Have the trainer save on SIGTERM",
     ),
-    (lambda r: r.stale, "stale, edited since submission (sweep submit --stale)"),
+    (lambda r: r.stale, "stale, edited since submission (sweep submit --stale, or --keep)"),
     (lambda r: r.removed and r.status not in ENDED, "removed from the sheet, but not cancelled"),
     (lambda r: r.val_is_old and r.status is Status.DONE, "val_loss is from long before the end"),
     (lambda r: r.ended_early, "done, but ended early, short of total_steps"),
@@ -64,7 +64,7 @@ def needs_you(
     for name, stages in stages_by_name(rows).items():
         yield from _failures(stages, everything, name)
         if idxs := [s.idx for s in stages if s.stale and s.idx not in stale]:
-            yield Notice(f"{name_rows(idxs, 3)}: {name} is stale (sweep submit --stale)")
+            yield Notice(f"{name_rows(idxs, 3)}: {name} is stale (sweep submit --stale, or --keep)")
     yield from _blocked(entries, sheet)
     lost = {row.idx for row in rows if row.status is Status.FAILED or row.diverging}
     if idxs := [row.idx for row in rows if row.beaten_by in lost]:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.config.file import RESOURCE_NAMES, LogsTable
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.state import Run
+from orchestrator.plan.rows import Plan
+from orchestrator.render.study import Row
 from orchestrator.results.columns import result_headers
 from orchestrator.results.view import Entry
-from orchestrator.rows.plan import Plan, Row
 from orchestrator.sheet import column_name
 from orchestrator.sheet.values import Spelt
 from orchestrator.store.paths import Paths

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from orchestrator.model.attempt import Reason
 from orchestrator.model.state import Run, Status
+from orchestrator.plan.rows import Plan
 from orchestrator.results.columns import STALE, STATUSES
-from orchestrator.rows.plan import Plan
 from orchestrator.sheet import Cell
 
 Cells = dict[str, Cell]  # A line's cells in the result columns, by the name of the result.

@@ -9,13 +9,14 @@ from msgspec.structs import asdict
 from orchestrator.config.values import defined
 from orchestrator.model.attempt import Reason
 from orchestrator.model.state import ENDED, Pause, Run, Status
+from orchestrator.plan.fingerprint import differences
+from orchestrator.plan.staleness import Match
 from orchestrator.policy.attempts import CONTINUES
 from orchestrator.policy.forecast import Forecast
+from orchestrator.render.study import Row
 from orchestrator.results.columns import FIGURES, RESULTS, where_names
 from orchestrator.results.columns import STALE as STALE
 from orchestrator.results.typed import Cells
-from orchestrator.rows.fingerprint import differences
-from orchestrator.rows.plan import Row
 from orchestrator.sheet import Value, column_name
 from orchestrator.sheet.values import Spelt
 
@@ -101,8 +102,8 @@ class Entry(Struct, frozen=True):
     metric_names: Mapping[str, str]  # Each metric's column name, the same in every row.
     stage: str = ""  # The entry is that of a stage of the row, and so are its report and runs.
     stages: dict[str, "Entry"] = {}  # Each after those that it needs.
-    awaits: tuple[str, ...] = ()  # The runs that a run of today's sheet would follow.
     branches: Sequence[int] = ()  # The rows of the sheet that branch from it.
+    match: Match | None = None  # None if the sheet and the config do not have it.
 
     @property
     def idx(self) -> int:
@@ -121,7 +122,7 @@ class Entry(Struct, frozen=True):
     def kept(self) -> dict[str, tuple[str | None, str | None]]:
         """Each value that `submit --keep` changed: what the run trained on, and what it is now."""
         run = self.run
-        return differences(run.trained_on, run.inputs) if run and run.trained_on is not None else {}
+        return differences(run.trained_on, run.given) if run and run.trained_on is not None else {}
 
     @property
     def typed_in_place(self) -> Cells:

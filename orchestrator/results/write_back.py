@@ -9,10 +9,11 @@ from orchestrator.config.file import load_config
 from orchestrator.model.attempt import Reason
 from orchestrator.model.state import State
 from orchestrator.model.units import name_rows
+from orchestrator.plan.rows import Plan, typed_index
+from orchestrator.plan.staleness import with_settings_recorded
 from orchestrator.results.columns import RESULTS, STATUSES, free_name
 from orchestrator.results.entries import entries
 from orchestrator.results.view import Entry
-from orchestrator.rows.plan import Plan, typed_index
 from orchestrator.sheet import Cell, Delayed, Edits, Line, Sheet, Value, canonical, write_back
 from orchestrator.store.paths import Paths
 
@@ -31,6 +32,8 @@ def write_results(
     def merge(sheet: Sheet) -> Edits:
         nonlocal state, moved
         plan = known if known and known.sheet == sheet else Plan(sheet, config, state)
+        if (recorded := with_settings_recorded(state, plan)) != state:
+            save(state := recorded)
         everything = entries(paths, state, plan)
         rows = [entry for entry in everything if entry.row]
         if len(rows) < len(everything) and _may_be_uploading(sheet):

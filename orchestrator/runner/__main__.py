@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import SubprocessError
 
-from orchestrator.backends.interface import allocation_of
+from orchestrator.backends.choice import allocation_of
 from orchestrator.model.attempt import EXIT_CANNOT_START
 from orchestrator.model.formats import FORMAT
 from orchestrator.runner.claim import claim, make_a_pass

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Allocation
+from orchestrator.backends.api import Allocation
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
 from orchestrator.model.script import LAST_STEP, Script
 from orchestrator.model.state import Task, Ticket

@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import suppress
 
-from orchestrator.backends.interface import Allocation
+from orchestrator.backends.api import Allocation
 from orchestrator.model.script import StopSignal
 from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim

@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from orchestrator.backends.interface import Standing
+from orchestrator.backends.api import Standing
 from orchestrator.backends.probes import WARNING_EXIT_CODE
 from orchestrator.backends.slurm.allocation import SlurmAllocation
 from orchestrator.backends.slurm.commands import slurm

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from orchestrator.backends.interface import Allocation, Standing
+from orchestrator.backends.api import Allocation, Standing
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.policy import stopping
 from orchestrator.policy.stopping import Method, Stop

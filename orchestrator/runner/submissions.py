@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.backends.interface import Allocation
+from orchestrator.backends.api import Allocation
 from orchestrator.model.attempt import Fault, Progress
 from orchestrator.policy import submissions
 from orchestrator.policy.submissions import Submitted

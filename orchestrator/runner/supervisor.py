@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Allocation
+from orchestrator.backends.api import Allocation
 from orchestrator.model.attempt import EXIT_OUTCOME_UNWRITTEN, Fault, Reason, latest_progress
 from orchestrator.policy.attempts import runner_requeues
 from orchestrator.policy.starts import log_interval, wrong_start

@@ -9,8 +9,8 @@ from typing import Any
 
 from orchestrator.config.file import load_config
 from orchestrator.model.errors import InputError
+from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.results.columns import STANDARD
-from orchestrator.rows.plan import Plan, typed_index
 from orchestrator.scaling.table import Row
 from orchestrator.scaling.tuning import Best, Group, Settings, best, column_names, unspelt
 from orchestrator.sheet import Copy, Delayed, Line, Sheet, Value, append_lines, canonical

@@ -14,12 +14,12 @@ from orchestrator.config.expressions import where
 from orchestrator.config.file import FitTable, load_config
 from orchestrator.config.parents import whole_number
 from orchestrator.model.errors import InputError, RowError, SweepError
+from orchestrator.plan.fingerprint import CELL
+from orchestrator.plan.rows import Plan
 from orchestrator.results.columns import STALE, where_names
 from orchestrator.results.entries import entries
 from orchestrator.results.tables import table as results_table
 from orchestrator.results.view import Entry
-from orchestrator.rows.fingerprint import CELL
-from orchestrator.rows.plan import Plan
 from orchestrator.sheet import Value, column_name, parse_value, read_sheet
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths

@@ -24,9 +24,12 @@ def load_state(paths: Paths) -> State | None:
             raise _damaged(paths, "it is missing, though jobs were submitted") from None
         return None
     try:
-        return decode(content, State, paths.state)
+        state = decode(content, State, paths.state)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise _damaged(paths, str(error)) from None
+    if state.format < FORMAT:
+        return replace(state, upgraded_at=paths.state.stat().st_mtime)
+    return state
 
 
 def save_state(paths: Paths, lease: Lease, state: State) -> None:

@@ -6,8 +6,8 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.gpt import gpt_params
+from orchestrator.plan.rows import Plan
 from orchestrator.render.script import Folders, Renderer
-from orchestrator.rows.plan import Plan
 from tests.public_data import public
 from tests.render.rendering import arguments, fill_in, megatron_flags
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from orchestrator import InputError, Sweep
-from orchestrator.rows.plan import Plan
+from orchestrator.plan.rows import Plan
 from tests.project import until
 
 GOOD = "command = 'x'\n"

@@ -262,7 +262,11 @@ class World:
     def _make_pass(self, change=None, role=Role.KEEPER):
         self.crashes = role is Role.KEEPER
         with suppress(Crash):
-            Pass(self, self, lambda: self.now, self.state, self.state).run(change, role)
+            made = Pass(self, self, lambda: self.now, self.state, self.state)
+            made.observe(role)
+            if change:
+                made.take(change(made.observation))
+            made.finish()
 
     def _may_crash(self):
         if self.crashes and self.chance(0.03):

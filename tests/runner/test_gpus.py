@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from orchestrator.backends.local_queue import gpu_ids, reserve_gpus
+from orchestrator.backends.local.machine import gpu_ids, reserve_gpus
 from orchestrator.gpt import peak_tflops
 from orchestrator.runner.gpus import gpu_name
 

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.backends.interface import Standing
+from orchestrator.backends.api import Standing
 from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
 from orchestrator.backends.slurm.site import gpus_in
 from orchestrator.model.attempt import REQUEUED, TIME_IS_UP, Fault, Reason

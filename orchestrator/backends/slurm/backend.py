@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Backend, RunInside
+from orchestrator.backends.api import Backend, RunInside
 from orchestrator.backends.slurm.commands import env_command, hasten, slurm, slurm_again, table
 from orchestrator.backends.slurm.job_scripts import (
     keeper_script,

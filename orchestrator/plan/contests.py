@@ -8,20 +8,20 @@ from orchestrator.config.values import defined
 from orchestrator.model.errors import InputError, nearest, refusal
 from orchestrator.model.state import Contest, State
 from orchestrator.model.units import name_rows
-from orchestrator.results.entries import entries
-from orchestrator.rows.fingerprint import CELL, FORMULA
-from orchestrator.rows.plan import Plan, Row
+from orchestrator.plan.fingerprint import CELL, FORMULA
+from orchestrator.plan.rows import Plan
+from orchestrator.plan.staleness import matches
+from orchestrator.render.study import Row
 from orchestrator.sheet import canonical, column_name
-from orchestrator.store.paths import Paths
 
 
-def with_contests(paths: Paths, state: State, plan: Plan) -> State:
+def with_contests(state: State, plan: Plan) -> State:
     """A run takes part only while it is its row's current run, and the row is not stale."""
     contests = {}
     if of_rows := _contests(plan):
-        for entry in entries(paths, state, plan):
-            if entry.run and entry.idx in of_rows and not entry.report.stale:
-                contests[entry.run.key] = replace(of_rows[entry.idx], trunk=bool(entry.branches))
+        for (idx, stage), match in matches(plan, state).items():
+            if match.run and idx in of_rows and not (stage or match.stale):
+                contests[match.run.key] = replace(of_rows[idx], trunk=idx in plan.branches)
     changed = (run for key, run in state.runs.items() if run.contest != contests.get(key))
     return state.with_runs(replace(run, contest=contests.get(run.key)) for run in changed)
 

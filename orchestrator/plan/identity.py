@@ -7,7 +7,7 @@ from itertools import islice
 from msgspec import Struct
 
 from orchestrator.model.state import Inputs
-from orchestrator.rows.fingerprint import Fingerprint
+from orchestrator.plan.fingerprint import Fingerprint
 
 LINES_COMPARED = 30  # Bounds the search for a similar line, which would otherwise be quadratic.
 

@@ -1,15 +1,11 @@
 """Starting local jobs as the CPUs and GPUs allow. The keeper is the only one to do so."""
 
-import fcntl
 import os
 import subprocess
-from functools import cache
-from pathlib import Path
 
-from orchestrator.backends.local import Ledger, kill_orphans
-from orchestrator.backends.nvidia import device_with, devices, visible_ids
+from orchestrator.backends.local.ledger import Ledger, kill_orphans
+from orchestrator.backends.local.machine import cpu_count, gpu_ids, reserve_gpus
 from orchestrator.model.script import Resources
-from orchestrator.model.site import Partition, Site
 from orchestrator.model.state import Run, State, Status
 from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
@@ -101,56 +97,3 @@ class Queue:
         if child and not (self._ledger.folder / job_id).is_symlink():
             self._seen.discard(job_id)  # It could not be taken, as on a full disk: try again.
         return child.returncode if child else None
-
-
-def local_site() -> Site:
-    host = os.uname().nodename
-    machine = Partition(nodes=(host,), cpus=cpu_count(), gpus=len(gpu_ids()), mem_mb=0)
-    return Site("local", host, {host: machine}, default_partition=host)
-
-
-def cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def gpu_ids() -> list[str]:
-    """The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
-    if (visible := visible_ids()) is not None:
-        return visible
-    listed = devices()
-    # CUDA may number unlike GPUs in another order than nvidia-smi, so those go by their UUIDs.
-    are_alike = len({device.name for device in listed}) == 1
-    return [device.number if are_alike and device.number else device.uuid for device in listed]
-
-
-@cache
-def _lock_name(gpu: str) -> str:
-    """One name for a GPU, since one sweep may know it by its index and another by its UUID."""
-    device = device_with(gpu, devices()) if gpu.startswith(("GPU-", "MIG-")) else None
-    name = (device.number or device.uuid) if device else gpu
-    return name.replace("/", "-")
-
-
-def reserve_gpus(gpus: list[str], wanted: int) -> dict[str, int] | None:
-    """Lock free GPUs against all of this user's sweeps, or none if there are too few.
-
-    The locks are open files on the machine's own disk. The runner inherits them, so they last
-    exactly as long as it does.
-    """
-    folder = Path(f"/tmp/sweep-gpus-{os.getuid()}")
-    held: dict[str, int] = {}
-    for gpu in gpus:
-        if len(held) == wanted:
-            break
-        folder.mkdir(exist_ok=True)
-        descriptor = os.open(folder / _lock_name(gpu), os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            held[gpu] = descriptor
-        except BlockingIOError:
-            os.close(descriptor)
-    if len(held) == wanted:
-        return held
-    for descriptor in held.values():
-        os.close(descriptor)
-    return None

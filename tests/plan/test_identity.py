@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.rows.identity import Candidate, MatchKey, identify
+from orchestrator.plan.identity import Candidate, MatchKey, identify
 
 
 def mark(values):

@@ -1,14 +1,9 @@
-"""One machine: a folder for a queue, and a detached keeper that starts what there is room for.
-
-`TOKEN` is an empty file that puts a ticket in the queue. `TOKEN_TASK` is a link to the runner's
-process id, or to `cancelled`. Whoever makes that link first has the job, so it never starts twice.
-"""
+"""The local backend, as a command or a pass sees it."""
 
 from __future__ import annotations
 
 import os
 import subprocess
-import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -16,7 +11,8 @@ from typing import TYPE_CHECKING
 import psutil
 from msgspec.structs import replace
 
-from orchestrator.backends.interface import Backend, RunInside
+from orchestrator.backends.api import Backend, RunInside
+from orchestrator.backends.local.ledger import CANCELLED, Ledger, process_named
 from orchestrator.model.attempt import Attempt, Fault, Reason
 from orchestrator.model.script import Resources
 from orchestrator.model.settings import Settings
@@ -24,12 +20,11 @@ from orchestrator.model.site import Listing, Phase, Site, Snapshot
 from orchestrator.model.state import Job, State, Ticket
 from orchestrator.model.units import count
 from orchestrator.store.environment import keeper_environment, own_secrets, secrets_given
-from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
 
 if TYPE_CHECKING:
-    from orchestrator.backends.local_queue import Queue
+    from orchestrator.backends.local.queue import Queue
     from orchestrator.backends.probes import Checkup, Finding
 
 # What is assumed of a runner that is gone. One that ended by itself left an outcome, which wins.
@@ -141,7 +136,7 @@ class LocalBackend(Backend):
         return secrets_given(self._paths, scripts, theirs) != own_secrets()
 
     def own_queue(self) -> Queue:
-        from orchestrator.backends.local_queue import Queue
+        from orchestrator.backends.local.queue import Queue
 
         return Queue(self._paths, self._state)
 
@@ -168,53 +163,3 @@ class LocalBackend(Backend):
         if self._ledger.runner(job_id):
             return Listing(job.token, Phase.RUNNING)
         return Listing(job.token, Phase.ENDED, fault=_KILLED)
-
-
-CANCELLED = "cancelled"
-
-
-class Ledger:
-    def __init__(self, paths: Paths) -> None:
-        self.folder = paths.local
-
-    def entries(self) -> set[str]:
-        return set(names_in(self.folder))
-
-    def enqueue(self, token: str) -> None:
-        self.folder.mkdir(exist_ok=True)
-        (self.folder / token).touch()
-
-    def holder(self, job_id: str) -> str:
-        return str((self.folder / job_id).readlink())
-
-    def runner(self, job_id: str) -> psutil.Process | None:
-        return process_named(self.holder(job_id), job_id)
-
-    def cancel(self, job_id: str) -> None:
-        try:
-            (self.folder / job_id).symlink_to(CANCELLED)
-        except FileExistsError:
-            if runner := self.runner(job_id):
-                with suppress(psutil.NoSuchProcess):
-                    runner.terminate()
-
-
-def process_named(pid: str | None, word: str) -> psutil.Process | None:
-    """The process, if it still has `word` in its command line, since ids are reused."""
-    if pid is None or not pid.isdigit():
-        return None
-    with suppress(psutil.Error):
-        process = psutil.Process(int(pid))
-        if not process.cmdline():  # As it is for a moment during an exec.
-            time.sleep(0.05)
-        if word in process.cmdline():
-            return process
-    return None
-
-
-def kill_orphans(job_ids: Collection[str]) -> None:
-    """End what a killed runner left running, before the run gets another job."""
-    for process in psutil.process_iter(["environ"]):
-        if (process.info["environ"] or {}).get("SWEEP_JOB_ID") in job_ids:
-            with suppress(psutil.Error):
-                process.kill()

@@ -5,7 +5,7 @@ them count, so adding a name to `tuning` does not make finished rows stale.
 """
 
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -14,14 +14,18 @@ from jinja2 import Undefined
 from orchestrator.config.expressions import Scope
 from orchestrator.config.file import RESOURCE_NAMES
 from orchestrator.config.values import LOCATION_NAMES, Values
-from orchestrator.model.state import Inputs, Run
+from orchestrator.model.state import Inputs
 from orchestrator.sheet import Cell, canonical, column_name
 
 Fingerprint = frozenset[tuple[str, str]]
+Differences = dict[str, tuple[str | None, str | None]]
+"""For each name, what it was and what it is."""
 
 # Suffixes of input names: a formula's checksum, and a cell that the formula of its name reads.
 FORMULA, CELL = " (formula)", " (cell)"
 FOLLOWED = "what it follows"  # Stands for an edit where only a parent or an earlier stage changed.
+# Among a run's settings: a digest of its command or own script, and its sbatch options for GPUs.
+TEXT, OPTIONS = "script (text)", "sbatch options"
 
 _canonical = lru_cache(maxsize=1 << 14, typed=True)(canonical)
 
@@ -32,8 +36,8 @@ class Fingerprints:
         self._values = values
         self._stored: dict[frozenset[str], tuple[list[str], list[str], Inputs]] = {}
         reached = values.reach([*reads, *RESOURCE_NAMES])
-        tuning = {column_name(name.removeprefix("args.")) for name in tuning}
-        tuned = {name for name in reached if column_name(name.removeprefix("args.")) in tuning}
+        tuning = set(map(tuning_key, tuning))
+        tuned = {name for name in reached if tuning_key(name) in tuning}
         formulas = values.formulas
         aliases = {formulas[name].alias or name for name in RESOURCE_NAMES if name in formulas}
         counted = values.reach(reads, stop=tuned | aliases | set(RESOURCE_NAMES))
@@ -49,7 +53,7 @@ class Fingerprints:
         if reads not in self._stored:
             self._stored[reads] = self._what_to_store(reads)
         names, shadowed, formulas = self._stored[reads]
-        inputs = {name: text for name in names if (text := _text(scope.get(name))) is not None}
+        inputs = {name: text for name in names if (text := as_text(scope.get(name))) is not None}
         inputs |= {name + CELL: _canonical(cells[name].value) for name in shadowed if name in cells}
         if "branch.parent" in reads and not inputs.get("branch.parent"):
             inputs = {k: v for k, v in inputs.items() if k not in ("branch.parent", "branch.step")}
@@ -57,17 +61,6 @@ class Fingerprints:
 
     def of(self, inputs: Inputs) -> Fingerprint:
         return frozenset(pair for pair in inputs.items() if pair[0] not in self._ignored)
-
-    def run_for(
-        self, inputs: Inputs, awaits: tuple[str, ...], runs: Sequence[Run]
-    ) -> tuple[Run | None, bool]:
-        """The latest run of these values and this lineage, else the last; and if it is stale."""
-        runs = [run for run in runs if not run.cleaned]
-        for run in reversed(runs):
-            same = run.inputs == inputs or self.of(run.inputs) == self.of(inputs)
-            if same and run.awaits == awaits:
-                return run, False
-        return (runs[-1], True) if runs else (None, False)
 
     def _what_to_store(self, reads: frozenset[str]) -> tuple[list[str], list[str], Inputs]:
         values = self._values
@@ -83,19 +76,25 @@ class Fingerprints:
         return names, shadowed, checksums
 
 
-def _text(value: Any) -> str | None:
+@lru_cache(maxsize=1 << 10)
+def tuning_key(name: str) -> str:
+    """The form in which a name of `tuning` is compared with a column, value or variable."""
+    return column_name(name.removeprefix("args.").removeprefix("env."))
+
+
+def as_text(value: Any) -> str | None:
     if type(value) is int:  # The commonest by far.
         return str(value)
     if value is None or isinstance(value, Undefined):
         return None
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(_text(item) or "" for item in value) + "]"
+        return "[" + ", ".join(as_text(item) or "" for item in value) + "]"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{k}: {_text(v)}" for k, v in sorted(value.items())) + "}"
+        return "{" + ", ".join(f"{k}: {as_text(v)}" for k, v in sorted(value.items())) + "}"
     return _canonical(value) if isinstance(value, str | int | float) else str(value)
 
 
-def differences(old: Inputs, new: Inputs) -> dict[str, tuple[str | None, str | None]]:
+def differences(old: Inputs, new: Inputs) -> Differences:
     """What changed, from what to what. A formula is named only if no value shows the change."""
     changed = {k: (old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)}
     values = {name: pair for name, pair in changed.items() if not name.endswith(FORMULA)}
@@ -110,6 +109,8 @@ def spell_differences(changed: Mapping[str, tuple[str | None, str | None]]) -> s
 def _spell(name: str, old: str | None, new: str | None) -> str:
     if name == FOLLOWED:
         return f"{name} was edited or started afresh"
+    if name == TEXT:
+        return "the command or script was edited"
     if name.endswith(FORMULA):
         name = name.removesuffix(FORMULA)
         return f"its table {name}" if name.startswith("[") else f"the formula of {name}"

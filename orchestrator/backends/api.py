@@ -1,12 +1,7 @@
-"""What a backend offers: to a command or a pass as `Backend`, and inside a job as `Allocation`.
-
-Each backend is imported only when it is wanted.
-"""
+"""What a backend offers: to a command or a pass as `Backend`, and inside a job as `Allocation`."""
 
 from __future__ import annotations
 
-import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -22,11 +17,18 @@ from orchestrator.model.state import Job, State, Ticket
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
-    from orchestrator.backends.local_queue import Queue
     from orchestrator.backends.probes import Checkup, Finding
 
 RunInside = Callable[[Sequence[str], bool], list[str]]
 """Given nodes, and whether a terminal is wanted: the words that run a command in a job there."""
+
+
+class OwnQueue(Protocol):
+    def reap(self) -> int:
+        """How many jobs have ended since the last call."""
+
+    def dispatch(self, state: State) -> None:
+        """Start the queued runs that there is room for."""
 
 
 class Backend(ABC):
@@ -118,23 +120,9 @@ class Backend(ABC):
         """Whether a new keeper would carry this process's secrets for that file of scripts."""
         return False
 
-    def own_queue(self) -> Queue | None:
+    def own_queue(self) -> OwnQueue | None:
         """The queue that the keeper has to run, if the backend has no scheduler."""
         return None
-
-
-def backend_for(site: Site) -> type[Backend]:
-    if site.backend == "slurm":
-        from orchestrator.backends.slurm.backend import SlurmBackend
-
-        return SlurmBackend
-    from orchestrator.backends.local import LocalBackend
-
-    return LocalBackend
-
-
-def backend_of(paths: Paths, state: State) -> Backend:
-    return backend_for(state.site)(paths, state)
 
 
 class Standing(Struct, frozen=True):
@@ -180,50 +168,3 @@ class Allocation(Protocol):
     def requeue(self) -> bool: ...
 
     def wake_keeper(self) -> None: ...
-
-
-class LocalAllocation:
-    """The keeper sees at once that a runner has ended, and starts the next attempt itself."""
-
-    master_addr = "127.0.0.1"
-    enforces_time = makes_a_pass = has_sbatch = False
-
-    def __init__(self, job_id: str, resources: Resources) -> None:
-        self.array, _, task = job_id.partition("_")
-        self.task = int(task)
-        self.nodes: tuple[str, ...] = (os.uname().nodename,)
-        limit = resources.seconds
-        self._standing = Standing(ends_at=limit and time.time() + limit, time_limit=limit)
-
-    def on_each_node(self) -> list[str]:
-        return []
-
-    def variables_of_one_task(self) -> dict[str, str]:
-        return {}
-
-    def standing(self) -> Standing:
-        return self._standing
-
-    def had_memory_kill(self) -> bool:
-        return False
-
-    def jobs_submitted_since(self, moment: float) -> dict[str, bool]:
-        return {}
-
-    def cancel_job(self, job_id: str) -> None:
-        pass
-
-    def requeue(self) -> bool:
-        return False
-
-    def wake_keeper(self) -> None:
-        pass
-
-
-def allocation_of(paths: Paths, resources: Resources, local_job_id: str | None) -> Allocation:
-    """The job that this process is in. Only the local backend names it on the command line."""
-    if local_job_id:
-        return LocalAllocation(local_job_id, resources)
-    from orchestrator.backends.slurm.allocation import SlurmAllocation
-
-    return SlurmAllocation(paths)

@@ -14,10 +14,10 @@ from orchestrator.model.errors import RowError
 from orchestrator.model.units import name_rows
 
 if TYPE_CHECKING:
-    from orchestrator.rows.plan import Row
+    from orchestrator.render.study import Row
 
 
-class Node(Struct, frozen=True):
+class Place(Struct, frozen=True):
     """A row's place in the tree, and its values once its parent's are known."""
 
     scope: Scope
@@ -25,40 +25,40 @@ class Node(Struct, frozen=True):
     fault: RowError | None = None
 
 
-def grow(rows: Sequence[Row], values: Values) -> dict[int, Node]:
+def grow(rows: Sequence[Row], values: Values) -> dict[int, Place]:
     """By index, with each parent before its branches. Rows in a cycle come last, with a fault."""
     finder = _ParentFinder(rows)
-    nodes: dict[int, Node] = {}
+    places: dict[int, Place] = {}
     branches: dict[int, list[Row]] = {}
     for row in rows:
         try:
             parent = finder.parent_of(row)
         except RowError as error:
-            nodes[row.idx] = Node(row.scope, fault=error)
+            places[row.idx] = Place(row.scope, fault=error)
         else:
             if parent is None:
-                nodes[row.idx] = Node(_scope(row, values, NO_PARENT))
+                places[row.idx] = Place(_scope(row, values, NO_PARENT))
             else:
                 branches.setdefault(parent, []).append(row)
-    reached = list(nodes)
+    reached = list(places)
     for idx in reached:
         for row in branches.pop(idx, ()):
-            nodes[row.idx] = _branch(row, idx, nodes[idx].scope, values)
+            places[row.idx] = _branch(row, idx, places[idx].scope, values)
             reached.append(row.idx)
     if circling := [row for rest in branches.values() for row in rest]:
         names = name_rows([row.idx for row in circling])
         fault = RowError(f"the parents of {names} lead round in a circle. Empty one of them.")
-        nodes |= {row.idx: Node(row.scope, fault=fault) for row in circling}
-    return nodes
+        places |= {row.idx: Place(row.scope, fault=fault) for row in circling}
+    return places
 
 
-def _branch(row: Row, idx: int, theirs: Scope, values: Values) -> Node:
+def _branch(row: Row, idx: int, theirs: Scope, values: Values) -> Place:
     try:
         step = whole_number(_scope(row, values, Parent(theirs, idx=idx)), "branch.step")
     except RowError as error:
-        return Node(row.scope, idx, error)
+        return Place(row.scope, idx, error)
     parent = Parent(theirs, idx=idx, step=UNKNOWN_STEP if step is None else step)
-    return Node(_scope(row, values, parent), idx)
+    return Place(_scope(row, values, parent), idx)
 
 
 def _scope(row: Row, values: Values, parent: object) -> Scope:

@@ -1,1 +1,0 @@
-"""From a sheet and its config to rows, with their values, indexes and edits."""
