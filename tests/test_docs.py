@@ -53,3 +53,16 @@ def test_every_config_key_and_every_method_is_in_the_docs():
     keys = [key for table in tables for key in getattr(table, "__struct_fields__", ())]
     methods = [name for name in vars(Sweep) if name[0] != "_"]
     assert [name for name in keys + methods if not re.search(rf"[`.\[\n]{name}\b", text)] == []
+
+
+def test_the_guide_to_fixing_a_bug_does_what_it_says(local):
+    script = "\n".join(blocks(ROOT / "docs/fixing-a-bug.md", "sh"))
+    for role in ("AUTHOR", "COMMITTER"):
+        local.env |= {f"GIT_{role}_NAME": "t", f"GIT_{role}_EMAIL": "t@example.org"}
+    said = local.run("bash", "-ec", script).stdout
+    assert "older code is held by 2 unfinished rows" in said and "would retry rows 0-1" in said
+    rows, head = local.rows(), local.run("git", "rev-parse", "HEAD").stdout.strip()
+    assert [(row["val_loss"], row["code"]) for row in rows] == [
+        (loss, head) for loss in (2.9, 2.8, 2.7, 2.6)
+    ]
+    assert [row["run_dir"][-4:] for row in rows] == ["run2", "run2", "run1", "run1"]

@@ -167,23 +167,28 @@ def _plan(sweep: Sweep, found: Overview) -> Plan:
 def _in_order(found: Overview, plan: Plan, sort: str) -> list[Entry]:
     """By their values and not as typed, so that 900M comes before 1.3B."""
     from orchestrator.results.arranging import sorted_places
-    from orchestrator.results.tables import records
+    from orchestrator.results.tables import records, with_provenance
 
     entries = [entry for entry in found.entries if entry.row]
-    return [entries[n] for n in sorted_places(records(entries, plan), sort)] if sort else entries
+    if not sort:
+        return entries
+    return [
+        entries[n] for n in sorted_places(with_provenance(records(entries, plan), entries), sort)
+    ]
 
 
 def _records_as_typed(
     sweep: Sweep, found: Overview, output: Path | None, columns: str, sort: str
 ) -> list[Record]:
     from orchestrator.results.arranging import arranged, differing_first
-    from orchestrator.results.tables import records, table
+    from orchestrator.results.tables import records, table, with_provenance
 
     plan, suffix = _plan(sweep, found), output.suffix.lower() if output else ""
     make = records if suffix == ".json" or columns else table
-    lines = make(_in_order(found, plan, sort), plan, as_typed=True)
-    is_for_reading = suffix in MARKUP and lines and not columns
-    return arranged(lines, differing_first(lines) if is_for_reading else columns, ())
+    lines = make(ordered := _in_order(found, plan, sort), plan, as_typed=True)
+    if suffix in MARKUP and lines and not columns:
+        return arranged(lines, differing_first(lines), ())
+    return arranged(with_provenance(lines, ordered), columns, ())
 
 
 def _group_records(frame: DataFrame) -> list[Record]:
@@ -241,10 +246,13 @@ def _result_columns(entries: Sequence[Entry], theirs: Sequence[str]) -> dict[str
 
 
 def _column(name: str, values: Sequence[object]) -> Column:
+    from orchestrator.results.provenance import PROVENANCE
+
     def spell(value: object) -> str:
         if isinstance(value, float) and "loss" in name:
             return loss(value)
         return hours(value) if isinstance(value, float) and name == "gpu_hours" else number(value)
 
+    most = sys.maxsize if name.removeprefix("sweep_") in PROVENANCE else 40  # Paths get copied.
     numeric = not any(isinstance(value, str) for value in values)
-    return Column(name, [clip(spell(value), 40) for value in values], right=numeric)
+    return Column(name, [clip(spell(value), most) for value in values], right=numeric)

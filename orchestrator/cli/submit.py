@@ -39,6 +39,7 @@ _MEANINGS = {
 @where_option
 @click.option("--stale", is_flag=True, help="Also start edited rows, each in a new run folder.")
 @click.option("--keep", is_flag=True, help="Edited rows keep their runs, as after a rename.")
+@click.option("--new-code", is_flag=True, help="Unfinished rows go on with the code as it is now.")
 @click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing.")
 @click.option("--wait", is_flag=True, help="Stay until the rows have ended.")
 @click.option("--backend", type=click.Choice(["auto", "slurm", "local"]), help="Where to run.")
@@ -80,7 +81,7 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
     if waits:
         overview = follow(sweep, report.selected, quiet=as_json)
         if as_json:
-            print_json(asdict(report) | {"rows": overview.rows})
+            print_json(asdict(report) | {"rows": overview.as_json()["rows"]})
         sys.exit(exit_code(overview))
 
 
@@ -157,6 +158,12 @@ def _edits(report: Submission) -> list[str]:
     if report.outdated:
         lines.append(f"changed  setup, the template or the container; {name_rows(report.outdated)}")
         lines.append("         keep their scripts until `sweep cancel` and `sweep retry`")
+    if rows := report.older_code:
+        unfinished = count(len(rows), "unfinished row")
+        lines.append(f"code     older code is held by {unfinished}: {name_rows(rows)}")
+        lines.append("         `--new-code` gives today's, from the next attempt on")
+    if report.new_code:
+        lines.append(f"code     {name_rows(report.new_code)}: today's, from the next attempt on")
     alike: dict[tuple[str, Effect], list[int]] = {}
     for change in report.changed:
         cells = f"stage {change.stage}: " * bool(change.stage) + spell_differences(change.cells)

@@ -14,6 +14,7 @@ from orchestrator.plan.freezing import Freezer
 from orchestrator.plan.proposal import Proposal
 from orchestrator.plan.rows import Plan
 from orchestrator.store.paths import Paths, claim_folder
+from orchestrator.store.snapshots import save_assignments
 
 
 def refuse_faults(plan: Plan, faults: Mapping[int, Sequence[str]]) -> None:
@@ -44,5 +45,6 @@ def save_frozen(paths: Paths, proposal: Proposal, freezer: Freezer) -> None:
             f"{error.filename} cannot be written. Logs and runs go below the folder of the "
             "first submit, and run_root moves the runs."
         ) from None
-    if needs_jobs and (snapshot := freezer.renderer.snapshot):
-        snapshot.save()
+    if needs_jobs or proposal.given_new_code:
+        freezer.project.save()
+        save_assignments(paths, state)

@@ -93,6 +93,8 @@ def _with_todays_sheet(paths: Paths, sheet: Path, state: State, options: RetryOp
             report.rows.append(entry.idx)
         if actions[0] is Action.START:
             report.afresh.append(entry.idx)
+    if proposal.accepted and freezer.project.warning:
+        report.warnings.append(freezer.project.warning)
     state = _after_a_retry(accepted_state(plan, proposal), report)
     return _Planned(Change(state, plan, proposal.accepted), report, (proposal, freezer))
 

@@ -1,5 +1,6 @@
 """`show`: one row's values, attempts, error and script."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from orchestrator.trainer_logs.reader import error_excerpt
 from orchestrator.trainer_logs.suggestions import Suggestion, suggest_patterns
 from orchestrator.trainer_logs.tail import last_lines
 
-_OF_AN_ATTEMPT = ("number", "job_id", "nodes", "started", "updated", "ended", "exit_code")
+_OF_AN_ATTEMPT = ("number", "job_id", "nodes", "started", "updated", "ended", "exit_code", "code")
 
 
 class Detail(Struct, frozen=True):
@@ -38,13 +39,19 @@ class Detail(Struct, frozen=True):
     changed: dict[str, tuple[str | None, str | None]]  # Since its run was frozen.
     kept: dict[str, tuple[str | None, str | None]]  # What it trained on, and what `--keep` set.
     resources: Resources | None
-    commit: str | None
+    provenance: dict[str, str | None]
     attempts: tuple[Attempt, ...]
     excerpt: list[str]  # The log's lines up to the first real error.
     suggestion: Suggestion | None = None  # How to read a log that gave nothing.
     stage: str = ""
     lineage: list[ParentRef] = []
     branches: list[RowStatus] = []
+
+    @property
+    def commit(self) -> str | None:
+        """Of its latest code, with `-dirty` if the files differed from it."""
+        version = (self.provenance["code"] or "").rpartition(",")[2]
+        return re.sub(r"\+.*", "-dirty", version) if len(version) >= 40 else None
 
     def as_json(self) -> dict[str, object]:
         """The row as `status` gives it, and the rest beside it."""
@@ -56,6 +63,7 @@ class Detail(Struct, frozen=True):
         ]
         return (
             asdict(self.row)
+            | self.provenance
             | {
                 "values": self.values,
                 "changed": self.changed,
@@ -97,7 +105,7 @@ def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail
         changed=entry.match.changes if entry.match else {},
         kept=entry.kept,
         resources=run.resources if run else None,
-        commit=load_script(paths, run.script).commit if run else None,
+        provenance={name: text and str(text) for name, text in entry.provenance().items()},
         attempts=run.attempts if run else (),
         excerpt=_excerpt(entry),
         suggestion=None if stage else _suggestion(entry),

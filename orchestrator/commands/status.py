@@ -74,7 +74,8 @@ class Overview(Struct):
     def as_json(self) -> dict[str, object]:
         hidden = ("entries", "plan", "sheet", "shared")
         rest = {name: getattr(self, name) for name in self.__struct_fields__ if name not in hidden}
-        return {"sweep": self.sweep, "sheet": str(self.sheet), "rows": self.rows} | rest
+        rows = [entry.as_json() for entry in self.entries]
+        return {"sweep": self.sweep, "sheet": str(self.sheet), "rows": rows} | rest
 
 
 def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Overview:

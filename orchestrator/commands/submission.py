@@ -59,6 +59,8 @@ class Submission(Struct):
     removed: list[int] = []
     changed: list[Edit] = []
     outdated: list[int] = []  # Live rows whose script has an earlier setup or container.
+    older_code: list[int] = []  # Unfinished rows that go on with other code than today's.
+    new_code: list[int] = []  # Those that have been given today's.
     untouched: dict[str, int] = {}  # By status.
     gpus: int = 0
     gpu_hours: float | None = None  # The most that the first attempts can spend.
@@ -114,6 +116,11 @@ def submission_of(
     for run in proposal.dropped:
         report.dropped.setdefault(run.stage, []).append(run.idx)
     _describe_the_rest(report, chosen)
+    older = proposal.with_older_code(selected, freezer)
+    report.older_code = sorted({run.idx for run in older if run.code})
+    report.new_code = sorted({run.idx for run in proposal.given_new_code})
+    if proposal.accepted and freezer.project.warning:
+        report.warnings.append(freezer.project.warning)
     report.warnings += warnings.messages() + contest_warnings(plan)
     started = (step.run for step in proposal.steps.values() if step.action in _STARTING)
     _describe_cost(report, [run for run in started if run], freezer)

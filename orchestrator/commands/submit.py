@@ -54,6 +54,7 @@ class Options(Struct, frozen=True):
     for_stale: Action
     new: bool  # The sheet is a copy of a filled one, whose rows are all to run again.
     adopt: bool
+    new_code: bool
 
 
 class Planned(Struct, frozen=True):
@@ -153,6 +154,8 @@ class Submitter:
         idxs, adopted = frozenset(entry.idx for entry in chosen), self._adopted(chosen, plan, state)
         rules = SubmitRules(idxs, self._options.for_stale, adopted)
         proposal = propose(plan, state, freezer, rules, adopted=adopted, tidied=idxs)
+        if self._options.new_code:
+            proposal = proposal.with_new_code(idxs, freezer)
         with naming_the_header(plan):
             after = accepted_state(plan, proposal)
             starts = {idx for idx in idxs if proposal.steps[idx, ""].action is Action.START}

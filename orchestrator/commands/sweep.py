@@ -78,6 +78,7 @@ class Sweep:
         where: str | None = None,
         stale: bool = False,
         keep: bool = False,
+        new_code: bool = False,
         dry_run: bool = False,
         backend: Literal["auto", "slurm", "local"] | None = None,
         new: bool = False,
@@ -108,7 +109,7 @@ class Sweep:
         from orchestrator.results.selection import Selection
 
         for_stale = Action.START if stale else Action.KEEP if keep else Action.LEAVE
-        options = Options(Selection(rows, where), for_stale, new, adopt)
+        options = Options(Selection(rows, where), for_stale, new, adopt, new_code)
         submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
 
@@ -272,11 +273,11 @@ class Sweep:
         """The results as plain dicts, one for each row of the sheet."""
         from orchestrator.plan.rows import Plan
         from orchestrator.results.arranging import arranged
-        from orchestrator.results.tables import records
+        from orchestrator.results.tables import records, with_provenance
 
         found = self.status(rows, where=where)
         plan = found.plan or Plan.load(self.sheet, load_state(self.paths))
-        return arranged(records(found.entries, plan), columns, sort)
+        return arranged(with_provenance(records(found.entries, plan), found.entries), columns, sort)
 
     def results(
         self,

@@ -145,7 +145,7 @@ class Config(Struct, frozen=True):
     labels: tuple[str, ...] = ()  # Columns that are only for people.
     order: Scalar | None = None
     run_root: str = "runs"
-    snapshot: bool = False
+    snapshot: bool | None = None
     snapshot_exclude: tuple[Annotated[str, Meta(pattern=r"[^./]")], ...] = ()
     notify: str | None = None
     budget_gpu_hours: Annotated[float, Meta(ge=0)] | None = None

@@ -132,6 +132,9 @@ class Attempt(Versioned, frozen=True, omit_defaults=True, forbid_unknown_fields=
     nodes: tuple[str, ...] = ()
     gpus: int = 0
     gpu_name: str | None = None
+    code: str | None = None  # The version that it ran.
+    ran_in_a_copy: bool = False
+    edited_meanwhile: tuple[str, ...] = ()  # Files of that code, while it ran in place.
     script_started: bool = True
     told_to_save: bool = False
     progress: Progress = Progress()

@@ -104,12 +104,23 @@ class BranchPoint(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
         return self.name.rpartition("/")[2].replace("*", "") or "checkpoint"
 
 
+class Code(Struct, frozen=True, array_like=True):
+    """A project's source and settings files, as they were frozen."""
+
+    version: str  # The commit, and the digest if the files differed from it or there is no git.
+    digest: str  # Of the files. It names their snapshot.
+    root: str  # The project's folder, from the sheet's.
+    always_copied: bool = False  # Even while the project has these very files.
+
+
 class Script(Versioned, frozen=True, omit_defaults=True):
     text: str
     own: bool = False  # The user's sbatch script, which runs once and not on each node.
     target: Target | None = None
     enter: str = ""  # Shell words that run a command inside the job's container.
+    # Scripts of formats 1 and 2 have the commit at their submit, and may enter a snapshot's folder.
     commit: str | None = None
+    snapshot: str = ""
     template: str = ""  # The file name of the user's script, by which it may resubmit itself.
     saves: Saves | None = None
     branch_steps: tuple[int, ...] | None = None  # Where its branches start, if it has any.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import Attempt, Fault, Progress, Reason
 from orchestrator.model.formats import Versioned
 from orchestrator.model.holds import AnyHold
-from orchestrator.model.script import BranchPoint, Resources, ScriptRef
+from orchestrator.model.script import BranchPoint, Code, Resources, ScriptRef
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
 
@@ -101,6 +101,7 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     trained_on: Inputs | None = None  # What it was given, if `submit --keep` has changed that.
     # From `plan/settings.py`. None for an imported run, or one from before they were recorded.
     settings: Inputs | None = None
+    code: Code | None = None  # For its next attempt. None if it runs whatever is there by then.
     stage: str = ""
     awaits: tuple[str, ...] = ()  # The keys of a branch's parent, or of all that a stage follows.
     branch: BranchPoint | None = None
@@ -181,6 +182,11 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 
 def run_key(idx: int, number: int, stage: str = "") -> str:
     return f"idx_{idx}-{stage}-run{number}" if stage else f"idx_{idx}-run{number}"
+
+
+def run_id(sweep_id: str, key: str) -> str:
+    """Unique among all sweeps. W&B gets it."""
+    return f"{sweep_id}-{key}"
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):

@@ -14,6 +14,7 @@ from orchestrator.policy.decision import Outcomes
 from orchestrator.results.write_back import write_results
 from orchestrator.store.attempts import AttemptFiles, save_ticket
 from orchestrator.store.curves import load_curve
+from orchestrator.store.files import names_in
 from orchestrator.store.lock import Lease
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, save_keeper, save_state, was_woken
@@ -40,6 +41,16 @@ class Disk:
             if key in state.runs and state.runs[key].status is not Status.DONE:
                 AttemptFiles(self._paths, key).ask_to_pin(list(points.values()))
         return state
+
+    def rescue_outputs(self, state: State) -> None:
+        """Move out what killed attempts left in their copies of the code."""
+        for key in names_in(self._paths.copies):
+            if key in state.runs and state.runs[key].job is None:
+                from orchestrator.store.code_copies import CodeCopy
+
+                with suppress(OSError):
+                    if copy := CodeCopy.left_by(self._paths, key):
+                        copy.dissolve()
 
     def curves(self, run_keys: Iterable[str]) -> dict[str, BriefCurve | None]:
         return {key: load_curve(self._paths, key) for key in run_keys}

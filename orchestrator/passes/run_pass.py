@@ -166,6 +166,7 @@ class Pass:
         """The last step: decide, act and write back."""
         role = self._role
         if role is not Role.REPORT:
+            self._disk.rescue_outputs(self.state)
             self._prune()
             self._act(submitting=role is not Role.CANCEL)
             self._handle_the_job_cap(role)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import InputError, RowError
 from orchestrator.model.script import Resources, Script, ScriptRef
 from orchestrator.model.state import Run, State, run_key
+from orchestrator.plan.code import Project
 from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import Match
 from orchestrator.render.script import Folders, RenderedRow, Renderer
@@ -24,20 +25,25 @@ if TYPE_CHECKING:
 
 
 class Freezer:
-    """It reads the disk, and writes nothing. The command saves its `scripts` and its snapshot."""
+    """It reads the disk, and writes nothing. The command saves its `scripts` and `project`."""
 
     def __init__(self, paths: Paths, state: State, plan: Plan) -> None:
-        self._paths, self._plan = paths, plan
+        self._paths, self._state, self._plan = paths, state, plan
         workdir = paths.located(state.workdir)
         self.root = own_folder(workdir / _run_root(plan), paths.name, state.id)
         self._stored_root = paths.stored(self.root)
         self._folders = Folders(workdir, self.root, paths.located(state.logs))
         # A dry run that cannot reach Slurm knows no partitions, and so checks no limits.
         self._site = state.site if state.site.partitions else None
-        self.renderer = Renderer(plan, self._site, paths, self._folders, plan.config)
+        self._renderer = Renderer(plan, self._site, paths, self._folders, plan.config)
         self._stage_renderer = cache(self._new_stage_renderer)
         self.scripts = ScriptFile()
         self._known: dict[ScriptRef, Script] = {}
+
+    @cached_property
+    def project(self) -> Project:
+        outputs = self._folders.runs.parent, self._folders.logs
+        return Project(self._paths, self._state, self._plan, outputs)
 
     def freeze(self, script: Script) -> ScriptRef:
         self._known[ref := self.scripts.add(script)] = script
@@ -60,7 +66,9 @@ class Freezer:
         try:
             if match.node.stage:
                 return self._render_stage(match, folder)
-            return self.renderer.render(match.node.row, folder, self._branching(match, run), halved)
+            return self._renderer.render(
+                match.node.row, folder, self._branching(match, run), halved
+            )
         except RowError as error:
             return RenderedRow(None, Resources(), [str(error)])
 
@@ -97,9 +105,7 @@ class Freezer:
         from orchestrator.render.stages import StageRenderer
 
         plan, site = self._plan, self._site
-        return StageRenderer(
-            plan.stages[name], self.renderer, plan, site, self._paths, self._folders
-        )
+        return StageRenderer(plan.stages[name], plan, site, self._paths, self._folders)
 
 
 def _current_run(followed: Match) -> Run:

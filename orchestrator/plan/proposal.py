@@ -1,6 +1,6 @@
 """The state that a command would leave. `submit`, `retry` and their dry runs all ask here."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from jinja2 import Undefined
 from msgspec import Struct
@@ -47,6 +47,18 @@ class Proposal(Struct, frozen=True):
     steps: dict[NodeId, Step]
     faults: dict[int, list[str]]  # By row. If there are any, the state must not be saved.
     dropped: list[Run]  # Stages that had not begun, and that the config no longer has.
+    given_new_code: Sequence[Run] = ()
+
+    def with_older_code(self, rows: Collection[int], freezer: Freezer) -> list[Run]:
+        """The unfinished runs of these rows that would not go on with today's code."""
+        live = [r for r in self.state.runs.values() if r.idx in rows and r.status not in ENDED]
+        today = freezer.project.code if live else None
+        return [run for run in live if (run.code and run.code.digest) != (today and today.digest)]
+
+    def with_new_code(self, rows: Collection[int], freezer: Freezer) -> "Proposal":
+        older = self.with_older_code(rows, freezer)
+        renewed = [replace(run, code=freezer.project.code) for run in older]
+        return replace(self, state=self.state.with_runs(renewed), given_new_code=renewed)
 
     @property
     def accepted(self) -> list[Run]:
@@ -157,6 +169,9 @@ class _Actor:
             branch=branch,
             halving=None,
         )
+        # A live run keeps its code. A stage's new command may need today's, and it has not begun.
+        if action is not Action.REFRESH or (node.stage and old and old.inputs != node.inputs):
+            run = replace(run, code=self._freezer.project.code)
         try:
             run = self._with_halving(run, old) if self._halves else run
         except RowError as error:

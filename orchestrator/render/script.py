@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from orchestrator.backends.choice import backend_for
 from orchestrator.backends.slurm.options import directives, split_header
 from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
-from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, Config, config_path
+from orchestrator.config.file import RESOURCE_NAMES, Config
 from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.config.values import defined
 from orchestrator.model.errors import RowError, explain, nearest, refusal
@@ -24,8 +24,8 @@ from orchestrator.model.script import BranchPoint, Resources, Saves, Script, Tar
 from orchestrator.model.site import Site
 from orchestrator.render import quoting
 from orchestrator.render.resources import ResourceResolver
-from orchestrator.render.snapshot import CodeSnapshot, git_commit
 from orchestrator.render.templates import Recipe
+from orchestrator.store.git import repository
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
@@ -68,7 +68,6 @@ class TemplateApi:
         self.resources = resources
         self.env = env
         self.own = own  # Whether the template is the user's own sbatch script.
-        self.snapshot = renderer.snapshot
         self.container = renderer.container.launch(resources.gpus) if renderer.container else None
         self.preamble = quoting.Raw()  # The `_preamble` template, rendered for this row.
         self.faults: list[str] = []
@@ -114,7 +113,7 @@ class TemplateApi:
 
 
 class Renderer:
-    """Renders the rows of one sheet. What they share, such as the commit, is worked out once."""
+    """Renders the rows of one sheet. What they share, such as the preamble, is worked out once."""
 
     def __init__(
         self, study: Study, site: Site | None, paths: Paths, folders: Folders, config: Config
@@ -136,18 +135,8 @@ class Renderer:
         self._cells_read = cache(self._find_cells_read)
 
     @cached_property
-    def commit(self) -> str | None:
-        return git_commit(self.workdir, self._study.sheet.path)
-
-    @cached_property
-    def snapshot(self) -> CodeSnapshot | None:
-        config, sheet = self._study.config, self._study.sheet.path
-        if not config.snapshot:
-            return None
-        # A config is already rendered into the scripts, so editing it needs no new snapshot.
-        left_out = {config_path(sheet), sheet.with_name(SHARED_CONFIG)}
-        left_out |= {self._folders.runs.parent, self._folders.logs}
-        return CodeSnapshot(self.workdir, self._paths.snapshots, left_out, config.snapshot_exclude)
+    def project(self) -> Path:
+        return repository(self.workdir) or self.workdir
 
     @cached_property
     def output_dirs(self) -> OutputDirs:
@@ -162,7 +151,7 @@ class Renderer:
             return None
         from orchestrator.render.containers import Container
 
-        mounted = [self.snapshot.root if self.snapshot else self.workdir, self._paths.home]
+        mounted = [self.project, self._paths.home]
         if config.after or config.branch.is_used:  # Such jobs read the folders of other runs.
             mounted += [self._folders.runs, self._folders.runs.resolve()]
         return Container(config.container, self.workdir, config.env, mounted)
@@ -265,7 +254,7 @@ class Renderer:
             faults += [_SIGNAL_IN_PYXIS] * (signal.name != "TERM")
         file_name = recipe.file_name if recipe.own else ""
         target, saves = api.declared_target, api.declared_saves
-        script = Script(text, recipe.own, target, enter, self.commit, file_name, saves)
+        script = Script(text, recipe.own, target, enter, template=file_name, saves=saves)
         script = replace(script, enters_by_step=bool(api.container and api.container.pyxis))
         return with_configured_steps(script, scope)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from jinja2 import Undefined
@@ -14,7 +13,6 @@ from orchestrator.config.parents import NO_PARENT, Parent
 from orchestrator.model.errors import RowError
 from orchestrator.model.site import Site
 from orchestrator.render.script import Folders, RenderedRow, Renderer
-from orchestrator.render.snapshot import CodeSnapshot
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
@@ -29,19 +27,14 @@ class StageRenderer(Renderer):
     def __init__(
         self,
         stage: Stage,
-        training: Renderer,
         study: Study,
         site: Site | None,
         paths: Paths,
         folders: Folders,
     ) -> None:
-        self._stage, self._training = stage, training
+        self._stage = stage
         super().__init__(study, site, paths, folders, stage.config)
         self._library = stage.library
-
-    @cached_property
-    def snapshot(self) -> CodeSnapshot | None:
-        return self._training.snapshot
 
     def render_stage(
         self, row: Row, parent: Row | None, folders: Mapping[str, str], stage_dir: str

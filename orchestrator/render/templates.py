@@ -67,6 +67,7 @@ class TemplateLibrary:
         self.digested_config = repr(
             [sorted(config.env.items()), config.container.image, config.container.wrapper]
         )
+        self._commands: dict[str, str] = {}  # The name of each one's template.
         self.environment = new_environment(
             FILTERS,
             loader=FunctionLoader(self.source),
@@ -85,7 +86,8 @@ class TemplateLibrary:
         return self._recipes[name]
 
     def for_command(self, command: str) -> "Recipe":
-        name = f"command {command!r}"
+        # Jinja pastes a template's name into the Python that it generates, so it is not the text.
+        name = self._commands.setdefault(command, f"command {len(self._commands) + 1}")
         self._generated[name] = (
             '{% extends "base" %}{% block launch %}' + command.strip() + "{% endblock %}"
         )
@@ -104,11 +106,11 @@ class TemplateLibrary:
                 self._analysed[name] = names_read(tree), parts
             except TemplateSyntaxError as error:
                 raise RowError(
-                    f"{name.lstrip('_')}, line {error.lineno}: {error.message} "
+                    f"{_spoken(name)}, line {error.lineno}: {error.message} "
                     "(Shell code that looks like Jinja goes between {% raw %} and {% endraw %}.)"
                 ) from None
             except Exception as error:
-                raise RowError(f"{name.lstrip('_')}: {explain(error)}.") from None
+                raise RowError(f"{_spoken(name)}: {explain(error)}.") from None
         return self._analysed[name]
 
     def _read(self, name: str) -> str:
@@ -169,6 +171,10 @@ class Recipe:
         source = self.sources[name] = self._library.source(name)
         reads, parts = self._library.analyse(name, source)
         return reads.union(*map(self._gather, parts))
+
+
+def _spoken(name: str) -> str:
+    return "command" if name.startswith("command ") else name.lstrip("_")
 
 
 def _without_directives(source: str) -> list[str]:

@@ -16,6 +16,7 @@ from orchestrator.policy.attempts import BY_US, lost_steps, restarted
 from orchestrator.policy.spend import seconds_left
 from orchestrator.render.study import Row
 from orchestrator.results.columns import metric_names
+from orchestrator.results.provenance import Provenance
 from orchestrator.results.typed import typed_results
 from orchestrator.results.view import Entry, LostSteps, ParentRef, RowStatus
 from orchestrator.store.paths import Paths, attempt_log, job_log
@@ -41,6 +42,7 @@ class _Joiner:
         self._typed = (
             typed_results(plan, state.columns, self._runs, stages) if plan and state else {}
         )
+        self._source = Provenance(paths, state)
         self._found: dict[int, Entry] = {}
         self._names: dict[str, dict[str, str]] = {"": {}}  # By stage. They are filled in last.
 
@@ -72,17 +74,22 @@ class _Joiner:
             report = RowStatus(row.idx, Status.NEW, parent=parent)
         names = self._names.setdefault(stage, {})
         if stage:
-            return Entry(report, row, run, match.history, {}, names, stage, match=match)
+            return Entry(
+                report, row, run, match.history, {}, names, self._source, stage, match=match
+            )
         branches = [each.idx for each in self._plan.branches.get(row.idx, ())]
         typed = self._typed.get(row.idx, {})
-        return Entry(report, row, run, match.history, typed, names, "", {}, branches, match)
+        return Entry(
+            report, row, run, match.history, typed, names, self._source, "", {}, branches, match
+        )
 
     def _gone(self, runs: Sequence[Run], row: Row | None, stage: str) -> Entry:
         """A row that has left the sheet, or a stage that has left the config."""
         removed = self._plan is not None
         run = next((run for run in reversed(runs) if not run.cleaned), runs[-1])
         report = _report(self._paths, self._logs, run, runs, {}, removed=removed)
-        return Entry(report, row, run, runs, {}, self._names.setdefault(stage, {}), stage)
+        names = self._names.setdefault(stage, {})
+        return Entry(report, row, run, runs, {}, names, self._source, stage)
 
     def _with_stages(self, entry: Entry, stages: dict[str, Entry]) -> Entry:
         training = entry.run.key if entry.run else None

@@ -47,7 +47,7 @@ class Selection(Struct, frozen=True):
 
 
 def _matching(expression: str, chosen: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
-    names = {entry.idx: entry.where_values() for entry in entries}
+    names = {entry.idx: entry.where_values(expression) for entry in entries}
     known = {name for each in names.values() for name in each}
     columns = next((entry.row.scope.keys() for entry in entries if entry.row), ())
     passes = where(expression, {*known, *columns})

@@ -15,6 +15,7 @@ from orchestrator.model.state import Run
 from orchestrator.plan.rows import Plan
 from orchestrator.render.study import Row
 from orchestrator.results.columns import result_headers
+from orchestrator.results.provenance import PROVENANCE
 from orchestrator.results.view import Entry
 from orchestrator.sheet import column_name
 from orchestrator.sheet.values import Spelt
@@ -49,6 +50,16 @@ def table(entries: Sequence[Entry], plan: Plan, *, as_typed: bool = False) -> li
         | {name: _user_value(row, name, plan, as_typed) for name in theirs}
         | {columns[name]: _plain(results.get(name)) for name in names}
         for row, results in rows
+    ]
+
+
+def with_provenance(lines: list[Record], entries: Sequence[Entry]) -> list[Record]:
+    """The lines of `table()` or `records()`, with the columns that say where each came from."""
+    headers = result_headers(lines[0], PROVENANCE) if lines else {}
+    found = (entry.provenance() for entry in entries if entry.row)
+    return [
+        line | {headers[name]: _plain(value) for name, value in each.items()}
+        for line, each in zip(lines, found, strict=True)
     ]
 
 

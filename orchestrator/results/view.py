@@ -16,6 +16,7 @@ from orchestrator.policy.forecast import Forecast
 from orchestrator.render.study import Row
 from orchestrator.results.columns import FIGURES, RESULTS, where_names
 from orchestrator.results.columns import STALE as STALE
+from orchestrator.results.provenance import PROVENANCE, Provenance
 from orchestrator.results.typed import Cells
 from orchestrator.sheet import Value, column_name
 from orchestrator.sheet.values import Spelt
@@ -100,6 +101,7 @@ class Entry(Struct, frozen=True):
     runs: Sequence[Run]  # Every run that the row has had, oldest first.
     typed: Cells  # What the user typed into the result columns before the row ran.
     metric_names: Mapping[str, str]  # Each metric's column name, the same in every row.
+    source: Provenance
     stage: str = ""  # The entry is that of a stage of the row, and so are its report and runs.
     stages: dict[str, "Entry"] = {}  # Each after those that it needs.
     branches: Sequence[int] = ()  # The rows of the sheet that branch from it.
@@ -164,10 +166,22 @@ class Entry(Struct, frozen=True):
         """The results that the row's line shows after write-back: ours, and what stays as typed."""
         return self.sheet_cells() | {name: cell.value for name, cell in self.typed_in_place.items()}
 
-    def where_values(self) -> dict[str, Any]:
+    def provenance(self, *, with_checkpoint: bool = True) -> dict[str, Any]:
+        found = self.source.of(self.run, with_checkpoint=with_checkpoint and not self.stage)
+        found |= {"run_dir": self.report.run_dir, "log": self.report.log}
+        return {name: found[name] for name in PROVENANCE}
+
+    def as_json(self) -> dict[str, Any]:
+        stages = {name: stage.as_json() for name, stage in self.stages.items()}
+        texts = {name: text and str(text) for name, text in self.provenance().items()}
+        return asdict(self.report) | texts | {"stages": stages}
+
+    def where_values(self, expression: str) -> dict[str, Any]:
         """What `--where` sees: the row's values, its results and the rest of its status."""
         theirs = defined(self.row.scope) if self.row else {}
         status = {k: v for k, v in asdict(self.report).items() if k not in _NESTED}
+        if any(name in expression for name in PROVENANCE):
+            status |= self.provenance(with_checkpoint="checkpoint" in expression)
         return where_names(theirs, status | self.results())
 
     def _measured(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.plan.staleness import with_settings_recorded
 from orchestrator.results.columns import RESULTS, STATUSES, free_name
 from orchestrator.results.entries import entries
+from orchestrator.results.provenance import PROVENANCE
 from orchestrator.results.view import Entry
 from orchestrator.sheet import Cell, Delayed, Edits, Line, Sheet, Value, canonical, write_back
 from orchestrator.store.paths import Paths
@@ -46,6 +47,8 @@ def write_results(
             # Record new columns before writing them, or after a crash they would seem the user's.
             save(state := replace(state, columns=columns))
             rows = [entry for entry in entries(paths, state, plan) if entry.row]
+        asked = {f"sweep_{name}" for name in PROVENANCE} & {each.name for each in sheet.columns}
+        asked -= {*plan.inputs, *state.columns.values()}
         edits: Edits = {}
         moved = []
         for entry, results in zip(rows, cells, strict=True):
@@ -53,6 +56,8 @@ def write_results(
             if aside := _moved_aside(entry, results, state, plan):
                 moved.append(entry.idx)
             edits[entry.row.line.number] = _line_edits(entry, results, state) | aside
+            if asked:
+                edits[entry.row.line.number] |= _provenance_edits(entry, asked)
         return edits
 
     written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab)
@@ -84,6 +89,13 @@ def _line_edits(
         index["idx"] = None  # A copied row has its original's index. `submit` gives it its own.
     typed = entry.typed_in_place
     return index | {c: results.get(name) for name, c in state.columns.items() if name not in typed}
+
+
+def _provenance_edits(entry: Entry, columns: set[str]) -> dict[str, Value | None]:
+    """A header such as `sweep_code` asks for that column."""
+    found = entry.provenance(with_checkpoint="sweep_checkpoint" in columns)
+    texts = {column: found[column.removeprefix("sweep_")] for column in columns}
+    return {column: None if entry.report.stale else t and str(t) for column, t in texts.items()}
 
 
 def _moved_aside(

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from orchestrator.backends.api import Allocation
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
 from orchestrator.model.script import LAST_STEP, Script
-from orchestrator.model.state import Task, Ticket
+from orchestrator.model.state import Task, Ticket, run_id
 from orchestrator.policy.attempts import job_makes_a_pass, objection_to_start, only_reports
 from orchestrator.runner.gpus import gpu_name
 from orchestrator.runner.orders import FENCE_EVERY
@@ -44,7 +44,7 @@ class Claim(Struct, frozen=True):
 
     @property
     def run_id(self) -> str:
-        return f"{self.ticket.sweep_id}-{self.task.key}"
+        return run_id(self.ticket.sweep_id, self.task.key)
 
     @property
     def marks(self) -> Path:
@@ -157,6 +157,10 @@ class Recorder:
         news = progress != last.progress and age > 1 + (last.updated - last.started) / 60
         began = (script_started, progress.first_step)
         return news or age > HEARTBEAT or began != (last.script_started, last.progress.first_step)
+
+    def note(self, **changes: object) -> None:
+        """For the next write."""
+        self.attempt = replace(self.attempt, **changes)
 
     def record(self, **changes: object) -> None:
         self.attempt = replace(

@@ -17,6 +17,7 @@ from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import SIGNAL_VARIABLE, Order
 from orchestrator.runner.submissions import GUARDS, guard_variables
+from orchestrator.runner.workplace import Workplace
 
 PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
 LISTEN_AGAIN_AFTER = 30.0  # Seconds, doubled each time that Slurm does not start the listeners.
@@ -36,12 +37,13 @@ class Launch:
     sends its notice of a preemption there, so the trainer gets only the signal that we send it.
     """
 
-    def __init__(self, claim: Claim, allocation: Allocation) -> None:
+    def __init__(self, claim: Claim, allocation: Allocation, workplace: Workplace) -> None:
         script, number = claim.script, claim.attempt.number
         file = claim.files.file(number, "sh")
-        file.write_text(script.text)
+        file.write_text(workplace.redirected(script.text))
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
+        env |= workplace.variables()
         claim.marks.touch()
         env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(GUARDS / "watch")}
         env.pop("SWEEP_DEPTH", None)  # The sweep may itself have been submitted by a row's script.
@@ -63,6 +65,7 @@ class Launch:
         with claim.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [*step, *agent] if is_spread else agent,
+                cwd=workplace.folder,
                 env=env,
                 stdin=subprocess.PIPE,
                 stdout=log,

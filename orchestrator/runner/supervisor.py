@@ -23,6 +23,7 @@ from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.runner.pinning import Pinner, take_checkpoint
 from orchestrator.runner.stopping import Signals, Stopper
 from orchestrator.runner.submissions import Submissions
+from orchestrator.runner.workplace import Workplace
 
 TICK = 0.2  # Seconds. What is done in each tick does not touch the shared disk.
 FULL_DISK_PAUSE = 30  # Seconds, so that a bad minute does not use up a run's attempts.
@@ -39,8 +40,9 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
     )
     try:
         claim.run_dir.mkdir(parents=True, exist_ok=True)
-        stop = _prepare(claim, allocation, recorder, signals)
-        supervisor = None if stop else Supervisor(claim, allocation, recorder, signals)
+        workplace = Workplace(claim)
+        stop = _prepare(claim, allocation, recorder, signals, workplace)
+        supervisor = None if stop else Supervisor(claim, allocation, recorder, signals, workplace)
     except OSError as error:  # With no outcome, the node would be blamed.
         recorder.say(message := f"the script could not be started: {error}")
         may_pass = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EIO)
@@ -59,14 +61,15 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
 
 
 def _prepare(
-    claim: Claim, allocation: Allocation, recorder: Recorder, signals: Signals
+    claim: Claim, allocation: Allocation, recorder: Recorder, signals: Signals, workplace: Workplace
 ) -> Fault | None:
-    """Take the run's checkpoint, which may be a long copy. Gives why it was given up, if it was."""
+    """Take the run's checkpoint and code, which may take long. Gives why it was given up, if so."""
     errors: list[BaseException] = []
 
     def take() -> None:
         try:
             take_checkpoint(claim)
+            workplace.prepare()
         except BaseException as error:
             errors.append(error)
 
@@ -92,9 +95,14 @@ def _prepare(
 
 class Supervisor:
     def __init__(
-        self, claim: Claim, allocation: Allocation, recorder: Recorder, signals: Signals
+        self,
+        claim: Claim,
+        allocation: Allocation,
+        recorder: Recorder,
+        signals: Signals,
+        workplace: Workplace,
     ) -> None:
-        self._claim, self._allocation = claim, allocation
+        self._claim, self._allocation, self._workplace = claim, allocation, workplace
         self._settings = claim.ticket.settings
         self._earlier = latest_progress(claim.earlier)
         self._recorder = recorder
@@ -110,7 +118,10 @@ class Supervisor:
         if metric_files := self._sources.metric_files(keeps_losses=True):
             metric_files.skip_existing()
         self._start = self._sources.start(claim.script)
-        self._launch = Launch(claim, allocation)
+        if workplace.is_a_copy:
+            recorder.say(f"it runs in a copy of the code as it was submitted: {workplace.folder}")
+        recorder.note(code=workplace.version, ran_in_a_copy=workplace.is_a_copy)
+        self._launch = Launch(claim, allocation, workplace)
         self._awake_since = self._ticked_at = time.monotonic()
         self._curve = CurveRecorder(claim)
         self._watcher = self._sources.watcher(metric_files, on_loss=self._curve.on_loss)
@@ -135,6 +146,7 @@ class Supervisor:
                 self._check_log_is_written()
                 self._curve.save(watcher)
                 self._record(progress=watcher.progress, diverging=bool(self._divergence()))
+        self._leave_workplace()
         watcher.close()
         self._sources.save_spans(watcher.metric_files)
         self._curve.save(watcher, ended=True)
@@ -189,6 +201,13 @@ class Supervisor:
     def _divergence(self) -> Fault | None:
         fault = self._watcher.fault
         return fault if fault and fault.reason is Reason.DIVERGED else None
+
+    def _leave_workplace(self) -> None:
+        """If the outputs cannot be moved now, they stay in the copy, and a pass tries again."""
+        with suppress(OSError):
+            self._recorder.note(edited_meanwhile=self._workplace.edited_meanwhile())
+            for path in self._workplace.leave():
+                self._recorder.say(f"what it wrote is in {path}, since that file was also edited")
 
     def _conclude(self, exit_code: int) -> None:
         stop = self._stopper.ask_why(self._stopper.is_stopping)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from orchestrator.model.units import count, name_rows
+from orchestrator.results.provenance import brief_versions
 from orchestrator.scaling.columns import Columns, is_training_loss
 from orchestrator.scaling.law import MAX_EXPONENT, MIN_EXPONENT, Law, interval
 from orchestrator.scaling.runs import Excluded, Exclusion, Runs
@@ -69,7 +70,7 @@ def other_warnings(
     yield from _mixtures(runs, [e for e in excluded if e.reason is Exclusion.BEATEN])
     rows = [row for seeds in runs.rows for row in seeds]
     yield from _kept_values(rows, columns)
-    yield from _commits(rows)
+    yield from _code_versions(rows)
 
 
 def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
@@ -89,17 +90,18 @@ def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
         )
 
 
-def _commits(rows: list[Row]) -> Iterator[str]:
-    by_commit = defaultdict(list)
+def _code_versions(rows: list[Row]) -> Iterator[str]:
+    by_version = defaultdict(list)
     for row in rows:
-        if commit := row.provenance.commit:
-            head, _, state = commit.partition("-")
-            by_commit[head[:8] + " with uncommitted changes" * (state == "dirty")].append(row.idx)
-    if len(by_commit) > 1:
-        groups = [f"{commit} ({name_rows(indexes, 20)})" for commit, indexes in by_commit.items()]
+        if code := row.provenance.code:
+            by_version[brief_versions(code)].append(row.idx)
+    if len(by_version) > 1:
+        groups = [
+            f"{version} ({name_rows(indexes, 20)})" for version, indexes in by_version.items()
+        ]
         more = ", and more" * (len(groups) > _MOST_KINDS)
         yield (
-            f"The runs come from different commits of the code: {', '.join(groups[:_MOST_KINDS])}"
+            f"The runs come from different versions of the code: {', '.join(groups[:_MOST_KINDS])}"
             f"{more}. If training changed between them, they follow different laws."
         )
 

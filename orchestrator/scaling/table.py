@@ -60,7 +60,7 @@ class Provenance:
     the stage's status.
     """
 
-    commit: str | None = None
+    code: str | None = None
     kept: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
     feeds: Mapping[str, set[str]] = field(default_factory=dict)
     scores: Mapping[str, str] = field(default_factory=dict)
@@ -212,7 +212,9 @@ def _with_provenance(
             # A value that only moved to another name is a renamed column, not an edit.
             renamed = {(None, then) for then, now in entry.kept.values() if now is None}
             kept = {k.removesuffix(CELL): v for k, v in entry.kept.items() if v not in renamed}
-            known[entry.idx] = Provenance(script.commit, kept, feeds, scores, is_trunk)
+            known[entry.idx] = Provenance(
+                entry.source.code(entry.run), kept, feeds, scores, is_trunk
+            )
     rows = [replace(row, provenance=known.get(row.idx, row.provenance)) for row in table.rows]
     return replace(table, rows=rows)
 

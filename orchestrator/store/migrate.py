@@ -52,6 +52,10 @@ _TRAP = r"set -E; trap '[^']*sweep: line \$(?:LINENO|sweep_line) failed with[^']
 _STOP_TRAP = """trap 'trap "exit 143" DEBUG' TERM\n"""
 _WATCH = '. "${SWEEP_WATCH:-/dev/null}"\n'
 
+# With `snapshot = true`, their scripts entered a folder of frozen code by themselves.
+_SNAPSHOT_LINES = r"(?m)^(?:cd|export PYTHONPATH=)[^\n]*/snapshots/\w{12}/[^\n]*$"
+_UNLESS_NEW_CODE = r"[[ -n ${SWEEP_CODE-} ]] || \g<0>"
+
 # Format 1 kept no list of the secrets that it withheld. It left out the variables that match this.
 _WITHHELD = (
     r"^[^=]*?(SECRET|PASSW|APIKEY|(^|_)(TOKEN|KEY|PASS|PWD|PAT|AUTH|CREDENTIALS?|JWT|COOKIE)[_=])"
@@ -88,7 +92,10 @@ def script(stored: Document) -> Document:
     """It names no first step, so a start is checked only where a checkpoint was handed over."""
     text = re.sub(_TRAP, "", stored["text"], count=1).replace(_STOP_TRAP, _STOP_TRAP + _WATCH)
     enters_by_step = stored.get("enter", "").startswith('srun "${step[@]}"')
-    return stored | {"text": text, "enters_by_step": enters_by_step}
+    snapshot = re.search(r"^cd .*/snapshots/(\w{12})/.*# The code as it was submitted", text, re.M)
+    text = re.sub(_SNAPSHOT_LINES, _UNLESS_NEW_CODE, text) if snapshot else text
+    found = {"enters_by_step": enters_by_step, "snapshot": snapshot[1] if snapshot else ""}
+    return stored | found | {"text": text}
 
 
 FORWARD: dict[type, Callable[[Document], Document]] = {

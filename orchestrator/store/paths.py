@@ -21,6 +21,8 @@ class Paths:
         self.lock = home / "lock"
         self.scripts = home / "scripts"
         self.snapshots = home / "snapshots"
+        self.code = home / "code.json"  # Which snapshot each run is to have.
+        self.copies = home / "copies"
         self.tickets = home / "tickets"
         self.attempts = home / "attempts"
         self.local = home / "local"
@@ -42,6 +44,9 @@ class Paths:
     def old_state(self, version: int) -> Path:
         """The copy that is kept when a state of an earlier format is first replaced."""
         return self.home / f"state.format-{version}.json"
+
+    def snapshot(self, digest: str) -> Path:
+        return self.snapshots / f"{digest}.tar"
 
     def ticket(self, token: str) -> Path:
         return self.tickets / f"{token}.json"

@@ -268,6 +268,9 @@ class World:
                 made.take(change(made.observation))
             made.finish()
 
+    def rescue_outputs(self, state):
+        pass
+
     def _may_crash(self):
         if self.crashes and self.chance(0.03):
             raise Crash
