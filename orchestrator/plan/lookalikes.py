@@ -10,6 +10,7 @@ from orchestrator.render.study import Row
 from orchestrator.render.templates import Recipe
 from orchestrator.sheet import canonical, column_name
 
+MOST_NAMES = 8
 # These hold results, or name a row for its branches.
 _NEVER_SETTINGS = {"name", "step", "attempts", "loss", "train_loss", "val_loss", "gpu_hours"}
 
@@ -33,7 +34,7 @@ def _unread_columns(plan: Plan, labels: set[str]) -> Iterator[tuple[int, str]]:
         if isinstance(row.recipe, Recipe):
             alike.setdefault((row.recipe, row.parent, *row.inputs.items()), []).append(row)
     for rows in (rows for rows in alike.values() if len(rows) > 1):
-        if names := [name for name in unread if _differ_in_numbers(rows, name)]:
+        if names := [name for name in unread if _differ_in_numbers(rows, name)][:MOST_NAMES]:
             listed, quoted = ", ".join(names), ", ".join(f'"{name}"' for name in names)
             fault = (
                 f"{name_rows([row.idx for row in rows], 3)} would train the same, since nothing "

@@ -90,10 +90,8 @@ def propose(
         step = steps[node.id] = _Actor(plan, freezer, match, matcher).step(action, adopted)
         if step.faults or is_spoilt:
             faults.setdefault(node.row.idx, []).extend(step.faults)
-        is_taken = step.run is not None
-        current[node.id] = (
-            replace(match, run=step.run, edited=False, taken=True) if is_taken else match
-        )
+        taken = step.run and replace(match, run=step.run, edited=False, stale=False, taken=True)
+        current[node.id] = taken or match
     state = state.with_runs(run for step in steps.values() for run in _runs_after(step))
     dropped = list(_unwanted_stages(matcher, steps, tidied))
     runs = state.with_runs(run.dismiss(Status.CANCELLED, NOT_WANTED) for run in dropped).runs

@@ -20,12 +20,8 @@ class Match(Struct, frozen=True, gc=False):
     followed: Sequence["Match"]
     awaits: tuple[str, ...]  # The keys of the runs that a new run would follow.
     edited: bool = False  # Its run has other settings, or follows other runs.
+    stale: bool = False  # It is edited, or what it follows is stale.
     taken: bool = False  # The command that is being planned has just changed its run.
-
-    @property
-    def stale(self) -> bool:
-        """Also if what it follows is."""
-        return self.run is not None and (self.edited or any(each.stale for each in self.followed))
 
     @property
     def is_ready(self) -> bool:
@@ -80,8 +76,10 @@ class Matcher:
             awaits, followed, runs = (), (), runs[-1:]
         for run in reversed(runs):
             if run.awaits == awaits and self._has_settings_of(node, run):
-                return Match(node, run, history, followed, awaits)
-        return Match(node, runs[-1] if runs else None, history, followed, awaits, bool(runs))
+                is_stale = any(each.stale for each in followed)
+                return Match(node, run, history, followed, awaits, stale=is_stale)
+        last = runs[-1] if runs else None
+        return Match(node, last, history, followed, awaits, edited=bool(runs), stale=bool(runs))
 
     def _has_settings_of(self, node: Node, run: Run) -> bool:
         fingerprint = node.fingerprints.of

@@ -44,9 +44,8 @@ def seconds_left(run: Run) -> float | None:
     if pace is None:
         return None
     progress = latest_progress(run.attempts)
-    if progress.step is None or not progress.total_steps:
-        return None
-    return max(0, progress.total_steps - progress.step) * pace
+    total = progress.total_steps or run.attempts[-1].last_step
+    return None if progress.step is None or not total else max(0, total - progress.step) * pace
 
 
 def hours_left(run: Run, typical: Mapping[str, float]) -> float | None:

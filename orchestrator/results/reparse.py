@@ -6,10 +6,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrator.config.expressions import Scope
 from orchestrator.config.file import LogsTable, load_config
 from orchestrator.model.attempt import Attempt, Progress, Reason, carried_on
+from orchestrator.model.script import Script
 from orchestrator.model.settings import Settings
 from orchestrator.model.state import ENDED, Run, State, Status, Task
+from orchestrator.plan.rows import Plan
+from orchestrator.plan.staleness import matches
 from orchestrator.policy.reparse import (
     is_open_to_reparse,
     verdict_on_reparse,
@@ -17,6 +21,7 @@ from orchestrator.policy.reparse import (
     with_known_end,
 )
 from orchestrator.policy.stopping import SIGNALLED
+from orchestrator.render.script import with_configured_steps
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.store import migrate
 from orchestrator.store.attempts import AttemptFiles, load_script
@@ -26,18 +31,32 @@ from orchestrator.store.paths import Paths, attempt_log
 def reparse_all(paths: Paths, state: State) -> State:
     """The state with each ended run read and judged by the config's current `[logs]` table."""
     settings = settings_of(load_config(paths.located(state.sheet)).logs)
+    scopes, logs = _scopes(paths, state), paths.located(state.logs)
     ended = [run for run in state.runs.values() if run.status in ENDED and run.attempts]
     # The job is dropped, or the next pass would load the runner's old figures over the new ones.
     return state.with_runs(
-        replace(_reparsed(run, paths, paths.located(state.logs), settings), job=None)
+        replace(_reparsed(run, paths, logs, settings, scopes.get(run.key)), job=None)
         if run.attempts[-1].ended and not run.attempts[-1].requeued
         else run
         for run in ended
     )
 
 
-def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
-    script, last = load_script(paths, run.script), run.attempts[-1]
+def _scopes(paths: Paths, state: State) -> dict[str, Scope]:
+    """By run, the values of each row that is not stale, for `first_step` and `last_step`."""
+    found = matches(Plan.load(paths.located(state.sheet), state), state).values()
+    return {m.run.key: m.node.row.scope for m in found if m.run and not (m.stale or m.node.stage)}
+
+
+def _script(run: Run, paths: Paths, scope: Scope | None) -> Script:
+    frozen = load_script(paths, run.script)
+    script = frozen if scope is None else with_configured_steps(frozen, scope)
+    was_never_checked = frozen.first_step is None and script.first_step == "default"
+    return replace(script, first_step=None) if was_never_checked else script
+
+
+def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings, scope: Scope | None) -> Run:
+    script, last = _script(run, paths, scope), run.attempts[-1]
     attempts: list[Attempt] = []
     evidence = None
     next_starts = [*(attempt.started for attempt in run.attempts[1:]), math.inf]
@@ -65,7 +84,7 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
         if metric_files and metric_files.progress == Progress():  # The files may be gone by now.
             progress = carried_on(attempt.progress, progress)
         progress, evidence = with_known_end(attempt, progress, evidence)
-        attempts.append(replace(attempt, progress=progress))
+        attempts.append(replace(attempt, progress=progress, last_step=script.configured_last_step))
     run = replace(run, attempts=tuple(attempts))
     if not (evidence and run.status is not Status.CANCELLED and is_open_to_reparse(last)):
         return run

@@ -51,6 +51,7 @@ class DrawnSweep:
     def write(self, folder):
         draw = self.random
         config = ['backend = "local"', *draw.sample(EXTRAS, draw.randrange(len(EXTRAS)))]
+        config.insert(0, f"labels = {json.dumps(['seed', *map(HEADERS.get, self.headers)])}")
         table = [["seed", *self.headers], *([n, *row] for n, row in enumerate(self.rows))]
         place = draw.choice(["config", "cell", "template"])
         if place == "config":

@@ -14,11 +14,10 @@ from contextlib import suppress
 import pytest
 
 from orchestrator import Sweep
-from orchestrator.backends.local.backend import LocalBackend
 from orchestrator.model.errors import InputError
 from orchestrator.store.state_file import load_state
 
-pytestmark = pytest.mark.processes
+pytestmark = [pytest.mark.processes, pytest.mark.usefixtures("no_keeper")]
 
 # Each step appends what it trained with to the checkpoint. A branch's begins as its parent's.
 TRAINER = """
@@ -138,7 +137,6 @@ class Study:
     "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40))]
 )
 def test_each_result_belongs_to_what_its_row_shows(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(LocalBackend, "start_keeper", lambda *_: "0")
     monkeypatch.chdir(tmp_path)
     study = Study(tmp_path, chance := random.Random(seed))
     study.sweep.submit()

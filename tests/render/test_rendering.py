@@ -108,7 +108,7 @@ def test_a_faulty_sheet_gets_the_place_and_the_cure(sweep, sheet, message):
 
 
 def test_where_picks_rows_by_their_values(sweep):
-    made = sweep("size,opt,wd\n1.3B,adam,\n16M,adam,0.1\n2B,sgd,0.1\n", "command = 'x'")
+    made = sweep("size,opt,wd\n1.3B,adam,\n16M,adam,0.1\n2B,sgd,0.1\n", "command = 'x {{ size }}'")
 
     def picked(where):
         return made.submit(where=where, dry_run=True).started

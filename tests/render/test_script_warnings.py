@@ -56,7 +56,8 @@ def test_a_sound_script_gets_no_warning(warnings, script):
 
 
 def test_a_script_that_reads_no_column_is_told_so_until_it_has_arguments(warnings):
-    assert ["$1" in each or "no column" in each for each in warnings("train $1")] == [True, True]
+    said = warnings("train $1", sheet="lr\n0.1\n")
+    assert ["$1" in each or "no column" in each for each in said] == [True, True]
     assert warnings("train $1", 'script_args = ["{{ lr }}"]') == []
 
 

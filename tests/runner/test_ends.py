@@ -112,3 +112,15 @@ def test_a_job_that_is_submitted_by_the_full_path_of_sbatch_is_no_result(slurm):
     slurm.submit("--wait", code=1)
     assert "only submitted another job" in slurm.row()["error"]
     assert "wrap" not in slurm.run("squeue", "-h", "-o", "%j").stdout
+
+
+def test_reparse_judges_by_todays_last_step(local):
+    command = """command = '''echo '{"step": 40, "loss": {{ n }}}' '''\n"""
+    local.write("n\n2\n", command)
+    local.submit("--wait")
+    local.write(local.sheet.read_text(), command + "logs.last_step = 100")
+    local.sweep("results", "--reparse")
+    assert "at step 40 of 100" in local.row()["error"]
+    local.write(local.sheet.read_text(), command + "logs.last_step = 40")
+    local.sweep("results", "--reparse")
+    assert local.row()["status"] == "done"
