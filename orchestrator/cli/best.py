@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli import output
-from orchestrator.cli.fit import parse_runs
+from orchestrator.cli.fit import parse_runs, pool_option, unit_options
 from orchestrator.cli.options import SHEET, json_option, open_sweep, sheet_option, where_option
 from orchestrator.cli.output import Column, number, print_json, print_lines, say
 from orchestrator.model.errors import spell_command
 from orchestrator.model.units import count, name_rows
 
 if TYPE_CHECKING:
+    from orchestrator.results.table import Result
     from orchestrator.scaling.bracketing import Extension
-    from orchestrator.scaling.table import Row
     from orchestrator.scaling.tuning import Best, Group
 
 
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
 @sheet_option
 @click.option("--over", metavar="COLS", multiple=True, required=True, help="The settings to tune.")
 @click.option(
-    "--by", metavar="COLS", multiple=True, help="What rivals share. By default, size and tokens."
+    "--by", metavar="COLS", multiple=True, help="What rivals share. By default, all other settings."
 )
 @click.option("--loss", metavar="COL", help="The column of losses or scores.")
 @click.option("--maximize", is_flag=True, help="A higher score is better.")
 @where_option
+@pool_option
 @click.option(
     "--at",
     metavar="PARAMS,TOKENS",
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 )
 @click.option("--params", metavar="COL", help="The column of model sizes, for --at.")
 @click.option("--tokens", metavar="COL", help="The column of training tokens, for --at.")
+@unit_options[0]
+@unit_options[1]
 @click.option("--extend", "extends", is_flag=True, help="Add rows that would bracket each best.")
 @click.option("--clear", metavar="COLS", multiple=True, help="More columns to leave empty in them.")
 @json_option
@@ -105,11 +108,6 @@ def _screen(found: Best, at: list[tuple[float, float]], where: str | None) -> It
     )
     if found.trunks:
         yield f"Left out {_named(found.trunks, by_line)}: trunks, whose branches compete."
-    if any(len({tuple(t.settings.values()) for t in g.trials}) < len(g.trials) for g in groups):
-        yield (
-            "Some rows have the same settings and are not seeds of one run, so the best of them"
-            " counts. If another column tells them apart, add it to --by or --over."
-        )
     for params, tokens in at:
         yield f"\nFor {number(params)} parameters and {number(tokens)} tokens, with 95% intervals:"
         for name, each in found.at(params, tokens).items():
@@ -126,6 +124,8 @@ def _remarks(group: Group, by_line: bool) -> Iterator[str]:
         yield "no result"
     elif group.trials[0].diverged:
         yield "a seed diverged"
+    elif group.trials[0].pruned:
+        yield "a seed was pruned"
     elif (seeds := len(group.trials[0].scores)) > 1:
         yield f"mean of {seeds} seeds"
     if group.at_edge:
@@ -170,7 +170,7 @@ def _by_line(found: Best) -> bool:
     return "idx" not in found.table.columns
 
 
-def _named(rows: Sequence[Row], by_line: bool) -> str:
+def _named(rows: Sequence[Result], by_line: bool) -> str:
     if by_line:
         return name_rows([row.line or 0 for row in rows]).replace("row", "line")
     return name_rows([row.idx for row in rows])

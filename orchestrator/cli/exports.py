@@ -14,7 +14,8 @@ from orchestrator.store.paths import home_of
 
 if TYPE_CHECKING:
     from orchestrator.commands.sweep import Sweep
-    from orchestrator.results.tables import CurveLine, Record
+    from orchestrator.results.curves import CurveLine
+    from orchestrator.results.records import Record
 
 MARKUP = (".md", ".tex")
 
@@ -31,14 +32,14 @@ def check_target(output: Path, sweep: Sweep) -> None:
 
 
 def curve_records(lines: Iterable[CurveLine]) -> Iterator[Record]:
-    from orchestrator.results.tables import CURVE_COLUMNS
+    from orchestrator.results.curves import CURVE_COLUMNS
 
     return (dict(zip(CURVE_COLUMNS, line, strict=True)) for line in lines)
 
 
 def export_curves(path: Path, lines: Iterable[CurveLine]) -> int:
     """Writes the lines as they come, and returns their number."""
-    from orchestrator.results.tables import CURVE_COLUMNS
+    from orchestrator.results.curves import CURVE_COLUMNS
     from orchestrator.sheet import write_table
 
     if path.suffix.lower() != ".json":

@@ -28,17 +28,21 @@ def parse_runs(_context: click.Context, _option: click.Parameter, texts: list[st
         raise click.BadParameter("give parameters and tokens, such as 7e9,2e12 or 7B,2T.") from None
 
 
+unit_options = [
+    click.option(f"--{name}-unit", type=click.Choice(["1", "M", "B"]), help=f"The unit of {what}.")
+    for name, what in (("params", "the sizes"), ("tokens", "the token counts"))
+]
+pool_option = click.option(
+    "--pool", metavar="COL", multiple=True, help="A difference in this column does not matter."
+)
 _FIT_OPTIONS = [
     click.option("--params", metavar="COL", help="The column of model sizes, N."),
     click.option("--tokens", metavar="COL", help="The column of training tokens, D."),
     click.option("--flops", metavar="COL", help="A column of FLOPs, to take D as FLOPs / 6N."),
     click.option("--loss", metavar="COL", help="The column of losses, L. For an accuracy, 1-COL."),
-    click.option(
-        "--params-unit",
-        type=click.Choice(["1", "M", "B"]),
-        help="The unit of N, if it was guessed wrong.",
-    ),
+    *unit_options,
     where_option,
+    pool_option,
     click.option(
         "--drop-worst",
         metavar="K",

@@ -39,11 +39,9 @@ from orchestrator.commands.sweep import Sweep
 from orchestrator.model.errors import InputError
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
-
     from orchestrator.commands.status import Overview
-    from orchestrator.plan.rows import Plan
-    from orchestrator.results.tables import CurveLine, Record
+    from orchestrator.results.curves import CurveLine
+    from orchestrator.results.records import Record
     from orchestrator.results.view import Entry
 
 _NO_MATCH = "No row matches --where."
@@ -98,30 +96,26 @@ def command(
     if output:
         check_target(output.resolve(), sweep)
     warnings = _update(sweep, reparse)
-    if not (by or curves or output or as_json or columns):
-        found = sweep.status(rows, where=where)
-        if sort:
-            found.entries = _in_order(found, _plan(sweep, found), sort)
-        _print_table(found, where)
-        return conclude(warnings + unread_logs(found.entries))
     if curves and output:
         written = export_curves(output, _curve_lines(sweep, rows, where))
         say(f"{sweep.name}: wrote {written:,} lines to {output}.")
         return conclude(warnings + [_NO_MATCH] * bool(where and not written))
+    found = sweep.status(rows, where=where)
+    if sort and not by:
+        found.entries = _in_order(found, sort)
+    if not (by or curves or output or as_json or columns):
+        _print_table(found, where)
+        return conclude(warnings + unread_logs(found.entries))
     if curves:
         records = list(curve_records(_curve_lines(sweep, rows, where)))
     elif by:
-        records = _group_records(
-            sweep.results(rows, where=where, by=by, columns=columns, sort=sort)
-        )
-    elif output or not as_json:
-        records = _records_as_typed(sweep, sweep.status(rows, where=where), output, columns, sort)
+        records = _group_records(found, by, columns, sort)
     else:
-        records = sweep.records(rows, where=where, columns=columns, sort=sort)
+        records = _records(found, output, columns, as_typed=bool(output) or not as_json)
     if where and not records:
         warnings.append(_NO_MATCH)
     if not as_json and not any(each.get("train_loss") or each.get("val_loss") for each in records):
-        warnings += unread_logs(sweep.status(rows, where=where).entries)
+        warnings += unread_logs(found.entries)
     if output:
         export(output, records)
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
@@ -157,47 +151,37 @@ def _update(sweep: Sweep, reparse: bool) -> list[str]:
         return [f"The sheet was not updated: {why}"]
 
 
-def _plan(sweep: Sweep, found: Overview) -> Plan:
-    from orchestrator.plan.rows import Plan
-    from orchestrator.store.state_file import load_state
-
-    return found.plan or Plan.load(sweep.sheet, load_state(sweep.paths))
-
-
-def _in_order(found: Overview, plan: Plan, sort: str) -> list[Entry]:
+def _in_order(found: Overview, sort: str) -> list[Entry]:
     """By their values and not as typed, so that 900M comes before 1.3B."""
     from orchestrator.results.arranging import sorted_places
-    from orchestrator.results.tables import records, with_provenance
+    from orchestrator.results.records import records
 
     entries = [entry for entry in found.entries if entry.row]
-    if not sort:
-        return entries
-    return [
-        entries[n] for n in sorted_places(with_provenance(records(entries, plan), entries), sort)
-    ]
+    places = sorted_places(records(found.table(with_origins=True), spellings=True), sort)
+    return [entries[place] for place in places]
 
 
-def _records_as_typed(
-    sweep: Sweep, found: Overview, output: Path | None, columns: str, sort: str
-) -> list[Record]:
+def _records(found: Overview, output: Path | None, columns: str, *, as_typed: bool) -> list[Record]:
     from orchestrator.results.arranging import arranged, differing_first
-    from orchestrator.results.tables import records, table, with_provenance
+    from orchestrator.results.records import records
 
-    plan, suffix = _plan(sweep, found), output.suffix.lower() if output else ""
-    make = records if suffix == ".json" or columns else table
-    lines = make(ordered := _in_order(found, plan, sort), plan, as_typed=True)
-    if suffix in MARKUP and lines and not columns:
-        return arranged(lines, differing_first(lines), ())
-    return arranged(with_provenance(lines, ordered), columns, ())
+    suffix = output.suffix.lower() if output else ".json"
+    is_for_reading = suffix in MARKUP and not columns
+    made = found.table(with_origins=not is_for_reading)
+    lines = records(made, as_typed=as_typed, spellings=suffix == ".json" or bool(columns))
+    return arranged(lines, differing_first(lines) if is_for_reading and lines else columns, ())
 
 
-def _group_records(frame: DataFrame) -> list[Record]:
-    lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return [{str(name): value for name, value in line.items()} for line in lines]
+def _group_records(found: Overview, by: str, columns: str, sort: str) -> list[Record]:
+    from orchestrator.results.arranging import arranged
+    from orchestrator.results.records import aggregated
+
+    made = found.table(with_origins=True)
+    return arranged(aggregated(made, [by]) if made.rows else [], columns, sort)
 
 
 def _curve_lines(sweep: Sweep, rows: str | None, where: str | None) -> Iterator[CurveLine]:
-    from orchestrator.results.tables import curve_lines
+    from orchestrator.results.curves import curve_lines
 
     found = sweep.status(rows, where=where)
     return curve_lines(sweep.paths, found.entries, found.plan)
@@ -209,7 +193,7 @@ def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
     It has the results, the columns that tell rows apart, and the trainer's metrics if they fit.
     """
     from orchestrator.results.columns import RESULTS
-    from orchestrator.results.tables import user_columns
+    from orchestrator.results.table import user_columns
 
     entries = [entry for entry in overview.entries if not entry.report.removed]
     theirs = user_columns(overview.plan) if overview.plan else []
@@ -222,9 +206,11 @@ def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
     keys = key_columns(overview.plan, entries, width + 2 - width_of([first, *ours.values()]))
     shown = [first, *keys.values(), *ours.values()]
     hidden = []
+    taken = width_of(shown)
     for column in (column for name, column in filled.items() if name not in ours):
-        if width_of([*shown, column]) <= width + 2:
+        if taken + width_of([column]) <= width + 2:
             shown.append(column)
+            taken += width_of([column])
         else:
             hidden.append(column.header)
     room = width + 2 - width_of(shown)
@@ -246,13 +232,15 @@ def _result_columns(entries: Sequence[Entry], theirs: Sequence[str]) -> dict[str
 
 
 def _column(name: str, values: Sequence[object]) -> Column:
-    from orchestrator.results.provenance import PROVENANCE
+    from orchestrator.results.columns import ORIGIN_COLUMNS, OUR_PREFIX
 
     def spell(value: object) -> str:
         if isinstance(value, float) and "loss" in name:
             return loss(value)
         return hours(value) if isinstance(value, float) and name == "gpu_hours" else number(value)
 
-    most = sys.maxsize if name.removeprefix("sweep_") in PROVENANCE else 40  # Paths get copied.
+    most = (
+        sys.maxsize if name.removeprefix(OUR_PREFIX) in ORIGIN_COLUMNS else 40
+    )  # Paths get copied.
     numeric = not any(isinstance(value, str) for value in values)
     return Column(name, [clip(spell(value), most) for value in values], right=numeric)

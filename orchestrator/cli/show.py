@@ -75,7 +75,7 @@ def command(idx: int, script: bool, stage: str | None, sheet: Path | None, as_js
 
 def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     from orchestrator.plan.fingerprint import spell_differences
-    from orchestrator.results.provenance import brief_versions
+    from orchestrator.results.origins import brief_versions
 
     row = detail.row
     flags = [
@@ -105,7 +105,7 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
         "GPU-hours": row.gpu_hours and hours(row.gpu_hours),
         "asks for": detail.resources and " ".join(detail.resources.options),
         "job": row.job_id,
-        "code": brief_versions(detail.provenance["code"] or ""),
+        "code": brief_versions(detail.origin["code"] or ""),
         "edited": (edited := dict.fromkeys(n for a in detail.attempts for n in a.edited_meanwhile))
         and f"{', '.join(edited)}, while it ran. A program started after that had the edit.",
     }
@@ -114,7 +114,7 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
         wrapped = wrap(fact, width - 13) if fact else []
         lines += [f"  {'' if i else label:11}{line}" for i, line in enumerate(wrapped)]
     paths = {"run folder": row.run_dir, "log": row.log}
-    paths["checkpoint"] = detail.provenance["checkpoint"]
+    paths["checkpoint"] = detail.origin["checkpoint"]
     lines += [f"  {label:11}{short_path(path)}" for label, path in paths.items() if path]
     lines += _section("Values", _values(detail.values, width - 2))
     lines += _section("Branches", _followers({str(b.idx): b for b in detail.branches}, "idx"))

@@ -39,7 +39,7 @@ class Detail(Struct, frozen=True):
     changed: dict[str, tuple[str | None, str | None]]  # Since its run was frozen.
     kept: dict[str, tuple[str | None, str | None]]  # What it trained on, and what `--keep` set.
     resources: Resources | None
-    provenance: dict[str, str | None]
+    origin: dict[str, str | None]
     attempts: tuple[Attempt, ...]
     excerpt: list[str]  # The log's lines up to the first real error.
     suggestion: Suggestion | None = None  # How to read a log that gave nothing.
@@ -50,7 +50,7 @@ class Detail(Struct, frozen=True):
     @property
     def commit(self) -> str | None:
         """Of its latest code, with `-dirty` if the files differed from it."""
-        version = (self.provenance["code"] or "").rpartition(",")[2]
+        version = (self.origin["code"] or "").rpartition(",")[2]
         return re.sub(r"\+.*", "-dirty", version) if len(version) >= 40 else None
 
     def as_json(self) -> dict[str, object]:
@@ -63,7 +63,7 @@ class Detail(Struct, frozen=True):
         ]
         return (
             asdict(self.row)
-            | self.provenance
+            | self.origin
             | {
                 "values": self.values,
                 "changed": self.changed,
@@ -105,7 +105,7 @@ def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail
         changed=entry.match.changes if entry.match else {},
         kept=entry.kept,
         resources=run.resources if run else None,
-        provenance={name: text and str(text) for name, text in entry.provenance().items()},
+        origin={name: text and str(text) for name, text in entry.origin().items()},
         attempts=run.attempts if run else (),
         excerpt=_excerpt(entry),
         suggestion=None if stage else _suggestion(entry),

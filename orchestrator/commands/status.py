@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -10,7 +11,7 @@ from orchestrator.backends.choice import backend_for
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.config.file import refuse_if_remote
 from orchestrator.model.attempt import Reason
-from orchestrator.model.errors import explain, spell_command
+from orchestrator.model.errors import InputError, explain, spell_command
 from orchestrator.model.holds import BackendSays
 from orchestrator.model.state import ENDED, Pause, State, Status
 from orchestrator.model.units import brief_time, name_rows
@@ -21,12 +22,16 @@ from orchestrator.policy.finish import Finish, finish
 from orchestrator.policy.keeper import is_overdue, work_remains
 from orchestrator.policy.nodes import bad_nodes
 from orchestrator.policy.spend import Spend, spend
+from orchestrator.results.columns import ORIGIN_COLUMNS
 from orchestrator.results.entries import entries
 from orchestrator.results.forecasts import with_forecasts
 from orchestrator.results.needs_you import Notice, needs_you
 from orchestrator.results.view import Entry, RowStatus
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, load_state
+
+if TYPE_CHECKING:
+    from orchestrator.results.table import Table
 
 _STARTUP = 15 * 60  # Seconds in which a trainer may well print no step.
 _RAN_ON = (Reason.TIMEOUT, Reason.UNFINISHED)
@@ -51,6 +56,7 @@ class Overview(Struct):
     finish: Finish | None = None
     excluded_nodes: list[str] = []
     warnings: list[str] = []
+    complaint: str | None = None  # Why there is no plan.
 
     def __repr__(self) -> str:
         tally = Counter(str(row.status) for row in self.rows)
@@ -66,13 +72,22 @@ class Overview(Struct):
         runs = (run for entry in self.entries for each in entry.with_stages for run in each.runs)
         return all(run.status in ENDED or (run.blocked and run.job is None) for run in runs)
 
+    def table(self, *, with_origins: bool = False) -> "Table":
+        """Of the rows that are in the sheet. Raises InputError if that cannot be read."""
+        from orchestrator.results.table import table_of
+
+        if self.plan is None:
+            raise InputError(self.complaint)
+        entries = [entry for entry in self.entries if entry.row]
+        return table_of(entries, self.plan, ORIGIN_COLUMNS if with_origins else ())
+
     def notices(self, *, everything: bool = True) -> list[Notice]:
         """What needs a person."""
         facts = self.entries, self.warnings, self.pause, self.sheet.name
         return list(needs_you(*facts, everything=everything))
 
     def as_json(self) -> dict[str, object]:
-        hidden = ("entries", "plan", "sheet", "shared")
+        hidden = ("entries", "plan", "sheet", "shared", "complaint")
         rest = {name: getattr(self, name) for name in self.__struct_fields__ if name not in hidden}
         rows = [entry.as_json() for entry in self.entries]
         return {"sweep": self.sweep, "sheet": str(self.sheet), "rows": rows} | rest
@@ -95,6 +110,7 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
         plan=plan,
         spend=spend(state.runs.values() if state else ()),
         warnings=[f"Edits cannot be shown: {complaint}"] if complaint else [],
+        complaint=complaint,
     )
     if seen and state:
         found.backend, found.site, found.pause = state.site.backend, state.site.name, state.pause

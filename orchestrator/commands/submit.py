@@ -168,10 +168,9 @@ class Submitter:
     def _adopted(self, chosen: Sequence[Entry], plan: Plan, state: State) -> dict[int, Progress]:
         if not self._options.adopt:
             return {}
-        from orchestrator.results.adoption import typed_progress
+        from orchestrator.results.adoption import adoptable
 
-        typed = {entry.idx: typed_progress(entry, plan, state.columns) for entry in chosen}
-        return {idx: results for idx, results in typed.items() if results}
+        return adoptable(self._paths, state, plan, chosen)
 
     def _plan_again(self, state: State, confirmed: Confirmed) -> Planned:
         """The previewed rows against the state as it is now, less any that the preview left."""

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from orchestrator.commands.submission import Submission
     from orchestrator.commands.tail import RowLogs
     from orchestrator.results.arranging import Names
+    from orchestrator.results.records import Record
     from orchestrator.results.selection import Rows
-    from orchestrator.results.tables import Record
 
 
 class Sweep:
@@ -271,13 +271,11 @@ class Sweep:
         self, rows: Rows = None, *, where: str | None = None, columns: Names = (), sort: Names = ()
     ) -> list[Record]:
         """The results as plain dicts, one for each row of the sheet."""
-        from orchestrator.plan.rows import Plan
         from orchestrator.results.arranging import arranged
-        from orchestrator.results.tables import records, with_provenance
+        from orchestrator.results.records import records
 
-        found = self.status(rows, where=where)
-        plan = found.plan or Plan.load(self.sheet, load_state(self.paths))
-        return arranged(with_provenance(records(found.entries, plan), found.entries), columns, sort)
+        table = self.status(rows, where=where).table(with_origins=True)
+        return arranged(records(table, spellings=True), columns, sort)
 
     def results(
         self,
@@ -290,30 +288,29 @@ class Sweep:
         write: bool = False,
     ) -> DataFrame:
         """The results, or their mean and spread `by` some columns. `write` updates the sheet."""
-        from orchestrator.results.arranging import chosen_columns, sorted_places
-        from orchestrator.results.tables import aggregated, results_frame
+        from orchestrator.results.arranging import arranged
+        from orchestrator.results.frames import results_frame
+        from orchestrator.results.records import aggregated
 
         if write:
             self.update_sheet()
         if not by:
             return results_frame(self.records(rows, where=where, columns=columns, sort=sort))
-        frame = results_frame(self.records(rows, where=where))
-        if frame.empty:
-            return frame
-        frame = aggregated(frame, by.split(",") if isinstance(by, str) else by)
-        frame = frame.take(sorted_places(frame.to_dict("records"), sort))
-        return frame[chosen_columns(columns, list(frame.columns))].reset_index(drop=True)
+        table = self.status(rows, where=where).table(with_origins=True)
+        means = aggregated(table, [by] if isinstance(by, str) else by) if table.rows else []
+        return results_frame(arranged(means, columns, sort))
 
     def curves(self, rows: Rows = None, *, where: str | None = None) -> DataFrame:
         """Every step's losses, read from the logs. A step that was trained twice counts once."""
-        from orchestrator.results.tables import curve_lines, curves_frame
+        from orchestrator.results.curves import curve_lines
+        from orchestrator.results.frames import curves_frame
 
         found = self.status(rows, where=where)
         return curves_frame(curve_lines(self.paths, found.entries, found.plan))
 
     def attempts(self) -> DataFrame:
         """Every attempt of every run, with its times, steps and why it fell short."""
-        from orchestrator.results.tables import attempts_frame
+        from orchestrator.results.frames import attempts_frame
 
         return attempts_frame([run for entry in self.status().entries for run in entry.runs])
 

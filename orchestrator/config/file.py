@@ -114,7 +114,9 @@ class FitTable(Struct, frozen=True):
     flops: str | None = None
     loss: str | None = None
     params_unit: Literal["1", "M", "B"] | None = None
+    tokens_unit: Literal["1", "M", "B"] | None = None
     where: str | None = None
+    pool: str | tuple[str, ...] = ()
     drop_worst: Annotated[int, Meta(ge=0)] = 0
     by: str | None = None
     baseline: Scalar | bool | None = None
@@ -145,6 +147,7 @@ class Config(Struct, frozen=True):
     labels: tuple[str, ...] = ()  # Columns that are only for people.
     order: Scalar | None = None
     run_root: str = "runs"
+    write_back: tuple[str, ...] | None = None
     snapshot: bool | None = None
     snapshot_exclude: tuple[Annotated[str, Meta(pattern=r"[^./]")], ...] = ()
     notify: str | None = None

@@ -1,6 +1,6 @@
 """What each result is called: in the sheet, in `--where` and `--by`, in exports and in fits."""
 
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from orchestrator.model.state import Status
@@ -17,7 +17,14 @@ STANDARD = ("status", "reason", "stale", *FIGURES, "val_is_old", "ended_early")
 """The results that every row has, whatever its trainer reports."""
 
 
-def free_name(name: str, taken: Container[str], prefix: str = "sweep_") -> str:
+TRUNK = "is_trunk"  # Only a sweep with branches has this result.
+ORIGIN_COLUMNS = ("code", "started", "ended", "run_dir", "checkpoint", "log", "run_id")
+"""Where a result came from. The sheet gets one only if it has its header, such as `sweep_code`."""
+
+OUR_PREFIX = "sweep_"  # Before a result's name, where the user has a column of that name.
+
+
+def free_name(name: str, taken: Container[str], prefix: str = OUR_PREFIX) -> str:
     """The name itself if it is free, and otherwise with the prefix."""
     while name in taken:
         name = prefix + name
@@ -33,7 +40,7 @@ def metric_names(
     the one that is already spelt like a column keeps its name. A stage's begin with the stage.
     """
     names: dict[str, str] = {}
-    taken = {"idx", *STANDARD, *others}
+    taken = {"idx", TRUNK, *STANDARD, *others}
     prefix, if_taken = (f"{stage}_", "stage_") if stage else ("", "trainer_")
     for metric in sorted(set(metrics), key=lambda each: (column_name(each) != each, each)):
         names[metric] = free_name(column_name(prefix + metric), taken, if_taken)
@@ -53,6 +60,13 @@ def result_headers(theirs: Collection[str], results: Collection[str]) -> dict[st
     return columns
 
 
+def headers_of_ours(headers: Sequence[str]) -> dict[str, str]:
+    """For a table that `sweep` may have filled: the header under which each result would be."""
+    known = {"idx", TRUNK, "imported", *STANDARD}
+    found = {name: name for name in headers if name in known or name.endswith("_status")}
+    return found | {h.removeprefix(OUR_PREFIX): h for h in headers if h.startswith(OUR_PREFIX)}
+
+
 def where_names(theirs: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
     """What `--where` sees. NAME is the user's cell if that is filled; `sweep_NAME` is ours."""
-    return {**{f"sweep_{name}": value for name, value in results.items()}, **results, **theirs}
+    return {**{OUR_PREFIX + name: value for name, value in results.items()}, **results, **theirs}

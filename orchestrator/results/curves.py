@@ -1,15 +1,50 @@
 """A run's losses at every step, from all that its attempts wrote."""
 
+import math
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.config.file import LogsTable
 from orchestrator.model.attempt import latest_progress
 from orchestrator.model.state import Run
+from orchestrator.plan.rows import Plan
 from orchestrator.results.reparse import settings_of, sources_of
+from orchestrator.results.view import Entry
 from orchestrator.store.paths import Paths, attempt_log
-from orchestrator.trainer_logs.curves import Curve, read_curve
+from orchestrator.store.state_file import load_state
+from orchestrator.trainer_logs.curves import Curve, Point, read_curve
 from orchestrator.trainer_logs.trainer_state import saved_losses
+
+CurveLine = tuple[int, int, int, float | None, float | None]
+CURVE_COLUMNS = ["idx", "attempt", "step", "train_loss", "val_loss"]
+
+
+def curve_lines(paths: Paths, entries: Sequence[Entry], plan: Plan | None) -> Iterator[CurveLine]:
+    """A line for each step. Only one run's curve is in memory at a time."""
+    state, table = load_state(paths), plan.config.logs if plan else LogsTable()
+    logs = paths.located(state.logs if state else "")
+
+    def lineage_curve(run: Run) -> Iterator[Point]:
+        """A branch's curve begins with its ancestors', each up to the step where it was left."""
+        parts = [(run, math.inf)]
+        while state and (point := run.branch) and point.pinned and _continues(run, point.pinned):
+            run = state.runs[run.awaits[0]]
+            parts.append((run, min(point.pinned, parts[-1][1])))
+        after = -1.0
+        for each, until in reversed(parts):
+            yield from (p for p in curve_of(each, paths, logs, table) if after < p[0] <= until)
+            after = until
+
+    for run in (e.run for e in entries if e.run and e.row and not e.report.stale):
+        for step, attempt, train_loss, val_loss in lineage_curve(run):
+            yield run.idx, attempt, step, train_loss, val_loss
+
+
+def _continues(branch: Run, step: int) -> bool:
+    """A fine-tune takes only its parent's weights, and counts its steps anew."""
+    starts = (a.progress.first_step for a in branch.attempts if a.progress.first_step is not None)
+    return next(starts, -2) >= step - 1
 
 
 def curve_of(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Curve:

@@ -1,6 +1,7 @@
 """Joining the sheet's rows to their runs and stages, and telling which of those are stale."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ from orchestrator.policy.attempts import BY_US, lost_steps, restarted
 from orchestrator.policy.spend import seconds_left
 from orchestrator.render.study import Row
 from orchestrator.results.columns import metric_names
-from orchestrator.results.provenance import Provenance
-from orchestrator.results.typed import typed_results
+from orchestrator.results.origins import Origins
+from orchestrator.results.user_cells import UserCells
 from orchestrator.results.view import Entry, LostSteps, ParentRef, RowStatus
 from orchestrator.store.paths import Paths, attempt_log, job_log
 
@@ -29,7 +30,7 @@ def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]
 
 class _Joiner:
     def __init__(self, paths: Paths, state: State | None, plan: Plan | None) -> None:
-        self._paths, self._plan = paths, plan
+        self._paths, self._state, self.plan = paths, state, plan
         self._logs = paths.located(state.logs if state else "")
         self._matches: dict[NodeId, Match] = matches(plan, state) if plan else {}
         self._runs = state.runs_by_row() if state else {}
@@ -37,14 +38,19 @@ class _Joiner:
         for run in state.runs.values() if state else ():
             if run.stage:
                 self._staged.setdefault(run.idx, {}).setdefault(run.stage, []).append(run)
-        stages = {name for each in self._staged.values() for name in each}
-        stages.update(plan.stages if plan else ())
-        self._typed = (
-            typed_results(plan, state.columns, self._runs, stages) if plan and state else {}
-        )
-        self._source = Provenance(paths, state)
         self._found: dict[int, Entry] = {}
         self._names: dict[str, dict[str, str]] = {"": {}}  # By stage. They are filled in last.
+
+    @cached_property
+    def origins(self) -> Origins:
+        return Origins(self._paths, self._state)
+
+    @cached_property
+    def user_cells(self) -> UserCells | None:
+        if not (self._state and self.plan):
+            return None
+        figures = {idx: entry.figures() for idx, entry in self._found.items() if entry.run}
+        return UserCells(self._paths, self._state, self.plan, figures)
 
     def entries(self) -> list[Entry]:
         found, stages = self._found, dict[int, dict[str, Entry]]()
@@ -61,7 +67,7 @@ class _Joiner:
         return [found[idx] for idx in sorted(found)]
 
     def _of_node(self, match: Match) -> Entry:
-        assert self._plan
+        assert self.plan
         row, stage, run = match.node.row, match.node.stage, match.run
         if run:
             values = {} if stage else row.scope
@@ -74,22 +80,17 @@ class _Joiner:
             report = RowStatus(row.idx, Status.NEW, parent=parent)
         names = self._names.setdefault(stage, {})
         if stage:
-            return Entry(
-                report, row, run, match.history, {}, names, self._source, stage, match=match
-            )
-        branches = [each.idx for each in self._plan.branches.get(row.idx, ())]
-        typed = self._typed.get(row.idx, {})
-        return Entry(
-            report, row, run, match.history, typed, names, self._source, "", {}, branches, match
-        )
+            return Entry(report, row, run, match.history, names, self, stage, match=match)
+        branches = [each.idx for each in self.plan.branches.get(row.idx, ())]
+        return Entry(report, row, run, match.history, names, self, "", {}, branches, match)
 
     def _gone(self, runs: Sequence[Run], row: Row | None, stage: str) -> Entry:
         """A row that has left the sheet, or a stage that has left the config."""
-        removed = self._plan is not None
+        removed = self.plan is not None
         run = next((run for run in reversed(runs) if not run.cleaned), runs[-1])
         report = _report(self._paths, self._logs, run, runs, {}, removed=removed)
         names = self._names.setdefault(stage, {})
-        return Entry(report, row, run, runs, {}, names, self._source, stage)
+        return Entry(report, row, run, runs, names, self, stage)
 
     def _with_stages(self, entry: Entry, stages: dict[str, Entry]) -> Entry:
         training = entry.run.key if entry.run else None

@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 
-from orchestrator.config.expressions import where
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.state import Status
 from orchestrator.model.units import name_rows
-from orchestrator.results.columns import STALE
+from orchestrator.results.columns import ORIGIN_COLUMNS, STALE
 from orchestrator.results.view import Entry
 
 Rows = int | str | Iterable[int] | None
@@ -47,17 +46,18 @@ class Selection(Struct, frozen=True):
 
 
 def _matching(expression: str, chosen: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
-    names = {entry.idx: entry.where_values(expression) for entry in entries}
-    known = {name for each in names.values() for name in each}
-    columns = next((entry.row.scope.keys() for entry in entries if entry.row), ())
-    passes = where(expression, {*known, *columns})
-    matching = [entry for entry in chosen if passes(names[entry.idx])]
-    if not matching:
-        words = re.findall(r"\w+", re.sub(r"'[^']*'|\"[^\"]*\"", "", expression))
-        for name in words:
-            if name in columns and name not in known:
+    from orchestrator.results.table import table_of
+
+    origins = [name for name in ORIGIN_COLUMNS if name in expression]
+    table = table_of(entries, entries[0].shared.plan if entries else None, origins)
+    passing = {row.idx for row in table.where(expression).rows}
+    if not passing:
+        filled = {name for row in table.rows for name in row.where_names()}
+        columns = next((entry.row.scope.keys() for entry in entries if entry.row), ())
+        for name in re.findall(r"\w+", re.sub(r"'[^']*'|\"[^\"]*\"", "", expression)):
+            if name in columns and name not in filled:
                 raise InputError(f"--where: no row has a value for {name!r}, so none can match.")
-    return matching
+    return [entry for entry in chosen if entry.idx in passing]
 
 
 def _stages(name: str, chosen: list[Entry], entries: Sequence[Entry]) -> list[Entry]:

@@ -1,28 +1,27 @@
 """The one view of a row: its line in the sheet, with the status and results of its run."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from orchestrator.config.values import defined
+from orchestrator.config.parents import whole_number
 from orchestrator.model.attempt import Reason
+from orchestrator.model.errors import RowError
 from orchestrator.model.state import ENDED, Pause, Run, Status
 from orchestrator.plan.fingerprint import differences
+from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import Match
 from orchestrator.policy.attempts import CONTINUES
 from orchestrator.policy.forecast import Forecast
 from orchestrator.render.study import Row
-from orchestrator.results.columns import FIGURES, RESULTS, where_names
+from orchestrator.results.columns import FIGURES, ORIGIN_COLUMNS, RESULTS
 from orchestrator.results.columns import STALE as STALE
-from orchestrator.results.provenance import PROVENANCE, Provenance
-from orchestrator.results.typed import Cells
+from orchestrator.results.origins import Origins
+from orchestrator.results.user_cells import Cells, UserCells
 from orchestrator.sheet import Value, column_name
-from orchestrator.sheet.values import Spelt
-
-# `--where` leaves these names to the sheet's columns.
-_NESTED = ("parent", "stages", "halved", "pause", "forecast", "lost_steps")
 
 
 class ParentRef(Struct, frozen=True):
@@ -92,16 +91,26 @@ class RowStatus(Struct, frozen=True):
         return self.reason if self.status in ENDED or requeued else None
 
 
+class Shared(Protocol):
+    """What the entries of one sweep have in common. Each part is read when it is first wanted."""
+
+    @property
+    def plan(self) -> Plan | None: ...
+    @property
+    def origins(self) -> Origins: ...
+    @property
+    def user_cells(self) -> UserCells | None: ...
+
+
 class Entry(Struct, frozen=True):
-    """All that is known of one row. Screens, write-back, `--where`, exports and fits read this."""
+    """All that is known of one row. Screens read this, and `table.py` makes a line of it."""
 
     report: RowStatus
     row: Row | None  # None if it was removed from the sheet, or the sheet cannot be read.
     run: Run | None  # The run that `report` describes.
     runs: Sequence[Run]  # Every run that the row has had, oldest first.
-    typed: Cells  # What the user typed into the result columns before the row ran.
     metric_names: Mapping[str, str]  # Each metric's column name, the same in every row.
-    source: Provenance
+    shared: Shared
     stage: str = ""  # The entry is that of a stage of the row, and so are its report and runs.
     stages: dict[str, "Entry"] = {}  # Each after those that it needs.
     branches: Sequence[int] = ()  # The rows of the sheet that branch from it.
@@ -127,21 +136,44 @@ class Entry(Struct, frozen=True):
         return differences(run.trained_on, run.given) if run and run.trained_on is not None else {}
 
     @property
+    def is_cooled(self) -> bool:
+        """Whether its rate decays at its end, so that its loss is that of a finished run."""
+        with suppress(RowError):  # `submit` reports a cooldown that is no number.
+            if self.row and whole_number(self.row.scope, "branch.cooldown"):
+                return True
+        return bool(self.run and self.run.attempts and self.shared.origins.has_decayed(self.run))
+
+    @property
+    def typed(self) -> Cells:
+        """What the user typed into the result columns."""
+        cells = self.shared.user_cells
+        return cells.typed.get(self.idx, {}) if cells and not self.stage else {}
+
+    @property
     def typed_in_place(self) -> Cells:
         """The typed cells that may stay where they are, since no run has anything to put there."""
-        if not self.runs:
-            return self.typed
-        if self.report.attempts and not self.report.stale:
+        typed, report = self.typed, self.report
+        if not (typed and self.runs):
+            return typed
+        if not report.attempts:
+            return {k: v for k, v in typed.items() if k not in ("status", "reason", "attempts")}
+        if report.stale or report.status not in ENDED:  # It would pass for the next attempt's.
             return {}
-        return {k: v for k, v in self.typed.items() if k not in ("status", "reason", "attempts")}
+        ours = self.sheet_cells()
+        return {name: cell for name, cell in typed.items() if ours.get(name) is None}
 
-    def results(self, *, as_typed: bool = False) -> dict[str, Any]:
-        """Every result by its name, with what the user typed for a row that has not run."""
-        typed = {} if self.report.stale else self.typed_in_place
-        return self._measured() | {
-            name: cell.text if as_typed and isinstance(cell.value, Spelt) else cell.value
-            for name, cell in typed.items()
-        }
+    @property
+    def typed_results(self) -> Cells:
+        return {} if self.report.stale else self.typed_in_place
+
+    def results(self) -> dict[str, Any]:
+        """Every result by its name, with what the user typed where the run has none."""
+        return self._measured() | {name: cell.value for name, cell in self.typed_results.items()}
+
+    def figures(self) -> dict[str, Any]:
+        """What its run and stages measured, also if they are stale."""
+        figures = {name: getattr(self.report, name) for name in FIGURES}
+        return figures | {k: v for each in self.with_stages for k, v in each.metrics.items()}
 
     def sheet_cells(self) -> dict[str, Value | None]:
         """The results that write-back puts on the row's line, by name."""
@@ -166,23 +198,16 @@ class Entry(Struct, frozen=True):
         """The results that the row's line shows after write-back: ours, and what stays as typed."""
         return self.sheet_cells() | {name: cell.value for name, cell in self.typed_in_place.items()}
 
-    def provenance(self, *, with_checkpoint: bool = True) -> dict[str, Any]:
-        found = self.source.of(self.run, with_checkpoint=with_checkpoint and not self.stage)
+    def origin(self, names: Collection[str] = ORIGIN_COLUMNS) -> dict[str, Any]:
+        with_checkpoint = "checkpoint" in names and not self.stage
+        found = self.shared.origins.of(self.run, with_checkpoint=with_checkpoint)
         found |= {"run_dir": self.report.run_dir, "log": self.report.log}
-        return {name: found[name] for name in PROVENANCE}
+        return {name: found[name] for name in names}
 
     def as_json(self) -> dict[str, Any]:
         stages = {name: stage.as_json() for name, stage in self.stages.items()}
-        texts = {name: text and str(text) for name, text in self.provenance().items()}
+        texts = {name: text and str(text) for name, text in self.origin().items()}
         return asdict(self.report) | texts | {"stages": stages}
-
-    def where_values(self, expression: str) -> dict[str, Any]:
-        """What `--where` sees: the row's values, its results and the rest of its status."""
-        theirs = defined(self.row.scope) if self.row else {}
-        status = {k: v for k, v in asdict(self.report).items() if k not in _NESTED}
-        if any(name in expression for name in PROVENANCE):
-            status |= self.provenance(with_checkpoint="checkpoint" in expression)
-        return where_names(theirs, status | self.results())
 
     def _measured(self) -> dict[str, Any]:
         """The run's results. A stale row has no figures, since its run trained on other values."""

@@ -1,7 +1,8 @@
 """Write-back: which columns of the sheet hold the results, and what goes into each cell."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatch
 
 from msgspec.structs import replace
 
@@ -11,14 +12,16 @@ from orchestrator.model.state import State
 from orchestrator.model.units import name_rows
 from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.plan.staleness import with_settings_recorded
-from orchestrator.results.columns import RESULTS, STATUSES, free_name
+from orchestrator.results.columns import ORIGIN_COLUMNS, OUR_PREFIX, RESULTS, STATUSES, free_name
 from orchestrator.results.entries import entries
-from orchestrator.results.provenance import PROVENANCE
 from orchestrator.results.view import Entry
 from orchestrator.sheet import Cell, Delayed, Edits, Line, Sheet, Value, canonical, write_back
+from orchestrator.sheet.cells import MAX_COLUMNS
 from orchestrator.store.paths import Paths
 
 UPLOAD_SECONDS = 10 * 60  # For this long, a sheet that ends mid-line may still be uploading.
+MOST_UNASKED, FEW = 24, 8  # Of the metrics of the trainer, and of each stage.
+_SPARE_COLUMNS = 100  # Left free below the most that can be read, for the user's.
 _OUR_WORDS: dict[str, set[str]] = {"status": STATUSES, "reason": set(Reason)}
 
 
@@ -41,13 +44,15 @@ def write_results(
             raise Delayed(f"{sheet.path} may be half-saved: it ends in the middle of a line.")
         cells = [entry.sheet_cells() for entry in rows]
         columns = _claim_columns(
-            state.columns, (name for each in cells for name in each), rows, plan
+            state.columns, _worth_a_column(rows, cells, state, plan), rows, plan
         )
         if columns != state.columns:
             # Record new columns before writing them, or after a crash they would seem the user's.
             save(state := replace(state, columns=columns))
             rows = [entry for entry in entries(paths, state, plan) if entry.row]
-        asked = {f"sweep_{name}" for name in PROVENANCE} & {each.name for each in sheet.columns}
+        asked = {OUR_PREFIX + name for name in ORIGIN_COLUMNS} & {
+            each.name for each in sheet.columns
+        }
         asked -= {*plan.inputs, *state.columns.values()}
         edits: Edits = {}
         moved = []
@@ -58,6 +63,7 @@ def write_results(
             edits[entry.row.line.number] = _line_edits(entry, results, state) | aside
             if asked:
                 edits[entry.row.line.number] |= _provenance_edits(entry, asked)
+        _remember(rows, edits, state)
         return edits
 
     written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab)
@@ -93,15 +99,48 @@ def _line_edits(
 
 def _provenance_edits(entry: Entry, columns: set[str]) -> dict[str, Value | None]:
     """A header such as `sweep_code` asks for that column."""
-    found = entry.provenance(with_checkpoint="sweep_checkpoint" in columns)
-    texts = {column: found[column.removeprefix("sweep_")] for column in columns}
-    return {column: None if entry.report.stale else t and str(t) for column, t in texts.items()}
+    found = entry.origin([column.removeprefix(OUR_PREFIX) for column in columns])
+    is_stale = entry.report.stale
+    return {OUR_PREFIX + name: None if is_stale else t and str(t) for name, t in found.items()}
+
+
+def _remember(rows: Sequence[Entry], edits: Edits, state: State) -> None:
+    if cells := rows[0].shared.user_cells if rows else None:
+        for entry in rows:
+            line = edits[entry.row.line.number] if entry.row else {}
+            cells.remember(entry.idx, {n: line[c] for n, c in state.columns.items() if c in line})
+        cells.written.save()
+
+
+def _worth_a_column(
+    rows: Sequence[Entry], cells: Sequence[Mapping[str, object]], state: State, plan: Plan
+) -> list[str]:
+    """The results that the sheet is to have. Of very many metrics or scores, it gets a few."""
+    by_stage: dict[str, dict[str, None]] = {}
+    for each in (each for entry in rows for each in entry.with_stages):
+        by_stage.setdefault(each.stage, {}).update(dict.fromkeys(each.metrics))
+    patterns, left_out = plan.config.write_back, set[str]()
+    for names in by_stage.values():
+        if patterns is not None:
+            left_out |= {n for n in names if not any(fnmatch(n, each) for each in patterns)}
+        elif len(names) > MOST_UNASKED:
+            left_out.update(sorted(names, key=lambda n: (n not in state.columns, _rank(n)))[FEW:])
+    names = dict.fromkeys(name for each in cells for name in each if name not in left_out)
+    room = max(0, MAX_COLUMNS - _SPARE_COLUMNS - len(plan.sheet.columns))
+    new = [name for name in names if name not in state.columns]
+    return [name for name in names if name in state.columns] + new[: max(room, len(RESULTS))]
+
+
+def _rank(name: str) -> tuple[bool, bool, int]:
+    """Means come first and standard errors last. A group of tasks has a shorter name than each."""
+    words = set(name.split("_"))
+    return "stderr" in words, words.isdisjoint({"avg", "average", "mean", "overall"}), len(words)
 
 
 def _moved_aside(
     entry: Entry, results: dict[str, Value | None], state: State, plan: Plan
 ) -> dict[str, Value | None]:
-    """What was typed before the row ran goes to `typed_NAME` when its run needs the cell."""
+    """What was typed goes to `typed_NAME` when its run needs the cell."""
     assert entry.row
     displaced = {
         name: cell
@@ -160,7 +199,7 @@ def _still_ours(known: dict[str, str], rows: Sequence[Entry], plan: Plan) -> dic
 def columns_of_another_sweep(sheet: Sheet) -> dict[str, str]:
     """The result columns of a sheet that some sweep has filled in. Empty if none has."""
     present = {column.name for column in sheet.columns}
-    found = {n: c for n in RESULTS for c in (n, f"sweep_{n}") if c in present}
+    found = {n: c for n in RESULTS for c in (n, OUR_PREFIX + n) if c in present}
     if "status" not in found or len(found) + ("idx" in present) < 5:  # Some may have been deleted.
         return {}
     return found if _texts(sheet.lines, found["status"]) & STATUSES else {}

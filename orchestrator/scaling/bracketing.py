@@ -9,17 +9,19 @@ from typing import Any
 
 from orchestrator.config.file import load_config
 from orchestrator.model.errors import InputError
+from orchestrator.model.vocabulary import STATUS_COLUMNS
 from orchestrator.plan.rows import Plan, typed_index
-from orchestrator.results.columns import STANDARD
-from orchestrator.scaling.table import Row
-from orchestrator.scaling.tuning import Best, Group, Settings, best, column_names, unspelt
+from orchestrator.results.columns import OUR_PREFIX, STANDARD
+from orchestrator.results.likeness import column_names
+from orchestrator.results.table import Result
+from orchestrator.scaling.tuning import Best, Group, Settings, best, unspelt
 from orchestrator.sheet import Copy, Delayed, Line, Sheet, Value, append_lines, canonical
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
+from orchestrator.trainer_logs.names import split_of
 
 _LEAST_RATIO, _USUAL_RATIO, _MOST_RATIO = math.sqrt(2), 2, 10
-_LOSS_KINDS = {"train", "training", "val", "valid", "validation", "eval", "test", "final"}
 
 
 def next_settings(group: Group) -> list[Settings]:
@@ -46,7 +48,7 @@ def next_settings(group: Group) -> list[Settings]:
     return next(filter(None, untried), [])
 
 
-def _differs_in(row: Row, centre: Settings, only: str) -> bool:
+def _differs_in(row: Result, centre: Settings, only: str) -> bool:
     return all(row.values[name] == value for name, value in centre.items() if name != only)
 
 
@@ -126,7 +128,7 @@ class _Copier:
         self._names = {cell.text for line in sheet.lines if (cell := line.cells.get("name"))}
         self._lines = [_values(line) for line in sheet.lines]
 
-    def add(self, row: Row, settings: Settings) -> None:
+    def add(self, row: Result, settings: Settings) -> None:
         line = self._by_number.get(row.line) if row.line else self._by_idx.get(row.idx)
         if line is None:
             raise Delayed(f"{self._sheet.path} changed while it was read. Run the command again.")
@@ -212,10 +214,10 @@ def _same(ours: Value | None, theirs: Value | None) -> bool:
 
 
 def _is_a_result(name: str, found: Best) -> bool:
-    words = set(name.split("_"))
+    table, words = found.table, name.split("_")
     return (
-        name in ("status", "state", "reason", "loss", found.loss.removeprefix("sweep_"))
-        or name.startswith(("sweep_", "typed_"))
-        or (name in STANDARD and found.table.is_of_a_sweep)
-        or ("loss" in words and not words.isdisjoint(_LOSS_KINDS))
+        name in (*STATUS_COLUMNS, "reason", "loss", found.loss, table.twin(found.loss))
+        or name.startswith((OUR_PREFIX, "typed_"))
+        or (name in STANDARD and {"attempts", "gpu_hours"} <= table.ours.keys())
+        or ("loss" in words and (split_of(name) is not None or "final" in words))
     )

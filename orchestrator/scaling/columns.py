@@ -1,15 +1,15 @@
 """Which columns of a table hold the size, the tokens and the loss, and in what units."""
 
-import math
 import re
 from dataclasses import dataclass
 from itertools import product
 from statistics import median
 
 from orchestrator.model.errors import InputError
-from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, USUAL_TOKENS_PER_PARAM
-from orchestrator.scaling.table import Row, Table
+from orchestrator.results.table import Result, Standing, Table
+from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN
 from orchestrator.sheet import column_name
+from orchestrator.trainer_logs.names import VAL_LOSS_NAMES, split_of
 
 _UNITS = {"1": 1.0, "M": 1e6, "B": 1e9}
 _UNIT_WORDS = {1e6: " × 1e6 (it is in millions)", 1e9: " × 1e9 (it is in billions)"}
@@ -24,12 +24,10 @@ _TOKENS = (
     *("tokens_seen", "token_count", "d"),
 )
 FLOPS_NAMES = ("compute", "flops", "flop", "training_flops", "training_flop", "total_flops", "c")
-_LOSS = ("val_loss", "valid_loss", "validation_loss", "eval_loss")
-_VALIDATION = {"val", "valid", "validation", "eval"}
 
 _UNIT_SUFFIX = re.compile(r"(?:_in)?_(?:(?P<M>m|millions?)|(?P<B>b|bn|billions?))$")
 _SURELY_PARAMS, _SURELY_TOKENS = 1e5, 1e6  # Numbers this large are not in millions or billions.
-_USUAL_SIZE = 5e8
+_FEWEST_PARAMS = 500
 _MOST = 1e40  # Beyond this, products of sizes and tokens overflow.
 
 
@@ -56,25 +54,31 @@ class Columns:
         from_flops = f"`{self.flops}` / 6N"
         return f"L is {loss}{other}, N is {params}, D is {tokens if self.tokens else from_flops}"
 
-    def loss_column(self, row: Row) -> str:
+    def loss_column(self, row: Result) -> str:
         other = self.other_loss
         return other if other and self.loss not in row.values and other in row.values else self.loss
 
-    def loss_of(self, row: Row) -> float | None:
+    def loss_of(self, row: Result) -> float | None:
         value = row.number(self.loss_column(row))
         return 1 - value if self.one_minus and value is not None else value
 
-    def params_of(self, row: Row) -> float | None:
+    def standing_of(self, row: Result) -> Standing:
+        return row.standing_in(self.loss_column(row))
+
+    def is_typed(self, row: Result) -> bool:
+        return self.loss_column(row) in row.typed
+
+    def params_of(self, row: Result) -> float | None:
         params = _positive(row, self.params)
         return params and params * self.params_unit
 
-    def tokens_of(self, row: Row) -> float | None:
+    def tokens_of(self, row: Result) -> float | None:
         if tokens := _positive(row, self.tokens):
             return tokens * self.tokens_unit
         params, flops = self.params_of(row), self.budget_of(row)
         return flops / FLOPS_PER_PARAM_TOKEN / params if params and flops else None
 
-    def budget_of(self, row: Row) -> float | None:
+    def budget_of(self, row: Result) -> float | None:
         return _positive(row, self.flops)
 
 
@@ -86,6 +90,7 @@ def find_columns(
     flops: str | None = None,
     loss: str | None = None,
     params_unit: float | str | None = None,
+    tokens_unit: float | str | None = None,
 ) -> Columns:
     """A column that the caller does not name is looked for under its usual names."""
     if tokens and flops:
@@ -93,10 +98,7 @@ def find_columns(
     if one_minus := bool(loss and loss.startswith("1-") and column_name(loss) not in table.columns):
         loss = loss and loss.removeprefix("1-")
     params, tokens, flops, loss = (c and table.numeric(c) for c in (params, tokens, flops, loss))
-    only_ours = bool(loss and loss.startswith("sweep_"))
-    loss = loss or find_loss(table)
-    twin = loss.removeprefix("sweep_") if loss.startswith("sweep_") else f"sweep_{loss}"
-    other_loss = twin if table.filled(twin) and not only_ours else None
+    loss, other_loss = loss_columns(table, loss)
     params = params or usual_column(table, PARAMS_NAMES)
     tokens = None if flops else tokens or find_tokens(table)
     flops = flops or usual_column(table, FLOPS_NAMES)
@@ -104,25 +106,34 @@ def find_columns(
         raise _missing(table, "the model's parameters", "--params")
     if not tokens and not flops:
         raise _missing(table, "the tokens or the FLOPs", "--tokens or --flops")
-    if isinstance(params_unit, str) and params_unit not in _UNITS:
-        raise InputError(f"params_unit {params_unit!r} is none of {', '.join(_UNITS)}.")
-    given = _UNITS[params_unit] if isinstance(params_unit, str) else params_unit
-    units = _units(table, params, tokens, flops, given)
+    given = _given_unit("params_unit", params_unit), _given_unit("tokens_unit", tokens_unit)
+    units = _units(table, params, tokens, flops, *given)
     return Columns(params, tokens, flops, loss, *units, other_loss, one_minus)
 
 
 def is_training_loss(column: str) -> bool:
-    return not {"train", "training"}.isdisjoint(column.split("_"))
+    return split_of(column) == "train"
+
+
+def loss_columns(table: Table, named: str | None) -> tuple[str, str | None]:
+    """The loss, and the column that fills its gaps. To name ours is to ask for no other."""
+    loss = named or find_loss(table)
+    twin = table.twin(loss)
+    is_only_ours = named and named in table.result_names
+    return loss, twin if twin and table.filled(twin) and not is_only_ours else None
 
 
 def find_loss(table: Table) -> str:
-    # `sweep_val_loss` comes first, since write-back keeps it up to date.
-    if loss := next(filter(table.filled, ["sweep_val_loss", *_LOSS]), None):
+    # What `sweep` measured comes first, since write-back keeps it up to date.
+    if loss := next(filter(table.filled, [table.ours.get("val_loss", ""), "val_loss"]), None):
         return loss
     losses = [name for name in table.columns if "loss" in name.split("_") and table.filled(name)]
-    losses = [name for name in losses if f"sweep_{name}" not in losses]
+    losses = [
+        name for name in losses if name in table.result_names or table.twin(name) not in losses
+    ]
     preferred = (
-        [name for name in losses if _VALIDATION.intersection(name.split("_"))],
+        [name for name in losses if name in VAL_LOSS_NAMES],
+        [name for name in losses if split_of(name) == "val"],
         [name for name in losses if name == "test_loss"],
         [name for name in losses if name == "loss"],
         [name for name in losses if not is_training_loss(name)],
@@ -147,8 +158,24 @@ def find_tokens(table: Table) -> str | None:
 
 
 def usual_column(table: Table, names: tuple[str, ...]) -> str | None:
-    plain = {c: _UNIT_SUFFIX.sub("", c.removeprefix("sweep_")) for c in table.columns}
-    return table.best_filled(c for name in names for c in table.columns if plain[c] == name)
+    """The column of the first name wins. Of two others that disagree, the user has to choose."""
+    plain = {c: _UNIT_SUFFIX.sub("", table.result_names.get(c, c)) for c in table.columns}
+    found = [c for name in names for c in table.columns if plain[c] == name and table.filled(c)]
+    best = table.best_filled(found)
+    if best is None or plain[best] == names[0] or names is FLOPS_NAMES:
+        return best
+    rivals = (c for c in found if min(len(plain[c]), len(plain[best])) > 1)  # `n` may be anything.
+    if other := next((c for c in rivals if not _are_in_proportion(table, best, c)), None):
+        option = "--params" if names is PARAMS_NAMES else "--tokens"
+        raise CannotFit(f"{table.name}: `{best}` and `{other}` differ. Choose one with {option}.")
+    return best
+
+
+def _are_in_proportion(table: Table, one: str, other: str) -> bool:
+    """As the same amounts in two units are, or rounded."""
+    pairs = ((_positive(row, one), _positive(row, other)) for row in table.rows)
+    ratios = [a / b for a, b in pairs if a and b]
+    return not ratios or max(ratios) < 1.05 * min(ratios)
 
 
 def _missing(table: Table, what: str, option: str) -> CannotFit:
@@ -158,34 +185,75 @@ def _missing(table: Table, what: str, option: str) -> CannotFit:
     )
 
 
+def _given_unit(option: str, unit: float | str | None) -> float | None:
+    if isinstance(unit, str) and unit not in _UNITS:
+        raise InputError(f"{option} {unit!r} is none of {', '.join(_UNITS)}.")
+    return _UNITS[unit] if isinstance(unit, str) else unit
+
+
 def _units(
-    table: Table, params: str, tokens: str | None, flops: str | None, given: float | None
+    table: Table,
+    params: str,
+    tokens: str | None,
+    flops: str | None,
+    params_unit: float | None,
+    tokens_unit: float | None,
 ) -> tuple[float, float]:
-    """The units of size and tokens that come nearest to the usual tokens a parameter."""
+    """A header, the numbers' size or a column of FLOPs tells them. Otherwise they are asked."""
     sizes, amounts = _amounts(table, params), _amounts(table, tokens or flops)
     if not tokens and max(amounts) < _SURELY_TOKENS:
         raise CannotFit(f"{table.name}: `{flops}` is too small for FLOPs. A PF-day is 8.64e19.")
+    for_params = [params_unit] if params_unit else _possible_units(params, sizes, _SURELY_PARAMS)
+    for_tokens = [tokens_unit or 1.0]
+    if tokens and not tokens_unit:
+        for_tokens = _possible_units(tokens, amounts, _SURELY_TOKENS)
+    if not params_unit and len(for_params) > 1 and _are_counts(table, params, sizes):
+        for_params = [1.0]
+        for_tokens = for_tokens[:1] if min(amounts) >= min(sizes) else for_tokens
 
-    def implausibility(units: tuple[float, float]) -> float:
+    def is_a_run(units: tuple[float, float]) -> bool:
         size, amount = median(sizes) * units[0], median(amounts) * units[1]
-        ratio = amount / size if tokens else amount / FLOPS_PER_PARAM_TOKEN / size / size
-        # Millions for both give the same ratio as billions for both. A usual size breaks the tie.
-        unusual_size = abs(math.log(size / _USUAL_SIZE)) * (units[0] != 1)
-        return abs(math.log(ratio / USUAL_TOKENS_PER_PARAM)) + unusual_size / 10
+        length = amount if tokens else amount / FLOPS_PER_PARAM_TOKEN / size
+        return 0.1 < length / size < 1e6 and size < 1e13 and length < 1e15
 
-    for_params = [given] if given else _possible_units(params, sizes, 500, _SURELY_PARAMS)
-    for_tokens = _possible_units(tokens, amounts, 1e4, _SURELY_TOKENS) if tokens else [1.0]
-    return min(product(for_params, for_tokens), key=implausibility)
+    possible = list(product(for_params, for_tokens))
+    possible = list(filter(is_a_run, possible)) or possible
+    if len(possible) > 1 and tokens and (scale := _scale_by_flops(table, params, tokens, flops)):
+        possible = [each for each in possible if 0.1 < each[0] * each[1] / scale < 10] or possible
+    if len(possible) == 1:
+        return possible[0]
+    unknown = {}
+    if len({unit for unit, _ in possible}) > 1:
+        unknown["--params-unit"] = f"`{params}` ({min(sizes):g} to {max(sizes):g})"
+    if len({unit for _, unit in possible}) > 1:
+        unknown["--tokens-unit"] = f"`{tokens}` ({min(amounts):g} to {max(amounts):g})"
+    raise CannotFit(
+        f"{table.name}: the unit of {' and '.join(unknown.values())} cannot be told. Give "
+        f"{' and '.join(unknown)} as 1, M or B, or put the unit in the header, as in `params (M)`."
+    )
 
 
-def _possible_units(column: str, amounts: list[float], fewest: float, surely: float) -> list[float]:
-    """The units that put every amount at `fewest` or more. Amounts from `surely` up are in ones."""
+def _are_counts(table: Table, column: str, sizes: list[float]) -> bool:
+    """A trainer reports counts. And sizes in millions are round, or have a fraction, or are few."""
+    are_exact = all(n >= 1000 and n % 1 == 0 for n in sizes) and any(n % 10 for n in sizes)
+    return are_exact or column in table.result_names
+
+
+def _possible_units(column: str, amounts: list[float], surely: float) -> list[float]:
+    """Amounts from `surely` up are in ones. No model has under 500 parameters, or tokens."""
     suffix = _UNIT_SUFFIX.search(column)
     if max(amounts) >= surely * (100 if suffix else 1):
         return [1.0]
     if suffix and suffix.lastgroup:
         return [_UNITS[suffix.lastgroup]]
-    return [unit for unit in _UNITS.values() if unit * min(amounts) >= fewest] or [1.0]
+    return [unit for unit in _UNITS.values() if unit * min(amounts) >= _FEWEST_PARAMS] or [1.0]
+
+
+def _scale_by_flops(table: Table, params: str, tokens: str, flops: str | None) -> float | None:
+    """The product of the two units, if the table states its FLOPs."""
+    cells = ([_positive(row, column) for column in (flops, params, tokens)] for row in table.rows)
+    scales = [c / FLOPS_PER_PARAM_TOKEN / n / d for c, n, d in cells if c and n and d and c > 1e9]
+    return median(scales) if scales else None
 
 
 def _amounts(table: Table, column: str | None) -> list[float]:
@@ -197,6 +265,6 @@ def _amounts(table: Table, column: str | None) -> list[float]:
     return amounts
 
 
-def _positive(row: Row, column: str | None) -> float | None:
+def _positive(row: Result, column: str | None) -> float | None:
     number = row.number(column)
     return number if number and 0 < number < _MOST else None

@@ -13,9 +13,10 @@ import numpy as np
 
 from orchestrator.gpt import DEFAULT_SEQ, GPT2_VOCAB, gpt_flops, gpt_params, peak_tflops
 from orchestrator.model.errors import InputError
+from orchestrator.results.table import Result, Table
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, USUAL_TOKENS_PER_PARAM
+from orchestrator.scaling.sources import Source, load
 from orchestrator.scaling.summary import scientific
-from orchestrator.scaling.table import Row, Source, Table, load
 from orchestrator.sheet import Value, column_name
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ def _shape_column(table: Table, what: str) -> str:
     raise InputError(f"{table.name}: no column gives the {what}. Call it one of: {names}.")
 
 
-def _whole_number(table: Table, row: Row, column: str) -> int:
+def _whole_number(table: Table, row: Result, column: str) -> int:
     number = row.number(column)
     if number is None or number % 1:
         place = f"line {row.line}" if row.line else f"row {row.idx}"

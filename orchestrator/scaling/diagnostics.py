@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.model.units import count, name_rows
-from orchestrator.results.provenance import brief_versions
+from orchestrator.model.units import name_rows
+from orchestrator.plan.fingerprint import CELL
+from orchestrator.results.origins import brief_versions
+from orchestrator.results.table import Result, Table
 from orchestrator.scaling.columns import Columns, is_training_loss
 from orchestrator.scaling.law import MAX_EXPONENT, MIN_EXPONENT, Law, interval
-from orchestrator.scaling.runs import Excluded, Exclusion, Runs
-from orchestrator.scaling.table import Row
+from orchestrator.scaling.runs import Runs
 
 _WIDE = 2.0  # An interval is too wide if its high end is this many times its low end.
 _NO_EFFECT = 1e-3
@@ -49,7 +50,7 @@ def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
 
 
 def other_warnings(
-    runs: Runs, excluded: list[Excluded], columns: Columns, holdout_pct: float | None
+    table: Table, runs: Runs, columns: Columns, holdout_pct: float | None
 ) -> Iterator[str]:
     """What else a reader should know before using the law."""
     if holdout_pct and holdout_pct > _POOR_HOLDOUT_PCT:
@@ -67,20 +68,23 @@ def other_warnings(
             f"`{columns.flops}` is not 6 × parameters × tokens, which is what a budget means in"
             " these predictions."
         )
-    yield from _mixtures(runs, [e for e in excluded if e.reason is Exclusion.BEATEN])
     rows = [row for seeds in runs.rows for row in seeds]
-    yield from _kept_values(rows, columns)
+    yield from _kept_values(table, rows, columns)
     yield from _code_versions(rows)
 
 
-def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
+def _kept_values(table: Table, rows: list[Result], columns: Columns) -> Iterator[str]:
     """After `submit --keep`, a row's size or tokens may not be those that gave its loss."""
-    used = {columns.params, columns.tokens or columns.flops}
+    used = {columns.params, columns.tokens or columns.flops or ""}
+    used = used.union(*(table.sources.get(column, ()) for column in used))
     edits = defaultdict(list)
     for row in rows:
-        for name, (then, now) in row.provenance.kept.items():
-            if not used.isdisjoint(row.provenance.feeds.get(name, ())):
-                edits[name].append((row.idx, then, now))
+        kept = row.entry.kept if row.entry else {}
+        # A value that only moved to another name is a renamed column, not an edit.
+        renamed = {(None, then) for then, now in kept.values() if now is None}
+        for name, change in kept.items():
+            if name.removesuffix(CELL) in used and change not in renamed:
+                edits[name.removesuffix(CELL)].append((row.idx, *change))
     for name, [(idx, then, now), *others] in edits.items():
         likewise = f" Likewise {name_rows([each[0] for each in others], 40)}." if others else ""
         yield (
@@ -90,10 +94,10 @@ def _kept_values(rows: list[Row], columns: Columns) -> Iterator[str]:
         )
 
 
-def _code_versions(rows: list[Row]) -> Iterator[str]:
+def _code_versions(rows: list[Result]) -> Iterator[str]:
     by_version = defaultdict(list)
     for row in rows:
-        if code := row.provenance.code:
+        if code := row.entry and row.entry.origin(["code"])["code"]:
             by_version[brief_versions(code)].append(row.idx)
     if len(by_version) > 1:
         groups = [
@@ -104,17 +108,3 @@ def _code_versions(rows: list[Row]) -> Iterator[str]:
             f"The runs come from different versions of the code: {', '.join(groups[:_MOST_KINDS])}"
             f"{more}. If training changed between them, they follow different laws."
         )
-
-
-def _mixtures(runs: Runs, beaten: list[Excluded]) -> Iterator[str]:
-    """Warn if many runs were beaten and a text column, such as the dataset, may explain why."""
-    if len(beaten) < len(runs) / 2:
-        return
-    rows = [seeds[0] for seeds in runs.rows] + [left_out.row for left_out in beaten]
-    for column in rows[0].values:
-        kinds = {row.values.get(column) for row in rows}
-        if 1 < len(kinds) <= _MOST_KINDS and all(isinstance(kind, str) for kind in kinds):
-            yield (
-                f"The rows mix {count(len(kinds), 'kind')} of `{column}`. For a law of one kind,"
-                f' use --where "{column} == {rows[0].values[column]!r}".'
-            )

@@ -2,23 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from orchestrator.config.file import FitTable
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.units import count
+from orchestrator.results.likeness import grouped, is_of_the_data, values_in
+from orchestrator.results.table import Result, Table
 from orchestrator.scaling import isoflop
 from orchestrator.scaling.columns import CannotFit, Columns
 from orchestrator.scaling.diagnostics import other_warnings, unpinned_reasons
 from orchestrator.scaling.forms import Z_95, Form, choose_form
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats, Law, interval, solve
+from orchestrator.scaling.mixtures import mixture, places, unlike_columns
 from orchestrator.scaling.multipliers import Multiplier, multiplier
-from orchestrator.scaling.runs import Excluded, Exclusion, Runs, select_runs, typed_rows
-from orchestrator.scaling.sources import join, load_all, options_for
-from orchestrator.scaling.table import Row, Source, Table
+from orchestrator.scaling.runs import Excluded, Exclusion, Runs, select_runs
+from orchestrator.scaling.sources import Source, join, load_all, options_for
 from orchestrator.sheet import column_name, parse_value
 
 RESAMPLES = 1000
@@ -218,7 +222,9 @@ def fit(
     flops: str | None = None,
     loss: str | None = None,
     params_unit: float | str | None = None,
+    tokens_unit: float | str | None = None,
     where: str | None = None,
+    pool: str | Sequence[str] = (),
     drop_worst: int | None = None,
     by: str | None = None,
     baseline: str | float | None = None,
@@ -241,7 +247,9 @@ def fit(
         flops=flops,
         loss=loss,
         params_unit=params_unit,
+        tokens_unit=tokens_unit,
         where=where,
+        pool=pool,
         drop_worst=drop_worst,
         by=by,
         baseline=baseline,
@@ -249,15 +257,36 @@ def fit(
         at=at,
     )
     joined, columns = join(tables, options)
-    if options.by:
-        return _compare(joined, columns, options, resamples)
-    if options.baseline is not None:
+    if options.baseline is not None and not options.by:
         raise InputError("--baseline names one group. Give the column of groups with --by.")
-    return _fit(joined, columns, options, resamples)
+    if kinds := unlike_columns(joined, columns, options):
+        return _law_for_each(joined, columns, options, resamples, kinds)
+    return (_compare if options.by else _fit)(joined, columns, options, resamples)
+
+
+def _law_for_each(
+    table: Table, columns: Columns, options: FitTable, resamples: int, kinds: list[str]
+) -> Fit:
+    """Unlike rows are never pooled unasked. Raises CannotFit unless each kind gives a law."""
+    if len(kinds) == 1 and not options.by:
+        by_kind = msgspec.structs.replace(options, by=kinds[0])
+        with suppress(InputError):
+            each = _compare(
+                table, columns, by_kind, resamples, compared=not is_of_the_data(kinds[0])
+            )
+            if len(each.groups) == len(grouped(places(table, columns, options), values_in(kinds))):
+                said = f"The rows differ in `{kinds[0]}`, so each has a law of its own."
+                said += f" If that does not matter, pass --pool {kinds[0]}."
+                return replace(each, cautions=[said, *each.cautions])
+    raise mixture(table, places(table, columns, options), kinds, options)
 
 
 def _fit(
-    table: Table, columns: Columns, options: FitTable, resamples: int, group: set[Row] | None = None
+    table: Table,
+    columns: Columns,
+    options: FitTable,
+    resamples: int,
+    group: set[Result] | None = None,
 ) -> Fit:
     runs, excluded = select_runs(
         table, columns, where=options.where, drop_worst=options.drop_worst, group=group
@@ -266,8 +295,7 @@ def _fit(
     solution = solve(runs.params, runs.tokens, runs.loss, resamples=resamples)
     curves = isoflop.find_curves(runs)
     holdout, form_holdout = _hold_out_top_decade(runs, curves)
-    typed = typed_rows(table, columns)
-    cautions = other_warnings(runs, excluded, columns, holdout.error_pct if holdout else None)
+    cautions = other_warnings(table, runs, columns, holdout.error_pct if holdout else None)
     return Fit(
         name=table.name,
         columns=columns,
@@ -280,14 +308,16 @@ def _fit(
         curves=curves,
         doubts=list(unpinned_reasons(runs, solution.law, solution.resampled)),
         cautions=[*table.warnings, *cautions],
-        typed=sorted(row.idx for seeds in runs.rows for row in seeds if row in typed),
+        typed=sorted(row.idx for seeds in runs.rows for row in seeds if columns.is_typed(row)),
         form=choose_form(runs, solution, resamples=min(resamples, _FORM_RESAMPLES)),
         form_holdout=form_holdout,
         options=options,
     )
 
 
-def _compare(table: Table, columns: Columns, options: FitTable, resamples: int) -> Fit:
+def _compare(
+    table: Table, columns: Columns, options: FitTable, resamples: int, *, compared: bool = True
+) -> Fit:
     """A group with too few runs is left out with a warning, unless it is the baseline."""
     groups, blank = _groups(table, options)
     baseline = _baseline(table, list(groups), options)
@@ -302,18 +332,18 @@ def _compare(table: Table, columns: Columns, options: FitTable, resamples: int) 
                 raise
             warnings.append(str(error))
     base, few = fits[baseline], min(resamples, 2 * _FORM_RESAMPLES)
-    for name, each in fits.items():
+    for name, each in fits.items() if compared else ():
         fits[name] = replace(each, multiplier=multiplier(base.runs, each.runs, resamples=few))
     return replace(base, name=table.name, groups=fits, cautions=base.cautions + warnings)
 
 
-def _groups(table: Table, options: FitTable) -> tuple[dict[str, set[Row]], int]:
+def _groups(table: Table, options: FitTable) -> tuple[dict[str, set[Result]], int]:
     """The rows for each value of `by`, and how many rows have none."""
     by = column_name(options.by or "")
     if by not in table.columns:
         raise InputError(f"{table.name}: no column `{by}`. {nearest(by, table.columns, 'column')}")
     by_value = defaultdict(set)
-    for row in table.where(options.where or None).rows:
+    for row in table.where(options.where).rows:
         by_value[row.values.get(by)].add(row)
     blank = len(by_value.pop(None, ()))
     if not by_value:
@@ -375,4 +405,6 @@ def _require_enough(name: str, runs: Runs, excluded: list[Excluded]) -> None:
         reasons = [left_out.reason for left_out in excluded]
         tally = ", ".join(f"{reasons.count(why)} {why}" for why in Exclusion if why in reasons)
         left_out = f" Left out: {tally}." if tally else ""
+        if said := {e.detail for e in excluded if e.reason is Exclusion.UNFINISHED}:
+            left_out += f" Their statuses: {', '.join(sorted(said)[:5])}."
         raise CannotFit(f"{name}: {lack}.{left_out} Add runs, or wait for more to finish.")

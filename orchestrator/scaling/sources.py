@@ -1,25 +1,83 @@
 """What a fit is asked: one table or several joined, and its options laid over `[fit]`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import msgspec
 
 from orchestrator.config.file import FitTable
 from orchestrator.model.errors import InputError
-from orchestrator.scaling.columns import Columns, find_columns
+from orchestrator.passes.observe import observe
+from orchestrator.plan.rows import Plan
+from orchestrator.results.entries import entries
+from orchestrator.results.foreign import table_of_file, table_of_frame
+from orchestrator.results.table import Result, Table, table_of
+from orchestrator.scaling.columns import CannotFit, Columns, find_columns, is_training_loss
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN
-from orchestrator.scaling.table import Row, Source, Table, load
 from orchestrator.sheet import Value
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 SHEET_COLUMN = "sheet"  # In joined tables, the name of the table that a row came from.
 
-_LISTS = ("predict", "at")
+_LISTS = ("predict", "at", "pool")
 
 
-def load_all(sources: "Source | Sequence[Source]") -> list[Table]:
+@runtime_checkable
+class SweepLike(Protocol):
+    """The part of `orchestrator.Sweep` that a fit and a report read."""
+
+    @property
+    def name(self) -> str: ...
+    def results(self, *, write: bool) -> DataFrame: ...
+    def curves(self) -> DataFrame: ...
+    def attempts(self) -> DataFrame: ...
+    def status(self) -> Any: ...
+
+
+@runtime_checkable
+class StoredSweep(SweepLike, Protocol):
+    paths: Paths
+
+
+Source: TypeAlias = "Table | SweepLike | DataFrame | PathLike[str] | str"
+
+
+def load(source: Source) -> Table:
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | PathLike):
+        return _of_its_sweep(Path(source)) or table_of_file(Path(source))
+    if isinstance(source, StoredSweep):
+        table: Table = source.status().table()
+        return replace(table, name=source.name)
+    if isinstance(source, SweepLike):
+        return table_of_frame(source.results(write=False), source.name)
+    return table_of_frame(source, "the table")
+
+
+def _of_its_sweep(path: Path) -> Table | None:
+    """A sweep's own sheet is read through its state, since its cells may be behind or edited."""
+    sheet = path.expanduser().resolve()
+    paths = Paths.of_sheet(sheet)
+    state = load_state(paths)
+    if state is None or ((own := paths.located(state.sheet)) != sheet and own.exists()):
+        return None
+    state = observe(paths, state).state
+    plan = Plan.load(sheet, state)
+    rows = [entry for entry in entries(paths, state, plan) if entry.row]
+    return replace(table_of(rows, plan), name=path.name)
+
+
+def load_all(sources: Source | Sequence[Source]) -> list[Table]:
     """Tables that share a name are called by their paths, or else numbered."""
     listed: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
     if not listed:
@@ -37,6 +95,8 @@ def load_all(sources: "Source | Sequence[Source]") -> list[Table]:
 def options_for(table: Table, **given: Any) -> FitTable:
     """The options that were given, and the table's `[fit]` for the rest."""
     given = {name: value for name, value in given.items() if value is not None}
+    if isinstance(given.get("pool"), str):
+        given["pool"] = [given["pool"]]
     given |= {name: tuple(given.get(name, ())) or getattr(table.options, name) for name in _LISTS}
     if given.keys() & {"tokens", "flops"}:
         given = {"tokens": None, "flops": None} | given
@@ -47,25 +107,38 @@ def options_for(table: Table, **given: Any) -> FitTable:
 
 def join(tables: list[Table], options: FitTable) -> tuple[Table, Columns]:
     """One table with all the rows, in the columns and units of the first."""
-    asked = ("params", "tokens", "flops", "loss", "params_unit")
+    asked = ("params", "tokens", "flops", "loss", "params_unit", "tokens_unit")
     found = [find_columns(t, **{name: getattr(options, name) for name in asked}) for t in tables]
     if len(tables) == 1:
         return tables[0], found[0]
+    if len({is_training_loss(each.loss) for each in found}) > 1:
+        each = "; ".join(f"{t.name} has `{c.loss}`" for t, c in zip(tables, found, strict=True))
+        raise CannotFit(
+            f"A training loss and a validation loss follow no one law: {each}. Name a loss that "
+            "they all have with --loss."
+        )
     first, rows, warnings = found[0], [], list(tables[0].warnings)
     for table, own in zip(tables, found, strict=True):
         for row in table.rows:
             values = row.values if own == first else _converted(row, own, first)
-            rows.append(replace(row, values={SHEET_COLUMN: table.name, **values}, table=table.name))
+            loss = own.loss_column(row)
+            doubts = {first.loss: row.doubts[loss]} if loss in row.doubts else {}
+            moved = replace(row, values={SHEET_COLUMN: table.name, **values}, table=table.name)
+            typed = frozenset([first.loss] if loss in row.typed else [])
+            rows.append(moved if own == first else replace(moved, typed=typed, doubts=doubts))
         if own != first:
             warnings.append(f"In {table.name}, {own}.")
         if table.options not in (tables[0].options, FitTable()):
             warnings.append(f"The [fit] of {table.name} is not used: only the first table's is.")
     name = " + ".join(table.name for table in tables)
     columns = dict.fromkeys([*(c for table in tables for c in table.columns), SHEET_COLUMN])
-    return Table(name, list(columns), rows, tables[0].options, tuple(warnings)), first
+    known = [table.settings for table in tables if table.settings is not None]
+    joined = replace(tables[0], name=name, columns=list(columns), rows=rows)
+    settings = frozenset().union(*known) if len(known) == len(tables) else None
+    return replace(joined, settings=settings, warnings=tuple(warnings)), first
 
 
-def _converted(row: Row, own: Columns, first: Columns) -> dict[str, Value]:
+def _converted(row: Result, own: Columns, first: Columns) -> dict[str, Value]:
     params, tokens = own.params_of(row), own.tokens_of(row)
     flops = params and tokens and FLOPS_PER_PARAM_TOKEN * params * tokens
     cells = {

@@ -216,7 +216,7 @@ def exclusions(excluded: Iterable[Excluded], *, by_line: bool = True) -> list[st
     groups = defaultdict(list)
     for left_out in excluded:
         row = left_out.row
-        line = row.line if by_line and row.result("idx") is None else None
+        line = row.line if by_line and "idx" not in row.results else None
         noun = "line" if line else "row"
         noun = f"{row.table} {noun}" if row.table else noun
         groups[left_out.reason, left_out.detail, noun].append(line or row.idx)

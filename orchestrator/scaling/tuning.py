@@ -1,37 +1,36 @@
 """`best`: each group's best settings, and the best settings for a run not yet made."""
 
 import math
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean, variance
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from orchestrator.model.errors import InputError, nearest
+from orchestrator.model.errors import InputError
+from orchestrator.model.vocabulary import Outcome
+from orchestrator.results.likeness import column_names, grouped, other_settings, values_in
+from orchestrator.results.table import Result, Table
 from orchestrator.scaling.columns import (
     FLOPS_NAMES,
     PARAMS_NAMES,
     CannotFit,
     Columns,
     find_columns,
-    find_loss,
     find_tokens,
+    loss_columns,
     usual_column,
 )
 from orchestrator.scaling.fitting import Estimate
-from orchestrator.scaling.runs import Exclusion, by_setting, trunk_rows, typed_rows, why_no_result
-from orchestrator.scaling.table import Row, Source, Table, load
-from orchestrator.sheet import Value, column_name
+from orchestrator.scaling.sources import Source, load, options_for
+from orchestrator.sheet import Value
 
 Settings = dict[str, Value]
 
 _NEAR_BEST = 0.0025  # Trials within this share of the best score together locate the optimum.
 _LEAST_SPREAD = 0.1  # In the logarithm. Even a fine grid locates an optimum no better.
-_STILL_TO_COME = re.compile(r"\b(?:new|waiting|queued|pending|running|progress|preempt|unknown)")
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,16 @@ class Trial:
     """One choice of settings, with the score of each seed that finished."""
 
     settings: Settings
-    scores: dict[Row, float]
+    scores: dict[Result, float]
     diverged: bool  # Under some other seed.
+    pruned: bool = False  # Likewise, so its mean is only that of the lucky ones.
 
     @property
     def score(self) -> float:
         return fmean(self.scores.values())
 
     @property
-    def row(self) -> Row:
+    def row(self) -> Result:
         return next(iter(self.scores))
 
 
@@ -57,9 +57,11 @@ class Group:
 
     by: dict[str, Value | None]
     trials: list[Trial] = field(default_factory=list)  # The best first.
-    beaten: list[Row] = field(default_factory=list)  # Diverged or pruned.
-    waiting: list[Row] = field(default_factory=list)  # Not yet run, running or stale.
-    failed: list[Row] = field(default_factory=list)  # Ended with no result, which proves nothing.
+    beaten: list[Result] = field(default_factory=list)  # Diverged or pruned.
+    waiting: list[Result] = field(default_factory=list)  # Not yet run, running or stale.
+    failed: list[Result] = field(
+        default_factory=list
+    )  # Ended with no result, which proves nothing.
 
     @property
     def best(self) -> Settings | None:
@@ -74,7 +76,7 @@ class Group:
         return self.trials[0].row.idx if self.trials else None
 
     @property
-    def tried(self) -> list[Row]:
+    def tried(self) -> list[Result]:
         return [*(row for trial in self.trials for row in trial.scores), *self.beaten]
 
     def values(self, name: str) -> list[float]:
@@ -109,7 +111,7 @@ class Group:
             trial.row.number(name) or 0
             for trial in self.trials
             if abs(trial.score - first.score) <= _NEAR_BEST * abs(first.score)
-            and trial.diverged == first.diverged
+            and (trial.diverged, trial.pruned) == (first.diverged, first.pruned)
         ]
         if near[0] <= 0:
             raise CannotFit(
@@ -141,7 +143,7 @@ class Best:
     over: list[str]
     loss: str
     groups: list[Group]
-    trunks: list[Row]  # Left out, since their branches compete.
+    trunks: list[Result]  # Left out, since their branches compete.
     params: str | None = None
     tokens: str | None = None
     maximize: bool = False
@@ -150,7 +152,9 @@ class Best:
         """Each setting for such a run, from a power law in size and tokens through the groups."""
         if not (0 < params < math.inf and 0 < tokens < math.inf):
             raise InputError("--at needs parameters and tokens above 0, such as 7e9,140e9.")
-        columns = find_columns(self.table, params=self.params, tokens=self.tokens, loss=self.loss)
+        units = {name: getattr(self.table.options, name) for name in ("params_unit", "tokens_unit")}
+        named = {"params": self.params, "tokens": self.tokens, "loss": self.loss}
+        columns = find_columns(self.table, **named, **units)
         groups: dict[tuple[float, float], Group] = {}
         for group in (each for each in self.groups if each.trials):
             row = group.trials[0].row
@@ -187,14 +191,21 @@ def best(
     loss: str | None = None,
     maximize: bool = False,
     where: str | None = None,
+    pool: str | Sequence[str] = (),
     params: str | None = None,
     tokens: str | None = None,
+    params_unit: str | None = None,
+    tokens_unit: str | None = None,
 ) -> Best:
-    """The best values of `over` among the rows that share those of `by`, with seeds averaged."""
+    """The best values of `over` among rows that differ in nothing else, with seeds averaged.
+
+    `by` names the first columns that tell groups apart. Those in `pool` never do.
+    """
     table = load(source)
     if maximize and not loss:
         raise InputError("--maximize needs --loss, to name the score that is better when higher.")
-    named = table.options  # The columns that `[fit]` names.
+    named = options_for(table, params_unit=params_unit, tokens_unit=tokens_unit)  # And `[fit]`.
+    table = replace(table, options=named)
     params, tokens = params or named.params, tokens or named.tokens
     if not loss and named.loss:
         loss, maximize = named.loss.removeprefix("1-"), named.loss.startswith("1-")
@@ -206,28 +217,26 @@ def best(
     if not rows:
         which = "no row that --where matches" if where else "no row"
         raise InputError(f"{table.name}: {which} has a value for {' and '.join(over)}.")
-    trunks = trunk_rows(table)
-    rivals = [row for row in rows if row not in trunks] or rows
-    groups = _groups(table, rivals, by, over, score)
+    rivals = [row for row in rows if not row.is_trunk] or rows
+    pooled = column_names(table, pool or named.pool, "--pool")
+    scores = [score.loss, score.other_loss or ""]
+    unlike = other_settings(
+        replace(table, columns=[c for c in table.columns if c not in scores]),
+        rivals,
+        by,
+        [*over, *pooled],
+    )
+    by = [name for name in (*by, *unlike) if name not in pooled]
+    groups = _groups(rivals, by, over, score)
     for group in groups:
-        group.trials.sort(key=lambda t: (t.diverged, -t.score if maximize else t.score))
-    left_out = [row for row in rows if row in trunks and rivals is not rows]
+        group.trials.sort(key=lambda t: (t.diverged, t.pruned, -t.score if maximize else t.score))
+    left_out = [row for row in rows if row.is_trunk and rivals is not rows]
     return Best(table, by, over, score.loss, groups, left_out, params, tokens, maximize)
 
 
 def unspelt(cells: dict[str, Any]) -> dict[str, Any]:
     """With `1.3B` as a plain number, which JSON would otherwise get as text."""
     return {name: v + 0 if isinstance(v, int | float) else v for name, v in cells.items()}
-
-
-def column_names(table: Table, given: str | Sequence[str], option: str) -> list[str]:
-    texts = [given] if isinstance(given, str) else given
-    names = [column_name(part) for text in texts for part in text.split(",") if part.strip()]
-    for name in names:
-        if name not in table.columns:
-            cure = nearest(name, table.columns, "column")
-            raise InputError(f"{option}: {table.name} has no column {name!r}. {cure}")
-    return list(dict.fromkeys(names))
 
 
 def _sizes(table: Table, over: list[str], params: str | None, tokens: str | None) -> list[str]:
@@ -241,59 +250,35 @@ def _sizes(table: Table, over: list[str], params: str | None, tokens: str | None
 
 def score_columns(table: Table, loss: str | None) -> Columns:
     """Only the loss is named. It may still be empty, as when every row is running."""
-    if loss:
-        [name] = column_names(table, [loss.replace(",", " ")], "--loss")
-    elif table.best_filled(column for column in table.columns if "loss" in column.split("_")):
-        name = find_loss(table)
-    elif not (name := next((c for c in table.columns if c.endswith("val_loss")), "")):
-        name = find_loss(table)  # It raises the error that asks for --loss.
-    twin = name.removeprefix("sweep_") if name.startswith("sweep_") else f"sweep_{name}"
-    only_ours = loss and name.startswith("sweep_")
-    return Columns("", None, None, name, 1, 1, None if only_ours else twin)
+    named = loss and column_names(table, [loss.replace(",", " ")], "--loss")[0]
+    has_losses = table.best_filled(name for name in table.columns if "loss" in name.split("_"))
+    if not (named or has_losses):
+        named = next((name for name in table.columns if name.endswith("val_loss")), None)
+    name, twin = loss_columns(table, named)
+    return Columns("", None, None, name, 1, 1, twin)
 
 
-def _groups(
-    table: Table, rows: list[Row], by: list[str], over: list[str], score: Columns
-) -> list[Group]:
-    groups: dict[tuple[Value | None, ...], Group] = {}
-    cells: dict[tuple[tuple[Value | None, ...], ...], list[Row]] = defaultdict(list)
-    typed, scores, diverged = typed_rows(table, score), {}, set()
-    for row in rows:
-        key = tuple(map(row.values.get, by))
-        group = groups.setdefault(key, Group(unspelt(dict(zip(by, key, strict=True)))))
-        cells[key, tuple(map(row.values.get, over))].append(row)
-        reason, detail = why_no_result(row, score, row in typed) or (None, "")
-        value = score.loss_of(row)
-        if reason is None and value is not None:
-            scores[row] = value
-        elif reason is Exclusion.DIVERGED or _says(row, score, "diverged"):
-            diverged.add(row)
-            group.beaten.append(row)
-        elif _says(row, score, "pruned"):
-            group.beaten.append(row)
-        elif (
-            reason is Exclusion.STALE
-            or _STILL_TO_COME.search(detail.partition("(")[0])
-            or (reason is None and _is_unrun(row, score))
-        ):
-            group.waiting.append(row)
-        else:
-            group.failed.append(row)
-    for (key, _), alike in cells.items():
-        for seeds in by_setting(alike, table.columns):
-            if done := {row: scores[row] for row in seeds if row in scores}:
+def _groups(rows: list[Result], by: list[str], over: list[str], score: Columns) -> list[Group]:
+    groups = []
+    for rivals in grouped(rows, values_in(by)):
+        groups.append(group := Group(unspelt({name: rivals[0].values.get(name) for name in by})))
+        for seeds in grouped(rivals, values_in(over)):
+            scores, outcomes = {}, set()
+            for row in seeds:
+                outcomes.add(outcome := score.standing_of(row).outcome)
+                if outcome is Outcome.FINISHED and (value := score.loss_of(row)) is not None:
+                    scores[row] = value
+                elif outcome in (Outcome.DIVERGED, Outcome.PRUNED):
+                    group.beaten.append(row)
+                elif outcome in (Outcome.AWAITED, Outcome.STALE):
+                    group.waiting.append(row)
+                else:
+                    group.failed.append(row)
+            if scores:
                 settings = unspelt({name: seeds[0].values[name] for name in over})
-                groups[key].trials.append(Trial(settings, done, not diverged.isdisjoint(seeds)))
-    return _with_unplaced_rows(list(groups.values()))
-
-
-def _says(row: Row, score: Columns, word: str) -> bool:
-    cells = row.result("reason"), row.result("status"), row.values.get(score.loss_column(row))
-    return word in (str(cell).lower() for cell in cells)
-
-
-def _is_unrun(row: Row, score: Columns) -> bool:
-    return score.loss_column(row) not in row.values and not _says(row, score, "done")
+                beaten = Outcome.DIVERGED in outcomes, Outcome.PRUNED in outcomes
+                group.trials.append(Trial(settings, scores, *beaten))
+    return _with_unplaced_rows(groups)
 
 
 def _with_unplaced_rows(groups: list[Group]) -> list[Group]:

@@ -23,6 +23,7 @@ class Paths:
         self.snapshots = home / "snapshots"
         self.code = home / "code.json"  # Which snapshot each run is to have.
         self.copies = home / "copies"
+        self.written_cells = home / "written-cells"
         self.tickets = home / "tickets"
         self.attempts = home / "attempts"
         self.local = home / "local"

@@ -191,7 +191,8 @@ def test_where_says_why_nothing_matches(half_run, run):
 
 
 def test_results_name_the_columns_that_they_leave_out(local, run, monkeypatch):
-    local.write("n,notes\n1,a\n2,b\n", printing(", ".join(f'"metric_{n}": 1' for n in range(12))))
+    figures = printing(", ".join(f'"metric_{n}": 1' for n in range(12)))
+    local.write("n,notes\n1,a\n2,b\n", figures + "labels = ['n']")
     run("submit", "s.csv", "--wait")
     monkeypatch.setattr("orchestrator.cli.results.on_terminal", lambda: True)
     monkeypatch.setenv("COLUMNS", "80")
@@ -277,7 +278,77 @@ def test_a_fit_warns_of_runs_from_different_commits(study, run):
     commits = []
     for rows in ("0-6", "7"):
         git("commit", "--allow-empty", "-qm", rows)
-        commits.append(git("rev-parse", "HEAD")[:8])
+        commits.append(git("rev-parse", "HEAD")[:10])
         run("submit", "s.csv", "--rows", rows, "--wait")
     assert f"{commits[0]} (rows 0-6), {commits[1]} (row 7)" in words(run("fit"))
-    assert "commits" not in words(run("fit", "--where", "idx < 7"))
+    assert "versions" not in words(run("fit", "--where", "idx < 7"))
+
+
+def test_what_is_typed_on_a_row_that_has_run_stays_or_moves_aside(local, run):
+    local.write("n\n1\n", printing('"train_loss": {{ n }}.2345'))
+    run("submit", "s.csv", "--wait")
+    type_in(local, 0, val_loss="2.7183", reason="checked", train_loss="9.5")
+    run("results")
+    [line] = local.cells()
+    assert (line["val_loss"], line["reason"]) == ("2.7183", "checked")
+    assert (line["train_loss"], line["typed_train_loss"]) == ("1.2345", "9.5")
+    assert Sweep("s.csv").records()[0]["val_loss"] == 2.7183
+    type_in(local, 0, n="2")
+    run("submit", "s.csv", "--stale", "--wait")
+    assert [local.cells()[0][name] for name in ("val_loss", "typed_val_loss")] == ["", "2.7183"]
+
+
+def test_an_old_copy_a_rounded_number_and_a_half_cleared_copy_are_not_taken_for_typed(local, run):
+    local.write("n\n1\n", printing('"val_loss": {{ n }}.23456'))
+    run("submit", "s.csv", "--wait")
+    [old] = local.cells()
+    type_in(local, 0, n="2")
+    run("submit", "s.csv", "--stale", "--wait")
+    [new] = local.cells()
+    only_the_loss = dict.fromkeys(new, "") | {"n": "4", "val_loss": new["val_loss"]}
+    rounded = new | {"val_loss": "2.23"}
+    for lines in (
+        [old | {"n": "2"}],
+        [rounded, rounded | {"n": "3", "idx": ""}],
+        [new, only_the_loss],
+    ):
+        save(local, lines)
+        assert [each["val_loss"] for each in Sweep("s.csv").records()][1:] in ([], [None])
+        run("results")
+        assert local.cells()[0] == new and not any(each["val_loss"] for each in local.cells()[1:])
+
+
+def test_of_very_many_scores_the_sheet_gets_a_few_or_those_that_are_named(local, run):
+    scores = {f"task_{n}": {"acc,none": 0.5, "acc_stderr,none": 0.01} for n in range(600)}
+    (local.folder / "r.txt").write_text(
+        json.dumps({"results": scores | {"mean": {"acc,none": 0.4}}})
+    )
+    stage = "[after.e]\ncommand = 'cp r.txt {{ stage_dir }}/r.json'\nresults = 'r.json'"
+    local.write("n\n1\n", LOSS_IS_N + stage)
+    run("submit", "s.csv", "--wait")
+    written = [name for name in local.cells()[0] if name.endswith("acc")]
+    assert len(written) == 8 and "e_mean_acc" in written
+    assert sum(name.startswith("e_task") for name in Sweep("s.csv").records()[0]) == 1200
+    local.write(local.sheet.read_text(), "write_back = ['e_task_59?_acc']\n" + LOSS_IS_N + stage)
+    run("results")
+    assert local.cells()[0]["e_task_599_acc"] == "0.5"
+    local.write(local.sheet.read_text(), "write_back = ['*']\n" + LOSS_IS_N + stage)
+    run("results")
+    run("submit", "s.csv")
+    assert 800 < len(local.cells()[0]) < 1000
+
+
+def test_a_copied_sheet_is_adopted_but_for_rows_that_were_edited_or_copied(local, run):
+    local.write("n\n1\n2\n", printing('"val_loss": {{ n }}.5'))
+    run("submit", "s.csv", "--wait")
+    first, second = local.cells()
+    (local.folder / "t.toml").write_text((local.folder / "s.toml").read_text())
+    local.sheet = local.folder / "t.csv"
+    save(local, [first, second | {"n": "3"}, first | {"n": "4", "idx": ""}])
+    run("submit", "t.csv", "--adopt", "--wait")
+    rows = Sweep("t.csv").status().rows
+    assert [(row.imported, row.val_loss) for row in rows] == [
+        (True, 1.5),
+        (False, 3.5),
+        (False, 4.5),
+    ]

@@ -58,9 +58,10 @@ def test_the_json_names_the_lines_left_out(sweep):
     assert [row["line"] for row in printed["excluded"]] == [2, 3, 4, 5, 6]
 
 
-def test_a_table_of_several_datasets_is_told_how_to_choose_one(sweep):
+def test_a_table_of_several_datasets_gets_a_law_for_each(sweep):
     printed = json.loads(sweep("fit", public("tables/gadre_overtraining.csv"), "--json").stdout)
-    assert "--where \"dataset == 'c4_original'\"" in printed["warnings"][-1]
+    assert printed["groups"].keys() == {"c4_original", "rpj", "rw_original"}
+    assert "--pool dataset" in printed["warnings"][0] and "multiplier" not in printed
 
 
 @pytest.mark.parametrize(

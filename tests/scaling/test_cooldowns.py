@@ -16,8 +16,8 @@ from orchestrator.scaling import Shape, design, fit
 from orchestrator.scaling.columns import find_columns
 from orchestrator.scaling.report import report
 from orchestrator.scaling.runs import select_runs
+from orchestrator.scaling.sources import load
 from orchestrator.scaling.summary import as_text
-from orchestrator.scaling.table import load
 from tests.render.rendering import fill_in
 from tests.scaling.synthetic import TRUTH, isoflop_table
 
@@ -147,9 +147,9 @@ def test_a_sweep_and_its_sheet_leave_out_trunks_and_scores_that_do_not_stand(loc
         assert left_out(source, **score).keys() == {0, 2}
         assert "eval_hellaswag_acc" in report(source).html()
     (local.folder / "s.toml").write_text(TREE.replace("0.3", "0.4"))
-    assert left_out(local.sheet, **score)[1] == "stale"
-    with pytest.raises(InputError, match="eval_hellaswag_acc"):
-        fit(Sweep(local.sheet), **score)
+    for source in sources:
+        with pytest.raises(InputError, match="eval_hellaswag_acc"):
+            fit(source, **score)
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import pytest
 from orchestrator.model.errors import InputError
 from orchestrator.scaling.columns import find_columns
 from orchestrator.scaling.runs import select_runs
-from orchestrator.scaling.table import load
+from orchestrator.scaling.sources import load
 from tests.public_data import public
 
 
@@ -90,13 +90,10 @@ def test_tokens_follow_from_flops(select):
     ("cells", "params", "tokens"),
     [
         ({"params": [125.0], "tokens": [3e9]}, 125e6, 3e9),
-        ({"params": [1.3], "tokens": [26e9]}, 1.3e9, 26e9),
-        ({"params": [7], "tokens": [2000]}, 7e9, 2e12),
         ({"params": [125], "compute": [6 * 125e6 * 3e9]}, 125e6, 3e9),
-        ({"params": [1760], "tokens": [589824]}, 1760, 589824),
+        ({"params": [1764], "tokens": [589824]}, 1764, 589824),
         ({"Params (M)": [0.5], "Tokens (M)": [8000]}, 5e5, 8e9),
-        ({"params": [125], "tokens": [2500]}, 125e6, 2.5e9),
-        ({"params": [125e6], "tokens": [2500]}, 125e6, 2.5e9),
+        ({"params": [125e6], "tokens": [2500], "flops": [6 * 125e6 * 2.5e9]}, 125e6, 2.5e9),
         ({"params": [125e6], "d": [768], "flops": [6 * 125e6 * 3e9]}, 125e6, 3e9),
         ({"params": ["1.3B"], "tokens": ["26B"]}, 1.3e9, 26e9),
     ],
@@ -107,9 +104,22 @@ def test_units_are_noticed(cells, params, tokens):
     assert (runs.params[0], runs.tokens[0]) == pytest.approx((params, tokens))
 
 
-def test_sizes_and_tokens_in_millions_are_noticed_though_the_largest_could_be_counts():
-    columns = columns_of(params=[23, 210, 1900], tokens=[700, 4200, 38000], loss=[3.6, 3.1, 2.7])
-    assert (columns.params_unit, columns.tokens_unit) == (1e6, 1e6)
+@pytest.mark.parametrize(
+    ("cells", "asked"),
+    [
+        ({"params": [70, 160, 410], "tokens": [75, 150, 300]}, "--params-unit and --tokens-unit"),
+        ({"params": [1000, 7000], "tokens": [20000, 140000]}, "--params-unit and --tokens-unit"),
+        ({"params": [1.3], "tokens": [26e9]}, "Give --params-unit as"),
+        ({"params": [125e6], "tokens": [2500]}, "Give --tokens-unit as"),
+        ({"n_params": [1e6, 2e6], "total_params": [3e6, 4e6], "tokens": [1e9] * 2}, "--params."),
+    ],
+)
+def test_a_unit_or_a_column_that_cannot_be_told_is_asked_for(cells, asked):
+    table = load(pd.DataFrame(cells).assign(loss=3.0))
+    with pytest.raises(InputError, match=asked):
+        find_columns(table)
+    named = {"params": next(iter(cells)), "params_unit": "M", "tokens_unit": "B"}
+    assert find_columns(table, **named).tokens_unit == 1e9
 
 
 def test_a_column_of_section_headings_loses_to_one_filled_in_every_row():
@@ -120,7 +130,16 @@ def test_a_column_of_section_headings_loses_to_one_filled_in_every_row():
 
 @pytest.mark.parametrize("column", ["status", "State"])
 def test_other_peoples_words_for_an_unfinished_run_are_understood(select, column):
-    words = ["finished", "baseline", "OOM", "timeout", "in progress", "Failed (OOM)", "crashed"]
+    words = [
+        "finished",
+        "TrialState.COMPLETE",
+        "OOM",
+        "timeout",
+        "in progress",
+        "Failed (OOM)",
+        "crashed",
+    ]
+    words += ["PRUNED", "stopped", "early_stopped", "not done", "TERMINATED", "baseline", "", "1"]
     lines = (f"{n + 1}e6,1e9,3,{word}\n" for n, word in enumerate(words))
     runs, _ = select(f"params,tokens,loss,{column}\n" + "".join(lines))
     assert runs.indexes == [0, 1]

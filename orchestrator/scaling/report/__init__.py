@@ -13,8 +13,9 @@ import pandas as pd
 
 from orchestrator.config.file import FitTable, PruneTable
 from orchestrator.model.errors import InputError
+from orchestrator.results.curves import CURVE_COLUMNS, curve_lines
 from orchestrator.results.needs_you import Notice
-from orchestrator.results.tables import CURVE_COLUMNS, curve_lines
+from orchestrator.results.table import FINISHED, Result, Table
 from orchestrator.results.view import RowStatus
 from orchestrator.scaling import summary
 from orchestrator.scaling.columns import CannotFit, Columns
@@ -26,12 +27,8 @@ from orchestrator.scaling.runs import (
     Excluded,
     Runs,
     select_runs,
-    trunk_rows,
-    typed_rows,
-    why_no_result,
 )
-from orchestrator.scaling.sources import join, options_for
-from orchestrator.scaling.table import Row, Source, StoredSweep, SweepLike, Table, load
+from orchestrator.scaling.sources import Source, StoredSweep, SweepLike, join, load, options_for
 from orchestrator.scaling.tuning import Best, best, score_columns
 
 if TYPE_CHECKING:
@@ -52,7 +49,7 @@ class Report:
     why_no_fit: str | None = None
     excluded: list[Excluded] = field(default_factory=list)
     score: Columns | None = None  # It names the loss, also where the sizes are not known.
-    best_row: Row | None = None
+    best_row: Result | None = None
     rates: Best | None = None
     notices: list[Notice] = field(default_factory=list)
     statuses: list[RowStatus] = field(default_factory=list)
@@ -151,11 +148,10 @@ def _add_best_row(made: Report, options: FitTable) -> None:
     table = made.table
     with suppress(InputError):  # No column of losses is known.
         made.score = score = made.columns or score_columns(table, options.loss)
-        typed, trunks = typed_rows(table, score), trunk_rows(table)
         losses = {
             row: loss
             for row in table.where(options.where or None).rows
-            if row not in trunks and not why_no_result(row, score, row in typed)
+            if not row.is_trunk and score.standing_of(row) == FINISHED
             if (loss := score.loss_of(row)) is not None
         }
         made.best_row = min(losses, key=losses.__getitem__, default=None)
@@ -197,6 +193,6 @@ def _gpu_hours(table: Table, overview: Any) -> dict[str, float]:
     if overview:
         hours = {name: getattr(overview.spend, name) for name in ("spent", "lost", "left")}
     else:
-        cells = (row.result("gpu_hours") for row in table.rows)
+        cells = (row.results.get("gpu_hours") for row in table.rows)
         hours = {"spent": sum(cell for cell in cells if isinstance(cell, int | float))}
     return {name: amount for name, amount in hours.items() if amount}

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orchestrator.scaling.table import Row
+from orchestrator.results.table import Result
 
 MAKER = "sweep-orchestrator report"  # Marks a file as one that a later report may replace.
 
@@ -38,7 +38,7 @@ class Series:
     colour: str | int = "ink"
     shade: ArrayLike | None = None  # A value on the chart's scale, or one for each dot.
     high: ArrayLike | None = None
-    rows: Sequence[Sequence[Row]] = ()  # Those behind each dot or bar, or behind the whole line.
+    rows: Sequence[Sequence[Result]] = ()  # Those behind each dot or bar, or behind the whole line.
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from orchestrator.results.table import Result, Table
 from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.fitting import Fit
 from orchestrator.scaling.isoflop import Curve, find_curves
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats, Law, interval
 from orchestrator.scaling.report.chart import COMPUTE, LOSS, PARAMETERS, Axis, Chart, Scale, Series
 from orchestrator.scaling.runs import Runs
-from orchestrator.scaling.table import Row, Table
 from orchestrator.scaling.tuning import Best, Trial
 
 _MOST_LINES = 20
 _MOST_SCORED_DOTS = 20_000  # Over all scores, to keep the page small.
 
 
-def as_runs(rows: Sequence[Row], columns: Columns) -> Runs:
+def as_runs(rows: Sequence[Result], columns: Columns) -> Runs:
     """Each row that has a size and tokens, whatever became of it. A missing loss is NaN."""
     sized = [row for row in rows if columns.params_of(row) and columns.tokens_of(row)]
     params, tokens, loss = (
@@ -151,8 +151,9 @@ def score_charts(table: Table, runs: Runs) -> Iterator[Chart]:
     """One for each number that a stage reported, other than its standard error."""
     scored: dict[str, list[int]] = defaultdict(list)
     for place, [row] in enumerate(runs.rows):
-        for name, status in row.provenance.scores.items():
-            if status == "done" and row.number(name) is not None and "stderr" not in name:
+        stages = row.entry.stages.values() if row.entry else ()
+        for name in (table.ours.get(each, each) for stage in stages for each in stage.metrics):
+            if name not in row.doubts and row.number(name) is not None and "stderr" not in name:
                 scored[name].append(place)
     for name, places in list(scored.items())[: max(1, _MOST_SCORED_DOTS // len(table.rows or [0]))]:
         these = runs.take(np.array(places))

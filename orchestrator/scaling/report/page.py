@@ -19,7 +19,8 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from orchestrator.model.units import count
-from orchestrator.results.columns import STANDARD
+from orchestrator.results.columns import STANDARD, TRUNK
+from orchestrator.results.table import STALE, Result, Table
 from orchestrator.scaling import summary
 from orchestrator.scaling.fitting import Fit
 from orchestrator.scaling.law import PARAMETERS
@@ -27,7 +28,6 @@ from orchestrator.scaling.report.chart import MAKER, Chart
 from orchestrator.scaling.report.law_charts import as_runs, residuals
 from orchestrator.scaling.report.run_charts import CURVES
 from orchestrator.scaling.runs import OF_ANOTHER_GROUP
-from orchestrator.scaling.table import Row, Table
 from orchestrator.sheet import Value
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _HERE = Path(__file__).parent
 _SCRIPTS = ("numbers.js", "table.js", "budget.js", "charts.js", "curves.js", "start.js")
 
 _STATUSES = ("done", "running", "queued", "waiting", "new", "stale", "cancelled", "failed")
-_HIDDEN_COLUMNS = {"idx", "sweep_idx", "stale", "val_is_old", "ended_early"}
+_HIDDEN_COLUMNS = ("idx", "stale", "val_is_old", "ended_early", TRUNK)
 _LONGEST_CELL = 300  # Characters.
 _MOST_KEYS = 4
 
@@ -100,7 +100,7 @@ def _drawings(report: Report) -> bytes:
             return _brief(value)
         if isinstance(value, list | tuple | np.ndarray):
             return list(map(plain, value.tolist() if isinstance(value, np.ndarray) else value))
-        if isinstance(value, Row):
+        if isinstance(value, Result):
             return places[value]
         if is_dataclass(value):
             found = {each.name: getattr(value, each.name) for each in fields(value)}
@@ -154,10 +154,14 @@ def _columns(report: Report) -> dict[str, Column]:
     """The page's table. Its own headers have a space, which no column's name has."""
     rows, used = report.table.rows, report.columns
     ours: dict[str, Column] = {"idx": [row.idx for row in rows]}
-    first: list[str | None] = ["name", "status", "sweep_status", "reason", "sweep_reason"]
+    headers = report.table.ours
+    first = ["name", "status", headers.get("status"), "reason", headers.get("reason")]
     first += [report.score.loss, report.score.other_loss] if report.score else []
     first += [used.params, used.tokens, used.flops] if used else []
-    filled = {name for row in rows for name in row.values} - _HIDDEN_COLUMNS
+    filled = {name for row in rows for name in row.values} - {
+        "idx",
+        *map(headers.get, _HIDDEN_COLUMNS),
+    }
     lead = [name for name in dict.fromkeys(first) if name and name in filled]
     ours |= {name: [_value(row, name) for row in rows] for name in lead}
     if used and (report.fit or report.excluded):
@@ -175,7 +179,7 @@ def _against_the_law(report: Report) -> dict[str, Column]:
     """With `by`, each row is set against the law of its own group."""
     rows, fit = report.table.rows, report.fit
     reasons = {each.row: f"{each.reason}: {each.detail}" for each in report.excluded}
-    misses: dict[Row, float] = {}
+    misses: dict[Result, float] = {}
     for group in (fit.groups.values() or [fit]) if fit else ():
         own = {
             e.row: f"{e.reason}: {e.detail}" for e in group.excluded if e.detail != OF_ANOTHER_GROUP
@@ -198,7 +202,7 @@ def _key_columns(report: Report) -> list[str]:
     names = sorted(report.table.columns, key=lambda name: name != "name")
     keys: list[str] = []
     distinct = 1
-    for name in (n for n in names if n not in results and n.removeprefix("sweep_") not in results):
+    for name in (n for n in names if report.table.result_names.get(n, n) not in results):
         if len(keys) == _MOST_KEYS or distinct == len(rows):
             break
         split = len({tuple(row.values.get(key) for key in (*keys, name)) for row in rows})
@@ -209,17 +213,12 @@ def _key_columns(report: Report) -> list[str]:
 
 def _tally(table: Table) -> dict[str, int]:
     """Rows by status, in the order that a progress bar shows them."""
-    counts = Counter(filter(None, map(_status, table.rows)))
+    counts = Counter(filter(None, (row.status for row in table.rows)))
     return {s: counts[s] for s in (*_STATUSES, *sorted(set(counts) - set(_STATUSES))) if counts[s]}
 
 
-def _status(row: Row) -> str | None:
-    status = "stale" if row.flag("stale") else row.result("status")
-    return None if status is None else str(status)
-
-
-def _value(row: Row, name: str) -> Value | None:
-    return _status(row) if name == "status" and row.flag("stale") else row.values.get(name)
+def _value(row: Result, name: str) -> Value | None:
+    return row.status if name == "status" and row.standing == STALE else row.values.get(name)
 
 
 def _cell(value: Value | None) -> Any:

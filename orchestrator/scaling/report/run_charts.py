@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.model.attempt import Reason
-from orchestrator.results.tables import CurveLine
+from orchestrator.results.curves import CurveLine
+from orchestrator.results.table import Result
 from orchestrator.results.view import RowStatus
 from orchestrator.scaling.law import Floats
 from orchestrator.scaling.report.chart import PARAMETERS, Axis, Chart, Scale, Series
-from orchestrator.scaling.table import Row
 
 CURVES = "Loss curves"
 
@@ -30,7 +30,7 @@ _ENDING_OF: dict[str, str] = {
 
 
 def curve_charts(
-    lines: Iterable[CurveLine], rows: Mapping[int, Row], sizes: Mapping[int, float]
+    lines: Iterable[CurveLine], rows: Mapping[int, Result], sizes: Mapping[int, float]
 ) -> Iterator[Chart]:
     """`rows` and `sizes` are by index. Only one run's whole curve is in memory at a time."""
     most = int(np.clip(_ALL_POINTS // max(1, len(rows)), 10, _MOST_POINTS))
@@ -74,7 +74,7 @@ def thinned_curve(steps: Floats, losses: Floats, most: int) -> tuple[Floats, Flo
     return mean_steps.round(), mean_losses
 
 
-def branches_chart(statuses: Sequence[RowStatus], rows: Mapping[int, Row]) -> Chart | None:
+def branches_chart(statuses: Sequence[RowStatus], rows: Mapping[int, Result]) -> Chart | None:
     """A lane for each row of a tree, with each branch below its parent."""
     known = {status.idx: status for status in statuses if status.idx in rows}
     children: dict[int | None, list[RowStatus]] = {}
@@ -83,7 +83,7 @@ def branches_chart(statuses: Sequence[RowStatus], rows: Mapping[int, Row]) -> Ch
         children.setdefault(parent, []).append(status)
     pending = [status for status in reversed(children.pop(None, [])) if status.idx in children]
     lanes: dict[int, int] = {}
-    bars: dict[str, list[tuple[float, float, int, Row]]] = {}
+    bars: dict[str, list[tuple[float, float, int, Result]]] = {}
     forks: list[tuple[float, float]] = []
     while pending:
         status = pending.pop()
@@ -110,7 +110,7 @@ def branches_chart(statuses: Sequence[RowStatus], rows: Mapping[int, Row]) -> Ch
     return Chart("branches", "Trunks and branches", caption, replace(_STEP, log=False), y, series)
 
 
-def timeline(attempts: pd.DataFrame, rows: Mapping[int, Row], now: pd.Timestamp) -> Chart | None:
+def timeline(attempts: pd.DataFrame, rows: Mapping[int, Result], now: pd.Timestamp) -> Chart | None:
     """`attempts` is what `Sweep.attempts` returns."""
     attempts = attempts[attempts["started"].notna() & attempts["idx"].isin(list(rows))]
     if attempts.empty:
@@ -119,19 +119,19 @@ def timeline(attempts: pd.DataFrame, rows: Mapping[int, Row], now: pd.Timestamp)
     times = attempts["started"], [now if pd.isna(end) else end for end in attempts["ended"]]
     seconds = np.array([[(time - began).total_seconds() for time in side] for side in times])
     unit = next((unit for unit, size in _UNITS.items() if seconds.max() > 3 * size), "Seconds")
-    bars: dict[str, list[tuple[float, float, int, Row]]] = {ending: [] for ending in _ENDINGS}
+    bars: dict[str, list[tuple[float, float, int, Result]]] = {ending: [] for ending in _ENDINGS}
     endings = map(_ending, attempts["reason"], attempts["ended"])
     for ending, idx, (start, end) in zip(endings, idxs, seconds.T / _UNITS[unit], strict=True):
         bars[ending].append((start, end, idx, rows[idx]))
     series = [_bars(each, f"{name} ({len(each)})", name) for name, each in bars.items() if each]
     x = Axis(f"{unit} since {began:%Y-%m-%d %H:%M} UTC", log=False)
-    y = Axis("Row", log=False, limits=(max(idxs) + 0.7, min(idxs) - 0.7))
+    y = Axis("Result", log=False, limits=(max(idxs) + 0.7, min(idxs) - 0.7))
     y = replace(y, names={idx: str(idx) for idx in idxs} if max(idxs) - min(idxs) < 8 else {})
     caption = "Each bar is an attempt. Interrupted means a timeout, a hang or a cluster fault."
     return Chart("timeline", "Attempts and preemptions", caption, x, y, series)
 
 
-def _bars(bars: list[tuple[float, float, int, Row]], label: str, colour: str) -> Series:
+def _bars(bars: list[tuple[float, float, int, Result]], label: str, colour: str) -> Series:
     starts, ends, lanes, rows = zip(*bars, strict=True)
     return Series("bars", starts, lanes, label, colour, high=ends, rows=[[row] for row in rows])
 

@@ -18,9 +18,6 @@ from orchestrator.store.attempts import load_script
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths
 
-PROVENANCE = ("code", "started", "ended", "run_dir", "checkpoint", "log", "run_id")
-"""The names of its columns. `run_dir` and `log` are part of every row's status."""
-
 
 def _by_time(compare: Callable[[datetime, datetime], bool]) -> Callable[[str, str], bool]:
     def compared(one: str, other: str) -> bool:
@@ -47,7 +44,7 @@ class Moment(str):
         return cls(datetime.fromtimestamp(timestamp).isoformat(" ", "seconds"))
 
 
-class Provenance:
+class Origins:
     def __init__(self, paths: Paths, state: State | None) -> None:
         self._paths, self._state = paths, state
 
@@ -71,6 +68,11 @@ class Provenance:
             return trained[0].code if is_running else run.code.version
         versions = [each.code or self._version_at_submit(run) for each in trained]
         return ",".join(dict.fromkeys(filter(None, versions))) or None
+
+    def has_decayed(self, run: Run) -> bool:
+        """Whether its template gave it a rate that decays."""
+        saves = load_script(self._paths, run.script).saves
+        return saves is not None and saves.cooled
 
     def _version_at_submit(self, run: Run) -> str | None:
         with suppress(OSError):
