@@ -72,14 +72,26 @@ def wrongly_started(state: State, run_keys: Collection[str]) -> Iterator[Run]:
         first = next((each for each in run.attempts if each.unexplained_lead), None)
         if not (first and run.status is Status.DONE):
             continue
-        alike = (each for each in state.trainings if each.recipe == run.recipe)
-        intervals = [log_interval(attempt.progress) for each in alike for attempt in each.attempts]
-        widest = max(filter(None, intervals), default=None)
+        alike = (each for each in state.trainings if _has_the_command_of(run, each))
+        intervals = [_interval_for(run, each) for each in alike]
+        widest = any(intervals) and max([*intervals, *first.progress.first_gaps])
         if widest and first.unexplained_lead > widest + 1:
             began = first.progress.first_step or 0
             fault = _too_late(began, began - first.unexplained_lead)
             attempts = (*run.attempts[:-1], replace(run.attempts[-1], fault=fault))
             yield replace(run.becomes(Status.FAILED), fault=fault, attempts=attempts)
+
+
+def _has_the_command_of(run: Run, other: Run) -> bool:
+    return (run.recipe, run.inputs.get("command")) == (other.recipe, other.inputs.get("command"))
+
+
+def _interval_for(run: Run, other: Run) -> int:
+    """The other's, or 0. If that is one of its values, as `log_every` is, the run's own value."""
+    interval = max((log_interval(each.progress) or 0 for each in other.attempts), default=0)
+    names = (name for name, text in other.inputs.items() if text == str(interval))
+    own = (int(text) for name in names if (text := run.inputs.get(name, "")).isdecimal())
+    return interval and max([interval, *own])
 
 
 def _too_early(began: int, start: Start) -> Fault:

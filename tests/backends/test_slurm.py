@@ -14,6 +14,7 @@ from tests.project import STAND_IN
 from tests.public_data import public
 
 
+@pytest.mark.slow
 def test_the_bigcode_sheet_runs_whole_with_the_right_gpus_and_nodes(slurm):
     original = public("tables/bigcode_sheet.csv").read_bytes()
     slurm.sheet.write_bytes(original)

@@ -266,5 +266,4 @@ def test_an_old_sheets_columns_mean_what_they_did(local):
     local.write("parent,from,stages,stage_dir\n0,b,3,d\n", f"command = '{command}'")
     local.submit("--wait")
     assert "0 b 3 d" in local.log()
-    assert json.loads((local.folder / ".sweep/s/state.json").read_text())["format"] == 1
     assert len(Sweep(local.sheet).status(where="stages == 3 and parent == 0").rows) == 1

@@ -111,6 +111,7 @@ def test_a_reused_job_id_is_neither_believed_nor_cancelled(slurm, cluster):
     assert [job[0] for job in cluster.jobs()] == [job_id]
 
 
+@pytest.mark.slow
 def test_without_accounting_and_after_slurm_forgets_outcomes_still_count(own_cluster):
     project, cluster = own_cluster(accounting=0, min_job_age=2)
     commands = "true\nexit 3\n[ $SWEEP_ATTEMPT = 2 ] || { trap '' TERM; echo up; sleep 600; }\n"

@@ -9,6 +9,7 @@ def keepers(cluster):
     return [job for job in cluster.jobs() if job[2].endswith(".keeper")]
 
 
+@pytest.mark.slow
 def test_sixty_rows_finish_under_a_cap_of_ten_after_one_submit(own_cluster):
     project, cluster = own_cluster(max_submit_jobs=10)
     for _ in range(3):

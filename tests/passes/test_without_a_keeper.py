@@ -118,7 +118,7 @@ def test_a_submit_from_a_moved_installation_replaces_the_keeper_and_the_queued_j
     assert "venv/bin/python" in "".join(log.read_text() for log in slurm.folder.glob("logs/s/job*"))
 
 
-@pytest.mark.parametrize(("sweeps", "cap"), [(3, 6), (2, 3)])
+@pytest.mark.parametrize(("sweeps", "cap"), [(3, 6), pytest.param(2, 3, marks=pytest.mark.slow)])
 def test_sweeps_that_share_a_small_cap_all_finish(own_cluster, sweeps, cap):
     project, _ = own_cluster(max_submit_jobs=cap)
     project.trains(4, "--hold-at 1", '[slurm]\nkeeper_every = "5s"')

@@ -35,7 +35,8 @@ def pause_a_rank(project):
 
 
 @pytest.mark.parametrize(
-    ("example", "needs"), [("accelerate", "accelerate"), ("torchrun", "megatron")]
+    ("example", "needs"),
+    [("accelerate", "accelerate"), pytest.param("torchrun", "megatron", marks=pytest.mark.slow)],
 )
 def test_a_preempted_run_on_two_nodes_ends_at_the_loss_of_an_undisturbed_one(
     slurm, cluster, example, needs

@@ -57,7 +57,7 @@ def test_hugging_faces_early_stopping_is_done_in_one_attempt(local):
 def test_an_attempt_that_its_framework_interrupted_is_unfinished_with_no_target(local):
     run(local, [[*LIGHTNING, TIME_LIMIT]], "may_end_early = true")
     assert (local.row()["status"], local.row()["reason"]) == ("failed", "unfinished")
-    assert "stopped by Lightning's max_time" in local.row()["error"]
+    assert "when Lightning's max_time stopped it" in local.row()["error"]
 
 
 @pytest.mark.slow

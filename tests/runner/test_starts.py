@@ -72,3 +72,10 @@ def test_a_late_first_step_is_judged_by_the_trainers_own_interval(first, gaps, e
     progress = Progress(first_step=first, step=first + sum(gaps), train_loss=2, first_gaps=gaps)
     assert bool(wrong_start(progress, Start(0), ended=ended)) == is_wrong
     assert not wrong_start(progress, Start(0, may_resume=True), ended=ended)
+
+
+def test_a_row_that_is_told_to_log_rarely_is_not_judged_by_the_interval_of_the_others(local):
+    logs = """printf '{"step": %d, "train_loss": 2}\\n' $(seq {{ every }} {{ every }} 100)"""
+    local.write("every\n10\n50\n100\n", f"command = '''{logs}'''")
+    local.submit("--wait")
+    assert [row["status"] for row in local.rows()] == ["done"] * 3
