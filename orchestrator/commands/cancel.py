@@ -9,7 +9,6 @@ from orchestrator.backends.choice import backend_of
 from orchestrator.commands.ownership import changing, ours_to_change
 from orchestrator.commands.status import tolerant_plan
 from orchestrator.model.errors import InputError
-from orchestrator.model.script import BranchPoint
 from orchestrator.model.state import ENDED, Run, State
 from orchestrator.passes.observe import observe
 from orchestrator.passes.run_pass import Change, Role
@@ -67,14 +66,14 @@ def _cancelled(
 
 def unsaved_hours(paths: Paths, run: Run) -> float | None:
     """The GPU-hours since a running run's last checkpoint, if that has a layout that we know."""
-    from orchestrator.store.checkpoints import Checkpoints
+    from orchestrator.frameworks.checkpoints import LAYOUTS
 
     last, saves = run.attempts[-1], load_script(paths, run.script).saves
     step, folder = last.progress.step, (saves and saves.folder) or run.folder
-    saved = Checkpoints(paths, BranchPoint(run.idx, None, folder, ""), step, False).whole_steps()
+    saved = LAYOUTS.find_whole(paths.located(folder))
     if not (saved and step and last.step_seconds):
         return None
-    return max(0, step - saved[-1]) * last.step_seconds * last.gpus / 3600
+    return max(0, step - max(saved)) * last.step_seconds * last.gpus / 3600
 
 
 def _cancel_without_the_disk(

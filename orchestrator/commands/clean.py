@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.commands.ownership import changing, check_sheet, ours_to_change
+from orchestrator.frameworks.checkpoints import LAYOUTS
 from orchestrator.model.errors import InputError
 from orchestrator.model.script import BranchPoint, Script
 from orchestrator.model.state import Run, State, Status
@@ -21,7 +22,6 @@ from orchestrator.policy import cleaning
 from orchestrator.results.entries import entries
 from orchestrator.store import trash
 from orchestrator.store.attempts import load_script, load_ticket
-from orchestrator.store.checkpoint_layouts import earlier_checkpoints
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths, own_folder
 from orchestrator.store.pins import RECORD, Pin
@@ -240,7 +240,7 @@ class _Finder:
                 alike[re.sub(r"\d+", "", point.name)] = point
         for run in finished:
             points = named.get(run.recipe, {}).values()
-            earlier = earlier_checkpoints(self._paths, run.folder, points)
+            earlier = LAYOUTS.find_earlier(self._paths, run.folder, points)
             results = self._results(run) if earlier else ()
             for path in (path for path in earlier if path not in results):
                 yield from self._offer(Kind.CHECKPOINT, run.key, path, run.idx, self._root(run))

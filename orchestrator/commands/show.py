@@ -10,6 +10,7 @@ from orchestrator.backends.survey import Survey
 from orchestrator.commands.ownership import new_state
 from orchestrator.commands.status import Overview, gave_nothing
 from orchestrator.config.values import defined
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import refusal
 from orchestrator.model.script import Resources
@@ -119,9 +120,9 @@ def _lineage(entry: Entry, everything: Sequence[Entry]) -> list[ParentRef]:
 
 def _suggestion(entry: Entry) -> Suggestion | None:
     log = entry.report.log
-    return (
-        suggest_patterns(Path(log)) if log and gave_nothing(entry) and Path(log).exists() else None
-    )
+    if log and gave_nothing(entry) and Path(log).exists():
+        return suggest_patterns(Path(log), LogReader)
+    return None
 
 
 def _excerpt(entry: Entry) -> list[str]:

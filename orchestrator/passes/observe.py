@@ -57,9 +57,12 @@ def with_checkpoints(paths: Paths, state: State, *, pin: bool) -> State:
         if seen := by_pin.get(point.pin):
             point = replace(seen, into=point.into)
         elif point.pin:
+            from orchestrator.frameworks.checkpoints import LAYOUTS
             from orchestrator.store.checkpoints import Checkpoints
 
-            saved = Checkpoints(paths, point, step, done, alive_at=last.updated, stopped=last.ended)
+            saved = Checkpoints(
+                paths, point, step, done, LAYOUTS, alive_at=last.updated, stopped=last.ended
+            )
             with suppress(OSError):  # As on a full disk. The next pass tries again.
                 point = replace(saved.look(pin=pin), flaw=saved.flaw)
             by_pin[point.pin] = point
@@ -102,7 +105,7 @@ def _first_unsettled(run: Run) -> int:
 
 def _with_end_of_log(paths: Paths, state: State, run: Run, attempt: Attempt) -> Attempt:
     """A runner that was killed, as for the job's memory, left its last steps only in the log."""
-    from orchestrator.trainer_logs.reader import LogReader
+    from orchestrator.frameworks.logs import LogReader
     from orchestrator.trainer_logs.tail import last_lines
 
     log = attempt_log(paths.located(state.logs), run.key, attempt.number)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from orchestrator.config.values import LOCATION_NAMES
+from orchestrator.frameworks.templates import takes_global_batch
 from orchestrator.model.state import Inputs
 from orchestrator.plan.fingerprint import OPTIONS, TEXT, as_text, tuning_key
 from orchestrator.render.study import Row, Study
@@ -19,9 +20,6 @@ from orchestrator.store.environment import is_secret
 # The sbatch options by which the number of GPUs can change.
 _SIZE_OPTION = r"(?:--(?:gres|gpus[\w-]*|nodes|ntasks[\w-]*)[= ]+|(?<!\S)-[NGn] *)[^\s#]+"
 _GPU_TYPE = r"(?<=gpu):[^:,]+(?=:)"
-# These take the batch of all GPUs together, and divide it among however many there are.
-_TEMPLATES_WITH_A_GLOBAL_BATCH = ("megatron",)
-_MODULES_WITH_A_GLOBAL_BATCH = ("orchestrator.trainers.gpt", "orchestrator.trainers.megatron_gpt")
 
 
 class Settings:
@@ -79,7 +77,7 @@ class Settings:
         options = [*(line for line in lines if line.startswith("#SBATCH"))]
         options += self._study.config.slurm.options
         sizes = re.findall(_SIZE_OPTION, re.sub(_GPU_TYPE, "", " ".join(options)))
-        if sizes and not set(_TEMPLATES_WITH_A_GLOBAL_BATCH) & recipe.sources.keys():
+        if sizes and not takes_global_batch(recipe.sources):
             settings[OPTIONS] = " ".join(sorted(sizes))
         return settings
 
@@ -87,9 +85,7 @@ class Settings:
 def holds_global_batch(row: Row) -> bool:
     """Whether the row's global batch is the same for any number of GPUs and any micro-batch."""
     sources = row.recipe.sources if isinstance(row.recipe, Recipe) else {}
-    if any(name in sources for name in _TEMPLATES_WITH_A_GLOBAL_BATCH):
-        return True
-    return as_text(row.scope.get("module")) in _MODULES_WITH_A_GLOBAL_BATCH
+    return takes_global_batch(sources, as_text(row.scope.get("module")))
 
 
 def _digest(lines: Iterable[str]) -> str:

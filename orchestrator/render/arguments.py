@@ -1,24 +1,16 @@
 """The config's `[args]` as a script's command line: flags, or Hydra's overrides."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import Undefined
 
 from orchestrator.config.expressions import plain
-from orchestrator.model.errors import RowError
+from orchestrator.frameworks.args import Args, as_switch
 from orchestrator.render.quoting import CONTINUED, Raw, word
-
-if TYPE_CHECKING:
-    from orchestrator.render.script import TemplateApi
-
-Args = Mapping[str, Any] | str
-"""The `[args]` table, or an `args` cell that holds a command line."""
 
 _BARE_FOR_HYDRA = re.compile(r"[\w./:@+-]+|\[.*\]|\{.*\}", re.ASCII)
 
@@ -49,45 +41,6 @@ def overrides(args: Args, defaults: Mapping[str, Any] = {}) -> Raw:
     settings = dict(_dotted({**defaults, **args}))
     words = (_override(name, value) for name, value in settings.items() if name not in options)
     return Raw(CONTINUED.join(filter(None, [flags(options), *map(word, words)])))
-
-
-class Table(dict[str, Any]):
-    """Flags by their names without the dashes, so that a template can look one up."""
-
-    def schedule_flags(
-        self, sweep: TemplateApi, trainer: str, run_dir: str, ranks: int
-    ) -> dict[str, Any]:
-        """The flags that `[branch]` adds to these, for the trainer `huggingface` or `reference`."""
-        from orchestrator.render import trainer_schedules
-
-        if trainer == "reference":
-            return trainer_schedules.reference(self, sweep, run_dir)
-        return trainer_schedules.huggingface(self, sweep, run_dir, ranks)
-
-
-def as_table(args: Args) -> Table:
-    if not isinstance(args, str):
-        return Table({name.lstrip("-"): value for name, value in args.items()})
-    found: dict[str, list[str]] = {}
-    values = None
-    for text in shlex.split(args):
-        if text.startswith("--"):
-            name, *values = text[2:].split("=", 1)
-            found[name] = values
-        elif values is None:
-            raise RowError(f"args starts with {text!r}. Start it with a --flag.")
-        else:
-            values.append(text)
-    return Table(
-        {name: each[0] if len(each) == 1 else each or True for name, each in found.items()}
-    )
-
-
-def as_switch(value: Any) -> bool | None:
-    """Whether a value turns a flag on or off; None if it is the flag's argument."""
-    if isinstance(value, str) and value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    return value if isinstance(value, bool) else None
 
 
 def _empty(value: Any) -> str:

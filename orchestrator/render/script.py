@@ -29,10 +29,10 @@ from orchestrator.render.templates import Recipe
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
-    from orchestrator.render.arguments import Args
+    from orchestrator.frameworks.args import Args
+    from orchestrator.frameworks.huggingface.output_dirs import OutputDir, OutputDirs
     from orchestrator.render.branches import Branching
     from orchestrator.render.containers import Container
-    from orchestrator.render.output_dirs import OutputDir, OutputDirs
     from orchestrator.render.study import Row, Study
 
 
@@ -151,9 +151,10 @@ class Renderer:
 
     @cached_property
     def output_dirs(self) -> OutputDirs:
-        from orchestrator.render.output_dirs import OutputDirs
+        from orchestrator.frameworks.huggingface.output_dirs import OutputDirs
 
-        return OutputDirs(self._study, self.workdir)
+        args = (row.scope.get("args") for row in self._study.rows)
+        return OutputDirs(args, self.workdir, quoting.Raw)
 
     @cached_property
     def container(self) -> Container | None:

@@ -11,9 +11,10 @@ from jinja2 import FunctionLoader, StrictUndefined, Template, TemplateSyntaxErro
 from orchestrator.config.expressions import Blank, names_read, new_environment, why_undefined
 from orchestrator.config.file import Config
 from orchestrator.config.limits import MOST_CHARACTERS
+from orchestrator.frameworks import templates as frameworks
+from orchestrator.frameworks.args import as_table
 from orchestrator.model.errors import RowError, explain, nearest
 from orchestrator.render import arguments, quoting
-from orchestrator.render.megatron import Pretraining, uses_fsdp
 
 BUILT_IN = Path(__file__).parents[1] / "templates"
 SUFFIX = ".sh.j2"
@@ -49,9 +50,9 @@ FILTERS = {
     "one_command": quoting.one_command,
     "flags": arguments.flags,
     "overrides": arguments.overrides,
-    "as_table": arguments.as_table,
+    "as_table": as_table,
     "otherwise": otherwise,
-    "uses_fsdp": uses_fsdp,
+    **frameworks.FILTERS,
 }
 
 
@@ -77,7 +78,7 @@ class TemplateLibrary:
             extensions=["jinja2.ext.do"],
         )
         self.environment.undefined = Unset
-        self.environment.globals["Pretraining"] = Pretraining
+        self.environment.globals.update(frameworks.GLOBALS)
 
     def named(self, name: str) -> "Recipe":
         if name not in self._recipes:

@@ -4,12 +4,13 @@ import time
 from pathlib import Path
 
 from orchestrator.config.file import LogsTable
+from orchestrator.frameworks.curves import read_curve
+from orchestrator.frameworks.huggingface.trainer_state import saved_losses
 from orchestrator.model.attempt import latest_progress
 from orchestrator.model.state import Run
 from orchestrator.results.reparse import settings_of, sources_of
 from orchestrator.store.paths import Paths, attempt_log
-from orchestrator.trainer_logs.curves import Curve, read_curve
-from orchestrator.trainer_logs.trainer_state import saved_losses
+from orchestrator.trainer_logs.curves import Curve
 
 
 def curve_of(run: Run, paths: Paths, logs: Path, table: LogsTable) -> Curve:

@@ -15,6 +15,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.frameworks.huggingface.trainer_state import with_trainer_state
+from orchestrator.frameworks.logs import ErrorReader, LogReader
 from orchestrator.model.attempt import Attempt, Fault, Progress, Reason, carried_on, latest_progress
 from orchestrator.model.script import Script
 from orchestrator.model.settings import Settings
@@ -28,8 +30,6 @@ from orchestrator.runner.watcher import Watcher
 from orchestrator.store.attempts import AttemptFiles, read_tracked_step
 from orchestrator.store.files import replace_file
 from orchestrator.trainer_logs.progress import OnLoss
-from orchestrator.trainer_logs.reader import ErrorReader, LogReader
-from orchestrator.trainer_logs.trainer_state import with_trainer_state
 
 if TYPE_CHECKING:
     from orchestrator.trainer_logs.metric_files import MetricFiles, Span

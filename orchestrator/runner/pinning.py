@@ -104,10 +104,11 @@ class Pinner:
     def _look(self, point: BranchPoint) -> tuple[bool, bool]:
         """Whether the checkpoint is pinned, and whether its save has begun."""
         with suppress(OSError, ImportError):  # The package may be away, during a reinstall.
+            from orchestrator.frameworks.checkpoints import LAYOUTS
             from orchestrator.store.checkpoints import Checkpoints
 
-            checkpoints = Checkpoints(self._claim.paths, point, self._step, done=False)
-            return checkpoints.look(pin=True).pinned is not None, checkpoints.is_begun
+            saved = Checkpoints(self._claim.paths, point, self._step, done=False, layouts=LAYOUTS)
+            return saved.look(pin=True).pinned is not None, saved.is_begun
         return False, False
 
     def _protect(self, point: BranchPoint) -> None:
@@ -118,9 +119,10 @@ class Pinner:
             if earlier:
                 earlier.join()
             with suppress(OSError, ImportError):
+                from orchestrator.frameworks.checkpoints import LAYOUTS
                 from orchestrator.store.pins import Pin
 
-                Pin(self._claim.paths, point).protect()
+                Pin(self._claim.paths, point).protect(LAYOUTS)
 
         if point.pin in self._pinned or not (earlier and earlier.is_alive()):
             self._copying[point.pin] = threading.Thread(target=protect, daemon=True)
@@ -137,7 +139,7 @@ def take_checkpoint(claim: Claim) -> None:
     if not folder or Path(os.path.normpath(folder)).is_relative_to(run_dir):
         _take_parents_checkpoint(claim)
         return
-    from orchestrator.store.output_folders import OutputFolder
+    from orchestrator.frameworks.huggingface.ownership import OutputFolder
 
     began = next((each.started for each in claim.earlier if each.script_started), None)
     output = OutputFolder(claim.paths.located(folder))
@@ -151,12 +153,13 @@ def _take_parents_checkpoint(claim: Claim) -> None:
     point, saves = claim.task.branch, claim.script.saves
     if not (point and point.pin):
         return
+    from orchestrator.frameworks.checkpoints import LAYOUTS
     from orchestrator.store.checkpoints import hand_over
 
     copy_in = saves.start_copy if saves else ""
     if not any(attempt.progressed for attempt in claim.earlier):
         has_run = any(attempt.script_started for attempt in claim.earlier)
-        hand_over(claim.paths, point, copy_in, has_run=has_run)
+        hand_over(claim.paths, point, LAYOUTS, copy_in, has_run=has_run)
     elif copy_in and not claim.paths.located(copy_in).exists():
         with suppress(OSError):  # It may well have a checkpoint of its own by now.
-            hand_over(claim.paths, point, copy_in)
+            hand_over(claim.paths, point, LAYOUTS, copy_in)

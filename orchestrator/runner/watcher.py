@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.attempt import Fault, Progress, Reason
 from orchestrator.runner import marks
 from orchestrator.store.files import read_file
-from orchestrator.trainer_logs.reader import LogReader
 
 if TYPE_CHECKING:
     from orchestrator.trainer_logs.metric_files import MetricFiles, Span

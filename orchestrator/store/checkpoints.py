@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from orchestrator.store import checkpoint_layouts as layouts
 from orchestrator.store import file_trees
+from orchestrator.store.checkpoint_layouts import Layouts
 from orchestrator.store.file_trees import Tree
-from orchestrator.store.files import replace_file
 from orchestrator.store.pins import Pin, PinRecord
 
 if TYPE_CHECKING:
@@ -25,6 +24,9 @@ if TYPE_CHECKING:
 
 QUIET = 30.0  # Seconds without a write, after which a save with no marker has ended.
 LONGEST_WAIT = 300.0  # Seconds for which a branch waits for a checkpoint that has grown again.
+# A runner that outlives an upgrade may import this module late, and then hands it no layouts. It
+# pins the checkpoints that a branch names, and leaves the others to a pass.
+_NO_LAYOUTS = Layouts()
 
 
 class Checkpoints:
@@ -40,6 +42,7 @@ class Checkpoints:
         point: BranchPoint,
         logged: int | None,
         done: bool,
+        layouts: Layouts = _NO_LAYOUTS,
         *,
         alive_at: float | None = None,
         stopped: bool = False,
@@ -49,6 +52,7 @@ class Checkpoints:
         self._point, self._logged, self._done = point.as_asked, logged or 0, done
         self._alive_at, self._stopped = alive_at or time.time(), stopped
         self._folder, self._pin = paths.located(point.folder), Pin(paths, point)
+        self._layouts = layouts
 
     def look(self, *, pin: bool) -> BranchPoint:
         """The point, with what there is of it. Without `pin`, a whole checkpoint counts as one."""
@@ -57,12 +61,12 @@ class Checkpoints:
             if pin:
                 self._pin.drop_draft()
                 with suppress(OSError):  # The branch's runner tries again.
-                    _renew(self._pin, record, self._folder, patience=0)
+                    _renew(self._pin, record, self._folder, self._layouts, patience=0)
             return replace(point, pinned=record.step)
         if point.step is None and not self._done:
             return point
         number = self._logged if point.step is None else point.step
-        saved = layouts.find_checkpoints(self._folder, point.name, number)
+        saved = self._layouts.find(self._folder, point.name, number)
         passed = [step for step, (path, *_) in sorted(saved.items()) if self._is_past(path, step)]
         step = max([number, *passed]) if point.step is None else number
         self.is_begun = step in saved
@@ -86,12 +90,9 @@ class Checkpoints:
             return replace(point, instead=tuple(each for each in passed if each != step))
         return point
 
-    def whole_steps(self) -> list[int]:
-        return list(layouts.whole_checkpoints(self._folder))
-
     def _is_past(self, path: Path, step: int) -> bool:
         """Whether the parent has saved at this step and gone on, as far as a glance shows."""
-        known = layouts.whole_by_layout(path, step)
+        known = self._layouts.is_whole(path, step)
         if not self._point.name:
             return bool(known)
         return known is not False and (self._done or self._logged > step)
@@ -115,7 +116,7 @@ class Checkpoints:
 
     def _save_has_ended(self, record: PinRecord, saved: dict[int, list[Path]]) -> bool:
         """For a layout of the user's own. A later step proves nothing, if it saves in a thread."""
-        if layouts.is_marked_unfinished(record.tree.files):
+        if self._layouts.is_marked_unfinished(record.tree.files):
             return False
         # One other checkpoint may hold a stray file, which must not keep a branch waiting for good.
         if _lacks_a_file(record, saved, least_others=2 if self._done else 1):
@@ -129,7 +130,7 @@ class Checkpoints:
         draft = self._pin.draft.record()
         if draft is None or self._pin.draft.changed_files(draft):
             return False
-        if layouts.is_marked_unfinished(draft.tree.files) or _lacks_a_file(draft, saved, 1):
+        if self._layouts.is_marked_unfinished(draft.tree.files) or _lacks_a_file(draft, saved, 1):
             return False
         if pin:
             self._pin.take_draft(draft)
@@ -150,7 +151,9 @@ def _lacks_a_file(record: PinRecord, saved: dict[int, list[Path]], least_others:
     return bool(set.intersection(*theirs) - ours)
 
 
-def hand_over(paths: Paths, point: BranchPoint, copy_in: str = "", *, has_run: bool = True) -> None:
+def hand_over(
+    paths: Paths, point: BranchPoint, layouts: Layouts, copy_in: str = "", *, has_run: bool = True
+) -> None:
     """Check the pin, and give the branch its own copy. Raises OSError if it must not start.
 
     The copy goes into the folder `copy_in`, or else to where the branch's trainer would have saved
@@ -169,7 +172,7 @@ def hand_over(paths: Paths, point: BranchPoint, copy_in: str = "", *, has_run: b
         if has_run:
             return
         raise OSError(f"{target} is not its parent's checkpoint. Move it away, and retry this row")
-    record = _renew(pin, record, paths.located(point.folder), LONGEST_WAIT)
+    record = _renew(pin, record, paths.located(point.folder), layouts, LONGEST_WAIT)
     which = f"the pin of step {record.step} of row {point.idx}"
     if changed := pin.changed_files(record):
         file = pin.checkpoint(record) / changed[0]
@@ -177,30 +180,32 @@ def hand_over(paths: Paths, point: BranchPoint, copy_in: str = "", *, has_run: b
     if layouts.is_marked_unfinished(record.tree.files):
         raise OSError(f"{which} is of a save that never ended. Give this row another step")
     if target:
-        _copy(pin.checkpoint(record), target, record.tree)
-        tracker = target.with_name(layouts.TRACKER)
-        if layouts.layout_of(target.name) is layouts.MEGATRON and not (copy_in or tracker.exists()):
-            replace_file(tracker, str(record.step).encode())
+        _copy(pin.checkpoint(record), target, record.tree, layouts)
+        if (layout := layouts.of(target.name)) and layout.mark_as_latest and not copy_in:
+            layout.mark_as_latest(target, record.step)
 
 
-def _copy(source: Path, target: Path, tree: Tree) -> None:
+def _copy(source: Path, target: Path, tree: Tree, layouts: Layouts) -> None:
     """The trainer sees the copy whole or not at all. The next attempt finishes one cut short."""
     draft = target.with_name(f".{target.name}.copying") / "copy"
     draft.parent.mkdir(parents=True, exist_ok=True)
     if os.path.lexists(target):
         target.replace(draft)
     file_trees.copy_tree(source, draft, tree)
-    layouts.forget_best_model(draft)
+    layouts.forget_best(draft)
     draft.rename(target)
     shutil.rmtree(draft.parent, ignore_errors=True)
 
 
-def _renew(pin: Pin, record: PinRecord, folder: Path, patience: float) -> PinRecord:
+def _renew(
+    pin: Pin, record: PinRecord, folder: Path, layouts: Layouts, patience: float
+) -> PinRecord:
     """Pin the parent's checkpoint again if it has grown, or if it can mend a damaged pin."""
     source, deadline = folder / record.name, time.monotonic() + patience
+    layout = layouts.of(source.name) if pin.has_known_layout else None
     while True:
         now = replace(record, tree=file_trees.scan(source))
-        by_layout = layouts.whole_by_layout(source, record.step)
+        by_layout = layouts.is_whole(source, record.step)
         if by_layout is False or layouts.is_marked_unfinished(now.tree.files):
             return record
         differing = record.tree.lacking_in(now.tree)
@@ -214,8 +219,7 @@ def _renew(pin: Pin, record: PinRecord, folder: Path, patience: float) -> PinRec
                 raise OSError(errno.ESTALE, "its parent's checkpoint is still growing", str(source))
             time.sleep(QUIET / 10)
             continue
-        # On a signal, the Trainer saves the same step once more, in place and with its state last.
-        was_saved_again = pin.has_known_layout and by_layout and layouts.TRAINER_STATE in differing
+        was_saved_again = layout and by_layout and layout.rewritten_last in differing
         is_sound = now.tree != Tree() and (was_saved_again or not differing)
         if not (has_grown or (is_sound and pin.changed_files(record))):
             return record

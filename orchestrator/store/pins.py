@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.script import LAST_STEP, BranchPoint
 from orchestrator.store import file_trees
-from orchestrator.store.checkpoint_layouts import TRAINER, layout_of
+from orchestrator.store.checkpoint_layouts import Layouts
 from orchestrator.store.file_trees import Tree
 from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths
@@ -93,14 +93,15 @@ class Pin:
     def drop_draft(self) -> None:
         shutil.rmtree(self.draft.folder, ignore_errors=True)
 
-    def protect(self) -> None:
+    def protect(self, layouts: Layouts) -> None:
         """Replace the links by copies, if the parent may overwrite its files. It can take minutes.
 
-        Megatron and the reference trainers save each step once, so their pins stay links.
+        The pins of a trainer that is known to save each step once stay links.
         """
         pin = self if self.record() else self.draft
         record = pin.record()
-        if record and (not self.has_known_layout or layout_of(record.name) is TRAINER):
+        layout = layouts.of(record.name) if record else None
+        if record and (not self.has_known_layout or (layout and layout.rewritten_last)):
             size = sum(stamp.size for stamp in record.tree.files.values())
             if shutil.disk_usage(pin.folder).free > 2 * size:  # The parent's next save must fit.
                 file_trees.replace_links(pin.checkpoint(record), record.tree)

@@ -1,26 +1,26 @@
-"""A run's losses at every step, read from the logs of its attempts.
+"""A run's losses at every step, and a quick way to read them from a log.
 
 A long log is mostly one line over and over, with other numbers. Such lines are read with a single
-regex, which is many times quicker than the `LogReader` that reads all the others.
+regex, which is many times quicker than the `LineReader` that reads all the others.
 """
 
 import math
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from orchestrator.trainer_logs.formats import FormatReader
-from orchestrator.trainer_logs.lines import clean
-from orchestrator.trainer_logs.reader import BAR, CHUNK, LogReader
+from orchestrator.trainer_logs.formats import FormatReader, Formats
+from orchestrator.trainer_logs.lines import BAR, clean
+from orchestrator.trainer_logs.reader import LineReader
 from orchestrator.trainer_logs.reports import read_json
 
 Point = tuple[int, int, float | None, float | None]
 """A step, the attempt that trained it (from 1), its training loss and its validation loss."""
+Extend = Callable[[list[int], dict[str, list[float]]], None]  # Takes steps, and losses by name.
 
+_CHUNK = 1 << 18
 _NUMBER = rb"\d++(?:\.\d++)?+(?:[eE][-+]?\d\d?)?+"
 _LOSS = rb"(?=[0.]*+[1-9])" + _NUMBER  # Some formats give a loss of 0 a meaning of its own.
 _GROUPS = {"step": rb"\d{1,15}", "train_loss": _LOSS, "val_loss": _LOSS}
@@ -99,40 +99,21 @@ class Curve:
         return place
 
 
-def read_curve(paths: Sequence[Path], patterns: Sequence[str] = ()) -> Curve:
-    """`paths` are the logs of a run's attempts, in order."""
-    curve = Curve()
-    for attempt, path in enumerate(paths, 1):
-        with suppress(FileNotFoundError):  # An attempt that was cancelled in the queue has no log.
-            curve = curve.continued_by(_read_attempt(path, attempt, patterns))
-    return curve
-
-
-def _read_attempt(path: Path, attempt: int, patterns: Sequence[str]) -> Curve:
-    curve, repeated = Curve(), None
-    redrawn: dict[str, dict[int, float]] = {}
-
-    def on_redrawn_loss(step: int, name: str, loss: float | None) -> None:
-        redrawn.setdefault(name, {})[step] = math.nan if loss is None else loss
-
-    on_loss = partial(curve.add, attempt)
-    reader = LogReader(patterns, on_loss=on_loss, on_redrawn_loss=on_redrawn_loss)
+def feed_file(path: Path, reader: LineReader, extend: Extend) -> None:
+    """Reads a whole log. The losses of repeated lines go to `extend`, and not to the reader."""
+    repeated = None
     with path.open("rb") as file:
-        while block := file.read(CHUNK) + file.readline(CHUNK):
-            if not patterns:  # The user's patterns may tell lines apart by their numbers.
-                repeated = _regex_like(block.rsplit(b"\n", 2)[-2:][0]) or repeated
+        while block := file.read(_CHUNK) + file.readline(_CHUNK):
+            if not reader.patterns:  # The user's patterns may tell lines apart by their numbers.
+                repeated = _regex_like(block.rsplit(b"\n", 2)[-2:][0], reader.formats) or repeated
             if repeated:
-                _read_repeats(block, repeated, reader, partial(curve.extend, attempt))
+                _read_repeats(block, repeated, reader, extend)
             else:
                 reader.feed(block)
     reader.close()
-    if reader.redrawn_exactly:
-        for name, losses in redrawn.items():
-            curve = curve.corrected(name, losses, lambda _: attempt)
-    return curve
 
 
-def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
+def _regex_like(line: bytes, formats: Formats) -> re.Pattern[bytes] | None:
     """A regex for lines that differ from this one only in their numbers.
 
     It has a group for the step and for each loss. There is none unless this is a training line in
@@ -141,7 +122,7 @@ def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
     text = clean(line.decode(errors="replace")).text
     if len(line) > _LONGEST_REPEATED or BAR in text or "\r" in text:
         return None
-    report = read_json(text) or FormatReader().read(text)
+    report = read_json(text) or FormatReader(formats).read(text)
     figures = report.figures.copy() if report and not report.epoch_mean else {}
     fixed = [figures.get("total_steps")]
     if report and report.repeats_val:  # Only the reader knows whether such a loss is a new one.
@@ -164,10 +145,7 @@ def _regex_like(line: bytes) -> re.Pattern[bytes] | None:
 
 
 def _read_repeats(
-    block: bytes,
-    repeated: re.Pattern[bytes],
-    reader: LogReader,
-    extend: Callable[[list[int], dict[str, list[float]]], None],
+    block: bytes, repeated: re.Pattern[bytes], reader: LineReader, extend: Extend
 ) -> None:
     """Takes each line that keeps the pace of the two before it. The reader gets the others."""
     names = [name for name in repeated.groupindex if name != "step"]

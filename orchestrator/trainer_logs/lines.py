@@ -11,6 +11,7 @@ from msgspec import Struct
 from orchestrator.trainer_logs.tail import strip_colour
 
 LONGEST_LINE = 1 << 16
+BAR = "%|"  # Every tqdm bar with a total holds this.
 
 # srun --label, torchrun --tee and torch's excepthook, mpirun --tag-output. They nest.
 _RANK = r"(?: *\d+: |\[[A-Za-z_]*\d+\]: ?|\[\d+,\d+\] ?<std(?:out|err)>: ?)+"

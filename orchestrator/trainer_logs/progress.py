@@ -238,15 +238,15 @@ class ProgressTracker:
         """Drops the steps so far, for a source that counts them better."""
         self._first, self.first_step, self.step = FirstSteps(), None, None
 
-    def exited_cleanly(self, *, drew_epochs: bool, ran_out_of_epochs: bool) -> None:
-        """The arguments say what Lightning's bar and the Trainer's summary have shown."""
+    def exited_cleanly(self, *, has_trained: bool, has_ended: bool) -> None:
+        """The arguments say what a progress bar has shown, beyond the reports that it gave."""
         if self._stop:
             return
-        if ran_out_of_epochs:
+        if has_ended:
             self._finished = True
         elif self.total_steps and self._interval.no_line_is_due(self.total_steps):
             self.step, self._finished = self.total_steps, True
-        elif self._marks_its_end and (self._began or drew_epochs):
+        elif self._marks_its_end and (self._began or has_trained):
             # Lightning's EarlyStopping is silent by default. So is a callback that stops for any
             # other reason, which is why a run with a known target is still held to it.
             has_target = self.total_steps or self._earlier.total_steps

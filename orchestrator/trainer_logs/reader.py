@@ -1,6 +1,7 @@
-"""Reads an attempt's log: as it streams, or from its file for results and excerpts."""
+"""Reads an attempt's log as it streams, and an excerpt of its error from its file."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,82 +9,51 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import Fault, Progress
 from orchestrator.model.settings import DivergenceRule
 from orchestrator.trainer_logs.first_error import ERROR_TRIGGERS, TRACEBACK, FaultFinder
-from orchestrator.trainer_logs.formats import FORMAT_TRIGGERS, FormatReader
-from orchestrator.trainer_logs.huggingface import CLEARED_BAR, Redrawings, Trainer, split_bar
-from orchestrator.trainer_logs.lightning import EPOCH, EpochBar
+from orchestrator.trainer_logs.formats import FormatReader, Formats
 from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, sample_lines
 from orchestrator.trainer_logs.progress import OnLoss, ProgressTracker
 from orchestrator.trainer_logs.reports import Figures, Report, read_json
 from orchestrator.trainer_logs.tail import as_drawn
 from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
 
-BAR = "%|"
-_TRIGGERS = ("{", BAR, CLEARED_BAR, EPOCH, *ERROR_TRIGGERS, *FORMAT_TRIGGERS)
-
-_CURVE = {"step", "train_loss", "val_loss"}
-
-CHUNK = 1 << 18
 _MESSAGE_PREFIX = 40  # Characters of a fault's message by which its line is found.
 _EXCERPT_REACH = 1 << 21  # Bytes. Hundreds of ranks can print between two frames of one rank.
 
 
-class LogReader:
+class LineReader:
     """Turns output, in chunks split anywhere, into the attempt's progress and its fault.
 
+    A figure comes from the user's `patterns`, else from a line of JSON or in one of the `formats`,
+    else from a progress bar. `LogReader` in frameworks/logs.py gives the formats and reads bars.
     `earlier` is the previous attempt's progress. None of its figures are reported again.
-    `on_redrawn_loss` gets the Trainer's losses once more, for use if `redrawn_exactly` holds.
     """
+
+    _TRIGGERS: tuple[str, ...] = ("{", *ERROR_TRIGGERS)
 
     def __init__(
         self,
-        patterns: Sequence[str] = (),
-        earlier: Progress | None = None,
-        on_loss: OnLoss | None = None,
-        divergence: DivergenceRule = "rise",
-        on_redrawn_loss: OnLoss | None = None,
+        formats: Formats,
+        patterns: Sequence[str],
+        earlier: Progress | None,
+        on_loss: OnLoss | None,
+        divergence: DivergenceRule,
     ) -> None:
-        self._patterns = patterns
-        self._earlier_target = earlier.total_steps if earlier else None
-        triggers = [*_TRIGGERS, *(word for pattern in patterns for word in triggers_of(pattern))]
+        self.formats, self.patterns = formats, patterns
+        triggers = [*self._TRIGGERS]
+        triggers += (each.trigger for each in chain(*formats.values()) if not each.ambiguous)
+        triggers += (word for pattern in patterns for word in triggers_of(pattern))
         self._scanner = LineScanner(triggers, self._wants_every_line)
-        self._formats = FormatReader(self._scanner.watch_for)
-        self._epoch_bar = EpochBar()
-        self._trainer = Trainer()
-        self._redrawings = Redrawings(on_redrawn_loss)
+        self._format_reader = FormatReader(formats, self._scanner.watch_for)
         self._tracker = ProgressTracker(earlier, on_loss, divergence)
         self._faults = FaultFinder()
         self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
         self._by_lines: set[str] = set()  # Figures that log lines give, which outrank a bar's.
         self._offset = 0
-        self._closed = False
         self.advanced_at = -1  # The offset of the last line that showed training go on.
 
     @property
     def progress(self) -> Progress:
-        progress = self._tracker.progress
-        if (validation := self._redrawings.last_validation) and self.redrawn_exactly:
-            step, loss = validation
-            if loss == progress.val_loss and step > (progress.val_step or 0):
-                progress = replace(progress, val_step=step)
-        if progress.step is not None or progress.total_steps:
-            return progress
-        unsettled = not self._closed or bool(self.fault)
-        bar = self._trainer.unconfirmed_progress(unsettled, self._earlier_target)
-        if bar is None:
-            return progress
-        return replace(
-            progress,
-            first_step=bar.first_step,
-            first_gaps=bar.first_gaps,
-            step=bar.step,
-            total_steps=bar.total_steps,
-        )
-
-    @property
-    def redrawn_exactly(self) -> bool:
-        """Whether the steps come from the Trainer's bar, which was redrawn for each line."""
-        has_other_source = self._by_lines or self._by_patterns & _CURVE
-        return self._redrawings.is_exact and not has_other_source
+        return self._tracker.progress
 
     @property
     def fault(self) -> Fault | None:
@@ -96,7 +66,8 @@ class LogReader:
 
     def feed(self, chunk: bytes) -> None:
         for line in self._scanner.feed(chunk):
-            self._read(line)
+            self._offset = line.offset
+            self._read(line, read_patterns(self.patterns, line.text) if self.patterns else {})
 
     def feed_sample(self, chunk: bytes) -> None:
         """Like `feed`, but reads only a sample of a flood of progress lines."""
@@ -111,61 +82,25 @@ class LogReader:
     def close(self) -> None:
         """Reads a last line that has no line end."""
         self.feed(b"\n")
-        self._add_from_trainer(self._trainer.flush())
-        self._closed = True
-
-    def exited_cleanly(self) -> None:
-        """Notes that the script exited 0 unasked, the only sign that some trainers ended."""
-        if not self._faults.fault:
-            self._tracker.exited_cleanly(
-                drew_epochs=self._epoch_bar.was_drawn,
-                ran_out_of_epochs=self._trainer.ran_out_of_epochs,
-            )
 
     def _wants_every_line(self) -> bool:
-        return self._faults.in_traceback or bool(self._epoch_bar.wrapping or self._redrawings.cut)
+        return self._faults.in_traceback
 
-    def _read(self, line: Line) -> None:
-        self._offset = line.offset
-        if not self._by_lines:
-            self._redrawings.read(line)
-        own = read_patterns(self._patterns, line.text) if self._patterns else {}
-        if EPOCH in line.text or self._epoch_bar.wrapping:
-            self._read_epoch_bar(line.text)
-        if BAR in line.text:
-            line = self._read_bar(line)
+    def _read(self, line: Line, own: Figures) -> None:
+        """`own` is what the user's patterns found in the line."""
         report = self._recognise(line.text) if line.text else None
         if own or report:
             self._add(report or Report(), own)
         if line.text and not report:
             self._faults.read(line)
 
-    def _read_epoch_bar(self, text: str) -> None:
-        report = self._epoch_bar.read(text, "lightning" in self._formats.seen)
-        if report and "step" not in self._by_lines:
-            self._add_from_trainer([report])
-
-    def _read_bar(self, line: Line) -> Line:
-        self._epoch_bar.note_other_bar(line.text)
-        drawing, rest = split_bar(line)
-        if not rest.text and "=" in line.text and (report := self._formats.read(line.text)):
-            self._add_from_trainer([report])  # The figures stand inside the bar, as Composer's do.
-        if drawing:
-            is_trainer = "transformers" in self._formats.seen
-            announced = self._tracker.total_steps if is_trainer else None
-            self._add_from_trainer(self._trainer.draw(drawing, announced))
-        return rest
-
     def _recognise(self, text: str) -> Report | None:
-        if text[-1] == "}":
-            if report := read_json(text):
-                # fairseq's JSON has its numbers in quotes, and is one of the formats.
-                return (self._formats.read(text) if report.scores else None) or report
-            if "{'" in text:
-                self._add_from_trainer(self._trainer.log(text[text.index("{'") :]))
-        return self._formats.read(text)
+        if text[-1] == "}" and (report := read_json(text)):
+            # JSON that has its step and its loss in quotes may be one of the formats.
+            return (self._format_reader.read(text) if report.scores else None) or report
+        return self._format_reader.read(text)
 
-    def _add_from_trainer(self, reports: Iterable[Report]) -> None:
+    def _add_from_bar(self, reports: Iterable[Report]) -> None:
         for report in reports:
             self._track(_without(report, self._by_patterns | self._by_lines))
 
@@ -180,7 +115,6 @@ class LogReader:
         evaluation = self._tracker.evaluation
         if "step" in report.figures and (evaluation.shortfall or not evaluation.running):
             self._by_lines.update(("step", "total_steps"))
-            self._redrawings.cut = ""
 
     def _track(self, report: Report) -> None:
         if self._tracker.add(report, self._offset):
@@ -188,18 +122,6 @@ class LogReader:
             self.advanced_at = self._offset
         elif self._tracker.step is None and "val_loss" in report.figures:
             self.advanced_at = self._offset
-
-
-class ErrorReader(LogReader):
-    """For a stage, whose bars and losses are no training: only its errors count."""
-
-    @property
-    def progress(self) -> Progress:
-        return Progress()
-
-    @property
-    def fault(self) -> Fault | None:
-        return self._faults.fault
 
 
 def _without(report: Report, names: set[str]) -> Report:
@@ -210,21 +132,6 @@ def _without(report: Report, names: set[str]) -> Report:
         figures={k: v for k, v in report.figures.items() if k not in names},
         scores={k: v for k, v in report.scores.items() if k not in names},
     )
-
-
-def read_log(
-    path: Path,
-    patterns: Sequence[str] = (),
-    earlier: Progress | None = None,
-    divergence: DivergenceRule = "rise",
-) -> LogReader:
-    """A reader that has read the whole file."""
-    reader = LogReader(patterns, earlier, divergence=divergence)
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK):
-            reader.feed(chunk)
-    reader.close()
-    return reader
 
 
 def error_excerpt(path: Path, fault: Fault, lines: int = 15) -> list[str]:

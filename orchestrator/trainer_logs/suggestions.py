@@ -7,7 +7,7 @@ its label and the step by counting up. A pattern is offered only if it reads tho
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from msgspec import Struct
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.lines import clean
 from orchestrator.trainer_logs.names import TEST_WORDS, VALIDATION_WORDS, split_of
-from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.trainer_logs.reader import LineReader
 from orchestrator.trainer_logs.reports import number
 
 _SAMPLE = 1 << 18  # Bytes read at each end of the log.
@@ -50,9 +50,10 @@ class _Line(Struct, frozen=True):
     labels: list[list[str]]  # The words of that text, or of the number's column in a table.
 
 
-def suggest_patterns(log: Path) -> Suggestion:
+def suggest_patterns(log: Path, reader_with: Callable[[list[str]], LineReader]) -> Suggestion:
+    """`reader_with` makes a reader that has the given patterns."""
     sample = _sample(log)
-    if _has_loss(progress := _read(sample, [])):
+    if _has_loss(progress := _read(sample, reader_with([]))):
         return Suggestion([], [], progress)
     kinds = _kinds(sample)
     roles = [_roles(kind) for kind in kinds]
@@ -69,7 +70,7 @@ def suggest_patterns(log: Path) -> Suggestion:
             quoted.append(kind[-1].text)
             patterns.append(pattern)
             read |= losses
-    if _has_loss(progress := _read(sample, patterns)):
+    if _has_loss(progress := _read(sample, reader_with(patterns))):
         return Suggestion(quoted, patterns, progress)
     return Suggestion([kind[-1].text for kind in kinds if len(kind) > 2][:3], [], Progress())
 
@@ -84,8 +85,7 @@ def _sample(log: Path) -> bytes:
     return b"\n".join(head.splitlines()[:-1] + tail.splitlines()[1:])
 
 
-def _read(sample: bytes, patterns: list[str]) -> Progress:
-    reader = LogReader(patterns)
+def _read(sample: bytes, reader: LineReader) -> Progress:
     reader.feed(sample)
     reader.close()
     return reader.progress

@@ -49,6 +49,8 @@ def test_a_sheet_that_lives_here_loads_nothing_for_one_that_lives_elsewhere(loca
     ("module", "heavy"),
     [
         ("runner.__main__", {"pandas", "torch", "submitit", "jinja2", "click", "psutil"}),
+        ("frameworks.checkpoints", {"jinja2"}),  # A runner imports these two when it needs them.
+        ("frameworks.huggingface.ownership", {"jinja2"}),
         ("runner.agent", {"msgspec"}),
         ("runner.listener", {"msgspec"}),
         ("cli.tail", {"pandas", "jinja2", "submitit"}),

@@ -7,14 +7,14 @@ import sys
 import openpyxl
 import pytest
 
+from orchestrator.frameworks.curves import read_curve
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.errors import InputError
 from orchestrator.sheet import read_sheet, write_table
-from orchestrator.trainer_logs.curves import read_curve
-from orchestrator.trainer_logs.reader import LogReader, read_log
+from tests.frameworks.huggingface.test_bar import EVAL, LOSS, SUMMARY, bar
 from tests.results.test_reparse import run
 from tests.runner.test_early_ends import REAL
-from tests.trainer_logs.reading import steps
-from tests.trainer_logs.test_huggingface import EVAL, LOSS, SUMMARY, bar
+from tests.trainer_logs.reading import read_log, steps
 
 MEGATRON = (
     " iteration {step:8}/    9000 | consumed samples: {samples:9} | lm loss: {loss:.6E} | "

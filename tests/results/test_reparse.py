@@ -8,11 +8,11 @@ import pytest
 
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
+from tests.frameworks.huggingface.test_trainer_state import LOGS
 from tests.project import until
 from tests.public_data import public
 from tests.store.test_formats import stored  # noqa: F401 (a fixture)
 from tests.trainer_logs.reading import steps, traceback
-from tests.trainer_logs.test_trainer_state import LOGS
 
 PATTERN = r"patterns = ['at (?P<step>\d+) of (?P<total_steps>\d+), (?P<train_loss>\S+)']"
 

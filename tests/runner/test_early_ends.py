@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.frameworks.test_stops import LIGHTNING, TIME_LIMIT
 from tests.results.test_reparse import outcomes, reparse, reported, run
-from tests.trainer_logs.test_stops import LIGHTNING, TIME_LIMIT
 
 REAL = f"{sys.executable} {Path(__file__).with_name('real_trainers.py')}"
 

@@ -9,12 +9,12 @@ import tracemalloc
 
 import pytest
 
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import InputError
 from orchestrator.model.settings import Settings
 from orchestrator.runner.watcher import Watcher
 from orchestrator.trainer_logs.metric_files import MetricFiles, check_glob
-from orchestrator.trainer_logs.reader import LogReader
 from tests.results.test_reparse import outcomes, reparse
 from tests.runner.test_early_ends import REAL
 from tests.trainer_logs.reading import steps

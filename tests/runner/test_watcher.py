@@ -1,9 +1,11 @@
 import json
 
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.attempt import Reason
 from orchestrator.runner.watcher import Watcher
 from orchestrator.trainer_logs.lines import sample_lines
-from orchestrator.trainer_logs.reader import LogReader, error_excerpt, read_log
+from orchestrator.trainer_logs.reader import error_excerpt
+from tests.trainer_logs.reading import read_log
 
 STEPS = 40_000
 

@@ -8,6 +8,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from orchestrator.frameworks.checkpoints import LAYOUTS
 from orchestrator.model.script import BranchPoint
 from orchestrator.store import checkpoints, file_trees
 from orchestrator.store.checkpoints import QUIET, Checkpoints, hand_over
@@ -34,14 +35,14 @@ class Parent:
                 os.utime(path, (time.time() - age,) * 2)
 
     def look(self, logged=11, done=False, **how):
-        saved = Checkpoints(self.paths, self.point, logged, done, **how)
+        saved = Checkpoints(self.paths, self.point, logged, done, LAYOUTS, **how)
         return replace(saved.look(pin=True), flaw=saved.flaw)
 
     def protect(self):
-        Pin(self.paths, self.point).protect()
+        Pin(self.paths, self.point).protect(LAYOUTS)
 
     def hand_over(self, into="branch", **how):
-        hand_over(self.paths, replace(self.point, into=into), **how)
+        hand_over(self.paths, replace(self.point, into=into), LAYOUTS, **how)
         return contents(self.base / into)
 
 

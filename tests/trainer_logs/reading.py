@@ -2,12 +2,19 @@
 
 import json
 
-from orchestrator.trainer_logs.reader import LogReader
+from orchestrator.frameworks.logs import LogReader
 
 
 def read(*lines, patterns=(), earlier=None, divergence="rise"):
     reader = LogReader(patterns, earlier, divergence=divergence)
     reader.feed("\n".join(lines).encode())
+    reader.close()
+    return reader
+
+
+def read_log(path, patterns=()):
+    reader = LogReader(patterns)
+    reader.feed(path.read_bytes())
     reader.close()
     return reader
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from orchestrator.model.attempt import Progress
+from tests.frameworks.huggingface.test_bar import LOSS, SUMMARY, bar
 from tests.trainer_logs.reading import read, traceback
-from tests.trainer_logs.test_huggingface import LOSS, SUMMARY, bar
 
 
 def line(**fields):

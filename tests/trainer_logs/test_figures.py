@@ -6,11 +6,11 @@ import pytest
 
 from orchestrator.model.attempt import carried_on
 from orchestrator.trainer_logs.names import TRAIN_LOSS_NAMES, VAL_LOSS_NAMES, figure_of
+from tests.frameworks.huggingface.test_bar import LOSS, bar
+from tests.frameworks.sample_logs import LOGS
+from tests.frameworks.test_stops import LIGHTNING
 from tests.trainer_logs.reading import read
 from tests.trainer_logs.test_endings import line, trained
-from tests.trainer_logs.test_huggingface import LOSS, bar
-from tests.trainer_logs.test_stops import LIGHTNING
-from tests.trainer_logs.trainers import LOGS
 
 
 @pytest.mark.parametrize(

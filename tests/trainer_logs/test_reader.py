@@ -6,10 +6,10 @@ import tracemalloc
 import msgspec
 import pytest
 
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import InputError
 from orchestrator.trainer_logs.progress import MOST_METRICS
-from orchestrator.trainer_logs.reader import LogReader
 from orchestrator.trainer_logs.user_patterns import check_pattern
 from tests.trainer_logs.reading import read, steps
 

@@ -4,8 +4,9 @@ import tomllib
 
 import pytest
 
-from orchestrator.trainer_logs.reader import read_log
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.trainer_logs.suggestions import suggest_patterns
+from tests.trainer_logs.reading import read_log
 
 NOISE = """loading 12 shards, loss_scale=1024, loss weight: 1
 Mon Jan 7 10:00:{second:02} gpu 0: 71.5 GB used
@@ -50,7 +51,7 @@ def write_log(path, style):
 @pytest.mark.parametrize("style", STYLES)
 def test_the_suggested_patterns_read_the_step_and_the_losses(style, tmp_path):
     log = write_log(tmp_path / "log", style)
-    patterns = suggest_patterns(log).patterns
+    patterns = suggest_patterns(log, LogReader).patterns
     assert patterns
     assert "'" not in "".join(patterns)
     progress = read_log(log, patterns).progress
@@ -60,11 +61,11 @@ def test_the_suggested_patterns_read_the_step_and_the_losses(style, tmp_path):
 
 def test_a_target_that_the_last_line_falls_short_of_is_left_out(tmp_path):
     log = write_log(tmp_path / "log", "step {n}/1250 loss {t}")
-    assert suggest_patterns(log).progress.total_steps is None
+    assert suggest_patterns(log, LogReader).progress.total_steps is None
 
 
 def test_a_log_without_a_loss_gets_no_pattern(tmp_path):
-    assert suggest_patterns(write_log(tmp_path / "log", "tick {n}")).patterns == []
+    assert suggest_patterns(write_log(tmp_path / "log", "tick {n}"), LogReader).patterns == []
 
 
 def test_pasting_what_show_suggests_fills_the_sheet(local):

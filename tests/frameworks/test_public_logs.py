@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from orchestrator.trainer_logs.reader import LogReader, read_log
+from orchestrator.frameworks.logs import LogReader
 from tests.public_data import public
+from tests.trainer_logs.reading import read_log
 
 # step, total_steps, train_loss, val_loss, finished, reason
 ANSWERS = {

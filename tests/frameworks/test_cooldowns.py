@@ -6,9 +6,9 @@ from dataclasses import asdict
 import pytest
 
 from orchestrator import InputError, Sweep
-from orchestrator.render.trainer_schedules import REFERENCE_DEFAULTS
+from orchestrator.frameworks.reference.flags import DEFAULTS
 from orchestrator.trainers.recipe import WARMUP_STEPS, Recipe
-from tests.render import test_megatron
+from tests.frameworks.megatron.test_flags import config as megatron_config
 from tests.render.rendering import FILES, arguments, megatron_flags
 
 BRANCH = """
@@ -18,7 +18,7 @@ step = "{{ at }}"
 cooldown = "{{ cooldown }}"
 """
 HEADER = "train_iters,parent,at,cooldown,args\n"
-MEGATRON = test_megatron.config(tokens=None).replace("[args]", "") + BRANCH
+MEGATRON = megatron_config(tokens=None).replace("[args]", "") + BRANCH
 TRAINER = 'template = "torchrun"\n[values]\nscript = "train.py"\nargs_style = "huggingface"\n'
 GPT = "orchestrator.trainers.gpt"
 REFERENCE = f'template = "torchrun"\n[values]\nmodule = "{GPT}"\n'
@@ -143,4 +143,4 @@ def test_a_reference_trainers_rows_are_scheduled_and_checked(submit):
 
 
 def test_the_templates_know_the_reference_trainers_defaults():
-    assert REFERENCE_DEFAULTS.items() <= asdict(Recipe(warmup=WARMUP_STEPS)).items()
+    assert DEFAULTS.items() <= asdict(Recipe(warmup=WARMUP_STEPS)).items()

@@ -1,34 +1,60 @@
 """The rules by which `[branch]` sets a row's schedule, for each trainer that a template knows."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from jinja2 import Undefined
 from msgspec import Struct
 
 from orchestrator.model.errors import RowError
-
-if TYPE_CHECKING:
-    from orchestrator.render.branches import Branching
-    from orchestrator.render.script import TemplateApi
+from orchestrator.model.script import Saves
 
 MOST_CHECKPOINTS = 100  # A trunk saves no more often than this to meet its branches.
 _LONGEST_FACT = 100  # Characters. A blend of data can have a thousand paths.
 
 
-def implied_end(branch: Branching | None) -> int | None:
+class BranchApi(Protocol):
+    """What is read here of a template's `sweep.branch`, which render/branches.py explains."""
+
+    is_branch: bool
+    is_trunk: bool
+    start: int | None
+    cooldown: int | None
+    steps: list[int]
+    parent: Saves
+
+
+class RowApi(Protocol):
+    """What is used here of a template's `sweep`, which render/script.py explains."""
+
+    declared_saves: Saves | None
+
+    @property
+    def branch(self) -> BranchApi | None: ...
+
+    def refuse(self, message: str) -> None: ...
+
+    def saves(
+        self,
+        every: int | None,
+        steps: int | None,
+        folder: str | None,
+        cooled: bool,
+        facts: Mapping[str, object],
+    ) -> None: ...
+
+
+def implied_end(branch: BranchApi | None) -> int | None:
     """The last step of a branch that has no length of its own."""
     if branch and branch.cooldown and branch.start is not None:
         return branch.start + branch.cooldown
     return None
 
 
-def cooldown_of(branch: Branching | None, end: int | None) -> int | None:
+def cooldown_of(branch: BranchApi | None, end: int | None) -> int | None:
     """The last steps, over which the rate falls. 0 is a constant rate, and None the usual one."""
     if branch is None or branch.cooldown is not None:
         return branch.cooldown if branch else None
@@ -41,7 +67,7 @@ def cooldown_of(branch: Branching | None, end: int | None) -> int | None:
     return max(0, end - branch.start)
 
 
-def save_interval(branch: Branching | None, end: int | None, usual: int) -> int:
+def save_interval(branch: BranchApi | None, end: int | None, usual: int) -> int:
     """The interval nearest to `usual` at which a trunk saves for all its branches.
 
     If that would take too many checkpoints it is `usual`, and the branches are told to move.
@@ -54,9 +80,14 @@ def save_interval(branch: Branching | None, end: int | None, usual: int) -> int:
     return min(few, key=lambda every: abs(math.log(every / usual)), default=usual)
 
 
-def parents_warmup(branch: Branching | None) -> int | None:
+def parents_warmup(branch: BranchApi | None) -> int | None:
     told = branch.parent.facts.get("warmup") if branch else None
     return None if told is None else int(told)
+
+
+def other_folder(folder: Any, run_dir: str) -> str | None:
+    """The folder that a trainer is told to save in, unless that is the run folder."""
+    return str(folder) if isinstance(folder, str | int) and folder != run_dir else None
 
 
 class Schedule(Struct, frozen=True, kw_only=True):
@@ -73,7 +104,7 @@ class Schedule(Struct, frozen=True, kw_only=True):
     shared: Mapping[str, Any]  # The settings that a branch must share with its parent.
     weights_only: str | None = None  # The setting that keeps the optimizer out of checkpoints.
 
-    def declare(self, sweep: TemplateApi, name_of: Callable[[str], str] = str) -> None:
+    def declare(self, sweep: RowApi, name_of: Callable[[str], str] = str) -> None:
         """Tell later branches of this row, and refuse it if it cannot continue its parent."""
         facts = {name: _as_fact(value) for name, value in self.shared.items()} | {
             "warmup": self.warmup,
@@ -94,7 +125,7 @@ class Schedule(Struct, frozen=True, kw_only=True):
         for fault in faults:
             sweep.refuse(fault)
 
-    def _own_faults(self, branch: Branching) -> Iterator[str]:
+    def _own_faults(self, branch: BranchApi) -> Iterator[str]:
         lacking = branch.parent.facts.get("weights_only")
         if lacking or (branch.is_trunk and self.weights_only):
             yield (
@@ -115,7 +146,7 @@ class Schedule(Struct, frozen=True, kw_only=True):
                 f"Use {self.warmup_setting} {cools} or less, in a trunk and its branches alike."
             )
 
-    def _rate_faults(self, branch: Branching) -> Iterator[str]:
+    def _rate_faults(self, branch: BranchApi) -> Iterator[str]:
         theirs, start = branch.parent.facts, branch.start
         warmup = parents_warmup(branch)
         if (

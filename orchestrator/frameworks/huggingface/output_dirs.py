@@ -1,25 +1,20 @@
 """The `output_dir` of a row with `args_style = "huggingface"`, which no other run may have."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import Undefined
 from msgspec import Struct
 
+from orchestrator.frameworks.args import Args, as_table
+from orchestrator.frameworks.huggingface.ownership import CURE, OutputFolder
 from orchestrator.model.errors import RowError
-from orchestrator.render.arguments import Args, as_table
-from orchestrator.render.quoting import Raw
-from orchestrator.store.output_folders import CURE, OutputFolder
-
-if TYPE_CHECKING:
-    from orchestrator.render.study import Study
 
 _SPELLINGS = ("output_dir", "output-dir")
 
@@ -35,8 +30,9 @@ class OutputDir(Struct, frozen=True):
 class OutputDirs:
     """A folder that several rows name is taken as a root, in which each run gets its own."""
 
-    def __init__(self, study: Study, workdir: Path) -> None:
-        self._study, self._workdir = study, workdir
+    def __init__(self, args_of_rows: Iterable[Any], workdir: Path, raw: type[str]) -> None:
+        """`raw` is the type of a text that is shell code."""
+        self._args_of_rows, self._workdir, self._raw = args_of_rows, workdir, raw
 
     def of(self, args: Args, run_dir: str) -> OutputDir:
         asked = _asked_in(args)
@@ -51,7 +47,7 @@ class OutputDirs:
             return OutputDir(asked, args, is_outside=True)
         if self._rows_naming[self._located(asked)] > 1:
             path = f"{str(asked).rstrip('/')}/{run.parent.name}/{run.name}"
-            own = Raw(path) if isinstance(asked, Raw) else path
+            own = self._raw(path) if isinstance(asked, self._raw) else path
             return OutputDir(own, _without_output_dir(args), is_in_args=False, is_outside=True)
         fault = None
         if owner and folder.checkpoints():
@@ -62,9 +58,8 @@ class OutputDirs:
     def _rows_naming(self) -> Counter[Path]:
         """A folder that is made of `idx` or `run_dir` is undefined here, and is not shared."""
         counts = Counter[Path]()
-        for row in self._study.rows:
+        for args in self._args_of_rows:
             with suppress(RowError, ValueError):  # That row is refused when it is rendered.
-                args = row.scope.get("args")
                 asked = _asked_in(args) if isinstance(args, str | dict) else None
                 if not (asked is None or isinstance(asked, Undefined)):
                     counts[self._located(asked)] += 1

@@ -1,22 +1,18 @@
 """One row as a call of pretrain_gpt.py: the flags that follow from others, and its target."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from orchestrator.frameworks import cooldowns
+from orchestrator.frameworks.args import Args, as_switch, as_table
+from orchestrator.frameworks.cooldowns import BranchApi, RowApi
+from orchestrator.frameworks.megatron import rules
+from orchestrator.frameworks.megatron.checkpoints import TRACKER
+from orchestrator.frameworks.megatron.rules import GROUPS, HEADS, Flags, our_name
 from orchestrator.model.errors import RowError
-from orchestrator.render import cooldowns
-from orchestrator.render import megatron_rules as rules
-from orchestrator.render.arguments import Args, as_switch, as_table
-from orchestrator.render.megatron_rules import GROUPS, HEADS, Flags, our_name
-
-if TYPE_CHECKING:
-    from orchestrator.render.branches import Branching
-    from orchestrator.render.script import TemplateApi
 
 _DIALECTS = {"nvidia": ("log-throughput",), "bigcode": ()}
 _PRECISIONS = {"bf16": ("bf16",), "fp16": ("fp16",), "fp32": ()}
@@ -66,7 +62,7 @@ class Pretraining:
         tokens: float | None,
         tokenizer: str | None,
         max_micro_batch_size: int,
-        branch: Branching | None = None,
+        branch: BranchApi | None = None,
     ) -> None:
         theirs = {_hyphened(name): value for name, value in as_table(args).items()}
         self._off = {name for name, value in theirs.items() if as_switch(value) is False}
@@ -103,7 +99,7 @@ class Pretraining:
     @property
     def tracker(self) -> str | None:
         folder = self.flags.get("save")
-        return f"{folder}/latest_checkpointed_iteration.txt" if folder else None
+        return f"{folder}/{TRACKER}" if folder else None
 
     @property
     def evaluates(self) -> bool:
@@ -123,7 +119,7 @@ class Pretraining:
         if self._tokenizer and (self._bigcode or _LOCAL_PATH.search(self._tokenizer)):
             yield "tokenizer", self._tokenizer
 
-    def declare(self, sweep: TemplateApi, run_dir: str) -> None:
+    def declare(self, sweep: RowApi, run_dir: str) -> None:
         """Describe the run to its branches, and check it against its parent."""
         flags, (unit, a_step) = self.flags, self._unit
         span = flags.whole(f"lr-decay-{unit}", flags.whole(f"train-{unit}"))

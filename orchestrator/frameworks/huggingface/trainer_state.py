@@ -17,14 +17,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from orchestrator.frameworks.huggingface import INCOMPLETE, STATE
+from orchestrator.frameworks.huggingface.bar import ran_out_of_epochs
 from orchestrator.model.attempt import Progress, carried_on
-from orchestrator.trainer_logs.huggingface import ran_out_of_epochs
 from orchestrator.trainer_logs.names import standard_names
 from orchestrator.trainer_logs.reports import is_summary
 
 _PLACES = ("", "*/", "*/checkpoint-*/")
 _QUICKEST_TRAINING = 2.0  # Seconds.
-_INCOMPLETE = "checkpoint-is-incomplete.txt"
 
 
 class _State(msgspec.Struct, frozen=True):
@@ -241,11 +241,11 @@ def _states(run_dir: Path, since: float) -> Iterator[tuple[float, _State]]:
     """The whole states that were written since then, with their times, the newest first."""
     written = []
     for place in _PLACES:
-        for path in run_dir.glob(f"{place}trainer_state.json"):
+        for path in run_dir.glob(f"{place}{STATE}"):
             with suppress(OSError):  # The Trainer deletes old checkpoints as it goes.
                 written.append((path.stat().st_mtime, len(str(path)), path))
     for mtime, _, path in sorted(written, reverse=True):
         # Some file systems keep only whole seconds.
-        if mtime >= math.floor(since) and not path.with_name(_INCOMPLETE).exists():
+        if mtime >= math.floor(since) and not path.with_name(INCOMPLETE).exists():
             with suppress(OSError, ValueError, msgspec.ValidationError):
                 yield mtime, msgspec.convert(json.loads(path.read_bytes()), _State)

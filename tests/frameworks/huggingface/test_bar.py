@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from orchestrator.frameworks.huggingface.trainer_state import with_trainer_state
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.attempt import Progress
-from orchestrator.trainer_logs.reader import LogReader
-from orchestrator.trainer_logs.trainer_state import with_trainer_state
 from tests.trainer_logs.reading import read, traceback
 
 LOSS = "{'loss': 2.5, 'grad_norm': 1.0, 'learning_rate': 1e-05, 'epoch': 0.5}"

@@ -1,19 +1,16 @@
 """The trainers that are read with no setup."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
+from orchestrator.frameworks.curves import read_curve
+from orchestrator.frameworks.logs import FORMATS, LogReader
 from orchestrator.model.attempt import Progress, Reason
-from orchestrator.trainer_logs import curves
-from orchestrator.trainer_logs.formats import FORMATS
 from orchestrator.trainer_logs.lines import clean, regex
-from orchestrator.trainer_logs.reader import LogReader, read_log
+from tests.frameworks.sample_logs import LOGS, NEMO
 from tests.public_data import case, public
-from tests.trainer_logs.reading import read
-from tests.trainer_logs.trainers import LOGS, NEMO
+from tests.trainer_logs.reading import read, read_log
 
 
 def figures(reader):
@@ -91,7 +88,7 @@ def test_a_repeated_validation_loss_keeps_the_step_of_its_evaluation(tmp_path):
     lines = (f"{NEMO.format(0, n, n, 2.5)} | val_loss: {4.5 - n // 40}\n" for n in range(100))
     log.write_text("".join(lines))
     assert read_log(log).progress.val_step == 80
-    points = list(curves.read_curve([log]))
+    points = list(read_curve([log]))
     assert len(points) == 100
     assert [(step, val) for step, _, _, val in points if val] == [(0, 4.5), (40, 3.5), (80, 2.5)]
 
@@ -106,36 +103,3 @@ def test_the_shared_cases_give_their_figures():
                 assert getattr(progress, figure) == expected[figure], (name, figure)
             assert expected.get("metrics", {}).items() <= progress.metrics.items()
             assert "megatron" not in claimants(case(name).read_text())
-
-
-LIGHTNING = """
-import lightning, torch
-from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
-from torch.utils.data import DataLoader
-
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(1, 1)
-    def training_step(self, batch, _):
-        self.log("train_loss", 9.0 - self.global_step, prog_bar=True, on_epoch=True)
-        return self.layer(batch).sum()
-    def validation_step(self, batch, _):
-        self.log("val_loss", 9.5 - self.global_step, prog_bar=True)
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.1)
-
-data = DataLoader(torch.ones(3, 1))
-for bar in (TQDMProgressBar(), RichProgressBar()):
-    print("\\nNEXT RUN", flush=True)
-    trainer = lightning.Trainer(max_epochs=2, callbacks=[bar], accelerator="cpu")
-    trainer.fit(Model(), data, data)
-"""
-
-
-@pytest.mark.slow
-def test_both_bars_of_the_real_lightning_are_read(tmp_path):
-    command = [sys.executable, "-u", "-c", LIGHTNING]
-    output = subprocess.check_output(command, cwd=tmp_path, stderr=subprocess.STDOUT)
-    _, *logs = output.decode().split("NEXT RUN")
-    assert [figures(read(log)) for log in logs] == [(6, None, 4.0, 3.5, True)] * 2

@@ -3,9 +3,9 @@
 import pytest
 
 from orchestrator.model.attempt import Progress, carried_on
+from tests.frameworks.huggingface.test_bar import LOSS, SUMMARY, bar
+from tests.frameworks.sample_logs import LOGS
 from tests.trainer_logs.reading import read, traceback
-from tests.trainer_logs.test_huggingface import LOSS, SUMMARY, bar
-from tests.trainer_logs.trainers import LOGS
 
 
 def epoch(number, batches=10):

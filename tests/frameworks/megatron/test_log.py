@@ -118,35 +118,3 @@ def test_a_model_that_is_split_over_ranks_has_no_parameter_count(lines):
 def test_a_model_on_one_rank_is_counted_once():
     sizes = "  tensor_model_parallel_size ... 1", "  data_parallel_size ... 8"
     assert read(*sizes, *[rank_count("(0, 0)")] * 2).progress.metrics == {"params": 500}
-
-
-def test_torchtitan_ends_when_it_says_so():
-    progress = read(
-        "root - INFO - Training starts at step 1, with total steps 25 (warmup 2)",
-        "root - INFO - step: 10  loss:  7.1000  memory:  1.39GiB(1.46%)  wps: 9,001  mfu: 1%",
-        "root - INFO - step: 20  loss: -1.0000  memory:  1.39GiB(1.46%)  wps: 9,002  mfu: 1%",
-        "root - INFO - Training completed",
-    ).progress
-    assert (progress.finished, progress.step, progress.train_loss) == (True, 25, 7.1)
-
-
-def test_torchtitan_that_ran_out_of_data_has_not_ended_though_it_says_so():
-    progress = read(
-        "root - INFO - Training starts at step 1, with total steps 100 (warmup 2)",
-        "root - INFO - step:  1  loss:  7.1000  memory:  1.39GiB(1.46%)  tps: 9,001  mfu: 1%",
-        "root - WARNING - Ran out of data; last step was canceled.",
-        "root - INFO - Training completed",
-    ).progress
-    assert (progress.finished, progress.step) == (False, 1)
-
-
-def test_nanotrons_last_checkpoint_names_a_last_step_that_it_did_not_log():
-    saved = "[WARNING|DP=0]: Saving checkpoint at checkpoints/100"
-    progress = read(
-        "[INFO|DP=0]: Total number of parameters: 1.71B (3264.19MiB)",
-        "[INFO|DP=0]: iteration: 91 / 100 | tokens_per_sec: 1.2M | lm_loss: 2.5 | eta: 0:00:09",
-        saved,
-    ).progress
-    assert (progress.step, progress.total_steps, progress.train_loss) == (100, 100, 2.5)
-    assert progress.metrics == {"params": 1.71e9, "tokens_per_second": 1.2e6}
-    assert read(saved).progress.step is None

@@ -5,10 +5,10 @@ import os
 
 import pytest
 
+from orchestrator.frameworks.huggingface.trainer_state import with_trainer_state
 from orchestrator.model.attempt import Progress
-from orchestrator.trainer_logs.trainer_state import with_trainer_state
+from tests.frameworks.huggingface.test_bar import LOSS, SUMMARY, bar
 from tests.trainer_logs.reading import read
-from tests.trainer_logs.test_huggingface import LOSS, SUMMARY, bar
 
 BEGAN = 1000
 LOGS = {
@@ -91,3 +91,38 @@ def test_a_state_that_is_a_step_short_leaves_a_trainer_whose_epochs_ran_out_fini
     reader.exited_cleanly()
     progress = with_trainer_state(reader.progress, tmp_path)
     assert (progress.step, progress.finished, progress.val_loss) == (99, True, 3.5)
+
+
+def save_state(folder, step, max_steps=100, **more):
+    history = [{"loss": 2.123456789, "step": step}, {"eval_loss": 2.2, "step": step}]
+    folder.mkdir(parents=True)
+    path = folder / "trainer_state.json"
+    state = {"global_step": step, "max_steps": max_steps, "log_history": history}
+    path.write_text(json.dumps(state | more))
+    os.utime(path, (step, step))
+    return path
+
+
+def test_the_newest_whole_trainer_state_gives_exact_figures(tmp_path):
+    save_state(tmp_path / "out/checkpoint-20", 20)
+    save_state(tmp_path / "out/checkpoint-40", 40)
+    save_state(tmp_path / "out/checkpoint-60", 60).write_text('{"global_st')
+    save_state(tmp_path / "out/checkpoint-80", 80).with_name("checkpoint-is-incomplete.txt").touch()
+    assert with_trainer_state(Progress(train_loss=2.123), tmp_path) == Progress(
+        step=40, total_steps=100, train_loss=2.123456789, val_loss=2.2, val_step=40
+    )
+
+
+def test_a_missing_or_older_trainer_state_changes_nothing(tmp_path):
+    progress = Progress(step=50, train_loss=2.0)
+    assert with_trainer_state(progress, tmp_path / "absent") == progress
+    save_state(tmp_path / "checkpoint-40", 40)
+    assert with_trainer_state(progress, tmp_path) == progress
+
+
+def test_a_trainer_state_tells_a_stop_from_the_end_when_there_is_no_bar(tmp_path):
+    stopping = {"TrainerControl": {"args": {"should_training_stop": True}}}
+    save_state(tmp_path / "stopped/checkpoint-40", 40, stateful_callbacks=stopping)
+    save_state(tmp_path / "ended/checkpoint-40", 40)
+    assert not with_trainer_state(Progress(finished=True), tmp_path / "stopped").finished
+    assert with_trainer_state(Progress(finished=True), tmp_path / "ended").finished

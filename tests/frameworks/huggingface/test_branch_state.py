@@ -2,13 +2,13 @@
 
 import pytest
 
+from orchestrator.frameworks.huggingface.trainer_state import with_trainer_state
+from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.script import BranchPoint
 from orchestrator.policy.starts import Start, wrong_start
-from orchestrator.trainer_logs.reader import LogReader
-from orchestrator.trainer_logs.trainer_state import with_trainer_state
+from tests.frameworks.huggingface.test_bar import LOSS, SUMMARY, bar
+from tests.frameworks.huggingface.test_trainer_state import BEGAN, LOGS, save
 from tests.trainer_logs.reading import read
-from tests.trainer_logs.test_huggingface import LOSS, SUMMARY, bar
-from tests.trainer_logs.test_trainer_state import BEGAN, LOGS, save
 
 POINT = BranchPoint(0, 40, "parent", "pin", into="own", pinned=40)
 

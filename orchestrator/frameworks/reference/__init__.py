@@ -1,0 +1,1 @@
+"""The reference trainers of `orchestrator.trainers`, whose log is plain JSON lines."""
