@@ -26,7 +26,7 @@ from orchestrator.trainer_logs.formats import Formats
 from orchestrator.trainer_logs.lines import BAR, Line
 from orchestrator.trainer_logs.progress import OnLoss
 from orchestrator.trainer_logs.reader import LineReader
-from orchestrator.trainer_logs.reports import Figures, read_json
+from orchestrator.trainer_logs.reports import read_json
 
 FORMATS: Formats = {
     **megatron.FORMATS,
@@ -111,25 +111,25 @@ class LogReader(LineReader):
 
     def _wants_every_line(self) -> bool:
         is_cut = self._epoch_bar.wrapping or (self._redrawings.cut and not self._by_lines)
-        return bool(is_cut) or super()._wants_every_line()
+        return self._faults.in_traceback or bool(is_cut)
 
-    def _read(self, line: Line, own: Figures) -> None:
+    def _read_bars(self, line: Line) -> Line:
         if not self._by_lines:
             self._redrawings.read(line)
         if EPOCH in line.text or self._epoch_bar.wrapping:
             self._read_epoch_bar(line.text)
         if BAR in line.text:
-            line = self._read_bar(line)
+            line = self._read_tqdm_bar(line)
         if "{'" in (text := line.text) and text[-1] == "}" and not read_json(text):
             self._add_from_bar(self._trainer.log(text[text.index("{'") :]))
-        super()._read(line, own)
+        return line
 
     def _read_epoch_bar(self, text: str) -> None:
         report = self._epoch_bar.read(text, "lightning" in self._format_reader.seen)
         if report and "step" not in self._by_lines:
             self._add_from_bar([report])
 
-    def _read_bar(self, line: Line) -> Line:
+    def _read_tqdm_bar(self, line: Line) -> Line:
         self._epoch_bar.note_other_bar(line.text)
         drawing, rest = split_bar(line)
         if not rest.text and "=" in line.text and (report := self._format_reader.read(line.text)):

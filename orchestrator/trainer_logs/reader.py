@@ -67,7 +67,13 @@ class LineReader:
     def feed(self, chunk: bytes) -> None:
         for line in self._scanner.feed(chunk):
             self._offset = line.offset
-            self._read(line, read_patterns(self.patterns, line.text) if self.patterns else {})
+            own = read_patterns(self.patterns, line.text) if self.patterns else {}
+            rest = self._read_bars(line)
+            report = self._recognise(rest.text) if rest.text else None
+            if own or report:
+                self._add(report or Report(), own)
+            if rest.text and not report:
+                self._faults.read(rest)
 
     def feed_sample(self, chunk: bytes) -> None:
         """Like `feed`, but reads only a sample of a flood of progress lines."""
@@ -86,13 +92,9 @@ class LineReader:
     def _wants_every_line(self) -> bool:
         return self._faults.in_traceback
 
-    def _read(self, line: Line, own: Figures) -> None:
-        """`own` is what the user's patterns found in the line."""
-        report = self._recognise(line.text) if line.text else None
-        if own or report:
-            self._add(report or Report(), own)
-        if line.text and not report:
-            self._faults.read(line)
+    def _read_bars(self, line: Line) -> Line:
+        """Takes in what the line says of a progress bar, and returns it without the bar."""
+        return line
 
     def _recognise(self, text: str) -> Report | None:
         if text[-1] == "}" and (report := read_json(text)):

@@ -3,11 +3,7 @@
 import math
 import re
 
-from orchestrator.trainer_logs.formats import (
-    FINISHED,
-    Format,
-    interrupted,
-)
+from orchestrator.trainer_logs.formats import FINISHED, Format, interrupted
 from orchestrator.trainer_logs.names import split_of, standard_names
 from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, number, numbers
 
