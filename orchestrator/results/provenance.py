@@ -80,17 +80,17 @@ class Provenance:
 
     def _checkpoint(self, run: Run) -> str | None:
         """The last whole one in the run's folder for saves, or in a folder just below that."""
-        from orchestrator.store.checkpoint_layouts import layout_of, whole_checkpoints
+        from orchestrator.frameworks.checkpoints import LAYOUTS
 
         found: dict[int, Path] = {}
         with suppress(OSError):
             saves = load_script(self._paths, run.script).saves
             top = self._paths.located(saves.folder if saves and saves.folder else run.folder)
-            below = (top / name for name in names_in(top) if not layout_of(name))
+            below = (top / name for name in names_in(top) if not LAYOUTS.of(name))
             for folder in (*filter(os.path.isdir, below), top):
-                found |= whole_checkpoints(folder)
+                found |= LAYOUTS.find_whole(folder)
             if run.status is Status.DONE and (point := self._named_by_branches.get(run.key)):
-                found |= whole_checkpoints(top, point.name, point.step or point.pinned or 0)
+                found |= LAYOUTS.find_whole(top, point.name, point.step or point.pinned or 0)
         return str(found[max(found)]) if found else None
 
     @cached_property

@@ -3,6 +3,7 @@ set -e
 set -o pipefail
 # On SIGTERM, let the running command save and exit, and start no further command.
 trap 'trap "exit 143" DEBUG' TERM
+[[ -z ${SWEEP_IMPORTS-} ]] || export PYTHONPATH=$SWEEP_IMPORTS${PYTHONPATH:+:$PYTHONPATH}
 . "${SWEEP_WATCH:-/dev/null}"  # Note what fails, since a script may go on to exit 0.
 
 # Unless `setup` has provided the launcher, take it from where sweep is installed.
