@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.config.file import LogsTable
+from orchestrator.frameworks.curves import read_curve
+from orchestrator.frameworks.huggingface.trainer_state import saved_losses
 from orchestrator.model.attempt import latest_progress
 from orchestrator.model.state import Run
 from orchestrator.plan.rows import Plan
@@ -13,8 +15,7 @@ from orchestrator.results.reparse import settings_of, sources_of
 from orchestrator.results.view import Entry
 from orchestrator.store.paths import Paths, attempt_log
 from orchestrator.store.state_file import load_state
-from orchestrator.trainer_logs.curves import Curve, Point, read_curve
-from orchestrator.trainer_logs.trainer_state import saved_losses
+from orchestrator.trainer_logs.curves import Curve, Point
 
 CurveLine = tuple[int, int, int, float | None, float | None]
 CURVE_COLUMNS = ["idx", "attempt", "step", "train_loss", "val_loss"]
