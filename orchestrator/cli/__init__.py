@@ -16,7 +16,7 @@ from typing import Any
 
 import click
 
-from orchestrator.model.errors import SweepError
+from orchestrator.model.errors import SweepError, shortened
 
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
@@ -64,6 +64,9 @@ class Commands(click.Group):
 def reporting_errors() -> Iterator[None]:
     try:
         yield
+    except click.UsageError as error:
+        error.message = shortened(error.message)
+        raise
     except SweepError as error:
         click.echo(error, err=True)
         sys.exit(error.exit_code)
@@ -71,7 +74,7 @@ def reporting_errors() -> Iterator[None]:
         if error.errno == errno.EPIPE:  # The reader left, as `head` does: click exits quietly.
             raise
         place = f"{error.filename}: " if error.filename else ""
-        click.echo(f"{place}{error.strerror or error}.", err=True)
+        click.echo(shortened(f"{place}{error.strerror or error}."), err=True)
         sys.exit(SweepError.exit_code)
 
 

@@ -2,6 +2,8 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
 
@@ -16,6 +18,13 @@ from orchestrator.store.paths import Paths, holds_mirrors
 
 SHARED_CONFIG = "sweep.toml"
 MOST_BYTES = 1_000_000
+MOST_ENTRIES = 1_000  # In one table.
+MOST_KEY_PARTS = 32
+
+# tomllib needs memory in the square of a dotted key's parts, so they are counted before it reads.
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MOST_KEY_PARTS}}}", re.MULTILINE)
+_MOST_UNKNOWN_KEYS = 10  # That one refusal names.
 
 Count = Annotated[int, Meta(ge=1)]
 Scalar = str | int | float
@@ -253,7 +262,12 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path.name} is not valid TOML: {explain(error)}.") from None
     if has_nul:
         raise InputError(f"{path.name} holds \\u0000, which no command or path can. Remove it.")
-    faults = _unknown_keys(tables)
+    for name, table in _subtables(tables):
+        if len(table) > MOST_ENTRIES:
+            raise InputError(
+                f"{path.name}: [{name}] has more than {MOST_ENTRIES:,} entries. Remove some."
+            )
+    faults = list(islice(_unknown_keys(tables), _MOST_UNKNOWN_KEYS))
     try:
         faults += _bad_values(msgspec.convert(tables, Config))
     except msgspec.ValidationError as error:
@@ -272,7 +286,13 @@ def _text_of(path: Path) -> str:
         raise InputError(f"{path.name} is larger than {MOST_BYTES:,} bytes, which no config needs.")
     if not path.is_file():  # Reading a pipe would wait for ever.
         raise InputError(f"{path.name} is not a file. Rename it, since the config has that name.")
-    return path.read_text(encoding="utf-8-sig")
+    text = path.read_text(encoding="utf-8-sig")
+    if deep := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise InputError(
+            f"{path.name}, line {line}: a key has more than {MOST_KEY_PARTS} parts. Shorten it."
+        )
+    return text
 
 
 def _has_nul(value: object) -> bool:
@@ -290,7 +310,7 @@ def _hint_for(key: str, complaint: str) -> str:
     return "Put it in quotes." if re.search(r"got `(time|date)", complaint) else ""
 
 
-def _unknown_keys(tables: dict[str, Any]) -> list[str]:
+def _unknown_keys(tables: dict[str, Any]) -> Iterator[str]:
     homes = dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
     homes |= {key: f"[{name}]" for name, kind in _TABLES.items() for key in kind.__struct_fields__}
     homes |= dict.fromkeys(["needs", "where", "results"], "[after.NAME]")
@@ -306,13 +326,13 @@ def _unknown_keys(tables: dict[str, Any]) -> list[str]:
             for key, table in _subtables(stage)
             if key in ("resources", "container")
         ]
-    return [
+    return (
         f"unknown key {key!r}{place}. "
         + (f"It belongs at {homes[key]}." if key in homes else nearest(key, known, "key"))
         for place, table, known in places
         for key in table
         if key not in known
-    ]
+    )
 
 
 def _subtables(table: object) -> list[tuple[str, dict[str, Any]]]:

@@ -133,7 +133,9 @@ def _links(folder: Path) -> Iterator[tuple[Path, GoogleRecord]]:
     """Each mirror in this folder and its parents, the nearest last."""
     for each in reversed([folder, *folder.parents]):
         names = names_in(each / STATE_FOLDER) if os.access(each / STATE_FOLDER, os.R_OK) else []
-        for mirror in (each / f"{name}.csv" for name in names):
+        for mirror in (
+            each / f"{name}.csv" for name in names if (each / STATE_FOLDER / name).is_dir()
+        ):
             if record := GoogleRecord.load(Paths.of_sheet(mirror).google):
                 yield mirror, record
 

@@ -117,7 +117,7 @@ class AttemptFiles:
 
 
 def _numbers(names: list[str]) -> list[int]:
-    return [int(name[:-5]) for name in names if name.endswith(".json")]
+    return [int(name[:-5]) for name in names if name.endswith(".json") and name[:-5].isdecimal()]
 
 
 class ScriptFile:

@@ -108,9 +108,9 @@ def _take(folder: Path, waiter: _Waiter) -> Path | None:
         raise OSError(error.errno, error.strerror, str(folder)) from None
     if _highest(folder) != top + 1:  # Others used and removed this number in the meantime.
         return None
-    for name in names_in(folder):
-        if int(name) <= top:
-            (folder / name).unlink(missing_ok=True)
+    for number in _numbers(folder):
+        if number <= top:
+            (folder / str(number)).unlink(missing_ok=True)
     return link
 
 
@@ -123,7 +123,11 @@ def _release(link: Path) -> None:
 
 
 def _highest(folder: Path) -> int:
-    return max(map(int, names_in(folder)), default=0)
+    return max(_numbers(folder), default=0)
+
+
+def _numbers(folder: Path) -> list[int]:
+    return [int(name) for name in names_in(folder) if name.isdecimal()]
 
 
 def _is_alive(pid: int) -> bool:

@@ -30,7 +30,9 @@ def sheets_near(start: Path) -> list[Path]:
                 by_home.setdefault(paths.home, sheet)
         for home in _homes_in(folder):  # Sweeps that were submitted from another folder.
             if home not in by_home and (state := load_state(Paths(home))):
-                by_home[home] = Paths(home).located(state.sheet)
+                sheet = Paths(home).located(state.sheet)
+                if not _is_a_copy(home, sheet):
+                    by_home[home] = sheet
         if by_home:
             return list(by_home.values())
     return []
@@ -38,11 +40,16 @@ def sheets_near(start: Path) -> list[Path]:
 
 def _homes_in(folder: Path) -> list[Path]:
     try:
-        return [
-            (folder / STATE_FOLDER / n).resolve() for n in sorted(names_in(folder / STATE_FOLDER))
-        ]
+        entries = (folder / STATE_FOLDER / name for name in sorted(names_in(folder / STATE_FOLDER)))
+        return [entry.resolve() for entry in entries if entry.is_dir()]
     except OSError:  # A parent folder may belong to somebody else.
         return []
+
+
+def _is_a_copy(home: Path, sheet: Path) -> bool:
+    """Whether this folder is a backup that somebody made of the sheet's real one."""
+    real = Paths.of_sheet(sheet)
+    return real.home != home and real.state.exists()
 
 
 def _remembered(folder: Path) -> list[Path]:
