@@ -65,8 +65,9 @@ def reporting_errors() -> Iterator[None]:
     try:
         yield
     except click.UsageError as error:
-        error.message = shortened(error.message)
-        raise
+        if (message := shortened(error.format_message())) == error.format_message():
+            raise
+        raise click.UsageError(message, error.ctx) from None
     except SweepError as error:
         click.echo(error, err=True)
         sys.exit(error.exit_code)

@@ -126,6 +126,7 @@ _STARTING = (Action.START, Action.RESUME)
 def _describe_sheet(report: Submission, plan: Plan) -> None:
     report.header_line, report.header_note = plan.sheet.header_line, _header_note(plan)
     report.tab, report.tab_note = plan.sheet.tab, _tab_note(plan)
+    report.warnings += _encoding_note(plan)
     report.passed_over = [
         PassedOver(each.line, each.text, str(each.reason), _WHY_SKIPPED[each.reason])
         for each in plan.sheet.skipped
@@ -181,6 +182,20 @@ def _describe_cost(report: Submission, started: Sequence[Run], freezer: Freezer)
     if None not in (*last.values(), *starts):
         report.shared_steps = sum(filter(None, starts))
         report.steps = sum(filter(None, last.values())) - report.shared_steps
+
+
+def _encoding_note(plan: Plan) -> Iterator[str]:
+    """The bytes of a code page do not say which it is, so the user is shown how one cell reads."""
+    if not plan.sheet.code_page or plan.config.encoding:
+        return
+    cells = (cell for row in plan.rows for name, cell in row.cells.items() if name in plan.inputs)
+    if text := next((cell.text for cell in cells if not cell.text.isascii()), None):
+        start = max(0, next(at for at, letter in enumerate(text) if not letter.isascii()) - 20)
+        yield (
+            f"{plan.sheet.path.name} is not Unicode and was read as {plan.sheet.code_page}, so a "
+            f"script gets {text[start : start + 60]!r}. To settle that, save it as CSV UTF-8, or "
+            f'put encoding = "{plan.sheet.code_page}" or another at the top of {plan.config_name}.'
+        )
 
 
 def _tab_note(plan: Plan) -> str | None:

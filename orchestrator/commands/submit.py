@@ -76,7 +76,11 @@ class Submitter:
         survey: Survey,
         options: Options,
     ) -> None:
-        self._paths, self._sheet, self._config = paths, read_sheet(sheet, config.tab), config
+        self._paths, self._sheet, self._config = (
+            paths,
+            read_sheet(sheet, config.tab, encoding=config.encoding),
+            config,
+        )
         self._stored, self._survey, self._options = stored, survey, options
         if stored:  # Say whose sweep it is, rather than that its lock cannot be taken.
             ours_to_change(paths, stored, sheet)
@@ -286,7 +290,10 @@ class Confirmed:
         ours = {"idx", *state.columns.values()} - plan.inputs
         typed = _typed(plan.sheet, ours)
         is_same = {
-            path.name: lambda: _typed(read_sheet(path, plan.config.tab), ours) == typed,
+            path.name: lambda: (
+                _typed(read_sheet(path, plan.config.tab, encoding=plan.config.encoding), ours)
+                == typed
+            ),
             "the config": lambda: load_config(path) == plan.config,
         }
         return [

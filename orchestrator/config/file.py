@@ -148,6 +148,7 @@ class Config(Struct, frozen=True):
     template: str | None = None
     script_args: tuple[Scalar | bool, ...] = ()
     tab: str | None = None
+    encoding: str | None = None  # Of a sheet that is not Unicode.
     backend: Literal["auto", "slurm", "local"] = "auto"
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
@@ -361,6 +362,10 @@ def _bad_values(config: Config) -> list[str]:
         faults.append('[branch] names no parent. Add one, such as parent = "{{ trunk }}".')
     if config.branch.is_used and "parent" in config.values:
         faults.append("with [branch], 'parent' is set by sweep. Rename it in [values].")
+    try:
+        "".encode(config.encoding or "utf-8")
+    except (LookupError, UnicodeError):
+        faults.append(f'there is no encoding {config.encoding!r}. Write one such as "cp1251".')
     if config.command and config.template:
         faults.append("both `command` and `template` are set. Keep one.")
     try:

@@ -47,7 +47,10 @@ def gather(sheet: Path) -> Files:
 def _templates(sheet: Path) -> set[str]:
     config = load_config(sheet)
     library = TemplateLibrary(config, sheet.parent)
-    cells = (line.cells.get("command") for line in read_sheet(sheet, config.tab).lines)
+    cells = (
+        line.cells.get("command")
+        for line in read_sheet(sheet, config.tab, encoding=config.encoding).lines
+    )
     commands = {config.command, *(stage.command for stage in config.after.values())}
     commands |= {cell.text for cell in cells if cell and "{%" in cell.text}
     readings = [partial(library.for_command, command) for command in commands if command]

@@ -97,15 +97,16 @@ def _compare(paths: Paths, mirror: Path, offer: Offer) -> Merged:
     versions = [each for each in (offer.base, *offer.sent) if each is not None]
     if found.content in (offer.content, *versions):
         return found
-    tab = load_config(mirror).tab
+    config = load_config(mirror)
+    tab, encoding = config.tab, config.encoding
 
     def read(content: bytes) -> Sheet:
         try:
-            return read_sheet(mirror, tab, content)
+            return read_sheet(mirror, tab, content, encoding)
         except InputError:  # The tab may have had another name in this version.
-            return read_sheet(mirror, None, content)
+            return read_sheet(mirror, None, content, encoding)
 
-    original, mirrored = read_sheet(mirror, tab, offer.content), read(found.content)
+    original, mirrored = read_sheet(mirror, tab, offer.content, encoding), read(found.content)
     bases: dict[bytes, Sheet] = {}
     for content in versions:
         with suppress(InputError):  # The mirror never took a version that cannot be read.

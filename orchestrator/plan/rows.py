@@ -49,7 +49,7 @@ class Plan(Study):
     @classmethod
     def load(cls, sheet: Path, state: State | None) -> "Plan":
         config = load_config(sheet)
-        return cls(read_sheet(sheet, config.tab), config, state)
+        return cls(read_sheet(sheet, config.tab, encoding=config.encoding), config, state)
 
     @cached_property
     def branches(self) -> dict[int, list[Row]]:

@@ -55,11 +55,12 @@ def write_results(
             edits[entry.row.line.number] = _line_edits(entry, results, state) | aside
         return edits
 
-    written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab)
+    written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab, config.encoding)
     if written != sheet_path:
         return (
-            f"{sheet_path.name} is protected or signed, or has a formula or merged cell where a "
-            f"result belongs. So results go to {written.name}."
+            f"{sheet_path.name} is protected or signed, has a formula or merged cell where a "
+            "result belongs, or has characters that its encoding would change. "
+            f"So results go to {written.name}."
         )
     if moved:
         return (

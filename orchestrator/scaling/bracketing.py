@@ -98,7 +98,8 @@ def extend(source: Any, *, clear: str | Sequence[str] = (), **options: Any) -> E
             lease.confirm()
             return copier.copies
 
-        append_lines(path, choose, paths.backup(path), load_config(path).tab)
+        config = load_config(path)
+        append_lines(path, choose, paths.backup(path), config.tab, config.encoding)
     return attempts[-1].result
 
 

@@ -148,8 +148,10 @@ def load(source: Source) -> Table:
 
 
 def _from_file(path: Path) -> Table:
-    is_workbook = path.suffix.lower() == ".xlsx"
-    sheet = read_sheet(path, load_config(path).tab if is_workbook else None)
+    is_workbook, encoding = path.suffix.lower() == ".xlsx", None
+    with suppress(InputError):
+        encoding = load_config(path).encoding
+    sheet = read_sheet(path, load_config(path).tab if is_workbook else None, encoding=encoding)
     rows = [
         _row(position, {name: cell.value for name, cell in line.cells.items()}, line.number)
         for position, line in enumerate(sheet.lines)

@@ -75,6 +75,7 @@ class Sheet(Struct, frozen=True):
     skipped: list[SkippedLine] = []
     tab: str | None = None  # Of a workbook.
     other_tabs: list[str] = []
+    code_page: str | None = None  # The encoding of a text file that is not Unicode.
 
 
 class Delayed(SweepError):
@@ -121,6 +122,7 @@ class Document(Protocol):
     grid: Grid
     footers: Grid  # Lines whose formulas sum up their columns. They are not in `grid`.
     separator: str  # Empty for a workbook.
+    code_page: str | None  # The encoding of a text file that is not Unicode.
     breaks_off: bool  # It ends in the middle of a line.
     tabs: tuple[str, ...]  # A workbook's visible tabs, with the one that was read first.
 

@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 
-from charset_normalizer import CharsetMatch, from_bytes
-
 from orchestrator.sheet.cells import (
     HEADER_WITHIN,
     MAX_FIELDS,
@@ -20,6 +18,7 @@ from orchestrator.sheet.cells import (
     Changes,
     Grid,
     Unreadable,
+    UnsafeEdit,
     Value,
     build_grid,
     check_size,
@@ -30,8 +29,6 @@ from orchestrator.sheet.values import is_numeral
 
 _ONE_COLUMN = "\n"  # The separator of a one-column sheet: it never occurs within a line.
 
-# Latin-1 comes last: it decodes any bytes, so other code pages are written back unchanged.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _BYTE_ORDERS = {codecs.BOM_UTF16_LE: "utf_16_le", codecs.BOM_UTF16_BE: "utf_16_be"}
 
 _PREAMBLE = re.compile(r'\ufeff*(?:"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n|\n|\r))?', re.IGNORECASE)
@@ -49,9 +46,14 @@ class Delimited:
 
     tabs: tuple[str, ...] = ()
 
-    def __init__(self, data: bytes, usual_separator: str) -> None:
-        self._source = _decode(data)
-        text = str(self._source)
+    def __init__(self, data: bytes, usual_separator: str, encoding: str | None) -> None:
+        self._data, self._codec = data, _BYTE_ORDERS.get(data[:2], "utf_8")
+        self.code_page: str | None = None
+        try:
+            text = data.decode(self._codec)
+        except UnicodeDecodeError:
+            text, self._codec = _decode_code_page(data, encoding)
+            self.code_page = self._codec
         if "\0" in text:
             raise Unreadable("it is not text, or was only partly saved. Save it as CSV UTF-8.")
         _, declared, self._text = _PREAMBLE.split(text, maxsplit=1)
@@ -84,7 +86,7 @@ class Delimited:
                 written += [self._line(fields, changes.cells.get(number, {}), changes.decimal), end]
             else:
                 written += [line, end]
-        return _encode("".join(written), like=self._source)
+        return self._encode("".join(written))
 
     def extended(self, additions: Additions) -> bytes:
         records = list(_records(self._text, self._split_at))
@@ -94,7 +96,13 @@ class Delimited:
             for number, cells in additions.copies
         ]
         lines[additions.last - 1] = line_end.join([records[additions.last - 1][0], *new, ""])
-        return _encode(self._preamble + "".join(lines), like=self._source)
+        return self._encode(self._preamble + "".join(lines))
+
+    def _encode(self, text: str) -> bytes:
+        # Some East Asian code pages have two spellings of one character, and Python writes one.
+        if (self._preamble + self._text).encode(self._codec, errors="replace") != self._data:
+            raise UnsafeEdit(f"some of its characters cannot be written back in {self._codec}")
+        return text.encode(self._codec, errors="replace")
 
     def _line(self, fields: list[str], cells: dict[int, Value | None], decimal: str) -> str:
         for column, value in cells.items():
@@ -118,23 +126,23 @@ def quote_if_needed(text: str, separator: str) -> str:
     return text if bare else _quote(text)
 
 
-def _decode(data: bytes) -> CharsetMatch:
-    """The text in the first encoding that fits.
+def _decode_code_page(data: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text of a file that is not Unicode, and its encoding.
 
-    The library gets no sample to judge and obeys no `charset=` in a cell, so that an edit to one
-    cell cannot change how the others are read.
+    chardetng judges only the bytes in and around letters that are not ASCII, so the results that
+    are written back cannot change how a cell is read. Its `tld` lets Windows-1252 win in doubt.
     """
-    return from_bytes(
-        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )[0]
+    try:
+        if not encoding:
+            from chardetng_py import detect
 
-
-def _encode(text: str, like: CharsetMatch) -> bytes:
-    if not like.bom:
-        return text.encode(like.encoding, errors="replace")
-    # Python's utf_16 would write this machine's byte order, not the file's.
-    codec = _BYTE_ORDERS.get(bytes(like.raw[:2]), like.encoding)
-    return f"\ufeff{text}".encode(codec, errors="replace")
+            encoding = detect(data, tld=b"de")
+        return data.decode(encoding), encoding
+    except (UnicodeError, ImportError):
+        raise Unreadable(
+            f"it is not {f'in {encoding} or ' if encoding else ''}Unicode. Save it as CSV UTF-8, or"
+            ' name its encoding at the top of its config, as in encoding = "cp932".'
+        ) from None
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

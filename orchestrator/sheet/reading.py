@@ -39,13 +39,17 @@ class ParsedSheet(Struct, frozen=True):
     notation: Notation
 
 
-def read_sheet(path: Path, tab: str | None = None, content: bytes | None = None) -> Sheet:
+def read_sheet(
+    path: Path, tab: str | None = None, content: bytes | None = None, encoding: str | None = None
+) -> Sheet:
     """Reads a CSV, TSV or XLSX file. A fault in one cell is that cell's `problem`, not an error.
 
-    Given a `content`, it reads that as if the file held it.
+    Given a `content`, it reads that as if the file held it. `encoding` applies only to a text file
+    that is not Unicode.
     """
     try:
-        return parse_sheet(path, read_bytes(path) if content is None else content, tab).sheet
+        data = read_bytes(path) if content is None else content
+        return parse_sheet(path, data, tab, encoding).sheet
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the name and the folder.") from None
     except OSError as error:
@@ -61,8 +65,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 @lru_cache(maxsize=1)  # A command reads the sheet, and then again to write back.
-def parse_sheet(path: Path, data: bytes, tab: str | None) -> ParsedSheet:
-    document = _open(path, data, tab)
+def parse_sheet(path: Path, data: bytes, tab: str | None, encoding: str | None) -> ParsedSheet:
+    document = _open(path, data, tab, encoding)
     header = _require_header(document.grid)
     headers = document.grid[header]
     below = {number: texts for number, texts in document.grid.items() if number > header}
@@ -80,7 +84,16 @@ def parse_sheet(path: Path, data: bytes, tab: str | None) -> ParsedSheet:
     width = max(width, *map(len, document.grid.values()))
     rival = find_rival_header(document.grid, header)
     skipped = _skipped_lines(document, header, skips)
-    sheet = Sheet(path, columns, lines, document.breaks_off, header, rival, skipped)
+    sheet = Sheet(
+        path,
+        columns,
+        lines,
+        document.breaks_off,
+        header,
+        rival,
+        skipped,
+        code_page=document.code_page,
+    )
     if document.tabs:
         sheet = replace(sheet, tab=document.tabs[0], other_tabs=list(document.tabs[1:]))
     return ParsedSheet(sheet, document, width, positions, notation)
@@ -108,7 +121,7 @@ def _require_header(grid: Grid) -> int:
     return header
 
 
-def _open(path: Path, data: bytes, tab: str | None) -> Document:
+def _open(path: Path, data: bytes, tab: str | None, encoding: str | None) -> Document:
     suffix = path.suffix.lower()
     if data.startswith(_OLD_OR_ENCRYPTED_WORKBOOK):
         raise Unreadable("it is an old .xls workbook, or has a password. Save it as plain .xlsx.")
@@ -116,7 +129,7 @@ def _open(path: Path, data: bytes, tab: str | None) -> Document:
         from orchestrator.sheet.xlsx import Workbook
 
         return Workbook(data, tab)
-    return Delimited(data, "\t" if suffix == ".tsv" else ",")
+    return Delimited(data, "\t" if suffix == ".tsv" else ",", encoding)
 
 
 def _positions(headers: list[str]) -> dict[str, list[int]]:

@@ -42,21 +42,29 @@ _SPOOLED_IN_MEMORY = 1 << 23  # Bytes. A larger export waits in a temporary file
 
 
 def write_back(
-    path: Path, merge: Callable[[Sheet], Edits], backup: Path, tab: str | None = None
+    path: Path,
+    merge: Callable[[Sheet], Edits],
+    backup: Path,
+    tab: str | None = None,
+    encoding: str | None = None,
 ) -> Path:
     """Applies the edits that `merge` asks for, and returns the file that holds them.
 
     `merge` is called again whenever the sheet changed meanwhile. The file returned is `path`,
     unless that is a workbook which the edits would harm. Raises Delayed.
     """
-    return _until_written(path, lambda: _merge_once(path, merge, backup, tab))
+    return _until_written(path, lambda: _merge_once(path, merge, backup, tab, encoding))
 
 
 def append_lines(
-    path: Path, choose: Callable[[Sheet], list[Copy]], backup: Path, tab: str | None = None
+    path: Path,
+    choose: Callable[[Sheet], list[Copy]],
+    backup: Path,
+    tab: str | None = None,
+    encoding: str | None = None,
 ) -> None:
     """Adds lines below the runs. `choose` is called again whenever the sheet changed meanwhile."""
-    _until_written(path, lambda: _append_once(path, choose, backup, tab))
+    _until_written(path, lambda: _append_once(path, choose, backup, tab, encoding))
 
 
 def replace_sheet(path: Path, before: bytes, after: bytes, backup: Path) -> None:
@@ -85,10 +93,10 @@ def _until_written(path: Path, write_once: Callable[[], Path | None]) -> Path:
 
 
 def _merge_once(
-    path: Path, merge: Callable[[Sheet], Edits], backup: Path, tab: str | None
+    path: Path, merge: Callable[[Sheet], Edits], backup: Path, tab: str | None, encoding: str | None
 ) -> Path | None:
     before = read_bytes(path)
-    parsed = parse_sheet(path, before, tab)
+    parsed = parse_sheet(path, before, tab, encoding)
     changes = _locate(merge(parsed.sheet), parsed)
     if not changes.cells:
         return path
@@ -102,10 +110,14 @@ def _merge_once(
 
 
 def _append_once(
-    path: Path, choose: Callable[[Sheet], list[Copy]], backup: Path, tab: str | None
+    path: Path,
+    choose: Callable[[Sheet], list[Copy]],
+    backup: Path,
+    tab: str | None,
+    encoding: str | None,
 ) -> Path | None:
     before = read_bytes(path)
-    parsed = parse_sheet(path, before, tab)
+    parsed = parse_sheet(path, before, tab, encoding)
     sheet = parsed.sheet
     copies = [
         (
@@ -121,7 +133,9 @@ def _append_once(
     )
     try:
         after = parsed.document.extended(additions)
-        if len(parse_sheet(path, after, tab).sheet.lines) != len(sheet.lines) + len(copies):
+        if len(parse_sheet(path, after, tab, encoding).sheet.lines) != len(sheet.lines) + len(
+            copies
+        ):
             raise UnsafeEdit("new lines would change which lines are read as runs")
     except UnsafeEdit as error:
         raise InputError(f"{path}: no row was added, since {error}. Add them by hand.") from None

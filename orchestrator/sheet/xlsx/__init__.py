@@ -51,6 +51,7 @@ class Workbook:
 
     separator = ""
     breaks_off = False
+    code_page: str | None = None
 
     def __init__(self, data: bytes, title: str | None) -> None:
         with _reporting_damage():
