@@ -1,14 +1,17 @@
 """`sweep init`: writing a sheet's first config, from starter.toml.j2 and the column names."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestrator.config.file import RESOURCE_NAMES, config_path
+from orchestrator.config.file import RESOURCE_NAMES, Config, config_path, load_config
 from orchestrator.gpt import GPT2_VOCAB
 from orchestrator.model.errors import InputError, nearest
+from orchestrator.plan.halving import GLOBAL_BATCH
+from orchestrator.render.switches import Trainers
 from orchestrator.render.templates import built_in_names
 from orchestrator.sheet import Sheet, read_sheet
 from orchestrator.store.recent import remember
@@ -42,10 +45,12 @@ _MEGATRON = {
 }
 _INTERVALS = "save_interval eval_interval log_interval"
 _TUNING = (
-    f"micro_batch_size {_MEGATRON['micro_batch_size']} {_INTERVALS} per_device_train_batch_size"
-    " per_device_eval_batch_size num_workers save_every log_every eval_every save_steps"
-    " logging_steps eval_steps"
+    f"{_INTERVALS} per_device_eval_batch_size num_workers save_every log_every eval_every"
+    " save_steps logging_steps eval_steps"
 ).split()
+_MICRO_BATCH = (
+    f"micro_batch_size {_MEGATRON['micro_batch_size']} per_device_train_batch_size".split()
+)
 # Columns that describe a run, or hold what came of it. No script takes them as flags.
 _NOTES = {
     *("idx", "name", "note", "notes", "comment", "comments", "description", "compute", "flops"),
@@ -53,13 +58,17 @@ _NOTES = {
     *("step", "loss", "train_loss", "val_loss", "valid_loss", "gpu_hours"),
 }
 
+_ACCUMULATION = r"accum|grad_acc|^gas$"
 _SURELY_TOKENS = 65_536  # A batch size this large counts tokens, not sequences.
 _SURELY_BILLIONS = 10_000  # A token count this small is in billions.
 
 
 def write_config(sheet: Path, template: str | None) -> Path:
     """Write the config beside the sheet, and return its path. One that exists is left alone."""
-    path, text = config_path(sheet), starter_config(read_sheet(sheet), template)
+    path, shared = config_path(sheet), Config()
+    if not path.exists():
+        shared = load_config(sheet)
+    text = starter_config(read_sheet(sheet, shared.tab, encoding=shared.encoding), template)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
@@ -79,6 +88,8 @@ def starter_config(sheet: Sheet, template: str | None) -> str:
     )
     environment.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
     environment.filters["read"] = lambda expression: "{{ " + expression + " }}"
+    trainer = Trainers().named_in(["train.py"], Path.cwd())
+    environment.filters["argument"] = lambda name: (trainer.flag_for(name) or name).lstrip("-")
     source = Path(__file__).with_name("starter.toml.j2").read_text(encoding="utf-8")
     return environment.from_string(source).render(
         sheet=sheet.path.name, template=template, columns=_Columns(sheet)
@@ -100,7 +111,14 @@ class _Columns:
         taken = for_resources | ({self.parent, "branch_step"} if self.has_branches else set())
         self._free = [name for name in self.filled if name not in taken]
         self.arguments = [name for name in self._free if name not in _NOTES]
-        self.tuning = [name for name in self.arguments if name in _TUNING]
+        tuning = [*_TUNING, *_MICRO_BATCH] if self._fixes_global_batch() else _TUNING
+        self.tuning = [name for name in self.arguments if name in tuning]
+
+    def _fixes_global_batch(self) -> bool:
+        """Whether the trainer is given the global batch, and is left to choose the accumulation."""
+        given = (name for name in self.arguments if not self.has_gaps(name))
+        is_given = any(re.search(GLOBAL_BATCH, name) for name in given)
+        return is_given and not any(re.search(_ACCUMULATION, name) for name in self.arguments)
 
     @property
     def not_for_megatron(self) -> list[str]:

@@ -3,17 +3,17 @@
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.exceptions import TemplateRuntimeError, UndefinedError
 
+from orchestrator.config import spelling
 from orchestrator.config.limits import TemplateBudget, charged
-from orchestrator.config.sandbox import Function, Sandbox
+from orchestrator.config.sandbox import Function, Rewrite, Sandbox
 from orchestrator.gpt import gpt_flops, gpt_params
 from orchestrator.model.errors import InputError, explain, nearest
-from orchestrator.sheet import Cell, Value
 
 Scope = dict[str, Any]
 """The names that a template sees for one row."""
@@ -35,24 +35,6 @@ class SweepPath(str):
     """A path that sweep supplies, such as `run_dir`. Unlike a cell, it may stand between quotes."""
 
 
-class _TypedInt(int):
-    text: str
-
-
-class _TypedFloat(float):
-    text: str
-
-
-def cell_value(cell: Cell) -> Value:
-    """The cell's value, from which `| text` can get back to what was typed."""
-    value = cell.value
-    if isinstance(value, str) or str(value) == cell.text:
-        return value
-    typed = _TypedInt(value) if isinstance(value, int) else _TypedFloat(value)
-    typed.text = cell.text
-    return typed
-
-
 def plain(value: Any) -> Any:
     """Whole numbers become integers, since trainers refuse `100.0`."""
     return int(value) if type(value) is float and value.is_integer() else value
@@ -67,24 +49,30 @@ def why_undefined(value: Undefined) -> str:
     raise AssertionError("Jinja let an undefined value be used")
 
 
-def _as_typed(value: Any) -> str:
-    return getattr(value, "text", None) or str(value)
-
-
 def _as_yaml(value: Any) -> str | Undefined:
     """PyYAML takes 1e-05 for text, and needs 1.0e-05."""
     if isinstance(value, Undefined):
         return value
     if isinstance(value, list | tuple):
         return "[" + ", ".join(str(_as_yaml(item)) for item in value) + "]"
-    if isinstance(value, float):
+    if isinstance(spelling.checked(value), float):
         return re.sub(r"^(-?\d)e", r"\1.0e", str(value))
     is_bare = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
     return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
 
 
-def new_environment(filters: Mapping[str, Function] = {}, **options: Any) -> Sandbox:
-    environment = Sandbox(filters={"text": _as_typed, "yaml": _as_yaml, **filters}, **options)
+def new_environment(
+    filters: Mapping[str, Function] = {}, rewrites: Sequence[Rewrite] = (), **options: Any
+) -> Sandbox:
+    ours: dict[str, Function] = {
+        "text": spelling.as_typed,
+        "switch": spelling.as_stated_switch,
+        "yaml": _as_yaml,
+    }
+    ours[spelling.IN_A_NAME] = spelling.in_a_name
+    environment = Sandbox(
+        filters={**ours, **filters}, rewrites=[spelling.mark_names, *rewrites], **options
+    )
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})
     return environment
@@ -106,6 +94,7 @@ class Formula:
     def __init__(self, definition: Any, place: str) -> None:
         self.definition = definition
         self.reads: set[str] = set()
+        self.reads_as_text: set[str] = set()
         try:
             self.evaluate = self._compile(definition)
         except Exception as error:
@@ -125,16 +114,43 @@ class Formula:
         if isinstance(definition, dict):
             table = {key: self._compile(item) for key, item in definition.items()}
             return lambda scope: charged({key: item(scope) for key, item in table.items()})
+        if definition == "":
+            return lambda _: spelling.EmptyText()
         if not isinstance(definition, str) or not re.search(r"\{[{%]", definition):
             return lambda _: plain(definition)
-        reads = names_read(_VALUES.parse(definition))
+        reads = names_read(tree := _VALUES.parse(definition))
         self.reads |= reads
+        self.reads_as_text |= spelling.names_read_as_text(tree)
         if (name := definition.strip("{ }")) in reads:  # A bare `{{ name }}` needs no Jinja.
             return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
         if sole := _SOLE_EXPRESSION.fullmatch(definition):
             expression = _VALUES.compile_expression(sole[1], undefined_to_none=False)
-            return lambda scope: _result(expression(scope))
-        return _VALUES.from_string(definition).render
+            return _in_both_forms(lambda scope: _result(expression(scope)), reads)
+        return _in_both_forms(_VALUES.from_string(definition).render, reads)
+
+
+def _in_both_forms(evaluate: Callable[[Scope], Any], reads: set[str]) -> Callable[[Scope], Any]:
+    """A formula that reads `1.10` is evaluated again for `1.1`, the form that rows compare in."""
+
+    def both(scope: Scope) -> Any:
+        value, usual = evaluate(scope), {}
+        for name in reads:
+            if (other := spelling.compared(read := scope.get(name))) is not read:
+                usual[name] = other
+        if not usual or not isinstance(value, str | list | dict):
+            return value
+        try:
+            doubts = (
+                doubt
+                for name in sorted(usual)
+                if (doubt := spelling.doubt_about(scope[name]))
+                if evaluate(scope | {name: usual[name]}) != value  # Not if `| text` has read it.
+            )
+            return spelling.paired(value, evaluate(scope | usual), next(doubts, None))
+        except (TemplateRuntimeError, LookupError, ValueError):  # Only the typed form has a result.
+            return value
+
+    return both
 
 
 def _result(value: Any) -> Any:

@@ -7,7 +7,8 @@ each step that it takes.
 
 import math
 import re
-from collections.abc import ItemsView, Iterable, Mapping, Sequence, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from contextlib import contextmanager
 from contextvars import ContextVar
 from time import thread_time
 from types import GeneratorType
@@ -69,6 +70,13 @@ class TemplateBudget:
         self._seconds = self._deadline - thread_time()
         if error_type:
             self.note_failure()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that sweep does on a template's behalf, which has limits of its own."""
+        began = thread_time()
+        yield
+        self._deadline += thread_time() - began
 
     def note_failure(self) -> None:
         self._share = SECONDS_A_FAILED_ROW

@@ -5,11 +5,12 @@ from typing import Any, NoReturn
 from jinja2 import Undefined
 
 from orchestrator.config.expressions import Blank, Scope, why_undefined
+from orchestrator.config.spelling import HasValues, compared
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import LAST_STEP
 
 
-class Parent:
+class Parent(HasValues):
     """Jinja reads `parent.lr` as `parent["lr"]`, since the class has no attribute of that name."""
 
     def __init__(self, values: Scope, **known: object) -> None:
@@ -17,6 +18,9 @@ class Parent:
 
     def __getitem__(self, name: str) -> Any:
         return self._values.get(name, Blank(hint=f"the parent has no value {name!r}."))
+
+    def _compared(self) -> "Parent":
+        return Parent(compared(self._values))
 
     def __str__(self) -> NoReturn:
         raise RowError("with [branch], parent is a row. Write parent.checkpoint or parent.idx.")

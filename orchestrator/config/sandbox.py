@@ -6,7 +6,7 @@ before it runs, and `handle_exception` alone can skip the rewriting of a traceba
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -26,6 +26,7 @@ from orchestrator.config.limits import (
 )
 
 Function = Callable[..., Any]
+Rewrite = Callable[[nodes.Template], None]  # It changes a template's tree before it is compiled.
 
 _CHARGE = "(charge)"  # A filter's name. The brackets keep templates from using it.
 
@@ -86,6 +87,7 @@ class Sandbox(SandboxedEnvironment):
         *,
         finalize: Function,
         filters: Mapping[str, Function],
+        rewrites: Sequence[Rewrite] = (),
         text_type: type[str] = str,
         **options: Any,
     ) -> None:
@@ -98,7 +100,7 @@ class Sandbox(SandboxedEnvironment):
             optimized=False,
             **options,
         )
-        self._text_type = text_type
+        self._text_type, self._rewrites = text_type, rewrites
         self._safe_attributes: dict[tuple[type, str], bool] = {}
         self.filters = {name: _limited(name, f) for name, f in {**self.filters, **filters}.items()}
         self.filters[_CHARGE] = _charge_filter
@@ -117,6 +119,8 @@ class Sandbox(SandboxedEnvironment):
 
     def compile(self, source: str | nodes.Template, *args: Any, **kwargs: Any) -> Any:
         tree = self.parse(source) if isinstance(source, str) else source
+        for rewrite in self._rewrites:
+            rewrite(tree)
         return super().compile(_InsertCharges().visit(tree).set_environment(self), *args, **kwargs)
 
     def concat(self, parts: Iterable[str]) -> str:

@@ -7,9 +7,10 @@ from graphlib import CycleError, TopologicalSorter
 from jinja2 import StrictUndefined, Undefined, UndefinedError
 from msgspec.structs import asdict
 
-from orchestrator.config.expressions import Blank, Formula, Scope, SweepPath, cell_value
+from orchestrator.config.expressions import Blank, Formula, Scope, SweepPath
 from orchestrator.config.file import Config
 from orchestrator.config.limits import OverBudget, TemplateBudget
+from orchestrator.config.spelling import cell_value, compared
 from orchestrator.model.errors import InputError, explain
 from orchestrator.sheet import Cell, column_name
 
@@ -18,6 +19,7 @@ LOCATION_NAMES = frozenset({"idx", "run_dir", "python"})
 
 ORDER = "config.order"  # The key `order`, which is not the column of that name.
 _OF_A_BRANCH = ("parent", "step", "cooldown", "checkpoint")
+_AMOUNTS = ("gpus", "nodes", "cpus", "mem", "time")  # Resources whose spelling means nothing.
 _OF_THE_LOG = ("first_step", "last_step")
 
 
@@ -52,6 +54,7 @@ class Values:
         self.args = {key: f"args.{key}" for key in config.args}
         self.env = {key: f"env.{key}" for key in config.env}
         self._defaults = resources.keys() - config.values.keys()  # A filled cell wins over these.
+        self._amounts = [name for name in _AMOUNTS if name in columns or name in self.formulas]
         self._order = self._dependency_order()
         # In the formula that names the parent, and only there, `parent` is the sheet's column.
         naming = self.reach(["branch.parent"])
@@ -69,7 +72,7 @@ class Values:
 
     def scope(self, cells: Mapping[str, Cell]) -> Scope:
         """A value that cannot be worked out is undefined, and says why when it is used."""
-        scope = self._base | {name: cell_value(cell) for name, cell in cells.items()}
+        scope = self._base | {name: cell_value(name, cell) for name, cell in cells.items()}
         return self._evaluate(self._naming + self._order, scope, cells)
 
     def placed(self, scope: Scope, cells: Mapping[str, Cell], place: Scope) -> Scope:
@@ -77,7 +80,7 @@ class Values:
         scope = scope | place
         names = [name for name in self._per_run if name not in place]
         for name in names:  # Its formula may read the column of its own name.
-            scope[name] = cell_value(cells[name]) if name in cells else self._base.get(name)
+            scope[name] = cell_value(name, cells[name]) if name in cells else self._base.get(name)
         return self._evaluate(names, scope, cells)
 
     def _evaluate(self, names: list[str], scope: Scope, cells: Mapping[str, Cell]) -> Scope:
@@ -86,6 +89,8 @@ class Values:
                 for name in names:
                     if name not in cells or name not in self._defaults:
                         scope[name] = self._value(name, scope)
+        for name in self._amounts:
+            scope[name] = compared(scope[name])
         if self.args:
             scope["args"] = {key: scope[name] for key, name in self.args.items()}
         return scope

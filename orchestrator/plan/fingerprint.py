@@ -13,6 +13,7 @@ from jinja2 import Undefined
 
 from orchestrator.config.expressions import Scope
 from orchestrator.config.file import RESOURCE_NAMES
+from orchestrator.config.spelling import compared, is_label
 from orchestrator.config.values import LOCATION_NAMES, Values
 from orchestrator.model.state import Inputs
 from orchestrator.sheet import Cell, canonical, column_name
@@ -23,6 +24,7 @@ Differences = dict[str, tuple[str | None, str | None]]
 
 # Suffixes of input names: a formula's checksum, and a cell that the formula of its name reads.
 FORMULA, CELL = " (formula)", " (cell)"
+AS_TYPED = " (as typed)"  # A suffix among a run's settings, from `spellings.py`.
 FOLLOWED = "what it follows"  # Stands for an edit where only a parent or an earlier stage changed.
 # Among a run's settings: a digest of its command or own script, and its sbatch options for GPUs.
 TEXT, OPTIONS = "script (text)", "sbatch options"
@@ -87,6 +89,7 @@ def as_text(value: Any) -> str | None:
         return str(value)
     if value is None or isinstance(value, Undefined):
         return None
+    value = compared(value)
     if isinstance(value, list | tuple):
         return "[" + ", ".join(as_text(item) or "" for item in value) + "]"
     if isinstance(value, dict):
@@ -96,9 +99,23 @@ def as_text(value: Any) -> str | None:
 
 def differences(old: Inputs, new: Inputs) -> Differences:
     """What changed, from what to what. A formula is named only if no value shows the change."""
-    changed = {k: (old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)}
+    names = [k for k in old | new if old.get(k) != new.get(k) and not k.endswith(AS_TYPED)]
+    changed = {
+        k: (old.get(k + AS_TYPED, old.get(k)), new.get(k + AS_TYPED, new.get(k)))
+        for k in (*names, *relabelled(old, new))
+    }
     values = {name: pair for name, pair in changed.items() if not name.endswith(FORMULA)}
     return values or changed
+
+
+def relabelled(old: Inputs, new: Inputs) -> list[str]:
+    """The names whose spelling may mean another thing than it did, as 1.10 after 1.1."""
+    return [
+        key.removesuffix(AS_TYPED)
+        for key, text in new.items()
+        if key.endswith(AS_TYPED) and text != old.get(key)
+        if is_label(text) or is_label(old.get(key, ""))
+    ]
 
 
 def spell_differences(changed: Mapping[str, tuple[str | None, str | None]]) -> str:

@@ -16,7 +16,9 @@ class MatchKey(Struct, frozen=True):
     """The values by which a line of the sheet is matched to a stored run."""
 
     fingerprint: Fingerprint
-    inputs: Inputs  # With resources and tuning, which tell apart rows of one fingerprint.
+    inputs: (
+        Inputs  # With resources, tuning and spellings, which tell apart rows of one fingerprint.
+    )
 
 
 class Candidate(Struct, frozen=True):
@@ -31,7 +33,8 @@ def identify(
 ) -> list[int]:
     """An index for each line. `known` has a key for each run of each stored row."""
     matching = _Matching(lines, known)
-    matching.by_idx_and_fingerprint()
+    matching.by_idx_and(lambda key: key)
+    matching.by_idx_and(lambda key: key.fingerprint)
     # The values outrank an idx that is missing, doubled or left behind by a partial sort.
     matching.by_values(lambda key: frozenset(key.inputs.items()))
     matching.by_values(lambda key: key.fingerprint)
@@ -51,9 +54,9 @@ class _Matching:
         self._unmatched, self._known = dict(enumerate(lines)), known
         self._taken: set[int] = set()
 
-    def by_idx_and_fingerprint(self) -> None:
+    def by_idx_and(self, part: Callable[[MatchKey], object]) -> None:
         for position, line in list(self._unmatched.items()):
-            if any(key.fingerprint == line.key.fingerprint for key in self._keys_of(line.idx)):
+            if any(part(key) == part(line.key) for key in self._keys_of(line.idx)):
                 self._bind(position, line.idx)
 
     def by_values(self, part: Callable[[MatchKey], Hashable]) -> None:

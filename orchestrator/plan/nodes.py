@@ -14,6 +14,7 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.state import Inputs
 from orchestrator.plan.fingerprint import FORMULA, Fingerprints
 from orchestrator.plan.rows import Plan
+from orchestrator.plan.spellings import read_as_text, spellings
 from orchestrator.render.study import Row, Stage
 from orchestrator.render.templates import Recipe
 
@@ -38,10 +39,11 @@ class Node(Struct, frozen=True, gc=False):
 def nodes_of(plan: Plan) -> Iterator[Node]:
     """Each after all those that it follows."""
     stages = [_StageNodes(plan, stage) for stage in plan.stages.values()]
+    as_text = read_as_text(plan.values, plan.library.read_as_text)
     for row in plan.parents_first:
         digest = row.recipe.digest if isinstance(row.recipe, Recipe) else ""
         follows = () if row.parent is None else ((row.parent, ""),)
-        settings = plan.settings.of_training(row)
+        settings = plan.settings.of_training(row) | spellings(row.fingerprint, row.scope, as_text)
         yield Node(row, "", row.inputs, settings, digest, plan.fingerprints, follows)
         made = set[str]()
         for each in stages:
@@ -54,6 +56,7 @@ class _StageNodes:
     def __init__(self, plan: Plan, stage: Stage) -> None:
         self.stage, self._plan, table = stage, plan, stage.table
         self._fingerprints = Fingerprints(plan.values, stage.reads, plan.config.tuning)
+        self._as_text = read_as_text(plan.values, stage.library.read_as_text)
         definition = repr([table.command.split(), table.setup, table.results])
         self._definition = {
             f"[after.{stage.name}]{FORMULA}": f"{zlib.crc32(definition.encode()):x}"
@@ -68,6 +71,7 @@ class _StageNodes:
         inputs = fingerprints.inputs(stage.reads, row.scope, row.cells) | self._definition
         follows = tuple((row.idx, name) for name in ("", *stage.needs))
         settings = self._plan.settings.of_stage(row)
+        settings |= spellings(fingerprints.of(inputs), row.scope, self._as_text)
         return Node(row, stage.name, inputs, settings, stage.recipe.digest, fingerprints, follows)
 
     def _rows_that_pass(self, expression: str) -> set[int]:

@@ -14,6 +14,7 @@ from orchestrator.model.state import State
 from orchestrator.plan.fingerprint import Fingerprints
 from orchestrator.plan.identity import Candidate, MatchKey, identify
 from orchestrator.plan.settings import Settings
+from orchestrator.plan.spellings import padded_among, spellings
 from orchestrator.render.study import Row, Stage, Study, needs_of
 from orchestrator.render.templates import Recipe
 from orchestrator.sheet import Cell, Line, Sheet, read_sheet
@@ -165,10 +166,7 @@ class Plan(Study):
             alone = [replace(row, idx=idx) for row, idx in zip(alone, indexes, strict=True)]
 
     def _numbered(self, described: list[Row], state: State | None) -> list[Row]:
-        candidates = [
-            Candidate(typed_index(row.line), MatchKey(row.fingerprint, row.inputs))
-            for row in described
-        ]
+        candidates = [Candidate(typed_index(row.line), _key_of(row)) for row in described]
         indexes = identify(candidates, self._stored_keys(state), state.next_idx if state else 0)
         return [replace(row, idx=idx) for row, idx in zip(described, indexes, strict=True)]
 
@@ -176,10 +174,17 @@ class Plan(Study):
         if state is None:
             return {}
         known: dict[int, list[MatchKey]] = {}
-        runs = ((run.idx, run.inputs) for run in state.trainings)
-        for idx, inputs in (*state.unstarted.items(), *runs):
-            known.setdefault(idx, []).append(MatchKey(self.fingerprints.of(inputs), inputs))
+        unstarted = ((idx, inputs, None) for idx, inputs in state.unstarted.items())
+        runs = ((run.idx, run.inputs, run.settings) for run in state.trainings)
+        for idx, inputs, settings in (*unstarted, *runs):
+            key = MatchKey(self.fingerprints.of(inputs), inputs | padded_among(settings))
+            known.setdefault(idx, []).append(key)
         return known
+
+
+def _key_of(row: Row) -> MatchKey:
+    padded = padded_among(spellings(row.fingerprint, row.scope))
+    return MatchKey(row.fingerprint, row.inputs | padded)
 
 
 def typed_index(line: Line) -> int | None:

@@ -11,7 +11,7 @@ from functools import cache
 
 from orchestrator.config.values import LOCATION_NAMES
 from orchestrator.model.state import Inputs
-from orchestrator.plan.fingerprint import OPTIONS, TEXT, as_text, tuning_key
+from orchestrator.plan.fingerprint import AS_TYPED, OPTIONS, TEXT, as_text, relabelled, tuning_key
 from orchestrator.render.study import Row, Study
 from orchestrator.render.templates import Recipe
 from orchestrator.store.environment import is_secret
@@ -60,7 +60,9 @@ class Settings:
 
     def are_alike(self, one: Inputs, other: Inputs) -> bool:
         """Today's `tuning` decides which count, so adding a name to it makes no row stale."""
-        return one == other or self._counted(one) == self._counted(other)
+        if one == other:
+            return True
+        return self._counted(one) == self._counted(other) and not relabelled(one, other)
 
     def _counted(self, settings: Inputs) -> Inputs:
         ignored = {"gpus", "nodes", OPTIONS} if self._tuning & {"gpus", "nodes"} else set()
@@ -68,6 +70,7 @@ class Settings:
             name: text
             for name, text in settings.items()
             if name not in ignored and tuning_key(name) not in self._tuning
+            if not name.endswith(AS_TYPED)
         }
 
     def _find_those_of(self, recipe: Recipe) -> Inputs:

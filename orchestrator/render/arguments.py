@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Undefined
 
 from orchestrator.config.expressions import plain
+from orchestrator.config.spelling import StatedSwitch, Text, checked, is_label
 from orchestrator.model.errors import RowError
-from orchestrator.render.quoting import CONTINUED, Raw, word
+from orchestrator.render.quoting import CONTINUED, Raw, refused, word
+from orchestrator.render.switches import TrainerOptions
+from orchestrator.sheet.values import Boolean, is_numeral
 
 if TYPE_CHECKING:
     from orchestrator.render.script import TemplateApi
@@ -20,25 +23,57 @@ if TYPE_CHECKING:
 Args = Mapping[str, Any] | str
 """The `[args]` table, or an `args` cell that holds a command line."""
 
+Trainer = Callable[[], TrainerOptions]
+"""Finds the trainer's options, which only a true or false makes necessary."""
+
 _BARE_FOR_HYDRA = re.compile(r"[\w./:@+-]+|\[.*\]|\{.*\}", re.ASCII)
 
 
-def flags(args: Args, switches: bool = True) -> Raw:
+def flags(args: Args, switches: bool | None = True, trainer: Trainer | None = None) -> Raw:
     """`--name value` for each entry, one a line.
 
-    True is a bare flag and false is left out, unless `switches` is false: then they are values.
+    With `switches`, true is a bare flag and false is left out. Without, they are values. If it is
+    None, they are spelt as the trainer's parser takes them.
     """
     if isinstance(args, str):
         return Raw(word(shlex.split(args)))
     lines = []
     for name, value in args.items():
-        flag, switch = word(name if name.startswith("-") else f"--{name}"), as_switch(value)
-        if switch is not None and switches:
-            lines += [flag] * switch
+        flag = name if name.startswith("-") else f"--{name}"
+        if (words := _switch_words(flag, value, switches, trainer)) is not None:
+            lines.append(word(words))
         elif value is not None:
-            text = word(json.dumps(value, default=str) if isinstance(value, dict) else value)
-            lines.append(f"{flag} {text or _empty(value)}".rstrip())
-    return Raw(CONTINUED.join(lines))
+            text = word(json.dumps(_for_json(value), default=str) if type(value) is dict else value)
+            lines.append(f"{word(flag)} {text or _empty(value)}".rstrip())
+    return Raw(CONTINUED.join(filter(None, lines)))
+
+
+def _switch_words(
+    flag: str, value: Any, switches: bool | None, trainer: Trainer | None
+) -> tuple[str, ...] | None:
+    """None if the value is the flag's argument."""
+    if isinstance(value, StatedSwitch):
+        return (flag,) if value else tuple(filter(None, [value.off]))
+    is_on = as_switch(value)
+    if switches is False or (is_on is None and not isinstance(value, Boolean)):
+        return None
+    known = trainer().switch(flag, word(value)) if switches is None and trainer else None
+    if is_on is None:  # A cell that says yes or no may also be one of an option's choices.
+        return (known.on if value else known.off) if known else None
+    if is_on:
+        return known.on if known and known.on is not None else (flag,)
+    # A cell's FALSE must turn the option off. The config's own false may just mean "no flag".
+    is_cell = isinstance(value, Boolean)
+    if known and known.off is not None and (is_cell or known.on_by_default):
+        return known.off
+    if switches or not is_cell:
+        return ()
+    fault = (
+        f"{flag} is {value}, and sweep cannot see how the trainer turns it off. In [args], add to "
+        f"its column `| switch` if leaving {flag} out does, `| switch('--no-{flag.lstrip('-')}')` "
+        f"if such a flag does, or `| text` to pass {flag} {value}."
+    )
+    return (refused(fault),)
 
 
 def overrides(args: Args, defaults: Mapping[str, Any] = {}) -> Raw:
@@ -85,13 +120,26 @@ def as_table(args: Args) -> Table:
 
 def as_switch(value: Any) -> bool | None:
     """Whether a value turns a flag on or off; None if it is the flag's argument."""
-    if isinstance(value, str) and value.lower() in ("true", "false"):
+    if (
+        isinstance(value, str)
+        and not isinstance(value, Text)
+        and value.lower() in ("true", "false")
+    ):
         return value.lower() == "true"
     return value if isinstance(value, bool) else None
 
 
 def _empty(value: Any) -> str:
     return "" if isinstance(value, list) else "''"
+
+
+def _for_json(value: Any) -> Any:
+    """JSON would take the cell FALSE for a text, which is true."""
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_for_json, value))
+    return checked(value) if (is_on := as_switch(value)) is None else is_on
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -115,8 +163,14 @@ def _for_hydra(value: Any) -> str:
         return f"[{','.join(map(_for_hydra, value))}]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{_for_hydra(item)}" for key, item in value.items()) + "}"
-    text = str(value).lower() if isinstance(value, bool) else str(plain(value))
-    if _BARE_FOR_HYDRA.fullmatch(text):
+    text = str(value).lower() if isinstance(value, bool) else str(plain(checked(value)))
+    if isinstance(value, float) and is_label(text):
+        raise RowError(
+            f"Hydra would read {text} as {float(value)}. For that number, write it so in the cell. "
+            "For a name, add `| text` to its column in [args]."
+        )
+    is_text = isinstance(value, Text) or (isinstance(value, str) and is_label(text))
+    if _BARE_FOR_HYDRA.fullmatch(text) and not (is_text and is_numeral(text)):
         return text
     # A backslash is special only where a quote follows it.
     return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', r"\"") + '"'

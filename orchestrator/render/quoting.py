@@ -9,9 +9,10 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jinja2 import StrictUndefined, Undefined
+from jinja2 import StrictUndefined, Undefined, nodes
 
 from orchestrator.config.expressions import SweepPath, plain, why_undefined
+from orchestrator.config.spelling import EmptyText, doubt_about, printed_values
 
 
 class Raw(str):
@@ -19,17 +20,19 @@ class Raw(str):
 
 
 CONTINUED = " \\\n    "
+AS_ARGUMENT = "(as an argument)"  # A filter's name. The brackets keep templates from using it.
 
 _HARMLESS = re.compile(r"[\w@%+=:,./-]*")
-# A marker is one of these private-use characters, then its text in hex, then U+E003.
-_TEXT, _PATH, _UNDEFINED = "\ue000", "\ue001", "\ue002"
-_MARKER = re.compile("([\ue000-\ue002])([0-9a-fA-F]*)\ue003")
+# A marker is one of these private-use characters, then its text in hex, then U+E004.
+_TEXT, _PATH, _FAULT, _EMPTY = "\ue000", "\ue001", "\ue002", "\ue003"
+_MARKER = re.compile("([\ue000-\ue003])([0-9a-fA-F]*)\ue004")
+_ENDS_IN_OPTION = re.compile(r"\s(--?[A-Za-z][\w.-]*)[\s\\]+\Z")
 
 # Bash's tokens that open or close a context: quotes, comments, here-documents, substitutions.
 _TOKEN = re.compile(
     _MARKER.pattern
     + r"""|<<<|<<-?[ \t]*\\?(?P<quote>['"]?)(?P<delimiter>[^\s'"<>|&;()]+)(?P=quote)"""
-    + r"""|\\[^\ue000-\ue002]|\$?\(\(|\$[('{\[]|\[\[|\]\]|(?<![^\s;&|(])\#|[()'"`}\]\n]"""
+    + r"""|\\[^\ue000-\ue003]|\$?\(\(|\$[('{\[]|\[\[|\]\]|(?<![^\s;&|(])\#|[()'"`}\]\n]"""
 )
 _CLOSERS = {"'": "'", "$'": "'", '"': '"', "`": "`", "#": "\n", "${": "}", "$[": "]", "[[": "]]"}
 _CLOSERS |= dict.fromkeys(["(", "$(", "((", "$(("], ")")
@@ -45,15 +48,22 @@ def word(value: Any) -> str:
     if isinstance(value, Raw):
         return value
     if isinstance(value, StrictUndefined):
-        return _marker(_UNDEFINED, why_undefined(value))
+        return _marker(_FAULT, why_undefined(value))
     if value is None or isinstance(value, Undefined):
         return ""
     if isinstance(value, list | tuple):
-        return " ".join(map(word, value))
+        return " ".join(word(item) or ("''" if isinstance(item, str) else "") for item in value)
+    if doubt := doubt_about(value):
+        return refused(doubt)
     text = str(value).lower() if isinstance(value, bool) else str(plain(value))
     if _HARMLESS.fullmatch(text):
         return text
     return _marker(_PATH if isinstance(value, SweepPath) else _TEXT, text)
+
+
+def refused(fault: str) -> Raw:
+    """A word that keeps its row from being submitted. The rest of the script is still made."""
+    return Raw(_marker(_FAULT, fault))
 
 
 def raw(value: Any) -> Raw:
@@ -65,6 +75,34 @@ def quote(value: Any) -> Raw:
     return Raw(word(value) if isinstance(value, Undefined) else shlex.quote(str(plain(value))))
 
 
+def mark_arguments(tree: nodes.Template) -> None:
+    """Send each variable that is a word of its own through `as_argument`."""
+    for parts, at, before, after in list(printed_values(tree)):
+        part = variable = parts[at]
+        if isinstance(part, nodes.Filter) and part.name in ("default", "d") and part.node:
+            variable = part.node
+        if isinstance(variable, nodes.Name) and before[-1:].isspace() and not after[:1].strip():
+            option = _ENDS_IN_OPTION.search(before[-200:])
+            facts = (variable.name, option[1] if option else "", variable is not part)
+            given: list[nodes.Expr] = [nodes.Const(fact, lineno=part.lineno) for fact in facts]
+            parts[at] = nodes.Filter(part, AS_ARGUMENT, given, [], None, None, lineno=part.lineno)
+
+
+def as_argument(value: Any, name: str, option: str, has_default: bool) -> Any:
+    """An empty text that is a value keeps its place as `''`. One for optional flags is left out."""
+    if not isinstance(value, str) or value != "" or isinstance(value, Raw):
+        return value
+    if isinstance(value, EmptyText) or option.lstrip("-").replace("-", "_") == name:
+        return Raw(_marker(_EMPTY, ""))
+    if not (option and has_default):
+        return value
+    fault = (
+        f"{name} is empty and follows {option}. Add the filter `| quote` to give {option} an empty "
+        "text, or `| raw` to give it nothing."
+    )
+    return Raw(_marker(_EMPTY, fault))
+
+
 def one_command(text: str) -> Raw:
     """Lines of words as one command, whether or not they end in a backslash."""
     lines = (line.strip().removesuffix("\\").rstrip() for line in text.splitlines())
@@ -73,13 +111,17 @@ def one_command(text: str) -> Raw:
 
 def resolve(script: str, own: bool, name_of: Callable[[str], str]) -> tuple[str, list[str]]:
     """The script with its markers filled in, and a fault for each value that is unsafe there."""
-    if "\ue003" not in script:
+    if "\ue004" not in script:
         return str(script), []
     places, faults = _places(script), []
 
     def fill(marker: re.Match[str]) -> str:
         kind, text, place = marker[1], bytes.fromhex(marker[2]).decode(), next(places)
-        if kind == _UNDEFINED:
+        if kind == _FAULT:
+            faults.append(text)
+        elif kind == _EMPTY and place:
+            return ""
+        elif kind == _EMPTY and text:
             faults.append(text)
         elif kind == _PATH and place:
             return text
@@ -101,7 +143,7 @@ def _refusal(name: str, text: str, place: str | None) -> str:
 
 
 def _marker(kind: str, text: str) -> str:
-    return f"{kind}{text.encode(errors='replace').hex()}\ue003"
+    return f"{kind}{text.encode(errors='replace').hex()}\ue004"
 
 
 def _places(script: str) -> Iterator[str | None]:

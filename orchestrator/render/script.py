@@ -26,6 +26,7 @@ from orchestrator.render import quoting
 from orchestrator.render.resources import ResourceResolver
 from orchestrator.render.snapshot import CodeSnapshot, git_commit
 from orchestrator.render.templates import Recipe
+from orchestrator.sheet import Spelling
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class TemplateApi:
         self.declared_target: Target | None = None
         self.declared_saves: Saves | None = None
         self.branch: Branching | None = None  # None without a [branch] table.
-        self._exists, self._workdir = renderer.exists, renderer.workdir
+        self._exists, self.workdir = renderer.exists, renderer.workdir
         self._renderer = renderer
 
     def refuse(self, message: str) -> None:
@@ -107,7 +108,7 @@ class TemplateApi:
     ) -> None:
         """Tell what the row's branches need to know. They read it as `sweep.branch.parent`."""
         told = {str(name): str(fact) for name, fact in facts.items() if fact is not None}
-        folder = folder and str(self._workdir / str(folder))
+        folder = folder and str(self.workdir / str(folder))
         self.declared_saves = Saves(
             folder or None, every and int(every), steps and int(steps), bool(cooled), told
         )
@@ -289,8 +290,8 @@ class Renderer:
             f"column {name}: {cell.problem}"
             for name in self._cells_read(recipe)
             if (cell := row.cells.get(name)) and cell.problem
-            # `| text` makes an ambiguous number usable, but not an error (#REF!) or a formula.
-            if cell.text[0] in "#=" or not self._is_read_as_text(name, recipe)
+            # `| text` makes an ambiguous number usable, but no other cell that has a problem.
+            if cell.spelling is not Spelling.UNSURE or not self._is_read_as_text(name, recipe)
         ]
 
     def _is_read_as_text(self, name: str, recipe: Recipe) -> bool:

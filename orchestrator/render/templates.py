@@ -6,14 +6,25 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from jinja2 import FunctionLoader, StrictUndefined, Template, TemplateSyntaxError, meta
+from jinja2 import (
+    FunctionLoader,
+    StrictUndefined,
+    Template,
+    TemplateSyntaxError,
+    meta,
+    pass_context,
+)
+from jinja2.runtime import Context
 
 from orchestrator.config.expressions import Blank, names_read, new_environment, why_undefined
 from orchestrator.config.file import Config
-from orchestrator.config.limits import MOST_CHARACTERS
+from orchestrator.config.limits import MOST_CHARACTERS, active_budget
+from orchestrator.config.sandbox import Function
+from orchestrator.config.spelling import names_read_as_text
 from orchestrator.model.errors import RowError, explain, nearest
 from orchestrator.render import arguments, quoting
 from orchestrator.render.megatron import Pretraining, uses_fsdp
+from orchestrator.render.switches import TrainerOptions, Trainers
 
 BUILT_IN = Path(__file__).parents[1] / "templates"
 SUFFIX = ".sh.j2"
@@ -43,11 +54,11 @@ def otherwise(value: Any, default: Any = None) -> Any:
     return value
 
 
-FILTERS = {
+FILTERS: dict[str, Function] = {
     "raw": quoting.raw,
     "quote": quoting.quote,
     "one_command": quoting.one_command,
-    "flags": arguments.flags,
+    quoting.AS_ARGUMENT: quoting.as_argument,
     "overrides": arguments.overrides,
     "as_table": arguments.as_table,
     "otherwise": otherwise,
@@ -62,13 +73,16 @@ class TemplateLibrary:
         self._folder = folder
         self._generated = {"_setup": "".join(f"{line}\n" for line in config.setup)}
         self.files: set[str] = set()  # The names of the user's templates that were read.
+        self.read_as_text: set[str] = set()  # By any of the templates that were read.
+        self._trainers = Trainers()
         self._recipes: dict[str, Recipe] = {}
         self._analysed: dict[str, tuple[set[str], list[str]]] = {}
         self.digested_config = repr(
             [sorted(config.env.items()), config.container.image, config.container.wrapper]
         )
         self.environment = new_environment(
-            FILTERS,
+            {**FILTERS, "flags": self._flags},
+            [quoting.mark_arguments],
             loader=FunctionLoader(self.source),
             finalize=quoting.word,
             # What super() or a macro returns is script already, and must not be quoted as one word.
@@ -102,6 +116,7 @@ class TemplateLibrary:
                 tree = self.environment.parse(source)
                 parts = [part for part in meta.find_referenced_templates(tree) if part]
                 self._analysed[name] = names_read(tree), parts
+                self.read_as_text |= names_read_as_text(tree)
             except TemplateSyntaxError as error:
                 raise RowError(
                     f"{name.lstrip('_')}, line {error.lineno}: {error.message} "
@@ -110,6 +125,24 @@ class TemplateLibrary:
             except Exception as error:
                 raise RowError(f"{name.lstrip('_')}: {explain(error)}.") from None
         return self._analysed[name]
+
+    @pass_context
+    def _flags(
+        self, context: Context, args: arguments.Args, switches: bool | None = None
+    ) -> quoting.Raw:
+        """The filter `| flags`. The trainer is a Python file that the template or a value names."""
+
+        def trainer() -> TrainerOptions:
+            recipe = self.named(str(context.name))
+            values = {n: v for n in recipe.reads if isinstance(v := context.get(n), str)}
+            texts = [text for name, text in recipe.theirs.items() if name != "_setup"]
+            texts += [f" -m {text}" if name == "module" else text for name, text in values.items()]
+            with active_budget().paused():
+                return self._trainers.named_in(
+                    texts, getattr(context.get("sweep"), "workdir", self._folder)
+                )
+
+        return arguments.flags(args, switches, trainer)
 
     def _read(self, name: str) -> str:
         if name in self._generated:

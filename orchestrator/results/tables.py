@@ -16,7 +16,7 @@ from orchestrator.plan.rows import Plan
 from orchestrator.render.study import Row
 from orchestrator.results.columns import result_headers
 from orchestrator.results.view import Entry
-from orchestrator.sheet import column_name
+from orchestrator.sheet import Spelling, column_name
 from orchestrator.sheet.values import Spelt
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
@@ -67,6 +67,8 @@ def records(entries: Sequence[Entry], plan: Plan, *, as_typed: bool = False) -> 
 
 def _user_value(row: Row, name: str, plan: Plan, as_typed: bool) -> object:
     value, cell = row.scope[name], row.cells.get(name)
+    if cell and cell.spelling is Spelling.LABEL and name not in plan.config.values:
+        return cell.text
     if isinstance(value, Spelt) and value.text != str(_plain(value)):
         # `1.3B` is an amount. A label such as `007` or `1.10`, or a time such as `2h`, is not.
         is_amount = not value.text[-1].isdigit() and name not in RESOURCE_NAMES

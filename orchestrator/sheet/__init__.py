@@ -1,6 +1,6 @@
 """The user's sheet: read into values, and written back with everything else intact."""
 
-from orchestrator.sheet.cells import Cell, Copy, Delayed, Edits, Line, Sheet, Skip, Value
+from orchestrator.sheet.cells import Cell, Copy, Delayed, Edits, Line, Sheet, Skip, Spelling, Value
 from orchestrator.sheet.layout import CHOOSE_HEADER, column_name
 from orchestrator.sheet.reading import read_sheet
 from orchestrator.sheet.values import canonical, parse_value
@@ -21,6 +21,7 @@ __all__ = [
     "Line",
     "Sheet",
     "Skip",
+    "Spelling",
     "Value",
     "append_lines",
     "canonical",

@@ -1,7 +1,7 @@
 """The types of a parsed sheet, its size limits, and what CSV files and workbooks share."""
 
 from collections.abc import Iterable
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Protocol
 
@@ -29,12 +29,22 @@ Grid = dict[int, list[str]]
 Edits = dict[int, dict[str, Value | None]]
 
 
+class Spelling(Enum):
+    """What a script gets of a number whose text may mean more than its value."""
+
+    KEPT = auto()  # The text, since 1.10 may be a version and is also a number to any trainer.
+    LABEL = auto()  # The text, and so do tables, since the column also has 1.1.
+    KEPT_IN_NAMES = auto()  # The text in v2.0, and elsewhere 2, which an integer flag needs.
+    UNSURE = auto()  # Neither, since 128,256 may be a list.
+
+
 class Cell(Struct, frozen=True, gc=False):  # There can be millions, and none is in a cycle.
-    """A filled cell. A script gets `str(value)`."""
+    """A filled cell. A script gets `str(value)`, unless it has a `spelling`."""
 
     text: str  # As typed, without the space around it.
     value: Value
     problem: str | None = None  # Why a script must not read it, and how to fix that.
+    spelling: Spelling | None = None
 
 
 class Column(Struct, frozen=True):

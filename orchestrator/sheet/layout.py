@@ -17,6 +17,8 @@ _ALWAYS_LABELS = {"Grand Total", "Grand total", "Subtotal"}
 _ALWAYS_LABELS |= {f"{label}:" for label in _TOTALS | _AVERAGES | _ALWAYS_LABELS}
 SUMMARY_LABELS = _TOTALS | _AVERAGES | _ALWAYS_LABELS
 
+_WRITTEN_FIRST = ("idx", "status", "sweep_status")
+
 _RULE = re.compile(r":?[-–—=_*`]{3,}:?|```\w+")  # A lone dash is a value: "none".
 _UNIT = re.compile(r"[(\[]([^\d,]+)[)\]]|[-–—]")
 _SAMPLE = 50  # How many lines are read to tell whether a column holds numbers.
@@ -154,6 +156,43 @@ def find_skips(body: Grid, headers: list[str], notation: Notation) -> dict[int, 
         if number not in skips:
             rows.append(texts)
     return skips
+
+
+def find_intruders(body: Grid, grid: Grid, headers: list[str]) -> dict[int, str]:
+    """Headings among the runs, and the lines of a second table, each with what is wrong with it."""
+    names = [column_name(header) if header else "" for header in headers]
+    # Write-back fills its columns on every line that it takes for a row, so those do not count.
+    width = next((at for at, name in enumerate(names) if at and name in _WRITTEN_FIRST), len(names))
+    theirs = [at for at in range(width) if names[at] != "idx"]
+    own_headers = {headers[at] for at in theirs} - {""}
+    own_names = set(map(column_name, own_headers))
+    numeric = _number_columns(list(islice(body.values(), _SAMPLE)))
+    problems: dict[int, str] = {}
+    numbers = list(body) if len(own_names) > 1 else []
+    for position, number in enumerate(numbers[1:], 1):
+        above, below = body.get(number - 1, [])[:width], grid.get(number + 1, [])
+        is_set_apart = len(above) - above.count("") <= 1 or number + 1 not in body
+        if not is_set_apart and len(own_headers.intersection(body[number])) < 2:
+            continue
+        words = {at: text for at in theirs if (text := cell_at(body[number], at))}
+        if not below or any(_is_value(text) or is_placeholder(text) for text in words.values()):
+            continue
+        over_numbers = sum(is_numeral(cell_at(below, at)) for at in words)
+        shares_a_name = not own_names.isdisjoint(map(column_name, words.values()))
+        if len(words) > 1 and (over_numbers > 1 or shares_a_name):
+            problem = (
+                f"Line {number} is the header of a second table. Move that table to a sheet of its"
+                " own, or put its rows under the first header."
+            )
+            first = position - 1 if len(_filled(above)) == 1 else position  # With its title.
+            return problems | dict.fromkeys(numbers[first:], problem)
+        leads_a_section = number - 1 not in grid or _repeats(below, headers)
+        if len(words) == 1 and words.keys() <= numeric and leads_a_section:
+            problems[number] = (
+                f"Line {number} looks like a heading. Delete it, or start it with `# `. If it is a"
+                " run, fill another of its cells."
+            )
+    return problems
 
 
 def _is_comment(first: str, among_numbers: bool) -> bool:

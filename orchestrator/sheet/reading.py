@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from orchestrator.model.errors import InputError
 from orchestrator.sheet.cells import (
     MAX_FILE_MB,
+    Cell,
     Column,
     Document,
     Grid,
@@ -22,7 +23,13 @@ from orchestrator.sheet.cells import (
     letters,
 )
 from orchestrator.sheet.delimited import Delimited
-from orchestrator.sheet.layout import column_name, find_header, find_rival_header, find_skips
+from orchestrator.sheet.layout import (
+    column_name,
+    find_header,
+    find_intruders,
+    find_rival_header,
+    find_skips,
+)
 from orchestrator.sheet.values import Notation, find_notation, is_numeral, read_column
 
 _ZIP = b"PK\x03\x04"
@@ -81,6 +88,7 @@ def parse_sheet(path: Path, data: bytes, tab: str | None, encoding: str | None) 
     lines = _read_lines(body, headers, positions, notation)
     width = document.width(header)
     _flag_overflowing_lines(lines, body, width, columns[-1].name)
+    _flag_lines(lines, find_intruders(body, document.grid, headers))
     width = max(width, *map(len, document.grid.values()))
     rival = find_rival_header(document.grid, header)
     skipped = _skipped_lines(document, header, skips)
@@ -175,6 +183,12 @@ def _flag_overflowing_lines(lines: list[Line], body: Grid, width: int, last_name
         for name, cell in line.cells.items():
             if shifted or (name == last_name and isinstance(cell.value, str)):
                 line.cells[name] = replace(cell, problem=problem)
+
+
+def _flag_lines(lines: list[Line], problems: dict[int, str]) -> None:
+    for line in lines if problems else ():
+        if problem := problems.get(line.number):
+            line.cells.update({k: Cell(c.text, c.value, problem) for k, c in line.cells.items()})
 
 
 def _look_alike(texts: list[str], others: list[str]) -> bool:

@@ -9,9 +9,10 @@ from collections.abc import Collection
 from decimal import Decimal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.model.units import clock_time
-from orchestrator.sheet.cells import Cell, Value
+from orchestrator.sheet.cells import Cell, Spelling, Value
 
 # An exponent without a sign stays short, so that a commit hash such as 1234e567 is not a number.
 _EXPONENT = r"(?:[eE](?:[-+][0-9]{1,3}|[0-9]{1,2}))"
@@ -52,6 +53,9 @@ _ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/_0]+[!?]|#N/[ABD]|#NV|#{3,}|Er
 _FORMULA = re.compile(r"=[-+]?[\w($'…].*", re.DOTALL)
 _PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # Exporters write ="007" so that Excel keeps the zeros.
 _PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(\.[0-9]{0,20}[1-9])?")
+_PADDED = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]*0")
+_NUMBER_OR_LIST = re.compile(r"[1-9][0-9]{0,2}(?:[,_][1-9][0-9]{2})+")
+_HIGHEST_VERSION = 99  # A larger whole number with .0 is a count, as pandas writes one.
 
 # No-break and zero-width spaces, which break a command that was pasted from a web page.
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
@@ -205,13 +209,47 @@ def read_column(texts: set[str], notation: Notation) -> dict[str, Cell]:
     """The cell for each different text of one column."""
     cells = {text: read_cell(text, notation) for text in texts if text}
     if all(map(_fits_among_numbers, cells.values())):
-        return cells
+        return cells | _with_spellings(cells.values())
     # Among words, 1.10 is a version and 12e34 a hash, so they stay as typed. They are still
     # numbers underneath, or a word typed in one row would change the others' fingerprints.
     return {
         text: cell if isinstance(cell.value, str) else Cell(text, _spelt(cell.value, text))
         for text, cell in cells.items()
     }
+
+
+def _with_spellings(column: Collection[Cell]) -> dict[str, Cell]:
+    """The cells of a column of numbers that a script must not simply get as their values."""
+    numbers = {cell.text: cell.value for cell in column if not isinstance(cell.value, str | Spelt)}
+    spellings = _of_padded(numbers) | _of_grouped(numbers)
+    return {
+        cell.text: replace(cell, spelling=spellings[cell.text])
+        for cell in (column if spellings else ())
+        if cell.text in spellings
+    }
+
+
+def _of_padded(numbers: dict[str, int | float]) -> dict[str, Spelling]:
+    # With a decimal comma, 1.100 is another number than its text is to a trainer.
+    padded = [t for t, n in numbers.items() if _PADDED.fullmatch(t) and float(t) == n]
+    if not padded:
+        return {}
+    if all(isinstance(number, int) for number in numbers.values()):
+        may_be_versions = max(numbers.values()) <= _HIGHEST_VERSION
+        return dict.fromkeys(padded if may_be_versions else (), Spelling.KEPT_IN_NAMES)
+    return {
+        text: Spelling.LABEL if numbers[text] > 1 and text.rstrip("0") in numbers else Spelling.KEPT
+        for text in padded
+    }
+
+
+def _of_grouped(numbers: dict[str, int | float]) -> dict[str, Spelling]:
+    """One sure number settles the column: 1,024 is no list, and no list spells a power of two."""
+    grouped = {text: number for text, number in numbers.items() if "," in text or "_" in text}
+    for text, number in grouped.items():
+        if not _NUMBER_OR_LIST.fullmatch(text) or (type(number) is int and number.bit_count() == 1):
+            return {}
+    return dict.fromkeys(grouped, Spelling.UNSURE)
 
 
 def read_cell(text: str, notation: Notation) -> Cell:
@@ -224,7 +262,7 @@ def read_cell(text: str, notation: Notation) -> Cell:
     try:
         numeral = read_numeral(text, notation)
     except Ambiguous as error:
-        return Cell(text, text, str(error))
+        return Cell(text, text, str(error), Spelling.UNSURE)
     if not numeral:
         return Cell(text, _read_words(text), _problem(text))
     whole = int(numeral.amount)

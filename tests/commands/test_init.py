@@ -102,6 +102,29 @@ def test_columns_become_flags_but_notes_and_resources_do_not(script_of, tmp_path
     assert tomllib.loads(config.read_text())["tuning"] == ["save_steps"]
 
 
+@pytest.mark.parametrize(
+    ("others", "is_tuning"),
+    [("lr", False), ("global_batch_size", True), ("global_batch_size,grad_accum_steps", False)],
+)
+def test_a_batch_is_tuning_only_if_the_global_batch_stays_the_same(sweep, others, is_tuning):
+    study = sweep(f"micro_batch_size,{others}\n8{',64' * len(others.split(','))}\n", "")
+    study.sheet.with_suffix(".toml").unlink()
+    tuning = tomllib.loads(study.init().read_text())["tuning"]
+    assert ("micro_batch_size" in tuning) is is_tuning
+
+
+def test_flags_are_spelt_as_the_trainer_declares_them(script_of, tmp_path):
+    sheet = "Batch Size,use_bias\n8,FALSE\n"
+    (tmp_path / "s.csv").write_text(sheet)
+    (tmp_path / "train.py").write_text(
+        "p.add_argument('-b', '--batch-size', type=int)\np.add_argument('--output-dir')\n"
+        "p.add_argument('--use-bias', action=BooleanOptionalAction, default=True)\n"
+    )
+    Sweep("s.csv").init()
+    given = arguments(script_of(None, sheet).text)
+    assert given[:-1] == ["--batch-size", "8", "--no-use-bias", "--output-dir"]
+
+
 def test_a_sheet_of_commands_still_runs_after_init(local):
     local.write("command\necho hello\n")
     local.sweep("init", "s.csv")

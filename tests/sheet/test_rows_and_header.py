@@ -130,3 +130,27 @@ def test_a_workbook_of_empty_rows_is_refused(tmp_path, empty):
     rewrite(path, rb"</sheetData>", empty * 2_100_000 + b"</sheetData>")
     with pytest.raises(InputError, match="more than 2,000,000 empty rows and cells"):
         read_sheet(path)
+
+
+@pytest.mark.parametrize(
+    ("rest", "refused"),
+    [
+        ("\nSGD,,\nmomentum,lr,score\n0.9,0.1,0.6\n", [5, 6, 7]),
+        ("\nwidth,depth\n64,2\n", [5, 6]),
+        ("beta,lr\n0.9,0.1\n", [4, 5]),
+        ("\nLR,optimizer\n0.1,sgd\n", [5, 6]),
+        ("\nSGD,,\n0.1,0.9,0.6\n", [5]),
+        ("SGD,,\nlr,beta,score\n0.1,0.9,0.6\n", [4]),
+        ("\n0.1,0.9,0.6\n", []),
+        ("\ncosine,0.9,\n0.1,0.9,0.6\n", []),
+        ("\nauto,auto,\n0.1,0.9,0.6\n", []),
+    ],
+)
+def test_a_second_table_or_a_heading_is_never_given_to_a_script(saved, rest, refused):
+    sheet = read_sheet(saved("lr,beta,score\n0.001,0.9,0.7\n0.003,0.9,0.8\n" + rest))
+    assert [line.number for line in sheet.lines if line.cells["lr"].problem] == refused
+
+
+def test_a_second_table_is_still_refused_once_its_lines_have_indexes(saved):
+    sheet = read_sheet(saved("lr,beta,idx\n0.1,0.9,0\n\nSGD,,1\nmomentum,lr,2\n0.9,0.1,3\n"))
+    assert [line.number for line in sheet.lines if line.cells["lr"].problem] == [4, 5, 6]

@@ -1,0 +1,202 @@
+"""A value has two forms: the one that a script gets, and the one in which rows are compared.
+
+A script gets `1.10` as it was typed, since it may be a version. Rows are compared by the number,
+since a spreadsheet may save it as `1.1`. That also goes for a text which a formula makes of it.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from jinja2 import Undefined, nodes
+
+from orchestrator.model.errors import RowError
+from orchestrator.sheet import Cell, Spelling, Value, parse_value
+from orchestrator.sheet.values import Boolean
+
+IN_A_NAME = "(in a name)"  # A filter's name. The brackets keep templates from using it.
+
+_NAME_BEFORE = re.compile(r"[\w/.-]\Z")
+_SHORT_OPTION = re.compile(r"(?<!\S)-\w\Z")  # As in -j4.
+_NAME_AFTER = re.compile(r"[/_-]|\.\w")
+_LABEL = re.compile(r"0[0-9]+|[1-9][0-9]*\.[0-9]*[1-9]0+")
+
+
+class Text(str):
+    """What `| text` gives, or a cell such as `="007"`. It is never a number or a switch."""
+
+
+class EmptyText(str):
+    """The cell `=""`, or an empty constant. Unlike a formula's empty result, it is a value."""
+
+
+class StatedSwitch(Boolean):
+    """A true or false for which the config has said what the trainer takes."""
+
+    off: str | None  # The flag for false. Without one, false is left out.
+
+
+class _Typed:
+    """A value whose spelling is known."""
+
+    text: str
+    spelling: Spelling | None = None
+    doubt: str | None = None  # Why a script must not be given it, and the cure.
+
+    def __str__(self) -> str:
+        as_typed = self.spelling in (Spelling.KEPT, Spelling.LABEL, Spelling.UNSURE)
+        return self.text if as_typed else repr(self)
+
+
+class _TypedInt(_Typed, int):
+    pass
+
+
+class _TypedFloat(_Typed, float):
+    pass
+
+
+class _Derived(str):
+    """A text that a formula made of a number's spelling."""
+
+    compared: str
+    doubt: str | None
+
+
+class HasValues:
+    """An object in a template's scope through which other values are read."""
+
+    def _compared(self) -> "HasValues":  # Its underscore hides it from templates.
+        raise NotImplementedError
+
+
+def cell_value(name: str, cell: Cell) -> Value:
+    """The cell's value, from which `| text` can get back to what was typed."""
+    value = cell.value
+    if isinstance(value, str):
+        if type(value) is str and cell.text[0] == "=":
+            return Text(value) if value else EmptyText()
+        return value
+    if str(value) == cell.text:
+        return value
+    typed = _typed(value, cell.text)
+    typed.spelling = cell.spelling
+    if cell.spelling is Spelling.UNSURE:
+        typed.doubt = (
+            f"column {name}: {cell.text} could be a number or a list. For a number, write {value} "
+            f"in the cell. For a list, read it as {{{{ {name} | text }}}}."
+        )
+    return typed
+
+
+def _typed(number: int | float, text: str) -> _TypedInt | _TypedFloat:
+    typed = _TypedInt(number) if isinstance(number, int) else _TypedFloat(number)
+    typed.text = text
+    return typed
+
+
+def as_typed(value: Any) -> Text:
+    """The filter `| text`."""
+    return Text(getattr(value, "text", None) or str(value))
+
+
+def as_stated_switch(value: Any, off: str | None = None) -> Any:
+    """The filter `| switch`: true is a bare flag, and false is the flag `off` or nothing."""
+    if value is None or isinstance(value, Undefined):
+        return value
+    truth = parse_value(str(value))
+    if not isinstance(truth, Boolean) and truth not in (0, 1):
+        raise RowError(f"{value!r} is not a switch. Write TRUE or FALSE")
+    stated = StatedSwitch("true" if truth else "false")
+    stated.off = off
+    return stated
+
+
+def is_label(text: str) -> bool:
+    """Whether its zeros may make this number another name, as those of `007` and `1.10` do."""
+    return bool(_LABEL.fullmatch(text))
+
+
+def doubt_about(value: Any) -> str | None:
+    return value.doubt if isinstance(value, _Typed | _Derived) else None
+
+
+def checked(value: Any) -> Any:
+    """The value, if a script can be given it."""
+    if doubt := doubt_about(value):
+        raise RowError(doubt)
+    return value
+
+
+def compared(value: Any) -> Any:
+    """The value as if each number in it had its usual spelling. The same object if it has."""
+    if type(value) in (int, float, str):  # Nearly all values.
+        return value
+    if isinstance(value, _TypedInt | _TypedFloat):
+        return _typed(value, value.text) if value.spelling else value
+    if isinstance(value, _Derived):
+        return value.compared
+    if isinstance(value, HasValues):
+        return value._compared()
+    if isinstance(value, list):
+        return [compared(item) for item in value]
+    if isinstance(value, dict):
+        return {key: compared(item) for key, item in value.items()}
+    return value
+
+
+def paired(value: Any, usual: Any, doubt: str | None) -> Any:
+    """A formula's result, which remembers the result that the usual spellings give."""
+    if isinstance(value, str) and isinstance(usual, str) and value != usual:
+        derived = _Derived(value)
+        derived.compared, derived.doubt = usual, doubt
+        return derived
+    if isinstance(value, list) and isinstance(usual, list) and len(value) == len(usual):
+        return [paired(*items, doubt) for items in zip(value, usual, strict=True)]
+    if isinstance(value, dict) and isinstance(usual, dict):
+        return {key: paired(item, usual.get(key), doubt) for key, item in value.items()}
+    return value
+
+
+def in_a_name(value: Any) -> Any:
+    """`v{{ version }}` gives `v2.0`, although `--version {{ version }}` gives `2`."""
+    is_kept = isinstance(value, _Typed) and value.spelling is Spelling.KEPT_IN_NAMES
+    return value.text if is_kept else value
+
+
+def mark_names(tree: nodes.Template) -> None:
+    """Send each value that the template makes part of a name or a path through `in_a_name`."""
+    for parts, at in list(_parts_of_names(tree)):
+        parts[at] = nodes.Filter(parts[at], IN_A_NAME, [], [], None, None, lineno=parts[at].lineno)
+
+
+def names_read_as_text(tree: nodes.Template) -> set[str]:
+    """The variables that a template makes part of a name or a path, or reads with `| text`."""
+    places: list[nodes.Node] = [parts[at] for parts, at in _parts_of_names(tree)]
+    places += [each for each in tree.find_all(nodes.Filter) if each.name == "text"]
+    found = (node for place in places for node in (place, *place.find_all(nodes.Name)))
+    return {node.name for node in found if isinstance(node, nodes.Name)}
+
+
+def printed_values(tree: nodes.Template) -> Iterator[tuple[list[nodes.Expr], int, str, str]]:
+    """Each printed value: its list of parts, its position, and the text on either side."""
+    for node in tree.find_all((nodes.Output, nodes.Concat)):
+        assert isinstance(node, nodes.Output | nodes.Concat)
+        texts = ["", *map(_literal_text, node.nodes), ""]
+        for at, part in enumerate(node.nodes):
+            if not isinstance(part, nodes.Literal):
+                yield node.nodes, at, texts[at], texts[at + 2]
+
+
+def _parts_of_names(tree: nodes.Template) -> Iterator[tuple[list[nodes.Expr], int]]:
+    for parts, at, before, after in printed_values(tree):
+        follows_a_name = _NAME_BEFORE.search(before[-1:]) and not _SHORT_OPTION.search(before[-3:])
+        if follows_a_name or _NAME_AFTER.match(after):
+            yield parts, at
+
+
+def _literal_text(node: nodes.Expr) -> str:
+    """The text of a part. For a value, which may be anything, a character that fits no pattern."""
+    if isinstance(node, nodes.TemplateData):
+        return node.data
+    return str(node.value) if isinstance(node, nodes.Const) else "\0"
