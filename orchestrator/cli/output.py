@@ -222,6 +222,7 @@ def _key_column(name: str, texts: list[str], shown: Sequence[Entry], room: int) 
 
 
 def _shortest(cell: Cell) -> str:
-    """The number as typed, like `1.3B`, unless that is longer or has an ambiguous comma."""
+    """The number as typed, like `1.3B`, unless that is longer and means nothing more."""
     spelt = number(cell.value)
-    return cell.text if len(cell.text) <= len(spelt) and "," not in cell.text else spelt
+    is_short = len(cell.text) <= len(spelt) and "," not in cell.text
+    return cell.text if is_short or cell.spelling else spelt

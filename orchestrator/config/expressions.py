@@ -55,7 +55,10 @@ def _as_yaml(value: Any) -> str | Undefined:
         return value
     if isinstance(value, list | tuple):
         return "[" + ", ".join(str(_as_yaml(item)) for item in value) + "]"
-    if isinstance(spelling.checked(value), float):
+    if doubt := spelling.doubt_about(value):  # A script that prints the result is refused.
+        doubted: str = spelling.paired(str(value), _as_yaml(spelling.compared(value)), doubt)
+        return doubted
+    if isinstance(value, float):
         return re.sub(r"^(-?\d)e", r"\1.0e", str(value))
     is_bare = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
     return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
