@@ -188,7 +188,8 @@ def _encoding_note(plan: Plan) -> Iterator[str]:
     """The bytes of a code page do not say which it is, so the user is shown how one cell reads."""
     if not plan.sheet.code_page or plan.config.encoding:
         return
-    cells = (cell for row in plan.rows for name, cell in row.cells.items() if name in plan.inputs)
+    read = {*plan.inputs, "command"}
+    cells = (cell for row in plan.rows for name, cell in row.cells.items() if name in read)
     if text := next((cell.text for cell in cells if not cell.text.isascii()), None):
         start = max(0, next(at for at, letter in enumerate(text) if not letter.isascii()) - 20)
         yield (

@@ -54,7 +54,7 @@ _FORMULA = re.compile(r"=[-+]?[\w($'…].*", re.DOTALL)
 _PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # Exporters write ="007" so that Excel keeps the zeros.
 _PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(\.[0-9]{0,20}[1-9])?")
 _PADDED = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]*0")
-_NUMBER_OR_LIST = re.compile(r"[1-9][0-9]{0,2}(?:[,_][1-9][0-9]{2})+")
+_NUMBER_OR_LIST = re.compile(r"[1-9][0-9]{0,2}(?:[,_][1-9][0-9]{2})+|[1-9][0-9]+,[1-9][0-9]+")
 _HIGHEST_VERSION = 99  # A larger whole number with .0 is a count, as pandas writes one.
 
 # No-break and zero-width spaces, which break a command that was pasted from a web page.
@@ -102,6 +102,7 @@ def read_numeral(text: str, notation: Notation) -> Numeral | None:
         raise Ambiguous(
             f"{text} could be {low:f} or {high:f}, as the sheet does not keep to one decimal mark."
             " Write it without a thousands separator, or with a fourth decimal."
+            " If it is a text, read it with `| text`."
         )
     if other and notation.decimal == "." and not _SURELY_A_DECIMAL_COMMA.fullmatch(text):
         return None
@@ -244,7 +245,10 @@ def _of_padded(numbers: dict[str, int | float]) -> dict[str, Spelling]:
 
 
 def _of_grouped(numbers: dict[str, int | float]) -> dict[str, Spelling]:
-    """One sure number settles the column: 1,024 is no list, and no list spells a power of two."""
+    """128,256 may be a list, and so may 64,64 where the comma is the decimal mark.
+
+    One sure number settles the column: 1,024 is no list, and no list spells a power of two.
+    """
     grouped = {text: number for text, number in numbers.items() if "," in text or "_" in text}
     for text, number in grouped.items():
         if not _NUMBER_OR_LIST.fullmatch(text) or (type(number) is int and number.bit_count() == 1):

@@ -86,6 +86,11 @@ def test_what_may_be_a_number_or_a_list_is_refused_until_it_is_read_as_text(
     assert cell in received(cured)[-1]
 
 
+def test_a_list_is_not_taken_for_a_number_with_a_decimal_comma(script_of):
+    assert "64,64 could be" in refusal_of(script_of, WAYS["args"], "x;lr\n64,64;0,001\n")
+    assert received(script_of(WAYS["args"], "x;lr\n12,25;0,001\n0,5;1\n")) == ["--x", "12.25"]
+
+
 def test_arithmetic_shows_that_a_cell_is_a_number(script_of):
     script = script_of('command = "python train.py {{ x // 2 }} {{ x | int }}"', column("599,634"))
     assert received(script) == ["299817", "599634"]
