@@ -39,7 +39,7 @@ class Launch:
     def __init__(self, claim: Claim, allocation: Allocation) -> None:
         script, number = claim.script, claim.attempt.number
         file = claim.files.file(number, "sh")
-        file.write_text(script.text)
+        file.write_text(script.text, encoding="utf-8")
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
         claim.marks.touch()

@@ -56,3 +56,12 @@ def test_a_guess_is_named_only_if_a_script_reads_it_and_the_config_settles_it(sw
 def test_an_unknown_encoding_is_refused(sweep, encoding):
     with pytest.raises(InputError, match=f"there is no encoding '{encoding}'"):
         sweep("n\n1\n", f'command = "true"\nencoding = "{encoding}"').submit(dry_run=True)
+
+
+@pytest.mark.processes
+def test_an_accented_cell_reaches_a_job_whose_locale_is_ascii(local):
+    local.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    local.write("", 'command = "echo {{ name }}"')
+    local.sheet.write_bytes("name\ngrößer\n".encode("cp1252"))
+    local.submit("--wait")
+    assert "größer" in local.log()
