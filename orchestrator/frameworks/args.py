@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import UndefinedError
 
 from orchestrator.model.errors import RowError
+from orchestrator.sheet.values import Text
 
 Args = Mapping[str, Any] | str
 """The `[args]` table, or an `args` cell that holds a command line."""
@@ -32,6 +33,8 @@ def as_table(args: Args) -> dict[str, Any]:
 
 def as_switch(value: Any) -> bool | None:
     """Whether a value turns a flag on or off; None if it is the flag's argument."""
+    if isinstance(value, Text):
+        return None
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"
     return value if isinstance(value, bool) else None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from orchestrator.model.errors import InputError
 from orchestrator.sheet.cells import (
     MAX_FILE_MB,
+    Cell,
     Column,
     Document,
     Grid,
@@ -22,7 +23,13 @@ from orchestrator.sheet.cells import (
     letters,
 )
 from orchestrator.sheet.delimited import Delimited
-from orchestrator.sheet.layout import column_name, find_header, find_rival_header, find_skips
+from orchestrator.sheet.layout import (
+    column_name,
+    find_header,
+    find_intruders,
+    find_rival_header,
+    find_skips,
+)
 from orchestrator.sheet.values import Notation, find_notation, is_numeral, read_column
 
 _ZIP = b"PK\x03\x04"
@@ -39,13 +46,17 @@ class ParsedSheet(Struct, frozen=True):
     notation: Notation
 
 
-def read_sheet(path: Path, tab: str | None = None, content: bytes | None = None) -> Sheet:
+def read_sheet(
+    path: Path, tab: str | None = None, content: bytes | None = None, encoding: str | None = None
+) -> Sheet:
     """Reads a CSV, TSV or XLSX file. A fault in one cell is that cell's `problem`, not an error.
 
-    Given a `content`, it reads that as if the file held it.
+    Given a `content`, it reads that as if the file held it. `encoding` applies only to a text file
+    that is not Unicode.
     """
     try:
-        return parse_sheet(path, read_bytes(path) if content is None else content, tab).sheet
+        data = read_bytes(path) if content is None else content
+        return parse_sheet(path, data, tab, encoding).sheet
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the name and the folder.") from None
     except OSError as error:
@@ -61,8 +72,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 @lru_cache(maxsize=1)  # A command reads the sheet, and then again to write back.
-def parse_sheet(path: Path, data: bytes, tab: str | None) -> ParsedSheet:
-    document = _open(path, data, tab)
+def parse_sheet(path: Path, data: bytes, tab: str | None, encoding: str | None) -> ParsedSheet:
+    document = _open(path, data, tab, encoding)
     header = _require_header(document.grid)
     headers = document.grid[header]
     below = {number: texts for number, texts in document.grid.items() if number > header}
@@ -77,10 +88,20 @@ def parse_sheet(path: Path, data: bytes, tab: str | None) -> ParsedSheet:
     lines = _read_lines(body, headers, positions, notation)
     width = document.width(header)
     _flag_overflowing_lines(lines, body, width, columns[-1].name)
+    _flag_lines(lines, find_intruders(body, document.grid, headers))
     width = max(width, *map(len, document.grid.values()))
     rival = find_rival_header(document.grid, header)
     skipped = _skipped_lines(document, header, skips)
-    sheet = Sheet(path, columns, lines, document.breaks_off, header, rival, skipped)
+    sheet = Sheet(
+        path,
+        columns,
+        lines,
+        document.breaks_off,
+        header,
+        rival,
+        skipped,
+        code_page=document.code_page,
+    )
     if document.tabs:
         sheet = replace(sheet, tab=document.tabs[0], other_tabs=list(document.tabs[1:]))
     return ParsedSheet(sheet, document, width, positions, notation)
@@ -108,7 +129,7 @@ def _require_header(grid: Grid) -> int:
     return header
 
 
-def _open(path: Path, data: bytes, tab: str | None) -> Document:
+def _open(path: Path, data: bytes, tab: str | None, encoding: str | None) -> Document:
     suffix = path.suffix.lower()
     if data.startswith(_OLD_OR_ENCRYPTED_WORKBOOK):
         raise Unreadable("it is an old .xls workbook, or has a password. Save it as plain .xlsx.")
@@ -116,7 +137,7 @@ def _open(path: Path, data: bytes, tab: str | None) -> Document:
         from orchestrator.sheet.xlsx import Workbook
 
         return Workbook(data, tab)
-    return Delimited(data, "\t" if suffix == ".tsv" else ",")
+    return Delimited(data, "\t" if suffix == ".tsv" else ",", encoding)
 
 
 def _positions(headers: list[str]) -> dict[str, list[int]]:
@@ -162,6 +183,12 @@ def _flag_overflowing_lines(lines: list[Line], body: Grid, width: int, last_name
         for name, cell in line.cells.items():
             if shifted or (name == last_name and isinstance(cell.value, str)):
                 line.cells[name] = replace(cell, problem=problem)
+
+
+def _flag_lines(lines: list[Line], problems: dict[int, str]) -> None:
+    for line in lines if problems else ():
+        if problem := problems.get(line.number):
+            line.cells.update({k: Cell(c.text, c.value, problem) for k, c in line.cells.items()})
 
 
 def _look_alike(texts: list[str], others: list[str]) -> bool:
