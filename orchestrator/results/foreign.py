@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.config.file import load_config
+from orchestrator.config.file import Config, load_config
 from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import InputError
 from orchestrator.model.state import Status
 from orchestrator.model.vocabulary import FLAGS_OF_SUCCESS, STATUS_COLUMNS, Outcome, outcome_of
 from orchestrator.results.columns import TRUNK, headers_of_ours
 from orchestrator.results.table import ENDED_EARLY, STALE, VALIDATED_EARLY, Result, Standing, Table
-from orchestrator.sheet import Value, column_name, parse_value, read_sheet
+from orchestrator.sheet import Cell, Value, column_name, parse_value, read_sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -29,15 +29,17 @@ _BEFORE_A_RUN = (Status.NEW, Status.WAITING, Status.QUEUED)
 
 
 def table_of_file(path: Path) -> Table:
-    is_workbook = path.suffix.lower() == ".xlsx"
-    sheet = read_sheet(path, load_config(path).tab if is_workbook else None)
-    lines = [{name: cell.value for name, cell in line.cells.items()} for line in sheet.lines]
+    try:
+        config, warnings = load_config(path.expanduser()), []
+    except InputError as error:
+        if path.suffix.lower() == ".xlsx":  # The config may name its tab.
+            raise
+        config, warnings = Config(), [f"No [fit] options were read: {error}"]
+    sheet = read_sheet(path, config.tab, encoding=config.encoding)
+    lines = [{name: _read(cell) for name, cell in line.cells.items()} for line in sheet.lines]
     numbers = [line.number for line in sheet.lines]
     table = _Guess([column.name for column in sheet.columns], lines).table(path.name, numbers)
-    try:
-        return replace(table, options=load_config(path.expanduser()).fit)
-    except InputError as error:
-        return replace(table, warnings=(f"No [fit] options were read: {error}",))
+    return replace(table, options=config.fit, warnings=tuple(warnings))
 
 
 def table_of_frame(frame: DataFrame, name: str) -> Table:
@@ -150,6 +152,11 @@ def _spoken(column: str, value: Value) -> str:
 
 def _is_set(value: object) -> bool:
     return value == 1 or (value is not None and outcome_of(value) is Outcome.FINISHED)
+
+
+def _read(cell: Cell) -> Value:
+    """A cell whose meaning is in doubt is no number."""
+    return cell.text if cell.problem else cell.value
 
 
 def _value(cell: object) -> Value:

@@ -40,7 +40,7 @@ class Launch:
     def __init__(self, claim: Claim, allocation: Allocation, workplace: Workplace) -> None:
         script, number = claim.script, claim.attempt.number
         file = claim.files.file(number, "sh")
-        file.write_text(workplace.redirected(script.text))
+        file.write_text(workplace.redirected(script.text), encoding="utf-8")
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
         env |= workplace.variables()
