@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -36,7 +37,7 @@ class Backend(ABC):
 
     shared: ClassVar[bool]  # With other users: jobs wait in its queue, and it is asked sparingly.
     has_steps: ClassVar[bool]  # A job can start steps of its own with srun.
-    carries_secrets: ClassVar[bool]  # Its keeper holds the secrets of every submit, not just one.
+    keeper_starts_jobs: ClassVar[bool]  # So a queued job gets its secrets only as it starts.
 
     def __init__(self, paths: Paths, state: State) -> None:
         self._paths, self._state = paths, state
@@ -116,9 +117,9 @@ class Backend(ABC):
         """The homes of the sweeps whose jobs count against the same cap as ours."""
         return []
 
-    def keeper_must_be_replaced(self, scripts: str) -> bool:
-        """Whether a new keeper would carry this process's secrets for that file of scripts."""
-        return False
+    def senders(self) -> list[Mapping[str, str]]:
+        """The environments from which a job or a keeper that is sent now can get its secrets."""
+        return [os.environ]
 
     def own_queue(self) -> OwnQueue | None:
         """The queue that the keeper has to run, if the backend has no scheduler."""

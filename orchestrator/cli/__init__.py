@@ -20,7 +20,7 @@ from orchestrator.model.errors import SweepError
 
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
-    "Change a running sweep": ("pause", "resume", "cancel", "retry", "clean"),
+    "Change a running sweep": ("pause", "resume", "cancel", "retry", "rotate", "clean"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
     "Scaling laws": ("design", "best", "fit", "report"),
 }

@@ -61,7 +61,8 @@ def _screen(report: Cleaning) -> list[str]:
     total = _size(report.bytes)
     if not report.deleted:
         return [*listing, f"{report.sweep}: {total} can go. `sweep clean --yes` deletes it."]
-    return [*listing, f"{report.sweep}: freed {'less than ' * bool(report.errors)}{total}."]
+    freed = f"less than {total}" if report.errors else total
+    return [*listing, f"{report.sweep}: freed {freed}."]
 
 
 def _size(size: int) -> str:

@@ -15,12 +15,14 @@ import click
 import msgspec
 
 from orchestrator.cli import WORDS
-from orchestrator.cli.exports import check_target
+from orchestrator.cli.exports import check_target, exported_from
 from orchestrator.cli.output import conclude, on_terminal, print_json, print_lines, print_text
 from orchestrator.commands.sweep import Sweep
 from orchestrator.mirror.link import Link, NotInstalled, Unreachable
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.model.units import brief_time
+from orchestrator.store.paths import sources_of
+from orchestrator.store.readers import readers_of
 from orchestrator.store.recent import remember
 
 if TYPE_CHECKING:
@@ -29,7 +31,17 @@ if TYPE_CHECKING:
 
 SYNC_EVERY = 60.0  # Seconds, during a command that waits for the sweep.
 
-_CHANGE_THE_SWEEP = {"submit", "cancel", "retry", "pause", "resume", "results", "watch", "best"}
+_CHANGE_THE_SWEEP = {
+    "submit",
+    "cancel",
+    "retry",
+    "pause",
+    "resume",
+    "rotate",
+    "results",
+    "watch",
+    "best",
+}
 _SHOW_NO_ROWS = {"tail", "shell", "gpus"}
 
 
@@ -40,8 +52,9 @@ class _Command:
         self.context = click.get_current_context()
         self.name, self.given = self.context.info_name or "", self.context.params
         # These act on what the sheet says, so they must not go on with an older copy of it.
+        self.deletes = self.name == "clean" and self.has("yes")
         self.needs_edits = self.name in ("submit", "retry", "init") or self.has("extends")
-        self.needs_edits &= not self.has("as_submitted")
+        self.needs_edits = self.deletes or (self.needs_edits and not self.has("as_submitted"))
         self.waits = self.name == "watch" or (self.name == "submit" and self.has("wait"))
 
     def has(self, *parameters: str) -> bool:
@@ -60,7 +73,7 @@ def follow_google(mirror: Path | None, url: str | None = None) -> Sweep:
         from orchestrator.mirror.google import GoogleSheet
 
         link = GoogleSheet(mirror) if mirror else GoogleSheet.at(url or "", Path.cwd())
-    except InputError as error:  # The extra may be missing here. The mirror serves without it.
+    except (InputError, PermissionError) as error:  # The mirror serves without the extra or link.
         if not mirror or command.needs_edits:
             raise
         conclude([f"Google Sheets is not kept up to date: {error}"])
@@ -69,8 +82,11 @@ def follow_google(mirror: Path | None, url: str | None = None) -> Sweep:
         try:
             _sync(link, strictly=command.needs_edits)
         except Unreachable as error:
+            if command.deletes:
+                raise Unreachable(f"{error} So nothing was deleted.") from None
             _go_on_without_google(link, error, refuse=bool(url) and command.needs_edits)
             return Sweep(link.sheet)
+    _refuse_to_delete_out_of_sync(link, command)
     if command.name == "submit":
         _check_google_submit(link)
     command.context.with_resource(_publishing(link, command))
@@ -125,6 +141,7 @@ def forward(sweep: Sweep) -> NoReturn:
         if command.name != "status":
             raise
         _show_last_status(link, command, error)
+    _refuse_to_delete_out_of_sync(link, command)
     _warn_of_version(link, command)
     remember(Path.cwd(), sweep.sheet, submitted=False)  # The connection may drop in mid-command.
     with _syncing_meanwhile(link, command):
@@ -156,10 +173,11 @@ def _run_there(link: Laptop, command: _Command, sweep: Sweep) -> int:
     if command.name == "report":
         from orchestrator.scaling.report import write_files
 
-        write_files(files, force=given["force"])
+        write_files(files, readers_of(*sources_of(sweep.sheet)), force=given["force"])
     else:
         for path, content in files.items():
-            path.write_bytes(content)
+            with exported_from(sweep.sheet, path):
+                path.write_bytes(content)
     print_text(reply.stderr, err=True)
     print_text(reply.stdout)
     return reply.exit_code
@@ -198,6 +216,14 @@ def _sync(link: Link[Any], *, strictly: bool) -> None:
         told = click.get_current_context().meta.setdefault(__name__, set())
         conclude([each for each in dict.fromkeys(link.warnings) if each not in told])
         told.update(link.warnings)
+
+
+def _refuse_to_delete_out_of_sync(link: Link[Any], command: _Command) -> None:
+    if command.deletes and link.unshared:
+        raise InputError(
+            f"{link.sheet.name} differs in its two copies. Nothing was deleted. "
+            "Run this again once both have every edit."
+        )
 
 
 def _sync_if_possible(link: Link[Any]) -> None:

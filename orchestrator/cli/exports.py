@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from orchestrator.model.errors import InputError
-from orchestrator.store.paths import home_of
+from orchestrator.store.paths import home_of, sources_of
+from orchestrator.store.readers import readers_of, written_for
 
 if TYPE_CHECKING:
     from orchestrator.commands.sweep import Sweep
@@ -28,6 +30,11 @@ def check_target(output: Path, sweep: Sweep) -> None:
         raise InputError(f"{output.name}: export to a .csv, .tsv, .xlsx, .json, .md or .tex file.")
     if not output.parent.is_dir():
         raise InputError(f"{output}: cannot be written: there is no folder {output.parent}.")
+
+
+def exported_from(sheet: Path, output: Path) -> AbstractContextManager[None]:
+    """An export that is written in this block is no more readable than the sheet and its config."""
+    return written_for(output, readers_of(*sources_of(sheet)))
 
 
 def curve_records(lines: Iterable[CurveLine]) -> Iterator[Record]:

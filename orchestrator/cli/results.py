@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.exports import MARKUP, check_target, curve_records, export, export_curves
+from orchestrator.cli.exports import (
+    MARKUP,
+    check_target,
+    curve_records,
+    export,
+    export_curves,
+    exported_from,
+)
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -105,7 +112,8 @@ def command(
         _print_table(found, where)
         return conclude(warnings + unread_logs(found.entries))
     if curves and output:
-        written = export_curves(output, _curve_lines(sweep, rows, where))
+        with exported_from(sweep.sheet, output):
+            written = export_curves(output, _curve_lines(sweep, rows, where))
         say(f"{sweep.name}: wrote {written:,} lines to {output}.")
         return conclude(warnings + [_NO_MATCH] * bool(where and not written))
     if curves:
@@ -123,7 +131,8 @@ def command(
     if not as_json and not any(each.get("train_loss") or each.get("val_loss") for each in records):
         warnings += unread_logs(sweep.status(rows, where=where).entries)
     if output:
-        export(output, records)
+        with exported_from(sweep.sheet, output):
+            export(output, records)
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
     elif as_json:
         print_json({"sweep": sweep.name, "rows": records})

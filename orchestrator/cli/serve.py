@@ -21,11 +21,14 @@ from orchestrator.cli import main, reporting_errors
 from orchestrator.cli.status import status_screen
 from orchestrator.commands.sweep import Sweep
 from orchestrator.mirror import config_files
-from orchestrator.mirror.merge import merge
+from orchestrator.mirror.link import Conflict
+from orchestrator.mirror.merge import merge, note_conflict
 from orchestrator.mirror.protocol import Command, Exported, Failed, LastStatus, Sync, Synced
 from orchestrator.mirror.ssh import greeting
 from orchestrator.model.errors import InputError, SweepError
-from orchestrator.store.paths import mark_for_mirrors
+from orchestrator.store.paths import Paths, mark_for_mirrors
+from orchestrator.store.privacy import keep_private
+from orchestrator.store.state_file import load_state
 
 GRACE = 15.0  # Seconds for which a command may go on after the laptop has hung up.
 
@@ -71,8 +74,14 @@ def _sheet(request: Sync | Command) -> Path:
 
 def _sync(request: Sync) -> Synced:
     sheet = _sheet(request)
-    config_files.receive(sheet.parent, request.files)
+    try:
+        config_files.receive(sheet.parent, request.files)
+    except Conflict:
+        note_conflict(Paths.of_sheet(sheet), True)
+        raise
     merged, status = merge(sheet, request.offer), None
+    paths = Paths.of_sheet(sheet)
+    keep_private(paths, load_state(paths))
     if request.screen:
         with suppress(SweepError):  # The command itself reports what is wrong.
             found, (width, height) = Sweep(sheet).status(), request.screen

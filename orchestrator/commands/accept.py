@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from orchestrator.plan.freezing import Freezer
 from orchestrator.plan.proposal import Proposal
 from orchestrator.plan.rows import Plan
 from orchestrator.store.paths import Paths, claim_folder
+from orchestrator.store.privacy import follow_sources
 
 
 def refuse_faults(plan: Plan, faults: Mapping[int, Sequence[str]]) -> None:
@@ -31,10 +33,12 @@ def accepted_state(plan: Plan, proposal: Proposal) -> State:
     return replace(state, settings=backend_for(state.site).usable(settings), python=sys.executable)
 
 
-def save_frozen(paths: Paths, proposal: Proposal, freezer: Freezer) -> None:
+def save_frozen(paths: Paths, plan: Plan, proposal: Proposal, freezer: Freezer) -> None:
     """Write the scripts and the code that the proposal's runs refer to, before the state does."""
     state, needs_jobs = proposal.state, bool(proposal.accepted)
-    freezer.scripts.save(paths)
+    sheet, libraries = plan.sheet.path, [plan.library, *(s.library for s in plan.stages.values())]
+    templates = [sheet.parent / Path(name).expanduser() for x in libraries for name in x.files]
+    freezer.scripts.save(paths, follow_sources(paths, sheet, templates))
     try:
         claim_folder(paths.located(state.logs), state.id)
         if needs_jobs:

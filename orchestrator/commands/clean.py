@@ -10,24 +10,25 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.commands.awaited import awaited_by_other_sweeps, paths_of_unsubmitted, scripts_of
 from orchestrator.commands.ownership import changing, check_sheet, ours_to_change
 from orchestrator.model.errors import InputError
-from orchestrator.model.script import BranchPoint, Script
-from orchestrator.model.state import Run, State, Status
+from orchestrator.model.script import BranchPoint
+from orchestrator.model.state import Run, State
+from orchestrator.model.units import name_rows
 from orchestrator.passes.observe import observe
 from orchestrator.passes.run_pass import Change, Role
 from orchestrator.plan.rows import Plan
 from orchestrator.policy import cleaning
 from orchestrator.results.entries import entries
 from orchestrator.store import trash
-from orchestrator.store.attempts import load_script, load_ticket
 from orchestrator.store.checkpoint_layouts import earlier_checkpoints
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths, own_folder
 from orchestrator.store.pins import RECORD, Pin
+from orchestrator.store.run_references import RunReferences
 from orchestrator.store.state_file import load_state
 
-_RUN_KEY = re.compile(r"\bidx_\d+-(?:[\w-]+?-)??run\d+(?![\w-])")
 _LOGS = ("*.log", "*.out", "*.err", "*tfevents*")  # That a trainer keeps in its run folder.
 
 
@@ -72,9 +73,16 @@ def clean(paths: Paths, sheet: Path, delete: bool) -> Cleaning:
         raise InputError(f"{paths.name} has not been submitted yet.")
     if delete:
         ours_to_change(paths, stored, sheet)
+        if paths.conflict.exists():
+            raise InputError(
+                f"{sheet.name} or its config differed from its other copy at the last sync, and "
+                "that copy may need what this one does not. Nothing was deleted. Mend the conflict "
+                f"from where that copy is. If it is gone for good, delete {paths.conflict}."
+            )
     check_sheet(paths, stored, sheet)
-    offers = _Finder(paths, _Uses(paths, observe(paths, stored).state, sheet)).offers
-    scales, report = trash.Scales(), Cleaning(paths.name, delete)
+    uses = _Uses(paths, observe(paths, stored).state, sheet)
+    offers = _Finder(paths, uses).offers
+    scales, report = trash.Scales(), Cleaning(paths.name, delete, warnings=list(uses.notes()))
     sizes = {offer.path: scales.freed_by(offer.parts) for offer in offers}
 
     if delete:
@@ -117,7 +125,9 @@ class _Uses:
 
     def __init__(self, paths: Paths, state: State, sheet: Path) -> None:
         self._paths, self.state, self.plan = paths, state, Plan.load(sheet, state)
-        self.scripts = {key: list(self._scripts_of(run)) for key, run in state.runs.items()}
+        self.scripts = {key: list(scripts_of(paths, run)) for key, run in state.runs.items()}
+        self._references = RunReferences(paths, state)
+        self._awaited = awaited_by_other_sweeps(paths, state, self._references)
         self.needs = self._needs()
         self.superseded = {run.key: run for run in cleaning.superseded(state.runs, self.needs)}
 
@@ -127,7 +137,20 @@ class _Uses:
 
     def uses_snapshot(self, state: State, name: str) -> bool:
         unfinished = filter(cleaning.is_unfinished, state.runs.values())
-        return any(name in self._text(run) for run in unfinished)
+        named = (script.paths for run in unfinished for script in self.scripts[run.key])
+        return any(each is None or any(name in path for path in each) for each in named)
+
+    def notes(self) -> Iterator[str]:
+        """Why runs stay that the user may expect to go."""
+        runs = self.state.runs
+        if newer := sorted({runs[key].idx for key in cleaning.newer(runs, self.needs)}):
+            yield (
+                f"The sheet is back at the values of an earlier run for {name_rows(newer)}. The "
+                "newer runs stay, in case an old copy was saved over the sheet."
+            )
+        for name, awaited in self._awaited.items():
+            if rows := sorted({runs[key].idx for key in awaited if key in runs}):
+                yield f"The sweep {name} has yet to read from {name_rows(rows)}, so that stays."
 
     def still_unused(self, offers: Sequence[_Offer]) -> tuple[list[_Offer], State]:
         """Those of the offers that nothing has come to need, and the state once they are gone."""
@@ -143,14 +166,17 @@ class _Uses:
         }
         return [offer for offer in offers if offer.owner in unused[offer.kind]], state
 
-    def _scripts_of(self, run: Run) -> Iterator[Script]:
-        """A job that was running when its row was edited still has the script of its ticket."""
-        yield load_script(self._paths, run.script)
-        if run.job and (task := load_ticket(self._paths, run.job.token).tasks.get(run.job.task)):
-            yield load_script(self._paths, task.script)
+    @property
+    def _workdir(self) -> Path:
+        return self._paths.located(self.state.workdir)
 
-    def _text(self, run: Run) -> str:
-        return "\n".join(script.text + script.enter for script in self.scripts[run.key])
+    def _named_by(self, run: Run) -> set[str]:
+        named = set[str]()
+        for script in self.scripts[run.key] if cleaning.is_unfinished(run) else ():
+            if script.paths is None:
+                return set(self._references.everything)
+            named |= self._references.of(script.paths, self._workdir)
+        return named
 
     def _needs(self) -> cleaning.Needs:
         current, undecided, wanted = list[str](), set[str](), set[str]()
@@ -163,10 +189,10 @@ class _Uses:
                     current.append(entry.run.key)
                 if entry.match and (report.stale or entry.run is None):
                     wanted.update(entry.match.awaits)
-                if entry.row and (report.stale or report.status is not Status.DONE):
-                    wanted.update(_RUN_KEY.findall(" ".join(entry.row.inputs.values())))
+        unsubmitted = paths_of_unsubmitted(self._paths, self.state, self.plan)
+        wanted.update(self._references.of(unsubmitted, self._workdir), *self._awaited.values())
         runs = self.state.runs
-        named = {key: set(_RUN_KEY.findall(self._text(run))) - {key} for key, run in runs.items()}
+        named = {key: self._named_by(run) - {key} for key, run in runs.items()}
         asked = {run.branch.pin for run in runs.values() if run.branch and run.branch.pin}
         pins = {pin for pin in asked if (self._paths.located(pin) / RECORD).exists()}
         return cleaning.Needs(current, undecided, wanted, named, pins)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from orchestrator.commands.accept import accepted_state, save_frozen
 from orchestrator.commands.cancel import Changed, plan_for
 from orchestrator.commands.ownership import MOVED, changing, ours_to_change
-from orchestrator.commands.secrets import SecretWarnings
+from orchestrator.commands.secrets import secret_warnings
 from orchestrator.model.errors import InputError
 from orchestrator.model.state import Run, State, Status
 from orchestrator.model.units import name_rows
@@ -60,12 +60,11 @@ def retry(paths: Paths, sheet: Path, options: RetryOptions, *, dry_run: bool) ->
         return replace(work_out(paths, sheet, state, options).report, dry_run=True)
     with changing(paths, sheet) as made:
         planned = work_out(paths, sheet, made.state, options)
-        change, report, secrets = planned.change, planned.report, None
+        change, report = planned.change, planned.report
         if planned.frozen and change.plan:
-            secrets = SecretWarnings(paths, change.plan, made.observation)
-            save_frozen(paths, *planned.frozen)
+            report.warnings += secret_warnings(paths, made.observation, change.accepted)
+            save_frozen(paths, change.plan, *planned.frozen)
         made.take(change)
-    report.warnings += secrets.after(made.state, change.accepted) if secrets else []
     report.errors, report.warnings = made.errors, report.warnings + made.warnings
     return report
 

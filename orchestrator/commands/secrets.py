@@ -1,91 +1,84 @@
-"""Naming the secrets that a row may get with other values than its own submit had.
-
-Secrets are never stored, so a job has them from the process that sends it. A local keeper is
-handed each submit's in memory. On Slurm, a keeper or an ending job has only those of the command
-that queued it, and they cannot be read back to compare.
-"""
+"""`rotate`, and the warning for rows whose secrets the keeper does not hold."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
-from orchestrator.backends.choice import backend_for
-from orchestrator.config.file import config_path
-from orchestrator.model.state import ENDED, Run, State, Status
+from msgspec.structs import replace
+
+from orchestrator.backends.choice import backend_of
+from orchestrator.commands.cancel import Changed
+from orchestrator.commands.ownership import changing
+from orchestrator.model.errors import InputError, nearest, spell_command
+from orchestrator.model.state import ENDED, Run, Status
 from orchestrator.model.units import name_rows
 from orchestrator.passes.observe import Observation
-from orchestrator.plan.rows import Plan
-from orchestrator.policy.keeper import is_queued, serves
-from orchestrator.store.environment import own_secrets, withheld_names
+from orchestrator.passes.run_pass import Change, run_pass
+from orchestrator.passes.secrets import Secrets
+from orchestrator.policy.keeper import is_queued
+from orchestrator.store.environment import digest_of, load_digests, own_digests, save_digests
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
 
 
-class SecretWarnings:
-    """Made before a command changes anything, from the sweep as the command found it."""
-
-    def __init__(self, paths: Paths, plan: Plan, found: Observation) -> None:
-        self._paths, self._plan, self._before = paths, plan, found.state
-        self._keeper, self._snapshot = load_keeper(paths), found.snapshot
-
-    def after(self, state: State, accepted: Sequence[Run]) -> list[str]:
-        """`state` is as the command's pass left it, or as a preview says that it would."""
-        keys = {run.key for run in accepted}
-        live = [run for run in state.runs.values() if run.status not in ENDED]
-        new = [run for run in live if run.key in keys]
-        earlier = [run for run in live if run.key not in keys]
-        if backend_for(state.site).carries_secrets:
-            return [] if is_queued(self._keeper, self._snapshot) else self._of_earlier(earlier)
-        if not state.settings.keeper:
-            warnings = self._of_new(filter(_waits, new), "the job or command that sends them")
-        elif serves(self._keeper, self._snapshot, state) or any(run.job for run in earlier):
-            warnings = self._of_new(new, "an earlier command")
-        else:  # The keeper is this command's, and may send any row.
-            return self._of_earlier(earlier)
-        return warnings + self._of_earlier(filter(self._may_be_sent_from_here, earlier))
-
-    def _may_be_sent_from_here(self, run: Run) -> bool:
-        """By this command's pass, or by those that `--wait` goes on to make."""
-        return run.status is Status.WAITING or run.jobs_sent > self._before.runs[run.key].jobs_sent
-
-    def _of_new(self, runs: Iterable[Run], source: str) -> list[str]:
-        rows, names = sorted({run.idx for run in runs}), self._not_in_config(own_secrets())
-        if not (rows and names):
-            return []
-        risk = (
-            f"A job that is sent later for {name_rows(rows)}, after a wait or a failure, gets the "
-            f"values of {source}, which may differ or be unset."
-        )
-        return [self._warning(names, risk)]
-
-    def _of_earlier(self, runs: Iterable[Run]) -> list[str]:
-        by_file: dict[str, set[int]] = {}
-        for run in runs:
-            by_file.setdefault(run.script.file, set()).add(run.idx)
-        rows, names = set[int](), set[str]()
-        for file, indexes in by_file.items():
-            if withheld := self._not_in_config(withheld_names(self._paths, file, os.environ)):
-                rows |= indexes
-                names |= withheld
-        if not names:
-            return []
-        risk = (
-            f"A job that is sent from now on for {name_rows(sorted(rows))}, accepted earlier, may "
-            "get this shell's values in place of those of its own submit."
-        )
-        if unset := sorted(names - os.environ.keys()):
-            risk += f" This shell does not set {', '.join(unset)}."
-        return [self._warning(names, risk)]
-
-    def _not_in_config(self, names: Iterable[str]) -> set[str]:
-        return {name for name in names if name not in self._plan.config.env}
-
-    def _warning(self, names: Collection[str], risk: str) -> str:
-        config = config_path(self._plan.sheet.path).name
-        return (
-            f"Taken for secret, and so not stored: {', '.join(sorted(names))}. {risk} To fix a "
-            f"value, set it under [env] in {config}, which is stored, or export it in `setup`."
-        )
+def rotate(paths: Paths, sheet: Path, names: Sequence[str]) -> Changed:
+    """Give the rows that are not done this shell's values of these secrets, set or unset."""
+    report = Changed(paths.name)
+    with changing(paths, sheet) as made:
+        runs = [run for run in made.state.runs.values() if run.status is not Status.DONE]
+        old = {file: load_digests(paths, file) for file in {run.script.file for run in runs}}
+        known = {name for digests in old.values() for name in digests}
+        for name in set(names) - known:
+            raise InputError(
+                f"No unfinished row was submitted with a secret {name}. "
+                + nearest(name, known, "secret")
+            )
+        today = {name: digest_of(name, os.environ[name]) for name in names if name in os.environ}
+        unset = sorted(set(names) - today.keys())
+        new = {
+            file: {name: today.get(name, was) for name, was in digests.items() if name not in unset}
+            for file, digests in old.items()
+        }
+        changed = {file for file in old if new[file] != old[file]}
+        runs = [run for run in runs if run.script.file in changed]
+        # Their jobs are marked first, so that a rotate which is cut short can be repeated.
+        made.keeper.forget_secrets(changed)
+        made.take(Change(made.state.with_runs(map(_with_job_outdated, runs))))
+        made.save()
+        for file in changed:
+            save_digests(paths, file, new[file])
+    if any(job.dismissed for job in made.state.jobs):  # Its cancels may only just have been sent.
+        made = run_pass(paths)
+    report.rows = sorted({run.idx for run in runs})
+    if unset:
+        report.warnings.append(f"This shell does not set {', '.join(unset)}, so nor will the rows.")
+    if running := sorted({run.idx for run in runs if run.status is Status.RUNNING}):
+        report.warnings.append(f"For {name_rows(running)}, this applies from the next attempt.")
+    report.errors, report.warnings = made.errors, report.warnings + made.warnings
+    return report
 
 
-def _waits(run: Run) -> bool:
-    return run.status is Status.WAITING and run.hold is not None
+def _with_job_outdated(run: Run) -> Run:
+    """A job keeps the variables that it was sent with, also when it is requeued."""
+    is_live = run.job and not run.job.dismissed and run.status not in ENDED
+    return replace(run, job=replace(run.job, outdated=True)) if run.job and is_live else run
+
+
+def secret_warnings(paths: Paths, found: Observation, accepted: Sequence[Run]) -> list[str]:
+    """`found` is the sweep before the command. One keeper cannot hold two values of a variable."""
+    state, keeper = found.state, load_keeper(paths)
+    if not (accepted and is_queued(keeper, found.snapshot)):
+        return []
+    secrets = Secrets(paths, backend_of(paths, state).senders())
+    keys = {run.key for run in accepted}
+    others = replace(state, runs={key: run for key, run in state.runs.items() if key not in keys})
+    in_the_way = secrets.covered(others, keeper.secrets) - secrets.at_hand(others)
+    if not (in_the_way and secrets.beyond(own_digests(), keeper.secrets)):
+        return []
+    names = sorted({name for each in in_the_way for name in secrets.missing(each)})
+    return [
+        f"Earlier rows were submitted with another {', '.join(names)}, which the keeper holds. So "
+        f"it cannot send {name_rows(sorted({run.idx for run in accepted}))} later, after a wait or "
+        "a failure. Leave `sweep watch` running in this shell, or give every row this shell's "
+        f"value: `{spell_command('rotate', *names)}`."
+    ]

@@ -12,6 +12,7 @@ from orchestrator.config.file import refuse_if_remote
 from orchestrator.model.attempt import Reason
 from orchestrator.model.errors import explain, spell_command
 from orchestrator.model.holds import BackendSays
+from orchestrator.model.secrets import redacted
 from orchestrator.model.state import ENDED, Pause, State, Status
 from orchestrator.model.units import brief_time, name_rows
 from orchestrator.passes.observe import Observation, observe
@@ -26,6 +27,7 @@ from orchestrator.results.forecasts import with_forecasts
 from orchestrator.results.needs_you import Notice, needs_you
 from orchestrator.results.view import Entry, RowStatus
 from orchestrator.store.paths import Paths
+from orchestrator.store.privacy import keep_private
 from orchestrator.store.state_file import load_keeper, load_state
 
 _STARTUP = 15 * 60  # Seconds in which a trainer may well print no step.
@@ -81,6 +83,7 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
     """`seen` is what a pass has just found. Without it, the backend is asked."""
     if seen is None and (stored := load_state(paths)):
         check_sheet(paths, stored, sheet)
+        keep_private(paths, stored)
         seen = observe(paths, stored)
     now = time.time()
     state = respond(seen.state, seen.snapshot, now).state if seen else None
@@ -145,7 +148,7 @@ def tolerant_plan(sheet: Path, state: State | None) -> tuple[Plan | None, str | 
     except Exception as error:  # Also one that nobody foresaw, or jobs could not be stopped.
         if state is None:
             raise
-        return None, explain(error)
+        return None, redacted(explain(error))
 
 
 def _failures_to_submit(state: State) -> list[str]:

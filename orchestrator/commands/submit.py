@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from orchestrator.backends.survey import Survey
 from orchestrator.commands.accept import accepted_state, refuse_faults, save_frozen
 from orchestrator.commands.ownership import new_state, ours_to_change
-from orchestrator.commands.secrets import SecretWarnings
+from orchestrator.commands.secrets import secret_warnings
 from orchestrator.commands.submission import Submission, naming_the_header, submission_of
 from orchestrator.config.file import Config, load_config
 from orchestrator.model.attempt import Progress
@@ -106,8 +106,8 @@ class Submitter:
                     "was submitted, without that edit. The edit is kept: submit again to see what "
                     "it means."
                 )
-            secrets = SecretWarnings(self._paths, plan, made.observation)
-            save_frozen(self._paths, planned.proposal, planned.freezer)
+            report.warnings += secret_warnings(self._paths, made.observation, accepted)
+            save_frozen(self._paths, plan, planned.proposal, planned.freezer)
             remember(Path.cwd(), self._sheet.path)
             made.take(Change(planned.state, None if edited else plan, accepted))
             # The site's cap is slow to come, so the keeper has been queued meanwhile.
@@ -119,7 +119,7 @@ class Submitter:
         runs = [made.state.runs[run.key] for run in accepted]
         report.arrays = len({run.job.token for run in runs if run.job and run.idx in started})
         report.held = _held(made.state)
-        report.warnings += secrets.after(made.state, runs) + made.warnings
+        report.warnings += made.warnings
         report.errors = made.errors
         return report
 
@@ -135,8 +135,7 @@ class Submitter:
         if unreachable:
             report.warnings.append(_unchecked(unreachable, seen.state))
         else:
-            secrets = SecretWarnings(self._paths, planned.plan, seen)
-            report.warnings += secrets.after(decision.state, planned.proposal.accepted)
+            report.warnings += secret_warnings(self._paths, seen, planned.proposal.accepted)
         return Confirmed(planned.plan, seen.state, report)
 
     def _plan(

@@ -6,6 +6,7 @@ for pandas.
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from os import PathLike
@@ -208,6 +209,12 @@ class Sweep:
 
         return resume(self.paths, self.sheet, Selection(rows, where, status))
 
+    def rotate(self, *names: str) -> Changed:
+        """Give the rows that are not done this process's values of these secret variables."""
+        from orchestrator.commands.secrets import rotate
+
+        return rotate(self.paths, self.sheet, names)
+
     def clean(self, *, yes: bool = False) -> Cleaning:
         """List the folders and checkpoints that nothing needs. Only `yes` deletes them."""
         from orchestrator.commands.clean import clean
@@ -318,4 +325,5 @@ class Sweep:
 
 
 def _was_submitted(paths: Paths) -> bool:
-    return paths.state.exists() or paths.remote.exists()
+    # Unlike Path.exists, os.path.exists does not raise for a sweep that its owner keeps private.
+    return any(map(os.path.exists, (paths.state, paths.remote)))

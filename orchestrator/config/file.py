@@ -12,9 +12,10 @@ from orchestrator.backends.slurm.options import parse_options, parse_signal, spe
 from orchestrator.model.errors import InputError, explain, nearest
 from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
 from orchestrator.model.units import parse_duration
+from orchestrator.store.paths import SHARED_CONFIG as SHARED_CONFIG
 from orchestrator.store.paths import Paths, holds_mirrors
+from orchestrator.store.paths import config_path as config_path
 
-SHARED_CONFIG = "sweep.toml"
 MOST_BYTES = 1_000_000
 
 Count = Annotated[int, Meta(ge=1)]
@@ -169,10 +170,6 @@ _TABLES = {
     f.name: type(f.default) for f in msgspec.structs.fields(Config) if isinstance(f.default, Struct)
 }
 _DURATIONS = {"retry": ("hang_after", "startup", "warn_before"), "slurm": ("keeper_every",)}
-
-
-def config_path(sheet: Path) -> Path:
-    return sheet.with_suffix(".toml")
 
 
 def load_config(sheet: Path) -> Config:

@@ -10,6 +10,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from orchestrator.mirror.access import Access
 from orchestrator.mirror.google_tab import Tab
 from orchestrator.mirror.link import Link, Record, listed
 from orchestrator.mirror.merge import Merged, Offer, merge
@@ -25,7 +26,9 @@ PATIENCE = 60.0  # Seconds. Google counts its quotas by the minute.
 class GoogleRecord(Record, kw_only=True):
     key: str
     gid: int | None  # None for the first tab, while only a link was read and its id is unknown.
-    has_results_tab: bool = False  # Whether the tab of results, if there is one, is this sweep's.
+    has_results_tab: bool = False  # Whether a tab of results that names no owner is this sweep's.
+    owner: str = ""  # The token with which this folder marks that tab.
+    home: str = ""  # Where this record lay, to notice a copied folder.
     published: str = ""  # A digest of the mirror whose results Google has.
 
 
@@ -71,6 +74,8 @@ class GoogleSheet(Link[GoogleRecord]):
     @property
     def is_taken(self) -> bool:
         """Whether a sweep in another folder writes the results of this tab."""
+        if self.tab.owner is not None:
+            return self.tab.owner != self.record.owner
         return self.tab.results is not None and not self.record.has_results_tab
 
     def _places(self) -> tuple[str, str]:
@@ -78,13 +83,25 @@ class GoogleSheet(Link[GoogleRecord]):
 
     def _read_original(self) -> bytes:
         content = self.tab.read()
-        self.record.gid = self.tab.gid
+        record = self.record
+        if not record.owner or self._is_a_copy():
+            record.has_results_tab &= not record.owner
+            record.owner = os.urandom(6).hex()
+        record.gid, record.home = self.tab.gid, str(self.paths.home)
+        record.has_results_tab &= not self.is_taken
         return content
+
+    def _is_a_copy(self) -> bool:
+        """A folder that was moved keeps its tab, and one that was copied leaves it to the first."""
+        first = Paths(Path(self.record.home)).google
+        return os.path.exists(first) and not first.samefile(self.paths.google)  # noqa: PTH110
 
     def _merge(self, offer: Offer) -> Merged:
         if onward := Record.load(self.paths.remote):  # The state, with the columns, is elsewhere.
             offer = replace(offer, columns=onward.columns)
-        return merge(self.sheet, offer)
+        # Nothing says which users here may see a sheet that took credentials to read.
+        access = Access() if self.tab.is_shared_by_link else None
+        return merge(self.sheet, replace(offer, access=access))
 
     def _write_original(self, content: bytes, merged: Merged) -> bool:
         edits, appended = merged.mirror_edits, False
@@ -95,6 +112,11 @@ class GoogleSheet(Link[GoogleRecord]):
         except Forbidden as refusal:
             self.tab.why_read_only = str(refusal)
             self.warnings.append(f"Results stay in {self.sheet.name}: {refusal}")
+        if self.is_taken and self.record.published:
+            self.warnings.append(
+                f"Results stay in {self.sheet.name}: a sweep in another folder now writes the "
+                "results of this tab. To take it back, delete the tab of results."
+            )
         if edits and not appended:
             title = f"Google Sheets lacks these edits of {self.sheet.name}. Make them there too:"
             self.warnings.append("\n".join(listed(title, edits)).lstrip())
@@ -118,10 +140,10 @@ class GoogleSheet(Link[GoogleRecord]):
         mirror = read_sheet(self.sheet, content=merged.content)
         if not any(name in line.cells for line in mirror.lines for name in merged.columns):
             return  # Write-back has not yet filled it.
-        if self.tab.results is None or self.record.published != _digest(merged.content):
+        if self.tab.owner is None or self.record.published != _digest(merged.content):
             self.record.has_results_tab = True
             self._save()
-            self.tab.write_results(mirror, merged.columns)
+            self.tab.write_results(mirror, merged.columns, self.record.owner)
         try:
             self.tab.write_indexes(mirror, merged.columns)
         except Forbidden as refusal:
@@ -134,7 +156,8 @@ def _links(folder: Path) -> Iterator[tuple[Path, GoogleRecord]]:
     for each in reversed([folder, *folder.parents]):
         names = names_in(each / STATE_FOLDER) if os.access(each / STATE_FOLDER, os.R_OK) else []
         for mirror in (each / f"{name}.csv" for name in names):
-            if record := GoogleRecord.load(Paths.of_sheet(mirror).google):
+            file = Paths.of_sheet(mirror).google
+            if os.access(file, os.R_OK) and (record := GoogleRecord.load(file)):
                 yield mirror, record
 
 

@@ -21,6 +21,7 @@ from orchestrator.sheet.cells import Unreadable, check_size
 from orchestrator.sheet.delimited import quote_if_needed
 
 _FIELDS = "properties.title,sheets.properties,namedRanges"
+_OWNER = "sweep_owner"  # A named range on our tab says which folder writes it: NAME_GID_TOKEN.
 _TRIES = 6  # To make the idx column, to name it, to fill it, and to mend it after a sort.
 _CELLS_A_REQUEST = 50_000  # Google advises requests under 2 MB.
 # The API follows an error with its explanation, as in `#N/A (Did not find value 'x' …)`.
@@ -35,7 +36,9 @@ class Tab:
         self._api, self.gid = api, gid
         self.title = self.spreadsheet_title = ""
         self.why_read_only: str | None = None
+        self.is_shared_by_link = False  # It is only known to be if it was read that way.
         self.results: dict[str, Any] | None = None  # The properties of our tab, if there is one.
+        self.owner: str | None = None  # The token of the folder that writes it, if it has one.
 
     def read(self) -> bytes:
         self.why_read_only = None
@@ -58,11 +61,11 @@ class Tab:
         self._api.change([{"appendCells": request}])
         self._read()
 
-    def write_results(self, mirror: Sheet, columns: Sequence[str]) -> None:
+    def write_results(self, mirror: Sheet, columns: Sequence[str], owner: str) -> None:
         names = ["idx", *columns]
         lines = (line for line in mirror.lines if typed_index(line) is not None)
         rows = [names, *([_value(line.cells.get(name)) for name in names] for line in lines)]
-        title, height, width = self._make_room(len(rows), len(names))
+        title, height, width = self._make_room(len(rows), len(names), owner)
         # Empty text clears what an earlier, larger table left.
         rows = [row + [""] * (width - len(row)) for row in rows + [[]] * (height - len(rows))]
         step = max(1, _CELLS_A_REQUEST // width)
@@ -98,6 +101,8 @@ class Tab:
         self.results = tabs.get(_results_id(self.gid))
         self._titles = {tab["title"].lower() for tab in tabs.values()}
         self._ranges = {each["name"]: each for each in found.get("namedRanges", [])}
+        marks = self._owner_marks() if self.results else []
+        self.owner = marks[0].rpartition("_")[2] if marks else None
         formulas, typed = defaultdict(set), self._api.values(self.title, "FORMULA")
         # A formula above the header, such as a count of finished rows, is no part of a column.
         header = next((number for number, row in enumerate(typed) if "idx" in row), 0)
@@ -120,6 +125,7 @@ class Tab:
 
         name, _ = self._api.download("csv", self.gid)  # "SPREADSHEET - TAB"
         self.spreadsheet_title, data = self._api.download("xlsx", self.gid)
+        self.is_shared_by_link = True
         self.title = name.removeprefix(f"{self.spreadsheet_title} - ")
         try:
             tabs = Workbook(data, None).tabs
@@ -173,7 +179,19 @@ class Tab:
             )
         return [*changes, {"addNamedRange": {"namedRange": {"name": name, "range": area}}}]
 
-    def _make_room(self, height: int, width: int) -> tuple[str, int, int]:
+    def _owner_marks(self) -> list[str]:
+        return [name for name in self._ranges if name.startswith(f"{_OWNER}_{self.gid}_")]
+
+    def _marking(self, owner: str) -> list[dict[str, Any]]:
+        """The changes that make our tab this owner's. A deleted tab may have left its mark."""
+        assert self.gid is not None
+        old = (self._ranges[name]["namedRangeId"] for name in self._owner_marks())
+        area = {"sheetId": _results_id(self.gid), "startColumnIndex": 0, "endColumnIndex": 1}
+        mark = {"name": f"{_OWNER}_{self.gid}_{owner}", "range": area}
+        removals = [{"deleteNamedRange": {"namedRangeId": each}} for each in old]
+        return [*removals, {"addNamedRange": {"namedRange": mark}}]
+
+    def _make_room(self, height: int, width: int, owner: str) -> tuple[str, int, int]:
         """Our tab's title and size, once it is at least this large."""
         assert self.gid is not None
         old = self.results["gridProperties"] if self.results else {"rowCount": 2, "columnCount": 1}
@@ -182,12 +200,18 @@ class Tab:
             "columnCount": max(width, old["columnCount"]),
         }
         tab = {"sheetId": _results_id(self.gid), "gridProperties": size}
+        is_too_small = self.results is not None and any(size[key] != old[key] for key in size)
         if self.results is None:
-            titles = (f"{self.title[:80]} results{f' {n}' * (n > 1)}" for n in range(1, 999))
+            first = f"{self.title[:80]} results"
+            titles = (first, *(f"{first} {n}" for n in range(2, 999)))
             title = next(each for each in titles if each.lower() not in self._titles)
-            self._api.change([{"addSheet": {"properties": tab | {"title": title}}}])
+            added = {"addSheet": {"properties": tab | {"title": title}}}
+            self._api.change([added, *self._marking(owner)])
             self.results = tab | {"title": title}
-        elif any(size[key] != old[key] for key in size):
+        elif self.owner is None:
+            self._api.change(self._marking(owner))
+        self.owner = owner
+        if is_too_small:
             fields = "gridProperties.rowCount,gridProperties.columnCount"
             self._api.change([{"updateSheetProperties": {"properties": tab, "fields": fields}}])
         return str(self.results["title"]), size["rowCount"], size["columnCount"]

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from orchestrator.config.file import RemoteTable, load_config
 from orchestrator.mirror import config_files
+from orchestrator.mirror.access import Access
 from orchestrator.mirror.link import Link, Record
 from orchestrator.mirror.merge import Merged, Offer
 from orchestrator.mirror.protocol import (
@@ -26,6 +28,7 @@ from orchestrator.model.errors import InputError, SweepError
 from orchestrator.sheet import Delayed, replace_sheet, results_beside
 from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths
+from orchestrator.store.readers import readers_of
 
 _SCREEN_VARIABLES = ("COLUMNS", "LINES", "NO_COLOR")  # No other variable leaves the laptop.
 
@@ -87,21 +90,23 @@ class Laptop(Link[LaptopRecord]):
     def _merge(self, offer: Offer) -> Merged:
         size = shutil.get_terminal_size()
         screen = (size.columns, size.lines) if self.wants_status else None
-        request = Sync(self.remote.folder, self.sheet.name, self._files, offer, screen)
-        reply = self._ask(request, Synced)
+        shared = config_files.SharedVersions(self.sheet.parent, self.remote)
+        files, offer = shared.offer(self._files), replace(offer, access=Access.of(self.sheet))
+        reply = self._ask(Sync(self.remote.folder, self.sheet.name, files, offer, screen), Synced)
+        shared.confirm(files)
         self.record.status = reply.status or self.record.status
         return reply.merged
 
     def _write_original(self, content: bytes, merged: Merged) -> bool:
         if merged.beside is not None:
-            replace_file(results_beside(self.sheet), merged.beside)
+            replace_file(results_beside(self.sheet), merged.beside, readers_of(self.sheet))
         try:
             replace_sheet(self.sheet, content, merged.content, self.paths.backup(self.sheet))
         except Delayed as error:
             self.warnings.append(f"The sheet is behind: {error}")
             return False
         if edits := merged.mirror_edits:
-            more = f", and {len(edits) - 1:,} more" * (len(edits) > 1)
+            more = f", and {len(edits) - 1:,} more" if len(edits) > 1 else ""
             what = f"what was edited on {self.remote.host}: {edits[0].text}{more}"
             self.warnings.append(f"{self.sheet.name} took {what}.")
         return True

@@ -14,7 +14,8 @@ from orchestrator.model.errors import InputError, SweepError
 from orchestrator.model.units import brief_time
 from orchestrator.store.files import replace_file
 from orchestrator.store.lock import locked
-from orchestrator.store.paths import Paths
+from orchestrator.store.paths import Paths, ignore_in_git, sources_of
+from orchestrator.store.readers import OWNER, readers_of
 
 FORMAT = 1
 _MOST_SENT = 8
@@ -54,9 +55,6 @@ class Record(Struct, kw_only=True):
         except msgspec.DecodeError as error:
             raise SweepError(f"{path} is damaged: {error}. Delete it to link anew.") from None
 
-    def save(self, path: Path) -> None:
-        replace_file(path, msgspec.json.encode(self))
-
     @property
     def age(self) -> str:
         return f"{brief_time(time.time() - self.synced)} ago" if self.synced else "never"
@@ -71,15 +69,17 @@ class Link(ABC, Generic[R]):
     def __init__(self, sheet: Path, file: Path, record: R) -> None:
         self.sheet, self.paths, self.record = sheet, Paths.of_sheet(sheet), record
         self.warnings: list[str] = []
+        self.unshared: Sequence[Edit] = ()  # The mirror's edits that the original could not take.
         self._file = file
 
     def sync(self) -> None:
         """It may be cut off at any moment. Raises Unreachable, Conflict or another SweepError."""
         with locked(self.paths.sync_lock):
+            ignore_in_git(self.paths.home.parent)
             self.record = self.record.load(self._file) or self.record
             content = self._read_original()
             base, sent = self.record.base, self.record.sent
-            offer = Offer(content, base, sent, self.record.columns)
+            offer = Offer(content, base, sent, self.record.columns, self.record.synced)
             if content not in (base, *sent):  # The mirror may take it, and its reply be lost.
                 self.record.sent = [*sent[: _MOST_SENT - 1], content]
                 self._save()
@@ -91,13 +91,16 @@ class Link(ABC, Generic[R]):
             self.record.base, self.record.sent = content, []
             self.record.columns, self.record.synced = merged.columns, time.time()
             try:
+                self.unshared = merged.mirror_edits
                 if self._write_original(content, merged):
-                    self.record.base = merged.content
+                    self.record.base, self.unshared = merged.content, ()
             finally:
                 self._save()
 
     def _save(self) -> None:
-        self.record.save(self._file)
+        """The record holds copies of the sheet, so it is no more readable than that."""
+        readers = readers_of(*sources_of(self.sheet)) if self.sheet.exists() else OWNER
+        replace_file(self._file, msgspec.json.encode(self.record), readers)
 
     def _describe_conflict(self, merged: Merged) -> Iterator[str]:
         original, mirror = self._places()
@@ -123,5 +126,6 @@ class Link(ABC, Generic[R]):
 
 def listed(title: str, edits: Sequence[Edit]) -> list[str]:
     lines = [f"    {edit.text}" for edit in edits[:_MOST_LISTED]]
-    more = [f"    and {len(edits) - _MOST_LISTED:,} more"] * (len(edits) > _MOST_LISTED)
-    return [f"  {title}", *lines, *more] if edits else []
+    if len(edits) > _MOST_LISTED:
+        lines.append(f"    and {len(edits) - _MOST_LISTED:,} more")
+    return [f"  {title}", *lines] if edits else []

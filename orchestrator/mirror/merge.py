@@ -1,5 +1,6 @@
 """Taking the original's edits into the mirror, on the machine that holds the mirror."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from orchestrator.config.file import load_config
+from orchestrator.mirror.access import Access
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.plan.identity import Candidate, MatchKey, identify
 from orchestrator.plan.rows import typed_index
@@ -17,10 +19,12 @@ from orchestrator.sheet import Line, Sheet, canonical, read_sheet, replace_sheet
 from orchestrator.store.files import replace_file
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import STATE_FOLDER, Paths
+from orchestrator.store.readers import OWNER, restrict
 from orchestrator.store.state_file import load_state, save_state
 
 Typed = frozenset[tuple[str, str]]  # A line's own cells, as names and canonical values.
 
+_MOST_RECEIPTS = 64
 _HAS_RESULTS = ("attempts", "imported")
 _LOSSES = {"train_loss", "val_loss", "sweep_train_loss", "sweep_val_loss"}
 
@@ -32,6 +36,8 @@ class Offer(Struct, frozen=True):
     base: bytes | None  # The last version that the mirror surely took.
     sent: list[bytes]  # Those that it was sent since, without a reply.
     columns: list[str]  # The result columns, for a mirror that has no state beside it.
+    synced: float | None = None  # When `base` was taken, which tells these sends from any others.
+    access: Access | None = None  # Who may read the original, if that is known.
 
 
 class Edit(Struct, frozen=True):
@@ -50,23 +56,63 @@ class Merged(Struct, frozen=True):
 def merge(mirror: Path, offer: Offer) -> Merged:
     """The original replaces the mirror, and write-back fills it, unless that would lose an edit."""
     paths = Paths.of_sheet(mirror)
+    if offer.access and not offer.access.everyone:
+        for copy in (mirror, results_beside(mirror), _replaced(mirror), paths.backup(mirror)):
+            restrict(copy, offer.access.readers)
+    merged = _merge(paths, mirror, offer)
+    note_conflict(paths, merged.conflict is not None)
+    return merged
+
+
+def note_conflict(paths: Paths, stands: bool) -> None:
+    """So that `clean` knows of it, also when it is run beside the mirror."""
+    with suppress(OSError):  # A colleague without write access can sync too.
+        if not stands:
+            paths.conflict.unlink()
+        elif not paths.conflict.exists():
+            replace_file(paths.conflict, b"")
+
+
+def _merge(paths: Paths, mirror: Path, offer: Offer) -> Merged:
     if offer.content == offer.base and not offer.sent and mirror.exists():
         # Nothing is to be taken, so a colleague without write access can sync too.
         return _compare(paths, mirror, offer)
     with locked(paths.lock) as lease:
         if not mirror.exists():
-            replace_file(mirror, offer.content)
+            replace_file(mirror, offer.content, offer.access.readers if offer.access else OWNER)
         elif (found := _compare(paths, mirror, offer)).mirror_edits:
             return found
         else:
-            # Not in the sweep's own folder, which `--continues` needs to be empty.
-            backup = mirror.parent / STATE_FOLDER / ".replaced" / mirror.name
             lease.confirm()
-            replace_sheet(mirror, found.content, offer.content, backup)
+            replace_sheet(mirror, found.content, offer.content, _replaced(mirror))
+        receipts = [*_receipts(paths), _receipt(offer, offer.content)][-_MOST_RECEIPTS:]
+        replace_file(paths.taken, " ".join(receipts).encode())
         if state := load_state(paths):
             with suppress(SweepError):  # A pass tries again, and tells the user what is wrong.
                 write_results(paths, state, partial(save_state, paths, lease))
         return _as_it_is(paths, mirror, offer)
+
+
+def _replaced(mirror: Path) -> Path:
+    """Not in the sweep's own folder, which `--continues` needs to be empty."""
+    return mirror.parent / STATE_FOLDER / ".replaced" / mirror.name
+
+
+def _receipts(paths: Paths) -> list[str]:
+    """For the versions that the mirror took, the oldest first."""
+    return paths.taken.read_text().split() if paths.taken.exists() else []
+
+
+def _receipt(offer: Offer, content: bytes) -> str:
+    return hashlib.sha256(f"{offer.synced} ".encode() + content).hexdigest()[:16]
+
+
+def _possible_bases(paths: Paths, offer: Offer) -> list[bytes]:
+    """The versions that the mirror may descend from. A receipt makes up for a lost reply."""
+    versions = [each for each in (offer.base, *offer.sent) if each is not None]
+    by_receipt = {_receipt(offer, each): each for each in versions} if offer.sent else {}
+    taken = [by_receipt[each] for each in _receipts(paths) if each in by_receipt]
+    return taken[-1:] or versions
 
 
 def typed_cells(line: Line, results: Collection[str]) -> Typed:
@@ -94,7 +140,7 @@ def _as_it_is(paths: Paths, mirror: Path, offer: Offer) -> Merged:
 
 def _compare(paths: Paths, mirror: Path, offer: Offer) -> Merged:
     found = _as_it_is(paths, mirror, offer)
-    versions = [each for each in (offer.base, *offer.sent) if each is not None]
+    versions = _possible_bases(paths, offer)
     if found.content in (offer.content, *versions):
         return found
     tab = load_config(mirror).tab
@@ -117,8 +163,11 @@ def _compare(paths: Paths, mirror: Path, offer: Offer) -> Merged:
         return found
     ours = _edits(bases[base], original, found.columns)
     lacking = [edit for key, edit in theirs.items() if key not in ours]
-    # `base` is a guess, and may be a version that was sent but never taken. `offer.base` is sure.
-    conflict = list(ours.values()) if lacking and offer.content != offer.base else None
+    # The original may take the mirror only if it has no change of its own. Going back to
+    # `offer.base` after a send is such a change, since the mirror may have taken that send.
+    was_taken = versions == [offer.content] or (offer.content == offer.base and not offer.sent)
+    is_unchanged = was_taken and {offer.content}.issuperset(offer.sent)
+    conflict = list(ours.values()) if lacking and not is_unchanged else None
     return Merged(found.content, found.columns, lacking, conflict, found.beside)
 
 

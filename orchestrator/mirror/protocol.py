@@ -2,6 +2,7 @@
 
 from msgspec import Raw, Struct
 
+from orchestrator.mirror.config_files import Files
 from orchestrator.mirror.merge import Merged, Offer
 
 
@@ -11,7 +12,7 @@ class Request(Struct, frozen=True, tag=True):
 
 
 class Sync(Request, frozen=True):
-    files: dict[str, bytes | None]  # The configs and templates. None for one that is not there.
+    files: Files  # The configs and templates.
     offer: Offer
     screen: tuple[int, int] | None  # The size of the terminal, if the status is wanted too.
 

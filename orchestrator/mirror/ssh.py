@@ -15,7 +15,7 @@ from orchestrator.config.file import RemoteTable
 from orchestrator.mirror.link import NotInstalled, Unreachable
 from orchestrator.model.errors import InputError, SweepError
 
-PROTOCOL = 1  # It rises when a request or a reply changes in a way that another version misreads.
+PROTOCOL = 2  # It rises when a request or a reply changes in a way that another version misreads.
 # `sweep serve` begins its output with this line. What comes before is from a start-up file.
 GREETING = "sweep speaks protocol"
 

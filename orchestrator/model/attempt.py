@@ -1,7 +1,7 @@
 """An attempt: one stretch of a run on a machine, how far it came and why it fell short."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Literal
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.model.formats import Versioned
+from orchestrator.model.secrets import redacted
 
 # What differs between rows that fail alike: paths, addresses, and any word with a digit in it.
 _PARTICULARS = (
@@ -58,6 +59,13 @@ class Fault(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     message: str = ""  # One line, without rank prefixes or colour.
     offset: int | None = None  # The byte of the attempt's output at which that line starts.
     cause: Cause | None = None
+
+    def redacted(self, secrets: Collection[str] = ()) -> "Fault":
+        """Fit to be stored: without these secrets, or anything else that looks like one."""
+        if self.offset is None:
+            return replace(self, message=redacted(self.message, secrets))
+        # These are the trainer's words and not ours, so even a short password is looked for.
+        return replace(self, message=redacted(self.message, secrets, shortest=4))
 
     def gist(self) -> str:
         """The message's first sentence with its particulars masked, to group rows by."""

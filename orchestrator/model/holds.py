@@ -64,6 +64,18 @@ class CheckpointGone(Hold, frozen=True):
     words, needs_user = "it has no checkpoint to start from: {}", True
 
 
+class KeeperSends(Hold, frozen=True):
+    """This process lacks a secret of the run's submit, which the keeper holds."""
+
+    words = "the keeper sends it, with the secrets of its submit"
+
+
+class SecretsMissing(Hold, frozen=True):
+    """Neither this process nor the keeper has these variables as the run's submit had them."""
+
+    words, needs_user = "its submit had another {}, which is not stored", True
+
+
 # A run that is with the backend, or would be.
 
 
@@ -122,6 +134,8 @@ AnyHold = (
     | Parent
     | ParentStopped
     | CheckpointGone
+    | KeeperSends
+    | SecretsMissing
     | BackendSays
     | CannotStart
     | Unconfirmed

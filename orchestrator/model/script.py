@@ -118,6 +118,8 @@ class Script(Versioned, frozen=True, omit_defaults=True):
     # Where it has to begin, if that is known. The default is its parent's checkpoint, or else 0.
     first_step: int | Literal["default"] | None = None
     configured_last_step: int | None = None  # For a trainer whose log names no target.
+    # The paths that it names or was given, by `named_paths`. None stands for any path.
+    paths: tuple[str, ...] | None = None
 
     @property
     def last_step(self) -> int | None:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from orchestrator.model.attempt import Fault
+from orchestrator.model.holds import AnyHold
 
 
 class Partition(Struct, frozen=True, forbid_unknown_fields=True):
@@ -73,3 +74,5 @@ class Snapshot(Struct, frozen=True):
     error: str | None = None  # The backend could not be asked.
     hidden: bool = False  # The site shows nobody another user's jobs, so only the files can speak.
     elsewhere: bool = False  # Because the sweep belongs to another cluster or host.
+    # By file of scripts, why its runs cannot be sent from here. None if no pass is being made.
+    secret_holds: dict[str, AnyHold] | None = None

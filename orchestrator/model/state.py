@@ -244,6 +244,7 @@ class Keeper(Struct, frozen=True):
     format: int = 0  # The newest that it can read.
     problem: str | None = None  # Why the backend would not take it.
     crowded_out: bool = False  # The problem is the site's cap on jobs.
+    secrets: tuple[str, ...] = ()  # The files of scripts whose secrets it was handed.
 
     @property
     def warning(self) -> str | None:

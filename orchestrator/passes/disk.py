@@ -1,6 +1,6 @@
 """All that a pass reads from the sweep's folder, or writes there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,11 +9,13 @@ from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Keeper, State, Status, Ticket
 from orchestrator.passes.observe import read_outcomes, with_checkpoints, with_start_errors
+from orchestrator.passes.secrets import Secrets
 from orchestrator.plan.rows import Plan
 from orchestrator.policy.decision import Outcomes
 from orchestrator.results.write_back import write_results
 from orchestrator.store.attempts import AttemptFiles, save_ticket
 from orchestrator.store.curves import load_curve
+from orchestrator.store.environment import Environment
 from orchestrator.store.lock import Lease
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, save_keeper, save_state, was_woken
@@ -66,6 +68,9 @@ class Disk:
 
     def explained(self, state: State, snapshot: Snapshot) -> Snapshot:
         return with_start_errors(self._paths, state, snapshot)
+
+    def secrets(self, senders: Sequence[Environment]) -> Secrets:
+        return Secrets(self._paths, senders)
 
     def load_keeper(self) -> Keeper:
         return load_keeper(self._paths)

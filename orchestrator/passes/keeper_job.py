@@ -1,5 +1,6 @@
 """Seeing to it that exactly one keeper is queued, for as long as work remains."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from msgspec.structs import asdict, replace
@@ -24,18 +25,27 @@ class KeeperJob:
     def is_queued(self) -> bool:
         return policy.is_queued(self.record, self.snapshot)
 
-    def disown(self) -> None:
-        """Have `ensure` start a new keeper. The old one ends when its file names another."""
-        self.snapshot = replace(self.snapshot, keepers={})
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The files of scripts whose secrets a keeper holds."""
+        return self.record.secrets if self.record.job_id in self.snapshot.keepers else ()
+
+    def forget_secrets(self, scripts: Collection[str]) -> None:
+        """These files are about to get other secrets than the keeper was handed."""
+        self._save(secrets=tuple(each for each in self.record.secrets if each not in scripts))
 
     def ensure(self, state: State, now: float) -> None:
         if self.snapshot.error or self._tried or not policy.is_wanted(state, now):
             return
         self._tried = True
-        serves = policy.serves(self.record, self.snapshot, state)
+        secrets = self._disk.secrets(self._backend.senders())
+        at_hand = secrets.at_hand(state)
+        # A keeper gives way to one that can send all the rows that it can, and more.
+        lacks_secrets = secrets.covered(state, self.secrets) < at_hand
+        serves = policy.serves(self.record, self.snapshot, state) and not lacks_secrets
         self._stop_all(but=self.record.job_id if serves else None)
         if not serves:
-            self._start(state, now)
+            self._start(state, now, at_hand)
 
     def succeed_itself(self) -> None:
         """The running keeper will requeue its own job, which takes no second place in the queue."""
@@ -70,7 +80,7 @@ class KeeperJob:
                 self._backend.hasten_keeper(job_id, delay)
                 self._save(due=now + delay)
 
-    def _start(self, state: State, now: float) -> None:
+    def _start(self, state: State, now: float, secrets: Collection[str]) -> None:
         options = state.settings.keeper_options
         idle = self.record.idle_passes
         delay = policy.usual_delay(state, idle)
@@ -82,6 +92,7 @@ class KeeperJob:
         keepers = self.snapshot.keepers | {job_id: Listing(job_id, Phase.PENDING)}
         self.snapshot = replace(self.snapshot, keepers=keepers)
         queued = Keeper(job_id, now + delay, None, 0, options, state.home, state.python, FORMAT)
+        queued = replace(queued, secrets=tuple(sorted(secrets)))
         self._save(**asdict(queued) | {"last_ran": self.record.last_ran, "idle_passes": idle})
 
     def _stop_all(self, but: str | None = None) -> None:

@@ -124,7 +124,7 @@ def _with_end_of_log(paths: Paths, state: State, run: Run, attempt: Attempt) -> 
         )
         attempt = replace(attempt, progress=progress, script_started=True)
     if reader.fault and reader.fault.reason is Reason.OUT_OF_MEMORY:
-        return replace(attempt, fault=replace(reader.fault, offset=None))
+        return replace(attempt, fault=replace(reader.fault.redacted(), offset=None))
     return attempt
 
 
@@ -141,5 +141,5 @@ def with_start_errors(paths: Paths, state: State, snapshot: Snapshot) -> Snapsho
                 last_words = last_lines(log, 1)[0]
                 if last_words or listing.exit_code != EXIT_CANNOT_START:
                     fault = replace(NO_RUNNER, message=": ".join([NO_RUNNER.message, *last_words]))
-                    causes[job.token, job.task] = replace(listing, fault=fault)
+                    causes[job.token, job.task] = replace(listing, fault=fault.redacted())
     return replace(snapshot, listed=snapshot.listed | causes) if causes else snapshot

@@ -15,11 +15,14 @@ from msgspec.structs import replace
 from orchestrator.backends.api import Backend
 from orchestrator.backends.choice import backend_of
 from orchestrator.model.errors import BackendError, Full, InputError, Refused, explain
+from orchestrator.model.holds import AnyHold
 from orchestrator.model.script import Resources
+from orchestrator.model.secrets import redacted
 from orchestrator.model.state import Run, State, Status, Task, Ticket
 from orchestrator.passes.disk import Disk
 from orchestrator.passes.keeper_job import KeeperJob
 from orchestrator.passes.observe import Observation
+from orchestrator.passes.secrets import Secrets
 from orchestrator.plan.rows import Plan
 from orchestrator.policy.admit import Submit, after_reply, intended, is_crowded_out, second_tries
 from orchestrator.policy.decision import (
@@ -39,7 +42,8 @@ from orchestrator.store.files import names_in
 from orchestrator.store.lock import Lease, locked
 from orchestrator.store.pass_request import take_requests
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import load_state
+from orchestrator.store.privacy import keep_private
+from orchestrator.store.state_file import load_state, notify_command
 
 NOTIFY_TIMEOUT = 60
 JOB_PATIENCE = 30
@@ -72,6 +76,8 @@ class LockedSweep:
         names_in(paths.home)
         take_requests(paths, only_report=role in (Role.REPORT, Role.CANCEL))
         self.stored = load_state(paths)
+        if role is not Role.JOB:
+            keep_private(paths, self.stored)
         self.made: Pass | None = None
         self._paths, self._disk, self._role = paths, Disk(paths, lease), role
 
@@ -126,6 +132,7 @@ class Pass:
         self._disk, self._backend, self._clock, self._saved = disk, backend, clock, stored
         self._began_with, self._role = state, Role.COMMAND
         self._change: Change | None = None
+        self._secret_notes: list[str] = []
 
     @property
     def errors(self) -> list[str]:
@@ -134,7 +141,8 @@ class Pass:
 
     @property
     def warnings(self) -> list[str]:
-        return list(filter(None, [self.state.sheet_note, self.keeper.record.warning]))
+        notes = [self.state.sheet_note, self.keeper.record.warning]
+        return [*filter(None, notes), *self._secret_notes]
 
     @property
     def observation(self) -> Observation:
@@ -153,8 +161,6 @@ class Pass:
         before, self.state, self._change = self.state, change.state, change
         self._backend.follow(self.state)
         if change.accepted:
-            if self._backend.keeper_must_be_replaced(change.accepted[0].script.file):
-                self.keeper.disown()
             self.save()
             self.keeper.ensure(self.state, self._clock())
         self._amend(before, change.accepted)
@@ -196,7 +202,9 @@ class Pass:
             self.state = prune(self.state, self._disk.curves(curves_needed(self.state)))
 
     def _act(self, submitting: bool) -> None:
-        decision = respond(self._disk.pin(self.state), self.snapshot, self._clock())
+        secrets = self._disk.secrets(self._backend.senders())
+        snapshot = replace(self.snapshot, secret_holds=self._hold_for(secrets))
+        decision = respond(self._disk.pin(self.state), snapshot, self._clock())
         self._save(decision.state)
         if submitting:  # Before the rows, which might otherwise leave it no room under the cap.
             self.keeper.ensure(self.state, self._clock())
@@ -206,8 +214,20 @@ class Pass:
             except BackendError as error:
                 self.problems.append(error)
         submits = [each for each in decision.actions if isinstance(each, Submit)]
+        sent = [run for submit in submits for run in submit.runs]
         while submitting and submits:
             submits = self._send(submits)
+        self._secret_notes = secrets.notes(self.state, sent) if submitting else []
+
+    def _hold_for(self, secrets: Secrets) -> dict[str, AnyHold]:
+        """Also takes back the jobs that a keeper would have to start without their secrets."""
+        held = secrets.holds(self.state, self.keeper.secrets)
+        lost = {scripts for scripts, hold in held.items() if hold.needs_user}
+        if lost and self._backend.keeper_starts_jobs:
+            queued = (run for run in self.state.runs.values() if run.status is Status.QUEUED)
+            stuck = (run.dismiss(Status.WAITING) for run in queued if run.script.file in lost)
+            self.state = self.state.with_runs(stuck)
+        return held
 
     def _handle_the_job_cap(self, role: Role) -> None:
         """See that a sweep which the site's cap has left without a job is not left for good."""
@@ -260,8 +280,9 @@ class Pass:
             if run.jobs_sent:  # A run's first job needs no permit.
                 self._disk.permit(run.key, token)
         tasks = {run.job.task: Task.of(run) for run in runs if run.job}
+        settings = replace(state.settings, notify=None)  # It may hold a secret, and is not a job's.
         ticket = Ticket(
-            token, state.id, state.logs, runs[0].resources, state.settings, tasks, submit.excluded
+            token, state.id, state.logs, runs[0].resources, settings, tasks, submit.excluded
         )
         self._disk.save_ticket(ticket)
         return ticket, runs
@@ -273,7 +294,7 @@ class Pass:
             self._save(replace(self.state, sheet_note=note, unwritten_since=None))
         except Exception as error:  # Also one that nobody foresaw, or the keeper would end.
             since = self.state.unwritten_since or self._clock()
-            note = f"The sheet is behind: {explain(error)}"
+            note = f"The sheet is behind: {redacted(explain(error))}"
             self._save(replace(self.state, sheet_note=note, unwritten_since=since))
 
     def _save(self, state: State) -> None:
@@ -313,7 +334,7 @@ def _notify(paths: Paths, state: State, notice: Notify) -> None:
     variables = {"SWEEP_NAME": paths.name, "SWEEP_EVENT": notice.event, "SWEEP_MESSAGE": message}
     try:
         subprocess.run(
-            ["bash", "-c", state.settings.notify],
+            ["bash", "-c", notify_command(paths, state.settings.notify)],
             input=f"{message}\n".encode(),
             stdout=sys.__stderr__,
             env=os.environ | variables,
@@ -322,4 +343,4 @@ def _notify(paths: Paths, state: State, notice: Notify) -> None:
             check=True,
         )
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        print(f"sweep: the notify command failed: {error}", file=sys.stderr)
+        print(f"sweep: the notify command failed: {redacted(str(error))}", file=sys.stderr)

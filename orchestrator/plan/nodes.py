@@ -11,6 +11,7 @@ from msgspec import Struct
 from orchestrator.config.expressions import where
 from orchestrator.config.values import defined
 from orchestrator.model.errors import InputError
+from orchestrator.model.secrets import masked_values
 from orchestrator.model.state import Inputs
 from orchestrator.plan.fingerprint import FORMULA, Fingerprints
 from orchestrator.plan.rows import Plan
@@ -65,7 +66,8 @@ class _StageNodes:
 
     def node(self, row: Row) -> Node:
         stage, fingerprints = self.stage, self._fingerprints
-        inputs = fingerprints.inputs(stage.reads, row.scope, row.cells) | self._definition
+        inputs = masked_values(fingerprints.inputs(stage.reads, row.scope, row.cells))
+        inputs |= self._definition
         follows = tuple((row.idx, name) for name in ("", *stage.needs))
         settings = self._plan.settings.of_stage(row)
         return Node(row, stage.name, inputs, settings, stage.recipe.digest, fingerprints, follows)

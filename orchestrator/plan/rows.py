@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from orchestrator.config.expressions import Scope
 from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, Config, config_path, load_config
 from orchestrator.model.errors import InputError, RowError, explain, nearest, spell_command
+from orchestrator.model.secrets import masked_values
 from orchestrator.model.state import State
 from orchestrator.plan.fingerprint import Fingerprints
 from orchestrator.plan.identity import Candidate, MatchKey, identify
@@ -144,6 +145,7 @@ class Plan(Study):
             inputs, recipe = {}, RowError(f"a value cannot be stored: {explain(error)}")
         if recipe is not self._recipe and "command" in cells:
             inputs["command"] = cells["command"].text
+        inputs = masked_values(inputs)
         return Row(0, line, cells, scope, inputs, self.fingerprints.of(inputs), recipe)
 
     def _branch(self, state: State | None) -> None:

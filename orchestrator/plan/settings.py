@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from orchestrator.config.values import LOCATION_NAMES
+from orchestrator.model.secrets import masked_values
 from orchestrator.model.state import Inputs
 from orchestrator.plan.fingerprint import OPTIONS, TEXT, as_text, tuning_key
 from orchestrator.render.study import Row, Study
@@ -56,11 +57,11 @@ class Settings:
         for key, name in self._study.values.env.items():
             if (text := self._by_formula.get(name) or as_text(row.scope.get(name))) is not None:
                 variables[name] = f"(digest {_digest([text])})" if is_secret(key, text) else text
-        return variables
+        return masked_values(variables)
 
     def are_alike(self, one: Inputs, other: Inputs) -> bool:
         """Today's `tuning` decides which count, so adding a name to it makes no row stale."""
-        return one == other or self._counted(one) == self._counted(other)
+        return one == other or self._counted(masked_values(one)) == self._counted(other)
 
     def _counted(self, settings: Inputs) -> Inputs:
         ignored = {"gpus", "nodes", OPTIONS} if self._tuning & {"gpus", "nodes"} else set()

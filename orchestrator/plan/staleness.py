@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.model.secrets import masked_values
 from orchestrator.model.state import Run, State
 from orchestrator.plan.fingerprint import FOLLOWED, TEXT, Differences, differences
 from orchestrator.plan.nodes import Node, NodeId, nodes_of
@@ -85,7 +86,8 @@ class Matcher:
 
     def _has_settings_of(self, node: Node, run: Run) -> bool:
         fingerprint = node.fingerprints.of
-        if run.inputs != node.inputs and fingerprint(run.inputs) != fingerprint(node.inputs):
+        stored = run.inputs if run.inputs == node.inputs else masked_values(run.inputs)
+        if stored != node.inputs and fingerprint(stored) != fingerprint(node.inputs):
             return False
         if run.settings is not None:
             return self._plan.settings.are_alike(run.settings, node.settings)

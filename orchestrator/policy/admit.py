@@ -103,12 +103,21 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
             hold = holds.BackendSays(snapshot.error)
         elif room <= 0:
             hold = holds.Cap()
+        elif hold := _for_secrets(run, snapshot):
+            room -= not hold.needs_user  # The place is kept for it, or later rows would go first.
         elif not budget.take(run):
             hold = holds.Budget()
         else:
             room -= 1
         busy.add((run.idx, run.stage))
         yield run.becomes(Status.WAITING, hold)
+
+
+def _for_secrets(run: Run, snapshot: Snapshot) -> holds.AnyHold | None:
+    """A process that only looks goes by what the last pass found."""
+    if snapshot.secret_holds is not None:
+        return snapshot.secret_holds.get(run.script.file)
+    return run.hold if isinstance(run.hold, holds.KeeperSends | holds.SecretsMissing) else None
 
 
 def _room(state: State, snapshot: Snapshot) -> float:

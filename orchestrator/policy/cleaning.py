@@ -12,8 +12,8 @@ class Needs(Struct, frozen=True):
 
     current: Collection[str]  # The sheet's rows and stages have these runs.
     undecided: Collection[str]  # Every run of a row or stage that is stale, or has left the sheet.
-    wanted: Collection[str]  # A row or stage that is new or stale would read these.
-    named: Mapping[str, Collection[str]]  # For each run, the others that its script names.
+    wanted: Collection[str]  # Runs and pins that a new or stale row, or another sweep, would read.
+    named: Mapping[str, Collection[str]]  # For each run, the other runs and pins that it names.
     pins: Collection[str]  # Those that exist.
 
 
@@ -24,7 +24,7 @@ def is_unfinished(run: Run) -> bool:
 
 def superseded(runs: Mapping[str, Run], needs: Needs) -> list[Run]:
     """The ended runs that no row has, and that no run which stays follows or names."""
-    reached = [*needs.current, *needs.undecided, *needs.wanted]
+    reached = [*needs.current, *needs.undecided, *needs.wanted, *newer(runs, needs)]
     reached += [key for key, run in runs.items() if run.active]
     kept = set()
     for key in reached:
@@ -32,6 +32,20 @@ def superseded(runs: Mapping[str, Run], needs: Needs) -> list[Run]:
             kept.add(key)
             reached += [*run.awaits, *(needs.named[key] if is_unfinished(run) else ())]
     return [run for key, run in runs.items() if key not in kept]
+
+
+def newer(runs: Mapping[str, Run], needs: Needs) -> set[str]:
+    """The runs that came after their row's current one, with their stages.
+
+    The sheet that went back may be an old copy that was saved over the right one.
+    """
+    current = {(runs[key].idx, runs[key].stage): runs[key].number for key in needs.current}
+    found = set[str]()
+    for key, run in runs.items():
+        is_later = run.number > current.get((run.idx, run.stage), run.number)
+        if not run.cleaned and (is_later or (run.stage and run.awaits[0] in found)):
+            found.add(key)
+    return found
 
 
 def with_followers(emptied: Collection[str], old: Collection[Run]) -> set[str]:
@@ -52,7 +66,8 @@ def finished(runs: Mapping[str, Run], needs: Needs) -> list[Run]:
 def idle_pins(runs: Mapping[str, Run], needs: Needs) -> dict[str, int]:
     """The pins whose branches are all done, each with its parent's index."""
     busy = {run.idx for run in runs.values() if run.stage and is_unfinished(run)}
-    idle, used = {}, set()
+    named = (needs.named[key] for key, run in runs.items() if is_unfinished(run))
+    idle, used = {}, set(needs.wanted).union(*named)
     for run in runs.values():
         if run.branch and run.branch.pin in needs.pins:
             idle[run.branch.pin] = run.branch.idx

@@ -1,6 +1,7 @@
 """Whether a keeper is needed, whether the one that is queued will do, and how soon it must run."""
 
 from orchestrator.model.formats import FORMAT
+from orchestrator.model.holds import KeeperSends
 from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Keeper, Run, State, Status
 
@@ -68,7 +69,7 @@ def _is_unsettled(run: Run) -> bool:
     """Whether the run is about to change with no runner left to wake the keeper."""
     job, last = run.job, run.attempts[-1] if run.attempts else None
     if job is None:
-        return run.status is Status.WAITING and run.hold is None
+        return run.status is Status.WAITING and isinstance(run.hold, KeeperSends | None)
     if run.status is Status.QUEUED:
         return False
     ending = last is not None and last.token == job.token and (last.ended or last.fault is not None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from orchestrator.config.file import RESOURCE_NAMES, SHARED_CONFIG, Config, conf
 from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.config.values import defined
 from orchestrator.model.errors import RowError, explain, nearest, refusal
+from orchestrator.model.named_paths import named_paths
 from orchestrator.model.script import BranchPoint, Resources, Saves, Script, Target
 from orchestrator.model.site import Site
 from orchestrator.render import quoting
@@ -41,6 +43,7 @@ _OWN_IN_CONTAINER = (
     'the script, and remove [container] or set image = "" in it.'
 )
 _SIGNAL_IN_PYXIS = "under Pyxis only SIGTERM reaches the trainer safely. Remove the signal."
+_OF_THE_SHELL = ("OLDPWD", "_")  # Where the user has been, and what ran last.
 _HAS_NUL = "its script holds a NUL character, which bash cannot run. Remove it."
 
 
@@ -267,7 +270,21 @@ class Renderer:
         target, saves = api.declared_target, api.declared_saves
         script = Script(text, recipe.own, target, enter, self.commit, file_name, saves)
         script = replace(script, enters_by_step=bool(api.container and api.container.pyxis))
-        return with_configured_steps(script, scope)
+        paths = named_paths(f"{text} {enter} {self._inherited_paths}", self._links)
+        return with_configured_steps(replace(script, paths=paths), scope)
+
+    @cached_property
+    def _links(self) -> set[str]:
+        """The links in the working folder, by which a script can name a checkpoint in one word."""
+        with suppress(OSError), os.scandir(self.workdir) as entries:
+            return {entry.name for entry in entries if entry.is_symlink()}
+        return set()
+
+    @cached_property
+    def _inherited_paths(self) -> str:
+        """The run folders in this shell's variables, which a job gets too."""
+        variables = (value for name, value in os.environ.items() if name not in _OF_THE_SHELL)
+        return " ".join(path for path in named_paths(" ".join(variables)) if "/idx_" in path)
 
     def _preamble(self, context: Scope, api: TemplateApi) -> quoting.Raw:
         """The preamble is most of a short script, so rows share it unless `setup` reads the row."""

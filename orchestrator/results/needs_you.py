@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from orchestrator.model.attempt import Fault
 from orchestrator.model.errors import spell_command
-from orchestrator.model.holds import ParentStopped, Paused, RowPaused
+from orchestrator.model.holds import ParentStopped, Paused, RowPaused, SecretsMissing
 from orchestrator.model.state import ENDED, Pause, Status
 from orchestrator.model.units import name_rows
 from orchestrator.results.view import Entry, RowStatus
@@ -112,9 +112,18 @@ def _blocked(entries: Sequence[Entry], sheet: str) -> Iterator[Notice]:
             start = f"start {entry.stage}" if entry.stage else "start"
             by_cause.setdefault(f"cannot {start}: {row.note}", []).append(row.idx)
             cure = cure if follows else f"Mend the cause, then: {spell_command('submit', sheet)}"
+        if isinstance(hold, SecretsMissing):
+            cure = cure_for_secrets(hold)
     for place, (why, idxs) in enumerate(by_cause.items(), 1):
         is_last = place == len(by_cause)
         yield Notice(f"{name_rows(idxs, 4)} {why}", cure if is_last else None, wraps=True)
+
+
+def cure_for_secrets(hold: SecretsMissing) -> str:
+    return (
+        "Export the old value and run `sweep watch`, or take this shell's: "
+        f"`sweep rotate {hold.detail}`."
+    )
 
 
 def _failures(rows: Sequence[RowStatus], everything: bool, stage: str = "") -> Iterator[Notice]:

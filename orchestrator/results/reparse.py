@@ -20,6 +20,7 @@ from orchestrator.policy.stopping import SIGNALLED
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.store import migrate
 from orchestrator.store.attempts import AttemptFiles, load_script
+from orchestrator.store.environment import known_secrets
 from orchestrator.store.paths import Paths, attempt_log
 
 
@@ -70,6 +71,11 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings) -> Run:
     if not (evidence and run.status is not Status.CANCELLED and is_open_to_reparse(last)):
         return run
     fault = verdict_on_reparse(last, evidence)
+    if fault and last.fault and fault.offset is not None and fault.offset == last.fault.offset:
+        fault = replace(
+            fault, message=last.fault.message
+        )  # The runner knew which words are secret.
+    fault = fault and fault.redacted(known_secrets(script.text))
     if not fault or was_done(last):  # Otherwise the runner's fault stays, to be judged again.
         attempts[-1] = replace(attempts[-1], fault=fault, diverging=False)
     elif fault == last.fault:

@@ -12,13 +12,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.api import Allocation
-from orchestrator.model.attempt import NO_OUTCOME, Attempt, Progress
+from orchestrator.model.attempt import NO_OUTCOME, Attempt, Fault, Progress
 from orchestrator.model.script import LAST_STEP, Script
+from orchestrator.model.secrets import without
 from orchestrator.model.state import Task, Ticket
 from orchestrator.policy.attempts import job_makes_a_pass, objection_to_start, only_reports
 from orchestrator.runner.gpus import gpu_name
 from orchestrator.runner.orders import FENCE_EVERY
 from orchestrator.store.attempts import AttemptFiles, load_script
+from orchestrator.store.environment import known_secrets
 from orchestrator.store.files import replace_file
 from orchestrator.store.mounts import refuse_unsafe_mount
 from orchestrator.store.pass_request import pass_requested
@@ -125,7 +127,7 @@ class Recorder:
 
     def __init__(self, claim: Claim) -> None:
         self.attempt = claim.attempt
-        self._claim = claim
+        self._claim, self._secrets = claim, known_secrets(claim.script.text)
         self.is_written = True  # The attempt's file holds all that was recorded.
         self.log_error: OSError | None = None  # Why some of the script's output may be lost.
         self._gpu_name: str | None = None
@@ -135,7 +137,7 @@ class Recorder:
     def say(self, message: str) -> None:
         try:
             with self._claim.log.open("a") as log:
-                log.write(f"sweep: {message}\n")
+                log.write(f"sweep: {without(self._secrets, message)}\n")
         except OSError as error:
             self.log_error = error
 
@@ -159,6 +161,8 @@ class Recorder:
         return news or age > HEARTBEAT or began != (last.script_started, last.progress.first_step)
 
     def record(self, **changes: object) -> None:
+        if isinstance(fault := changes.get("fault"), Fault):
+            changes["fault"] = fault.redacted(self._secrets)
         self.attempt = replace(
             self.attempt, gpu_name=self._gpu_name, updated=time.time(), **changes
         )

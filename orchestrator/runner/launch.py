@@ -17,6 +17,7 @@ from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import SIGNAL_VARIABLE, Order
 from orchestrator.runner.submissions import GUARDS, guard_variables
+from orchestrator.store.readers import readers_of, written_for
 
 PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
 LISTEN_AGAIN_AFTER = 30.0  # Seconds, doubled each time that Slurm does not start the listeners.
@@ -39,10 +40,12 @@ class Launch:
     def __init__(self, claim: Claim, allocation: Allocation) -> None:
         script, number = claim.script, claim.attempt.number
         file = claim.files.file(number, "sh")
-        file.write_text(script.text)
+        readers = readers_of(claim.paths.scripts / claim.task.script.file)
+        with written_for(file, readers), written_for(claim.marks, readers):  # Marks quote commands.
+            file.write_text(script.text)
+            claim.marks.touch()
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
-        claim.marks.touch()
         env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(GUARDS / "watch")}
         env.pop("SWEEP_DEPTH", None)  # The sweep may itself have been submitted by a row's script.
         step = allocation.on_each_node()

@@ -24,6 +24,7 @@ from orchestrator.runner.stopping import Signals
 from orchestrator.runner.supervisor import supervise
 from orchestrator.store.attempts import ScriptFile
 from orchestrator.store.paths import Paths
+from orchestrator.store.readers import OWNER
 
 PLACES = ("batch", "step")
 # It writes how many signals it got, and whether its helper was still alive when it saved.
@@ -57,7 +58,7 @@ def main(folder: Path, *, by_user_signal: bool) -> tuple[int, str]:
     text = f"{batch} &\nsrun --overlap -N1 -n1 bash -c {shlex.quote(f'{step}; true')}\nwait\n"
     paths, scripts = Paths(folder / ".sweep" / "rehearsal"), ScriptFile()
     task = Task(0, 1, "run", scripts.add(Script(text, own=True)), 0)
-    scripts.save(paths)
+    scripts.save(paths, OWNER)
     os.environ.update(SLURM_ARRAY_JOB_ID=os.environ["SLURM_JOB_ID"], SLURM_ARRAY_TASK_ID="0")
     job, signals = _TrialJob(paths), Signals()
     claimed = claim(paths, Ticket("trial", "trial", ".", Resources(), Settings(), {0: task}), job)

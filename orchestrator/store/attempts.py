@@ -16,6 +16,7 @@ from orchestrator.store.environment import freeze_environment
 from orchestrator.store.files import create_file, names_in, read_file, replace_file
 from orchestrator.store.formats import decode
 from orchestrator.store.paths import Paths
+from orchestrator.store.readers import Readers, readers_of
 
 NOBODY = "cancelled"  # The permit of a cancelled run, which is no job's token.
 SAVE_AND_STOP = "save"  # Like it, but a trainer that is running is given time to save.
@@ -132,10 +133,10 @@ class ScriptFile:
         self._content += msgspec.json.encode(script) + b"\n"
         return ref
 
-    def save(self, paths: Paths) -> None:
+    def save(self, paths: Paths, readers: Readers) -> None:
         if self._content:
             freeze_environment(paths, self._name)
-            replace_file(paths.scripts / self._name, bytes(self._content))
+            replace_file(paths.scripts / self._name, bytes(self._content), readers)
 
 
 def load_script(paths: Paths, ref: ScriptRef) -> Script:
@@ -153,7 +154,7 @@ def read_tracked_step(target: Target | None) -> int | None:
 
 
 def save_ticket(paths: Paths, ticket: Ticket) -> None:
-    replace_file(paths.ticket(ticket.token), msgspec.json.encode(ticket))
+    replace_file(paths.ticket(ticket.token), msgspec.json.encode(ticket), readers_of(paths.state))
 
 
 def load_ticket(paths: Paths, token: str) -> Ticket:

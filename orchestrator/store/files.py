@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from orchestrator.store.readers import EVERYONE, Readers, open_for
+
 _BLOCK = 1 << 16
 
 
@@ -21,24 +23,26 @@ def read_file(path: Path) -> bytes:
         os.close(descriptor)
 
 
-def replace_file(path: Path, content: bytes, mode: int = 0o666, *, durable: bool = True) -> None:
+def replace_file(
+    path: Path, content: bytes, readers: Readers = EVERYONE, *, durable: bool = True
+) -> None:
     """Unless it is `durable`, a power cut may leave the old content or an empty file."""
-    with _draft(path, content, mode, durable) as draft:
+    with _draft(path, content, readers, durable) as draft:
         draft.replace(path)
 
 
-def create_file(path: Path, content: bytes) -> None:
+def create_file(path: Path, content: bytes, readers: Readers = EVERYONE) -> None:
     """Raises FileExistsError in all but one of any number of processes that try."""
-    with _draft(path, content) as draft:
+    with _draft(path, content, readers) as draft:
         os.link(draft, path)
         draft.unlink()
 
 
 @contextmanager
-def _draft(path: Path, content: bytes, mode: int = 0o666, durable: bool = True) -> Iterator[Path]:
+def _draft(path: Path, content: bytes, readers: Readers, durable: bool = True) -> Iterator[Path]:
     """A hidden file with the content, beside the path. It is removed only if something fails."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    create = partial(os.open, draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    create = partial(open_for, draft, os.O_WRONLY, readers)
     try:
         descriptor = create()
     except FileNotFoundError:

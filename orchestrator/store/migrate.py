@@ -13,7 +13,9 @@ from typing import Any
 
 from orchestrator.model import holds
 from orchestrator.model.attempt import Attempt, Cause, Reason
+from orchestrator.model.named_paths import named_paths
 from orchestrator.model.script import Script
+from orchestrator.model.secrets import masked_values, redacted
 from orchestrator.model.state import State, Ticket
 
 Document = dict[str, Any]
@@ -69,6 +71,8 @@ def state(stored: Document) -> Document:
         _type_fault(run.get("pause"))
         _type_hold(run)
         run["attempts"] = list(map(attempt, run.get("attempts", ())))
+        run |= {key: masked_values(run[key]) for key in ("inputs", "trained_on") if run.get(key)}
+    stored["unstarted"] = {k: masked_values(v) for k, v in stored.get("unstarted", {}).items()}
     _type_fault(stored.get("pause"))
     return stored
 
@@ -88,7 +92,8 @@ def script(stored: Document) -> Document:
     """It names no first step, so a start is checked only where a checkpoint was handed over."""
     text = re.sub(_TRAP, "", stored["text"], count=1).replace(_STOP_TRAP, _STOP_TRAP + _WATCH)
     enters_by_step = stored.get("enter", "").startswith('srun "${step[@]}"')
-    return stored | {"text": text, "enters_by_step": enters_by_step}
+    paths = named_paths(f"{text} {stored.get('enter', '')}")
+    return stored | {"text": text, "enters_by_step": enters_by_step, "paths": paths}
 
 
 FORWARD: dict[type, Callable[[Document], Document]] = {
@@ -117,7 +122,7 @@ def _type_fault(owner: Document | None) -> None:
     if fault := owner and owner.get("fault"):
         message = fault.get("message", "")
         matching = (cause for words, cause in _CAUSES.items() if re.fullmatch(words, message, re.S))
-        fault["cause"] = next(matching, None)
+        fault |= {"cause": next(matching, None), "message": redacted(message)}
 
 
 def _type_hold(run: Document) -> None:

@@ -1,12 +1,14 @@
 """Every path of a sweep."""
 
 import os
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from orchestrator.store.files import replace_file
 
 STATE_FOLDER = ".sweep"
+SHARED_CONFIG = "sweep.toml"
 _MIRRORS_MARK = f"{STATE_FOLDER}/.mirrors"
 
 
@@ -33,6 +35,10 @@ class Paths:
         self.google = home / "google.json"  # These two link the sheet to another copy of it.
         self.remote = home / "remote.json"
         self.sync_lock = home / "sync-lock"
+        self.notify = home / "notify"  # The command, if it holds a secret.
+        # These are not in the home, which `--continues` needs to be empty.
+        self.conflict = home.parent / ".conflicts" / home.name  # The last sync found one.
+        self.taken = home.parent / ".taken" / home.name  # The versions that the mirror took.
 
     @classmethod
     def of_sheet(cls, sheet: Path) -> "Paths":
@@ -65,6 +71,15 @@ def home_of(sheet: Path) -> Path:
     return sheet.parent / STATE_FOLDER / sheet.stem
 
 
+def config_path(sheet: Path) -> Path:
+    return sheet.with_suffix(".toml")
+
+
+def sources_of(sheet: Path) -> tuple[Path, Path, Path]:
+    """The user's files that the state, exports and reports are made from. Some may not exist."""
+    return sheet, config_path(sheet), sheet.with_name(SHARED_CONFIG)
+
+
 def holds_mirrors(folder: Path) -> bool:
     """Whether a laptop sends its sheets to this folder. For a copy of the folder, it does not."""
     mark = folder / _MIRRORS_MARK
@@ -74,6 +89,7 @@ def holds_mirrors(folder: Path) -> bool:
 def mark_for_mirrors(folder: Path) -> None:
     if not holds_mirrors(folder):
         replace_file(folder / _MIRRORS_MARK, bytes(folder))
+    ignore_in_git(folder / STATE_FOLDER)
 
 
 def attempt_log(logs: Path, run_key: str, attempt: int) -> Path:
@@ -103,6 +119,25 @@ def claim_folder(folder: Path, sweep_id: str) -> None:
     if not _owner_file(folder).exists():
         replace_file(_owner_file(folder), sweep_id.encode())
     folder.mkdir(exist_ok=True)
+    ignore_claimed_folder(folder)
+
+
+def ignore_in_git(folder: Path, patterns: str = "*\n") -> None:
+    """Have a folder of ours ignore itself. A .gitignore that is there stays as it is."""
+    with suppress(OSError):  # The folder may be a colleague's.
+        if not (folder / ".gitignore").exists() and folder.is_dir():
+            replace_file(folder / ".gitignore", patterns.encode(), durable=False)
+
+
+def ignore_claimed_folder(folder: Path) -> None:
+    """With the file beside it that names its owner, unless the user keeps files there too."""
+    with suppress(OSError):
+        if (folder / ".gitignore").exists() or not _owner_file(folder).exists():
+            return
+        ignore_in_git(folder)
+        beside = set(folder.parent.iterdir())
+        if all(each.suffix == ".sweep-id" or _owner_file(each) in beside for each in beside):
+            ignore_in_git(folder.parent, "/.gitignore\n/.*.sweep-id\n")
 
 
 def _owner_file(folder: Path) -> Path:

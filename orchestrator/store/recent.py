@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.store.files import names_in, replace_file
-from orchestrator.store.paths import STATE_FOLDER, Paths
+from orchestrator.store.paths import STATE_FOLDER, Paths, ignore_in_git
 from orchestrator.store.state_file import load_state
 
 
@@ -17,6 +17,7 @@ def remember(folder: Path, sheet: Path, *, submitted: bool = True) -> None:
     if list(sheets) != known:
         with suppress(OSError):  # A sweep may be submitted from a folder that is not the user's.
             replace_file(_list_in(folder), "".join(f"{name}\n" for name in names).encode())
+    ignore_in_git(folder / STATE_FOLDER)
 
 
 def sheets_near(start: Path) -> list[Path]:
@@ -29,11 +30,19 @@ def sheets_near(start: Path) -> list[Path]:
             if sheet.exists() or paths.home.exists():
                 by_home.setdefault(paths.home, sheet)
         for home in _homes_in(folder):  # Sweeps that were submitted from another folder.
-            if home not in by_home and (state := load_state(Paths(home))):
-                by_home[home] = Paths(home).located(state.sheet)
+            with suppress(PermissionError):  # Its owner keeps that sweep private.
+                if home not in by_home and (state := load_state(Paths(home))):
+                    by_home[home] = Paths(home).located(state.sheet)
         if by_home:
             return list(by_home.values())
     return []
+
+
+def homes_near(*folders: Path) -> list[Path]:
+    """The homes of the sweeps whose sheets lie in these folders, or were submitted from them."""
+    homes = [home for folder in folders for home in _homes_in(folder)]
+    homes += (Paths.of_sheet(sheet).home for folder in folders for sheet in _remembered(folder))
+    return [home for home in dict.fromkeys(homes) if home.is_dir()]
 
 
 def _homes_in(folder: Path) -> list[Path]:

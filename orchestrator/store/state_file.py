@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from orchestrator.model.errors import SweepError
 from orchestrator.model.formats import FORMAT
+from orchestrator.model.secrets import masked
 from orchestrator.model.state import Keeper, State
 from orchestrator.store.files import create_file, names_in, replace_file
 from orchestrator.store.formats import decode
 from orchestrator.store.lock import Lease
-from orchestrator.store.paths import Paths
+from orchestrator.store.paths import Paths, sources_of
+from orchestrator.store.readers import OWNER, readers_of
 
 
 def load_state(paths: Paths) -> State | None:
@@ -34,15 +36,27 @@ def load_state(paths: Paths) -> State | None:
 
 def save_state(paths: Paths, lease: Lease, state: State) -> None:
     """Replace the state, unless another process has taken over the lock that `lease` stands for."""
+    if (notify := state.settings.notify) and masked(notify) != notify:
+        replace_file(paths.notify, notify.encode(), OWNER)
+        state = replace(state, settings=replace(state.settings, notify=masked(notify)))
     content = msgspec.json.encode(replace(state, format=FORMAT))
     lease.confirm()
     if state.format < FORMAT and not (kept := paths.old_state(state.format)).exists():
-        create_file(kept, paths.state.read_bytes())
+        create_file(kept, paths.state.read_bytes(), OWNER)  # Its secrets were not masked.
     previous = paths.state.with_suffix(".previous")
     with suppress(OSError):  # The spare copy must never keep the state from being saved.
         previous.unlink(missing_ok=True)
         os.link(paths.state, previous)
-    replace_file(paths.state, content)
+    sheet = paths.located(state.sheet)
+    # A sheet that is missing, as while it is being saved, must not open the state to others.
+    sources = sources_of(sheet) if sheet.exists() else (paths.state,)
+    replace_file(paths.state, content, readers_of(*sources))
+
+
+def notify_command(paths: Paths, stored: str) -> str:
+    """The command with its secret, such as a webhook's address, which the state has masked."""
+    whole = paths.notify.read_bytes().decode() if paths.notify.exists() else stored
+    return whole if masked(whole) == stored else stored
 
 
 def _damaged(paths: Paths, cause: str) -> SweepError:

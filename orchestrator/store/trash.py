@@ -61,7 +61,8 @@ class Scales:
             with suppress(FileNotFoundError):
                 status = file.lstat()
                 self._links[inode := (status.st_dev, status.st_ino)] += 1
-                freed += status.st_size * (self._links[inode] == status.st_nlink)
+                if self._links[inode] == status.st_nlink:
+                    freed += status.st_size
         return freed
 
 

@@ -11,6 +11,7 @@ from orchestrator.model.script import BranchPoint, Resources
 from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import ENDED, Keeper, Pause, Status
 from orchestrator.passes.run_pass import Change, Pass, Role
+from orchestrator.passes.secrets import Secrets
 from orchestrator.policy.admit import out_of_turn
 from orchestrator.policy.attempts import after
 from orchestrator.policy.edits import cancelled
@@ -319,7 +320,7 @@ class World:
     def _nothing(self, *_):
         pass
 
-    follow = keeper_must_be_replaced = _nothing
+    follow = senders = _nothing
     exclude = hasten_keeper = stop_keepers = save_ticket = was_woken = write_sheet = _nothing
 
     # The disk
@@ -350,6 +351,11 @@ class World:
 
     def explained(self, state, snapshot):
         return snapshot
+
+    def secrets(self, senders):
+        secrets = Secrets(None, [{}])
+        secrets.digests = lambda scripts: {}
+        return secrets
 
     def load_keeper(self):
         return self.keeper

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ from orchestrator.model.settings import Settings
 from orchestrator.model.site import Listing, Phase, Site, Snapshot
 from orchestrator.model.state import Job, State, Ticket
 from orchestrator.model.units import count
-from orchestrator.store.environment import keeper_environment, own_secrets, secrets_given
+from orchestrator.store.environment import carrying
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
 
@@ -36,7 +36,7 @@ class LocalBackend(Backend):
     """A ticket's token serves as its array's id."""
 
     shared = has_steps = False
-    carries_secrets = True
+    keeper_starts_jobs = True
 
     def __init__(self, paths: Paths, state: State) -> None:
         super().__init__(paths, state)
@@ -131,9 +131,8 @@ class LocalBackend(Backend):
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
         """The keeper ends when its file no longer names it."""
 
-    def keeper_must_be_replaced(self, scripts: str) -> bool:
-        theirs = self._running_keepers_environment()
-        return secrets_given(self._paths, scripts, theirs) != own_secrets()
+    def senders(self) -> list[Mapping[str, str]]:
+        return [self._running_keepers_environment() or os.environ, os.environ]
 
     def own_queue(self) -> Queue:
         from orchestrator.backends.local.queue import Queue
@@ -152,7 +151,7 @@ class LocalBackend(Backend):
         base = {k: v for k, v in theirs.items() if not k.startswith(_OF_PYTHON)}
         base |= {k: v for k, v in os.environ.items() if k.startswith(_OF_PYTHON)}
         in_use = {run.script.file for run in self._state.runs.values() if run.active}
-        return keeper_environment(self._paths, base, in_use)
+        return base | carrying(self._paths, in_use, [theirs, os.environ])
 
     def _listing(self, job: Job, entries: set[str]) -> Listing:
         job_id = f"{job.token}_{job.task}"

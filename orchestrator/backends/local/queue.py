@@ -7,7 +7,7 @@ from orchestrator.backends.local.ledger import Ledger, kill_orphans
 from orchestrator.backends.local.machine import cpu_count, gpu_ids, reserve_gpus
 from orchestrator.model.script import Resources
 from orchestrator.model.state import Run, State, Status
-from orchestrator.store.environment import environment_of
+from orchestrator.store.environment import environment_of, load_digests, missing_secrets
 from orchestrator.store.paths import Paths, job_log
 
 # The shell takes the job under its own process id, and then becomes the runner. It is
@@ -48,6 +48,9 @@ class Queue:
                 continue
             if not self._has_room(run.resources, state.settings.local_jobs):
                 return
+            scripts = run.script.file
+            if missing_secrets(scripts, load_digests(self._paths, scripts), [os.environ]):
+                continue  # They were rotated just now, and another keeper is taking over.
             gpus = reserve_gpus(self._gpus, run.resources.gpus)
             if gpus is None:
                 return

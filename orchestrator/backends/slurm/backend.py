@@ -47,7 +47,7 @@ class SlurmBackend(Backend):
     """A job is named `NAME.SWEEP_ID.TOKEN`, and is known by that and never by its id."""
 
     shared = has_steps = True
-    carries_secrets = False
+    keeper_starts_jobs = False
     beyond_limits = staticmethod(beyond_limits)
 
     def __init__(self, paths: Paths, state: State) -> None:

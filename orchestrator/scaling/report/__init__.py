@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 from orchestrator.config.file import FitTable, PruneTable
 from orchestrator.model.errors import InputError
+from orchestrator.model.secrets import masked, without
 from orchestrator.results.needs_you import Notice
 from orchestrator.results.tables import CURVE_COLUMNS, curve_lines
 from orchestrator.results.view import RowStatus
@@ -33,11 +35,15 @@ from orchestrator.scaling.runs import (
 from orchestrator.scaling.sources import join, options_for
 from orchestrator.scaling.table import Row, Source, StoredSweep, SweepLike, Table, load
 from orchestrator.scaling.tuning import Best, best, score_columns
+from orchestrator.store.environment import own_secrets
+from orchestrator.store.paths import sources_of
+from orchestrator.store.readers import EVERYONE, Readers, readers_of, written_for
 
 if TYPE_CHECKING:
     from orchestrator.scaling.report.plots import Plot
 
 _RATE_NAMES = ("lr", "learning_rate", "max_lr", "peak_lr")
+_SHORTEST_KEY = 12  # Characters. A shorter value of a variable may be a setting of the table too.
 
 
 @dataclass
@@ -57,6 +63,7 @@ class Report:
     notices: list[Notice] = field(default_factory=list)
     statuses: list[RowStatus] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
+    readers: Readers = EVERYONE  # Of the files that it was made from, and so of its own.
 
     @cached_property
     def plots(self) -> list[Plot]:
@@ -80,20 +87,25 @@ class Report:
         """Writes the page, and the figures if given a folder. Returns the figures' paths."""
         plots = {Path(figures, f"{p.name}.{format}"): p for p in self.plots} if figures else {}
         images = {path: plot.image(format) for path, plot in plots.items()}
-        write_files({Path(page): self.html().encode(errors="replace")} | images, force=force)
+        write_files(
+            {Path(page): self.html().encode(errors="replace")} | images, self.readers, force=force
+        )
         return list(plots)
 
 
 def report(source: Source, **given: Any) -> Report:
     """Takes the options of `fit`. Where no fit can be made yet, the report says why."""
-    table = load(source)
+    table = _without_secrets(load(source))
     options = options_for(table, **given)
     made = Report(table, pd.Timestamp.now("UTC"), options.predict)
     _add_law(made, options, given)
     _add_best_row(made, options)
     overview = source.status() if isinstance(source, SweepLike) else None
     prune = PruneTable()
+    if isinstance(source, str | PathLike):
+        made.readers = readers_of(*sources_of(Path(source).expanduser()))
     if isinstance(source, StoredSweep) and overview:
+        made.readers = readers_of(*sources_of(overview.sheet))
         made.notices, made.statuses, prune = (
             overview.notices(),
             overview.rows,
@@ -108,7 +120,7 @@ def report(source: Source, **given: Any) -> Report:
     return made
 
 
-def write_files(files: dict[Path, bytes], *, force: bool) -> None:
+def write_files(files: dict[Path, bytes], readers: Readers, *, force: bool) -> None:
     """Unless by `force`, only an earlier report's files are replaced."""
     try:
         for path in filter(Path.is_file, () if force else files):
@@ -119,9 +131,29 @@ def write_files(files: dict[Path, bytes], *, force: bool) -> None:
                 )
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            with written_for(path, readers):
+                path.write_bytes(content)
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be written: {error.strerror}.") from None
+
+
+def _without_secrets(table: Table) -> Table:
+    """Secrets are numbered, so that rows which differ in one are still told apart."""
+    numbers: dict[str, int] = {}
+    known = own_secrets().values()
+
+    def label(secret: str) -> str:
+        return f"(secret {numbers.setdefault(secret, len(numbers) + 1)})"
+
+    @cache
+    def mask(name: str, text: str) -> str:
+        return without(known, masked(text, label, name=name), _SHORTEST_KEY)
+
+    def shown(row: Row) -> Row:
+        texts = {name: mask(name, cell) for name, cell in row.values.items() if type(cell) is str}
+        return replace(row, values=row.values | texts)
+
+    return replace(table, rows=list(map(shown, table.rows)))
 
 
 def _add_law(made: Report, options: FitTable, given: dict[str, Any]) -> None:
