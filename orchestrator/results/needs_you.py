@@ -110,10 +110,12 @@ def _blocked(entries: Sequence[Entry], sheet: str) -> Iterator[Notice]:
         is_news = not ((entry.stage and follows) or isinstance(hold, Paused | RowPaused))
         if row.blocked and is_news:
             start = f"start {entry.stage}" if entry.stage else "start"
-            by_cause.setdefault(f"cannot {start}: {row.note}", []).append(row.idx)
-            cure = cure if follows else f"Mend the cause, then: {spell_command('submit', sheet)}"
-        if isinstance(hold, SecretsMissing):
-            cure = cure_for_secrets(hold)
+            why = f"cannot {start}: {row.note}"
+            if isinstance(hold, SecretsMissing):
+                why += f". {cure_for_secrets(hold)}"
+            elif not follows:
+                cure = f"Mend the cause, then: {spell_command('submit', sheet)}"
+            by_cause.setdefault(why, []).append(row.idx)
     for place, (why, idxs) in enumerate(by_cause.items(), 1):
         is_last = place == len(by_cause)
         yield Notice(f"{name_rows(idxs, 4)} {why}", cure if is_last else None, wraps=True)

@@ -3,10 +3,14 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from orchestrator import Sweep
 from orchestrator.model.errors import InputError
+from orchestrator.model.script import Script
+from orchestrator.store.formats import decode
 from tests.cli.test_branches import FROM_THE_PIN, add, tree
 from tests.cli.test_steering import edit
 from tests.project import Project, until
@@ -72,24 +76,22 @@ def test_no_link_is_followed_and_what_a_link_or_a_result_needs_stays(saving, tmp
     assert len(list(tmp_path.glob("moved/*/weights"))) == 4
 
 
-def test_a_cleaned_run_keeps_its_log_and_no_undone_edit_or_retry_brings_it_back(saving, tmp_path):
+def test_a_cleaned_run_keeps_its_log_and_no_undone_edit_brings_it_back(saving, tmp_path):
     sweep = saving()
     edit(sweep.sheet, "\n1,", "\n9,")
     assert offered(sweep) == []
     settle(sweep, stale=True)
     assert offered(sweep) == ["idx_0-run1"]
-    edit(sweep.sheet, "\n9,", "\n1,")
     assert "undoing an edit" in sweep.clean(yes=True).warnings[0]
-    assert [path.name for path in tmp_path.glob("runs/s/idx_0-run2/*")] == ["train.log"]
-    assert (tmp_path / "runs/s/idx_0-run1/checkpoint-4/weights").exists()
+    assert [path.name for path in tmp_path.glob("runs/s/idx_0-run1/*")] == ["train.log"]
+    assert (tmp_path / "runs/s/idx_0-run2/checkpoint-4/weights").exists()
     config = (tmp_path / "s.toml").read_text()
     (tmp_path / "s.toml").write_text("broken")
     with pytest.raises(InputError):
         sweep.clean(yes=True)
-    assert sweep.retry(0, as_submitted=True).rows == []
     (tmp_path / "s.toml").write_text(config)
-    edit(sweep.sheet, "\n1,", "\n9,")
-    assert (sweep.status().rows[0].stale, sweep.retry(0, resume=True).rows) == (True, [])
+    edit(sweep.sheet, "\n9,", "\n1,")
+    assert sweep.status().rows[0].stale
     settle(sweep, stale=True)
     assert sweep.status().rows[0].run_dir.endswith("run3")
     assert len(sweep.attempts()) == 3
@@ -111,6 +113,53 @@ def test_checkpoints_stay_for_a_stage_that_is_new_or_failed_and_a_row_that_names
     with sweep.sheet.open("a") as sheet:
         sheet.write("runs/s/idx_0-run1/checkpoint-1\n")
     assert offered(sweep) == []
+
+
+def test_an_old_copy_of_the_sheet_costs_no_newer_run_nor_its_stage(saving):
+    sweep = saving(config="after.eval.command = 'touch {{ stage_dir }}/samples'")
+    old = sweep.sheet.read_text()
+    edit(sweep.sheet, "\n1,", "\n2,")
+    settle(sweep, stale=True)
+    sweep.sheet.write_text(old)
+    assert offered(sweep) == [f"idx_0-run1/checkpoint-{n}" for n in (1, 2, 3)]
+    assert "newer runs stay" in sweep.clean().warnings[0]
+
+
+def test_what_another_sweep_has_yet_to_read_stays_however_it_names_it(
+    saving, tmp_path, monkeypatch
+):
+    def kept():
+        return sorted({0, 1} - {item.idx for item in sweep.clean().items})
+
+    sweep = saving("n\n1\n2\n")
+    (tmp_path / "best").symlink_to("runs/s/idx_1-run1/checkpoint-1")
+    (tmp_path / "t.csv").write_text("command\ntest -e go runs/s/idx_0-run1/checkpoint-1\n")
+    settle(other := Sweep("t.csv"))
+    assert kept() == [0] and "sweep t has yet to read from row 0" in sweep.clean().warnings[0]
+    failed = other.sheet.read_text()
+    for command, rows in {
+        "cat {{ run_dir }}/$file runs/t/*/a runs/u/idx_1-run1/a $DIR/$FILE": [0],
+        "cat runs/s/idx_{{ idx }}-run1/checkpoint-2": [0, 1],
+        "cd runs/s/idx_0-run1/.. && cat idx_1-run1/a": [0, 1],
+        "train --init=$ROOT/s/idx_1-run1": [0, 1],
+        "train --init best": [0, 1],
+        "for each in runs/s/*/checkpoint-2; do true; done": [0, 1],
+        "for n in 0 1; do cat runs/s/idx_$n-run1/a; done": [0, 1],
+        f"evaluate --all {tmp_path}/runs/s/": [0, 1],
+    }.items():
+        other.sheet.write_text(f"{failed}{command}\n")
+        assert kept() == rows, command
+    other.sheet.write_text(f"{failed}train\n")
+    monkeypatch.setenv("INIT", "runs/s/idx_1-run1/checkpoint-1")
+    assert kept() == [0, 1]
+    (tmp_path / "t.toml").write_text("broken")
+    with pytest.raises(InputError, match="The sweep t in this folder cannot be read"):
+        sweep.clean(yes=True)
+
+
+def test_a_script_of_an_earlier_release_gets_its_record_of_paths():
+    stored = b'{"text": "python eval.py --init=\'runs/s/idx_0-run1/checkpoint-1\' --lr 1"}'
+    assert decode(stored, Script, Path()).paths == ("runs/s/idx_0-run1/checkpoint-1",)
 
 
 def test_a_snapshot_stays_while_a_row_may_resume_in_it_or_if_a_job_saved_there(saving, tmp_path):

@@ -1,10 +1,16 @@
-"""Settings reach each row from its own submit. Secrets do too, or are named, and are not stored."""
+"""Settings reach each row from its own submit. Secrets do too, or the row waits for them."""
+
+import json
+import os
+import shutil
+from pathlib import Path
 
 import pytest
 
+from orchestrator.scaling.report import report
 from orchestrator.store.environment import environment_of, is_secret
 from orchestrator.store.paths import Paths
-from tests.project import STAND_IN
+from tests.project import STAND_IN, until
 
 SETTINGS = """MAX_TOKEN_LEN=128 PAD_TOKEN_ID=50256 EOS_TOKEN=</s> EOS_TOKEN=END SORT_KEY=loss
 NUM_PASS=3 PASS_AT_K=100 KEY_DIM=64 TOKEN_BUDGET=2e10 THINK_TOKEN=<think> TEXT_KEY=content
@@ -15,7 +21,8 @@ PGPASSWORD=hush MYSQL_PWD=hush GITHUB_PAT=hush AWS_ACCESS_KEY_ID=hush NGROK_AUTH
 AWS_SECRET_ACCESS_KEY=/hush SLACK_WEBHOOK_URL=hush DISCORD_WEBHOOK=hush SENTRY_DSN=hush
 ALERTS=https://hooks.example.org/services/T/B/hush CHAT=https://example.org/api/webhooks/1/hush
 DATABASE_URL=postgres://me:hush@db/x DATA=https://example.org/a?sv=1&sig=hush
-STORE=Server=db;Password=hush CACHE_KEY=0123456789abcdef0123456789abcdef"""
+STORE=Server=db;Password=hush CACHE_KEY=0123456789abcdef0123456789abcdef
+DB_PW=hush WANDBKEY=hush GEMINI=AIza0123456789abcdefghijklmnopqrstuvwxy"""
 
 
 @pytest.mark.parametrize("entry", SETTINGS.split())
@@ -37,11 +44,11 @@ def held_rows(project, shown, config=""):
         del project.env[name]
 
 
-def submit_with(project, *arguments, command="submit s.csv --rows", **variables):
+def submit_with(project, *arguments, command="submit s.csv --rows", code=0, **variables):
     usual = project.env
     project.env = usual | variables
     try:
-        done = project.sweep(*command.split(), *arguments)
+        done = project.sweep(*command.split(), *arguments, code=code)
     finally:
         project.env = usual
     assert "hush" not in done.stdout + done.stderr
@@ -51,7 +58,7 @@ def submit_with(project, *arguments, command="submit s.csv --rows", **variables)
 def seen_by_rows(project):
     (project.folder / "go").touch()
     project.wait_for_sheet()
-    stored = [file for file in project.folder.glob(".sweep/**/*") if file.is_file()]
+    stored = [file for file in project.folder.glob(".sweep/**/[!.]*") if file.is_file()]
     assert not [file for file in stored if b"hush" in file.read_bytes()]
     lines = (project.log(idx).splitlines() for idx in range(3))
     return [[line[4:] for line in each if line.startswith("has ")][-1] for each in lines]
@@ -75,29 +82,93 @@ def test_a_local_retry_gives_its_own_secrets(local):
     assert seen_by_rows(local) == ["hush0", "hush0", "hush2"]
 
 
-def test_secrets_that_died_with_a_local_keeper_are_named(local):
-    held_rows(local, "${HF_TOKEN-no}")
-    submit_with(local, "0-1", HF_TOKEN="hush0")
+def test_rows_whose_secrets_died_with_a_local_keeper_wait_until_a_shell_has_them(local):
+    held_rows(local, "${DATA_KEY-no}")
+    submit_with(local, "0-1", DATA_KEY="hush0")
     local.wait_for(0, status="running")
     for keeper in local.processes("keeper"):
         keeper.kill()
-    assert "This shell does not set HF_TOKEN" in submit_with(local, 2)
+    assert "row 1: its submit had another DATA_KEY" in submit_with(local, 2, DATA_KEY="hush2")
+    assert "sweep rotate DATA_KEY" in " ".join(local.sweep("status").stdout.split())
+    assert submit_with(local, command="resume", DATA_KEY="hush0") == ""
+    assert seen_by_rows(local) == ["hush0", "hush0", "hush2"]
 
 
-def test_on_slurm_settings_arrive_and_a_secret_that_the_keeper_may_lack_is_named(slurm):
-    shown = "$MAX_TOKEN_LEN $SORT_KEY ${HF_TOKEN-no} $MY_KEY"
-    held_rows(slurm, shown, "env.MY_KEY = 'fixed'")
-    assert submit_with(slurm, 0, MAX_TOKEN_LEN="128", SORT_KEY="a", HF_TOKEN="hush0") == ""
-    assert submit_with(slurm, 1, MAX_TOKEN_LEN="512", SORT_KEY="b", MY_KEY="hush") == ""
-    last = {"MAX_TOKEN_LEN": "64", "SORT_KEY": "c", "HF_TOKEN": "hush2"}
-    previewed, said = submit_with(slurm, 2, "--dry-run", **last), submit_with(slurm, 2, **last)
-    assert previewed == said
-    assert all(words in said for words in ("not stored: HF_TOKEN.", "row 2", "[env] in s.toml"))
-    slurm.sweep("cancel", 2)
-    assert "not stored: HF_TOKEN." in submit_with(slurm, 2, command="retry", **last)
-    first, second, third = seen_by_rows(slurm)
-    assert [first, second] == ["128 a hush0 fixed", "512 b no fixed"]
-    assert third in ("64 c hush0 fixed", "64 c no fixed")  # The keeper sent it, or row 1's job.
+def test_rotate_gives_a_new_value_of_only_the_secret_that_it_names(local):
+    held_rows(local, "${HF_TOKEN-no} $DATA_KEY")
+    submit_with(local, "0-2", HF_TOKEN="hush0", DATA_KEY="hush-c4", VSCODE_IPC_TOKEN="hush")
+    local.wait_for(0, status="running")
+    assert "secret HF_TOKN" in submit_with(local, "HF_TOKN", command="rotate", code=2)
+    said = submit_with(local, "HF_TOKEN", command="rotate", HF_TOKEN="hush1", DATA_KEY="hush-code")
+    assert said == "For row 0, this applies from the next attempt.\n"
+    assert seen_by_rows(local) == ["hush0 hush-c4", "hush1 hush-c4", "hush1 hush-c4"]
+
+
+def test_on_slurm_the_keeper_sends_the_rows_of_each_submit_whose_secrets_it_can_hold(slurm):
+    held_rows(slurm, "$SORT_KEY ${HF_TOKEN-no} ${DB_PASS-no} $MY_KEY", "env.MY_KEY = 'fixed'")
+    assert submit_with(slurm, 0, SORT_KEY="a", HF_TOKEN="hush0") == ""
+    assert submit_with(slurm, 1, SORT_KEY="b") == ""
+    assert submit_with(slurm, 2, SORT_KEY="c", HF_TOKEN="hush0", DB_PASS="hush2") == ""
+    assert seen_by_rows(slurm) == ["a hush0 no fixed", "b no no fixed", "c hush0 hush2 fixed"]
+
+
+def test_on_slurm_a_row_waits_rather_than_take_the_keepers_value(slurm):
+    held_rows(slurm, "$DATA_KEY")
+    submit_with(slurm, "0-1", DATA_KEY="hush0")
+    previewed = submit_with(slurm, 2, "--dry-run", DATA_KEY="hush2")
+    assert previewed == submit_with(slurm, 2, DATA_KEY="hush2")
+    assert "cannot send row 2" in previewed and "sweep rotate DATA_KEY" in previewed
+    (slurm.folder / "go").touch()
+    slurm.wait_for(2, status="waiting", blocked=True)
+    submit_with(slurm, "DATA_KEY", command="rotate", DATA_KEY="hush3")
+    assert seen_by_rows(slurm) == ["hush0", "hush0", "hush3"]
+
+
+FAILS = """import os, sys
+raise ValueError(f"{os.environ[sys.argv[1]]} was refused")
+"""
+
+
+def test_no_secret_of_a_cell_the_config_or_the_shell_is_stored_or_reported(
+    sweep, tmp_path, monkeypatch
+):
+    (tmp_path / "fails.py").write_text(FAILS)
+    commands = [f"python fails.py {name}" for name in ("DB_PASS", "HF_TOKEN")]
+    commands += [f"MY_TOKEN=hush-{n} python fails.py MY_TOKEN" for n in ("one", "two")]
+    notify = "notify = 'echo https://hooks.example.org/hush-hook >told'"
+    made = sweep("\n".join(["command", *commands]), f"{notify}\nenv.HF_TOKEN = 'hush-config'")
+    with monkeypatch.context() as shell:
+        shell.setenv("DB_PASS", "hush")
+        made.submit()
+    rows = made.wait().rows
+    assert [(row.error, row.stale) for row in rows] == [("ValueError: *** was refused", False)] * 4
+    made.update_sheet(reparse=True)
+    until(lambda: (told := tmp_path / "told").exists() and "hush-hook" in told.read_text())
+    stored = [*made.paths.home.glob("state.*"), *made.paths.home.glob("[at]*/**/*.json")]
+    assert [file for file in stored if "hush" in file.read_text()] == []
+    page = report(made).html()
+    assert "hush-" not in page and "MY_TOKEN=(secret 2)" in page
+    made.sheet.write_text(made.sheet.read_text().replace("hush-two", "hush-three"))
+    assert [row.stale for row in made.status().rows] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_row_that_was_stored_with_its_secret_stays_current(sweep, tmp_path, version):
+    made = sweep("command\nHF_TOKEN=hush true\n", "")
+    shutil.copytree(Path(__file__).parents[1] / "store/format-2/state", made.paths.home)
+    state = json.loads(made.paths.state.read_text())
+    state |= {"format": version, "uid": os.getuid(), "unstarted": {}}
+    run = state["runs"]["idx_0-run1"] | {
+        "inputs": {"command": "HF_TOKEN=hush true"},
+        "attempts": [],
+    }
+    state |= {"runs": {"idx_0-run1": run}, "upgraded_at": 4e9}
+    made.paths.state.write_text(json.dumps(state))
+    assert [(row.status, row.stale) for row in made.status().rows] == [("done", False)]
+    if version == 2:
+        made.update_sheet()
+        assert "hush" not in made.paths.state.read_text()
+        assert made.paths.old_state(2).stat().st_mode & 0o077 == 0
 
 
 def test_rows_stored_without_the_names_of_their_secrets_still_get_the_senders(

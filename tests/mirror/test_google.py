@@ -1,6 +1,7 @@
 """A Google Sheet, against a stand-in on loopback."""
 
 import json
+import shutil
 import sys
 from copy import deepcopy
 from pathlib import Path
@@ -128,6 +129,7 @@ def test_an_edit_of_the_mirror_is_named_and_never_lost(google, run):
     run("submit", URL, "--adopt")
     Path(MIRROR).write_text(Path(MIRROR).read_text().replace("n1", "mine"))
     assert "row 1: note n1 → mine" in run("status")
+    assert "Nothing was deleted" in run("clean", "--yes", code=2)
     google.tab.rows[3][1] = "theirs"
     assert "row 2: note n2 → theirs" in run("submit", URL, code=2)
     assert "mine" in Path(MIRROR).read_text() and google.tab.rows[2][1] == "n1"
@@ -206,6 +208,7 @@ def test_without_a_connection_the_mirror_serves(google, run, monkeypatch):
     assert "no connection to Google" in said and "s ago" in said and "4 done" in said
     assert "name it in place of the URL" in run("submit", URL, code=1)
     assert "nothing to start" in run("submit", MIRROR)
+    assert "nothing was deleted" in run("clean", "--yes", code=1)
 
 
 def test_one_tab_is_one_sweep_however_its_url_is_spelt_and_wherever(google, run, monkeypatch):
@@ -219,6 +222,37 @@ def test_one_tab_is_one_sweep_however_its_url_is_spelt_and_wherever(google, run,
     assert "already runs this tab" in run("submit", URL, code=2)
     assert "no tab with gid=5" in run("submit", URL.replace(str(GID), "5"), code=2)
     assert "not the address" in run("submit", "https://docs.google.com/document/d/x", code=2)
+
+
+def test_an_old_folder_leaves_a_tab_alone_that_another_has_taken_over(
+    google, run, monkeypatch, tmp_path, tmp_path_factory
+):
+    run("submit", URL, "--adopt")
+    assert Path(MIRROR).stat().st_mode & 0o077 == 0
+    google.tabs = {gid: google.tabs[gid] for gid in (0, GID)}
+    monkeypatch.chdir(new := tmp_path_factory.mktemp("new"))
+    shutil.copy(tmp_path / "sweep.toml", new)
+    run("submit", URL, "--adopt")
+    google.tab.rows.append([50, "last", 8])
+    written = deepcopy(google.tabs)
+    monkeypatch.chdir(tmp_path)
+    assert "another folder now writes" in " ".join(run("results").split())
+    assert "already runs this tab" in run("submit", URL, "--adopt", code=2)
+    monkeypatch.chdir(shutil.copytree(new, new.with_name(f"{new.name}-copy"), symlinks=True))
+    run("status")
+    assert google.tabs == written
+    monkeypatch.chdir(new.rename(new.with_name(f"{new.name}-moved")))
+    run("submit", URL, "--adopt")
+    assert losses_by_note(google)["last"] == 8
+
+
+def test_a_tab_of_results_from_an_earlier_release_is_marked_by_its_sweep(google, run):
+    run("submit", URL, "--adopt")
+    google.ranges = {name: area for name, area in google.ranges.items() if "owner" not in name}
+    record = Path(".sweep", Path(MIRROR).stem, "google.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"owner": "", "home": ""}))
+    assert "another folder" not in run("submit", URL)
+    assert sum("owner" in name for name in google.ranges) == 1
 
 
 def test_a_large_table_of_results_goes_in_several_requests(google, run):

@@ -128,6 +128,7 @@ def test_edits_in_both_places_are_named_and_neither_copy_is_overwritten(laptop):
     said = laptop.submit("--stale", code=2).stderr
     assert "row 0: note a → there" in said and "row 1: n 1 → 7" in said
     assert "differs in its two copies" in laptop.sweep("status").stderr
+    assert "differs in its two copies" in laptop.sweep("clean", "--yes", code=2).stderr
     assert (mirror.read_bytes(), laptop.sheet.read_bytes()) == both
     edit(laptop.sheet, "0,a", "0,there")
     assert [row["stale"] for row in laptop.rows()] == [False, True]
@@ -135,6 +136,24 @@ def test_edits_in_both_places_are_named_and_neither_copy_is_overwritten(laptop):
     assert "s.toml was changed on the cluster" in laptop.submit(code=2).stderr
     (laptop.folder / "s.toml").write_text("broken = [")
     assert "cancelled nothing" in laptop.sweep("cancel", "all").stdout
+
+
+def test_what_is_private_on_the_laptop_is_private_on_the_cluster_and_in_exports(laptop):
+    def open_files():
+        files = (path for top in (laptop.there, laptop.folder) for path in top.rglob("*"))
+        readable = (path for path in files if path.is_file() and path.stat().st_mode & 0o044)
+        return {path.name for path in readable if b"hush" in path.read_bytes()}
+
+    laptop.write("word,val_loss\nhush,2\n", "command = 'echo {{ word }} hush'")
+    (laptop.folder / "s.toml").chmod(0o600)
+    laptop.submit("--adopt")
+    laptop.sweep("results", "-o", "r.csv")
+    assert open_files() <= {"s.csv", "backup.csv"} and "s.csv" in open_files()
+    laptop.sheet.chmod(0o600)
+    laptop.sweep("status")
+    assert open_files() == set()
+    assert (laptop.folder / ".sweep/s/remote.json").stat().st_mode & 0o077 == 0
+    assert all((top / ".sweep/.gitignore").exists() for top in (laptop.there, laptop.folder))
 
 
 def test_a_connection_that_drops_in_mid_submit_doubles_nothing(laptop, slurm, cluster):

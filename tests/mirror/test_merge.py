@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 
 from orchestrator import Sweep
+from orchestrator.config.file import RemoteTable
 from orchestrator.mirror import config_files
 from orchestrator.mirror.google import GoogleRecord
 from orchestrator.mirror.laptop import Laptop, LaptopRecord
@@ -135,17 +136,82 @@ def test_lost_connections_lose_no_edit_and_raise_no_conflict(pair, seed):
         assert f"1,{note}," in pair.sheet.read_text()
 
 
-def test_a_config_from_the_laptop_replaces_only_what_a_laptop_sent(tmp_path):
+def test_an_undo_after_a_lost_reply_survives_an_edit_of_the_mirror(pair):
+    edit(pair.sheet, "note 0", "mistake")
+    pair.drops = "after"
+    with pytest.raises(Unreachable):
+        pair.sync()
+    pair.drops = None
+    edit(pair.sheet, "mistake", "note 0")
+    edit(pair.mirror, "note 1", "there")
+    with pytest.raises(Conflict, match="mistake → note 0"):
+        pair.sync()
+    with pytest.raises(InputError, match="Nothing was deleted"):
+        Sweep(pair.mirror).clean(yes=True)
+    edit(pair.sheet, "note 1", "there")
+    pair.sync()
+    assert "mistake" not in pair.mirror.read_text() + pair.sheet.read_text()
+    assert Sweep(pair.mirror).clean(yes=True).deleted
+
+
+def test_an_edit_whose_reply_was_lost_is_not_made_again_after_the_mirror_undid_it(pair):
+    edit(pair.sheet, "note 0", "mistake")
+    pair.drops = "after"
+    with pytest.raises(Unreachable):
+        pair.sync()
+    pair.drops = None
+    edit(pair.mirror, "mistake", "note 0")
+    pair.sync()
+    assert "mistake" not in pair.mirror.read_text() + pair.sheet.read_text()
+
+
+@pytest.fixture
+def send(tmp_path):
+    """Sends one laptop's files to `tmp_path`."""
+
+    def sending(laptop, files, *, replied=True):
+        shared = config_files.SharedVersions(tmp_path / laptop, RemoteTable("host", "folder"))
+        config_files.receive(tmp_path, offered := shared.offer(files))
+        if replied:
+            shared.confirm(offered)
+
+    return sending
+
+
+def test_a_config_from_the_laptop_replaces_only_what_that_laptop_has_had(send, tmp_path):
     (tmp_path / "sweep.toml").write_text("setup = ['theirs']")
     (tmp_path / "s.toml").write_text("command = 'x'")
     remote = b"command = 'x'\nremote.host = 'h'"
-    config_files.receive(tmp_path, {"s.toml": remote, "sweep.toml": None, "a/t.j2": b"1"})
-    config_files.receive(tmp_path, {"s.toml": None, "sweep.toml": None, "a/t.j2": b"2"})
+    send("a", {"s.toml": remote, "sweep.toml": None, "jobs/t.j2": b"1"})
+    send("a", {"s.toml": None, "sweep.toml": None, "jobs/t.j2": b"2"}, replied=False)
+    send("a", {"s.toml": None, "sweep.toml": None, "jobs/t.j2": b"1"})
     assert [path.name for path in tmp_path.glob("*.toml")] == ["sweep.toml"]
-    (tmp_path / "a/t.j2").write_text("edited")
-    with pytest.raises(Conflict, match=r"a/t\.j2"):
-        config_files.receive(tmp_path, {"s.toml": remote, "a/t.j2": b"3"})
+    assert (tmp_path / "jobs/t.j2").read_text() == "1"
+    (tmp_path / "jobs/t.j2").write_text("edited")
+    with pytest.raises(Conflict, match=r"jobs/t\.j2"):
+        send("a", {"s.toml": remote, "jobs/t.j2": b"3"})
     assert not (tmp_path / "s.toml").exists()
+
+
+@pytest.mark.parametrize("name", ["s.toml", "t.j2"])
+@pytest.mark.parametrize("newer", [b"tab = 'new'", None])
+def test_a_second_laptop_brings_back_no_old_or_deleted_file(send, tmp_path, name, newer):
+    old = {name: b"tab = 'old'"}
+    for laptop, files in [("a", old), ("b", old), ("a", {name: newer})]:
+        send(laptop, files)
+    for _ in range(2):
+        with pytest.raises(Conflict, match="another machine"):
+            send("b", old)
+    send("b", {name: newer})
+    send("b", old)
+    assert (tmp_path / name).read_bytes() == old[name]
+
+
+def test_two_laptops_may_each_have_their_own_remote(send, tmp_path):
+    for laptop, tab in [("a", "old"), ("b", "old"), ("a", "new")]:
+        send(laptop, {"s.toml": f"tab = '{tab}'\nremote.host = '{laptop}'".encode()})
+    with pytest.raises(Conflict):
+        send("b", {"s.toml": b"tab = 'old'\nremote.host = 'b'"})
 
 
 def test_only_templates_in_the_sheets_folder_are_sent(sweep, tmp_path):
@@ -164,10 +230,6 @@ def test_stored_links_open_and_a_newer_one_is_refused(tmp_path):
     assert (laptop.remote.host, laptop.base, laptop.status.screen) == ("cluster", b"n\n1\n", ["s"])
     google = GoogleRecord.load(stored / "google.json")
     assert (google.key, google.gid, google.has_results_tab) == ("KEY", 7, True)
-    (tmp_path / ".sweep").mkdir()
-    (tmp_path / ".sweep/.received.json").write_bytes((stored / "received.json").read_bytes())
-    (tmp_path / "s.toml").write_bytes(b"")
-    config_files.receive(tmp_path, {"s.toml": b"command = 'x'"})
     (tmp_path / "newer.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="Upgrade"):
         GoogleRecord.load(tmp_path / "newer.json")
