@@ -13,7 +13,9 @@ from typing import Any
 
 from orchestrator.model import holds
 from orchestrator.model.attempt import Attempt, Cause, Reason
+from orchestrator.model.named_paths import named_paths
 from orchestrator.model.script import Script
+from orchestrator.model.secrets import masked_values, redacted
 from orchestrator.model.state import State, Ticket
 
 Document = dict[str, Any]
@@ -73,6 +75,8 @@ def state(stored: Document) -> Document:
         _type_fault(run.get("pause"))
         _type_hold(run)
         run["attempts"] = list(map(attempt, run.get("attempts", ())))
+        run |= {key: masked_values(run[key]) for key in ("inputs", "trained_on") if run.get(key)}
+    stored["unstarted"] = {k: masked_values(v) for k, v in stored.get("unstarted", {}).items()}
     _type_fault(stored.get("pause"))
     return stored
 
@@ -95,7 +99,8 @@ def script(stored: Document) -> Document:
     snapshot = re.search(r"^cd .*/snapshots/(\w{12})/.*# The code as it was submitted", text, re.M)
     text = re.sub(_SNAPSHOT_LINES, _UNLESS_NEW_CODE, text) if snapshot else text
     found = {"enters_by_step": enters_by_step, "snapshot": snapshot[1] if snapshot else ""}
-    return stored | found | {"text": text}
+    paths = named_paths(f"{text} {stored.get('enter', '')}")
+    return stored | found | {"text": text, "paths": paths}
 
 
 FORWARD: dict[type, Callable[[Document], Document]] = {
@@ -124,7 +129,7 @@ def _type_fault(owner: Document | None) -> None:
     if fault := owner and owner.get("fault"):
         message = fault.get("message", "")
         matching = (cause for words, cause in _CAUSES.items() if re.fullmatch(words, message, re.S))
-        fault["cause"] = next(matching, None)
+        fault |= {"cause": next(matching, None), "message": redacted(message)}
 
 
 def _type_hold(run: Document) -> None:
