@@ -10,6 +10,7 @@ from functools import cache
 from orchestrator.config.file import RESOURCE_NAMES
 from orchestrator.config.values import LOCATION_NAMES
 from orchestrator.frameworks.templates import takes_global_batch
+from orchestrator.model.secrets import masked_values
 from orchestrator.model.state import Inputs
 from orchestrator.plan.fingerprint import AS_TYPED, OPTIONS, TEXT, as_text, relabelled, tuning_key
 from orchestrator.plan.wording import Wording, digest_of
@@ -55,13 +56,15 @@ class Settings:
         for key, name in self._study.values.env.items():
             if (text := self._by_formula.get(name) or as_text(row.scope.get(name))) is not None:
                 variables[name] = f"(digest {digest_of([text])})" if is_secret(key, text) else text
-        return variables
+        return masked_values(variables)
 
     def are_alike(self, one: Inputs, other: Inputs) -> bool:
         """Today's `tuning` decides which count, so adding a name to it makes no row stale."""
         if one == other:
             return True
-        return self._counted(one) == self._counted(other) and not relabelled(one, other)
+        return self._counted(masked_values(one)) == self._counted(other) and not relabelled(
+            one, other
+        )
 
     def _counted(self, settings: Inputs) -> Inputs:
         ignored = {"gpus", "nodes", OPTIONS} if self._tuning & {"gpus", "nodes"} else set()

@@ -50,7 +50,9 @@ class CodeCopy:
         names = []
         for name, file in files_of(self._paths, self._code.digest):
             copy = self.mirrored(self.root / name)
-            replace_file(copy, file.content, file.mode | 0o200, durable=False)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(file.content)
+            copy.chmod(file.mode | 0o200)
             os.utime(copy, (file.mtime, file.mtime))
             names.append(name)
         self.mirrored(workdir).mkdir(parents=True, exist_ok=True)
