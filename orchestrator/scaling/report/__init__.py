@@ -146,7 +146,7 @@ def _without_secrets(table: Table) -> Table:
     def mask(name: str, text: str) -> str:
         return without(known, masked(text, label, name=name), _SHORTEST_KEY)
 
-    def shown(row: Row) -> Row:
+    def shown(row: Result) -> Result:
         texts = {name: mask(name, cell) for name, cell in row.values.items() if type(cell) is str}
         return replace(row, values=row.values | texts)
 
