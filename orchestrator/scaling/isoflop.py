@@ -4,19 +4,23 @@ It assumes nothing about the form of the law, so it is a check on the parametric
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 
+from orchestrator.scaling.columns import FLOPS_NAMES
 from orchestrator.scaling.law import Floats
 from orchestrator.scaling.runs import Runs
 
-_BUDGET_WIDTH = np.log(1.2)  # Whole steps and rounded cells blur a budget by a few percent.
+_BUDGET_WORDS = {*FLOPS_NAMES, "budget", "isoflop"}
+_EXACT_WIDTH = np.log(1.02)  # Rounded cells blur a budget this much,
+_ROUGH_WIDTH = np.log(1.2)  # and whole steps or figures read off a chart this much.
 _FEWEST_SIZES = 3
-# A budget counts as planned if it has this share of the fullest budget's runs. A table has curves
-# if its planned budgets hold this share of all its runs.
+_MOST_RUNS = 2 / 3  # A table's budgets are exact if they hold this share of its runs.
+# A rough budget counts as planned if it has this share of the fullest budget's runs. A table has
+# curves if its planned budgets hold this share of all its runs.
 _PLANNED = 0.4
 _REACH = np.log(6)  # Further from its best size than this, a curve is no longer a parabola.
 
@@ -50,13 +54,15 @@ class Frontier:
 
 
 def find_curves(runs: Runs) -> list[Curve]:
-    """A curve for each planned budget, ignoring the few runs that share a budget by chance."""
-    budgets = list(_budgets(runs))
-    planned = [members for members in budgets if len(members) >= _PLANNED * len(budgets[0])]
-    if sum(map(len, planned)) < _PLANNED * len(runs):
-        return []
-    curves = [_curve(runs.take(members)) for members in planned]
-    return sorted(curves, key=lambda curve: curve.budget)
+    """A curve for each budget, by the count of FLOPs that the runs were planned with.
+
+    That may be any column of FLOPs or budgets, or 6ND. It is the one in which most runs agree.
+    """
+    counts = [runs.budget, *_budget_columns(runs), runs.flops]
+    planned = (_exact_budgets(runs, flops) for flops in counts)
+    budgets = max(planned, key=lambda found: sum(map(len, found)))
+    budgets = budgets or _rough_budgets(runs, runs.budget) or _rough_budgets(runs, runs.flops)
+    return sorted(map(_curve, budgets), key=lambda curve: curve.budget)
 
 
 def frontier_through(minima: list[Minimum]) -> Frontier | None:
@@ -67,17 +73,45 @@ def frontier_through(minima: list[Minimum]) -> Frontier | None:
     return Frontier(float(np.exp(log_coefficient)), float(exponent))
 
 
-def _budgets(runs: Runs) -> Iterator[NDArray[np.intp]]:
-    """The runs of each budget, the budget with the most runs first."""
-    left = np.argsort(runs.budget)
+def _budget_columns(runs: Runs) -> Iterator[Floats]:
+    """The cells of each column that is named like a budget, with NaN for an empty one."""
+    rows = [seeds[0] for seeds in runs.rows]
+    for name in dict.fromkeys(name for row in rows for name in row.values):
+        if _BUDGET_WORDS.intersection(name.split("_")):
+            yield np.array([row.number(name) for row in rows], float)
+
+
+def _exact_budgets(runs: Runs, flops: Floats) -> list[Runs]:
+    """Within a budget of FLOPs, unlike one of tokens, the larger model has the fewer tokens."""
+    budgets = [
+        budget
+        for budget in _budgets(runs, flops, _EXACT_WIDTH)
+        if (np.diff(budget.tokens)[np.diff(budget.params) > 0] < 0).all()
+    ]
+    return budgets if sum(map(len, budgets)) >= _MOST_RUNS * len(runs) else []
+
+
+def _rough_budgets(runs: Runs, flops: Floats) -> list[Runs]:
+    """The few runs that come near to one budget by chance are ignored."""
+    budgets = list(_budgets(runs, flops, _ROUGH_WIDTH))
+    planned = [budget for budget in budgets if len(budget) >= _PLANNED * len(budgets[0])]
+    return planned if sum(map(len, planned)) >= _PLANNED * len(runs) else []
+
+
+def _budgets(runs: Runs, flops: Floats, width: float) -> Iterator[Runs]:
+    """The runs of each budget in order of size, the budget with the most runs first."""
+    left = np.flatnonzero(flops > 0)
+    left = left[flops[left].argsort()]
     while left.size:
-        logs = np.log(runs.budget[left])
-        ends = np.searchsorted(logs, logs + _BUDGET_WIDTH)
+        logs = np.log(flops[left])
+        ends = np.searchsorted(logs, logs + width)
         first = (ends - np.arange(len(left))).argmax()
         members = left[first : ends[first]]
+        if len(members) < _FEWEST_SIZES:
+            return
         left = np.delete(left, slice(first, ends[first]))
         if len(set(runs.params[members])) >= _FEWEST_SIZES:
-            yield members[runs.params[members].argsort()]
+            yield replace(runs, budget=flops).take(members[runs.params[members].argsort()])
 
 
 def _curve(runs: Runs) -> Curve:
