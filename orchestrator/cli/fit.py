@@ -49,7 +49,7 @@ _FIT_OPTIONS = [
         type=click.IntRange(min=0),
         help="Leave out the K highest losses.",
     ),
-    click.option("--by", metavar="COL", help="Fit each value of this column, and compare them."),
+    click.option("--by", metavar="COL", help="Compare the values of this column, and fit each."),
     click.option("--baseline", metavar="NAME", help="The group to compare with.  [default: first]"),
     click.option(
         "--predict",
@@ -92,13 +92,16 @@ def table_or_sweep(table: Path | None, sheet: Path | None) -> Path | Sweep:
     callback=parse_runs,
     help="Predict the loss of this run.",
 )
+@click.option("-v", "--verbose", is_flag=True, help="Add the plain law, each pair, rows left out.")
 @json_option
-def command(tables: list[Path], sheets: list[Path], as_json: bool, **options: Any) -> None:
+def command(
+    tables: list[Path], sheets: list[Path], verbose: bool, as_json: bool, **options: Any
+) -> None:
     """Fit a scaling law to this sweep's results, or to any tables.
 
-    The law is L = E + A/N^alpha + B/D^beta. Columns are found under their usual names. Unfinished,
-    diverged and stale rows are left out, and listed. So are trunks that were not cooled down. The
-    config's [fit] table holds these options for every time.
+    The law gives the loss L of N parameters trained on D tokens. Columns are found under their
+    usual names. Unfinished, diverged and stale rows are left out, and so are trunks that were not
+    cooled down. The config's [fit] table holds these options for every time.
 
     \b
     Examples:
@@ -107,12 +110,17 @@ def command(tables: list[Path], sheets: list[Path], as_json: bool, **options: An
       sweep fit --by dataset --baseline c4
       sweep fit runs.csv --loss eval_loss --where "dataset == 'c4'" --json
     """
-    from orchestrator.scaling import fit
-    from orchestrator.scaling.summary import as_text
+    from orchestrator.scaling import Comparison, Fit
+    from orchestrator.scaling.fitting import NoBaselineLaw, fit
+    from orchestrator.scaling.screen import screen
 
     sources = [table_or_sweep(*pair) for pair in zip_longest(tables, sheets)]
-    result = fit(sources or open_sweep(None), **options)
+    result: Fit | Comparison
+    try:
+        result = fit(sources or open_sweep(None), **options)
+    except NoBaselineLaw as error:
+        result = error.comparison
     if as_json:
         print_json(result.to_dict())
     else:
-        click.echo(as_text(result))
+        click.echo(screen(result, verbose=verbose))

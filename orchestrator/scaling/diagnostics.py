@@ -1,7 +1,8 @@
 """The warnings of a fit: why its runs do not pin the law down, and what else to know."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from orchestrator.results.origins import brief_versions
 from orchestrator.results.table import Result, Table
 from orchestrator.scaling.columns import Columns, is_training_loss
 from orchestrator.scaling.law import MAX_EXPONENT, MIN_EXPONENT, Law, interval
-from orchestrator.scaling.runs import Runs
+from orchestrator.scaling.runs import OF_ANOTHER_GROUP, Excluded, Exclusion, Runs
 
 _WIDE = 2.0  # An interval is too wide if its high end is this many times its low end.
 _NO_EFFECT = 1e-3
@@ -20,16 +21,26 @@ _POOR_HOLDOUT_PCT = 5.0
 _MOST_KINDS = 5
 
 
-def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
-    """Reasons not to trust the exponents. A law with none is pinned down."""
+@dataclass(frozen=True)
+class Unpinned:
+    """A reason not to trust the exponents."""
+
+    text: str  # It may name a parameter of the plain law.
+    of_any_form: str  # The same for a reader who sees another form of the law.
+
+
+def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[Unpinned]:
+    """A law with none is pinned down."""
     correlation = np.corrcoef(np.log(runs.params), np.log(runs.tokens))[0, 1]
     if correlation > _COLLINEAR:
-        yield (
+        text = (
             "Size and tokens grow together in every run, so their effects cannot be told apart."
             " Train some sizes on more tokens and on fewer."
         )
+        yield Unpinned(text, text)
     if correlation < -_COLLINEAR:
-        yield "The runs share one budget, which says little about any other. Add budgets."
+        text = "The runs share one budget, which says little about any other. Add budgets."
+        yield Unpinned(text, text)
     terms = (
         ("alpha", "model sizes", law.loss(runs.params, np.inf)),
         ("beta", "token counts", law.loss(np.inf, runs.tokens)),
@@ -37,16 +48,28 @@ def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[str]:
     for name, axis, losses in terms:
         low, high = interval(getattr(resampled, name)).ravel()
         if np.ptp(losses) < _NO_EFFECT * runs.loss.min():
-            yield f"The loss does not fall over these {axis}, so {name} means nothing."
+            flat = f"The loss does not fall over these {axis}"
+            yield Unpinned(f"{flat}, so {name} means nothing.", f"{flat}.")
         elif getattr(law, name) in (MIN_EXPONENT, MAX_EXPONENT):
-            yield f"The loss follows no power law over these {axis}: {name} ran to its limit."
+            lawless = f"The loss follows no power law over these {axis}"
+            yield Unpinned(f"{lawless}: {name} ran to its limit.", f"{lawless}.")
         elif high > _WIDE * low:
-            yield (
+            yield Unpinned(
                 f"Any {name} from {low:.2f} to {high:.2f} fits about as well."
-                f" Add runs over a wider range of {axis}."
+                f" Add runs over a wider range of {axis}.",
+                f"Add a wider range of {axis}.",
             )
     if law.E == 0:
-        yield "The loss shows no floor yet (E is 0), so predictions far ahead will be too low."
+        yield Unpinned(
+            "The loss shows no floor yet (E is 0), so predictions far ahead will be too low.",
+            "The loss shows no floor yet, so predictions far ahead may be too low.",
+        )
+
+
+def tally_left_out(excluded: Iterable[Excluded]) -> str:
+    """`3 diverged, 12 beaten`. The rows of other groups are not counted."""
+    reasons = Counter(each.reason for each in excluded if each.detail != OF_ANOTHER_GROUP)
+    return ", ".join(f"{reasons[why]:,} {why}" for why in Exclusion if why in reasons)
 
 
 def other_warnings(
@@ -103,7 +126,7 @@ def _code_versions(rows: list[Result]) -> Iterator[str]:
         groups = [
             f"{version} ({name_rows(indexes, 20)})" for version, indexes in by_version.items()
         ]
-        more = ", and more" * (len(groups) > _MOST_KINDS)
+        more = ", and more" if len(groups) > _MOST_KINDS else ""
         yield (
             f"The runs come from different versions of the code: {', '.join(groups[:_MOST_KINDS])}"
             f"{more}. If training changed between them, they follow different laws."

@@ -6,7 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orchestrator.scaling.coupled import solve_coupled
-from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats, Law, Solution
+from orchestrator.scaling.law import (
+    FLOPS_PER_PARAM_TOKEN,
+    PARAMETERS,
+    Floats,
+    Law,
+    Solution,
+    interval,
+)
 from orchestrator.scaling.runs import Runs
 
 Z_95 = 1.96
@@ -25,9 +32,18 @@ class Form:
     runs: Runs
 
     def law_spread(self, params: ArrayLike, tokens: ArrayLike) -> Floats:
-        """The standard deviation of the law's log L, from quartiles since a few refits run wild."""
-        low, high = np.quantile(_log_mean(self.refits, params, tokens), [0.25, 0.75], axis=0)
-        return np.asarray((high - low) / 1.349)
+        """The standard deviation of the law's log L."""
+        return _spread(_log_mean(self.refits, params, tokens))
+
+    def sizes_for(self, flops: float) -> tuple[float, float]:
+        """The 95% interval of the optimal size for this budget."""
+        sizes = np.log([law.optimal_params(flops) for law in self.refits]).mean(axis=0)
+        if self.name == "plain":
+            low, high = interval(np.exp(sizes)).ravel()
+        else:
+            low, high = self.law.optimal_params(flops) * np.exp(Z_95 * _spread(sizes) * [-1, 1])
+        # A nearly flat term has no optimum to speak of, so keep N and D at least 1.
+        return max(float(low), 1.0), min(float(high), flops / FLOPS_PER_PARAM_TOKEN)
 
     def run_spread(self, params: ArrayLike, tokens: ArrayLike) -> Floats:
         """That of one real run, which also scatters about the law and drifts away from it."""
@@ -50,7 +66,9 @@ def choose_form(runs: Runs, plain: Solution, *, resamples: int = 0) -> Form:
     if len(runs) < _FEWEST_TO_CHOOSE:
         why = "its priors steady a fit to so few runs"
     elif by_plain > by_coupled:
-        why = f"it fits closer ({by_coupled:.2%} against {by_plain:.2%})"
+        misses = f"{by_coupled:.2%}", f"{by_plain:.2%}"
+        why = f"it fits closer ({' against '.join(misses)})"
+        why = why if len(set(misses)) > 1 else "it fits as closely as the plain one"
     elif abs(np.log(equal.law.k)) > _NO_COUPLING:
         why = "it fits about as closely, and k is not 1"
     else:
@@ -69,6 +87,12 @@ def _law_between(laws: list[Law], runs: Runs) -> Law:
 
 def _log_mean(laws: list[Law], params: ArrayLike, tokens: ArrayLike) -> Floats:
     return np.asarray(np.log([law.loss(params, tokens) for law in laws]).mean(axis=0))
+
+
+def _spread(samples: Floats) -> Floats:
+    """A standard deviation, taken from quartiles since a few refits run wild."""
+    low, high = np.quantile(samples, [0.25, 0.75], axis=0)
+    return np.asarray((high - low) / 1.349)
 
 
 def _misses(law: Law, runs: Runs) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrator.config.file import FitTable
-from orchestrator.results.likeness import Place, column_names, unlike_kinds
+from orchestrator.results.likeness import Place, column_names, is_of_the_data, unlike_kinds
 from orchestrator.results.table import Result, Table
 from orchestrator.scaling.columns import CannotFit, Columns
 from orchestrator.scaling.runs import why_left_out
@@ -23,9 +23,20 @@ def unlike_columns(table: Table, columns: Columns, options: FitTable) -> list[st
     """To give several tables is to pool them."""
     pooled = column_names(table, options.pool, "--pool")
     by = [column_name(options.by)] if options.by else []
+    return unlike_kinds(table, places(table, columns, options), by, pooled, _fitted(table, columns))
+
+
+def unlike_data(table: Table, columns: Columns, options: FitTable) -> list[str]:
+    """The datasets and tokenizers in which the rows differ, even if they are compared or pooled."""
+    rows, by = places(table, columns, options), column_name(options.by or "")
+    kinds = unlike_kinds(table, rows, [], [], _fitted(table, columns))
+    return list(filter(is_of_the_data, kinds)) or list(filter(is_of_the_data, [by]))
+
+
+def _fitted(table: Table, columns: Columns) -> list[str]:
     used = {columns.params, columns.tokens, columns.flops, columns.loss, columns.other_loss}
     used |= {SHEET_COLUMN} if any(row.table for row in table.rows) else set()
-    return unlike_kinds(table, places(table, columns, options), by, pooled, filter(None, used))
+    return list(filter(None, used))
 
 
 def mixture(table: Table, rows: Iterable[Result], kinds: list[str], options: FitTable) -> CannotFit:

@@ -7,87 +7,79 @@ from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.config.file import FitTable
 from orchestrator.model.units import count, spans
-from orchestrator.scaling.fitting import Estimate, Fit, Optimum
+from orchestrator.scaling.answers import Comparison, Estimate, Fit, Optimum, Verdict
 from orchestrator.scaling.law import PARAMETERS, Law
 from orchestrator.scaling.multipliers import Multiplier
-from orchestrator.scaling.runs import Excluded, Exclusion
+from orchestrator.scaling.pairs import Pairs
+from orchestrator.scaling.runs import Excluded
 
 NOT_PINNED = "These runs do not pin the law down."
 
-_WIDTH = 80
+WIDTH = 80
 _SUFFIXES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
-_DISAGREE = 1.1  # Two optimal sizes are both shown if one is this many times the other.
-_TESTED_DECADES = 1.5  # How far ahead the interval of a run was checked on real tables.
+_CONCLUSIONS = {
+    Verdict.LOWER: "{groups} reached a lower loss than {baseline}.",
+    Verdict.HIGHER: "{groups} reached a higher loss than {baseline}.",
+    Verdict.NO_DIFFERENCE_SHOWS: "Against {baseline}, no difference shows for {groups}.",
+    Verdict.TOO_FEW_RUNS: "Against {baseline}, there are too few runs to tell for {groups}.",
+}
 
 Cells = list[list[str]]  # A header, then the body.
 
 
-def as_text(fit: Fit, budgets: Iterable[float] = ()) -> str:
-    paragraphs = _comparison(fit, list(budgets)) if fit.groups else _one_fit(fit, budgets)
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if any(lines))
+def verdict(m: Multiplier | None) -> str:
+    """A group's multiplier, and where it holds."""
+    if m is None:
+        return "no multiplier is given."
+    if m.cannot_be_estimated or not m.flops:
+        return f"the multiplier cannot be estimated: {m.cannot_be_estimated}."
+    said = f"{times(m)}, from {scientific(m.flops[0])} to {scientific(m.flops[1])} FLOPs."
+    return f"{said} It {by_thirds(m)}" if m.changes_with_scale else said
 
 
-def _one_fit(fit: Fit, budgets: Iterable[float]) -> list[list[str]]:
-    optima = fit.optima(budgets)
+def times(m: Multiplier) -> str:
+    return f"{figures(m.value, 3)}× ({figures(m.low, 3)} to {figures(m.high, 3)})"
+
+
+def by_thirds(m: Multiplier) -> str:
+    small, middle, large = (figures(third.value, 2) for third in m.thirds)
+    return f"changes with scale: {small}×, {middle}× and {large}× for small, middle and large runs."
+
+
+def conclusions(comparison: Comparison) -> list[str]:
+    """A sentence for each verdict that a group got."""
+    names = defaultdict(list)
+    for name in comparison.pairs:
+        names[comparison.verdict(name)].append(name)
     return [
-        [_wrap(line) for line in (f"{fit.name}: {sources(fit)}", filters(fit.options)) if line],
-        [f"  {formula(fit.law)}"],
-        _doubts(fit),
-        aligned(parameter_cells(fit)),
-        [_wrap(growth(fit))],
-        aligned(optimum_cells(optima)),
-        [_wrap(holdout(fit)), *map(_wrap, fit.cautions)],
-        form_lines(fit),
-        _other_sizes(fit, optima),
-        *_predictions(fit),
-        _left_out(fit.excluded),
+        sentence.format(groups=", ".join(names[found]), baseline=comparison.baseline)
+        for found, sentence in _CONCLUSIONS.items()
+        if found in names
     ]
 
 
-def _comparison(fit: Fit, budgets: list[float]) -> list[list[str]]:
-    first = " (the first group; --baseline names another)" * (fit.options.baseline is None)
-    title = f"{fit.name}, by `{fit.options.by}`. {fit.columns}."
-    lead = f"The compute that {fit.group}{first} needs to match each group, with a 95% interval:"
-    verdicts = [
-        _wrap(f"{name}: {verdict(each.multiplier)}", "  ")
-        for name, each in fit.groups.items()
-        if each.multiplier and name != fit.group
-    ]
-    paragraphs = [
-        [_wrap(line) for line in (title, filters(fit.options)) if line],
-        [_wrap(lead), *verdicts] if verdicts else ["There is no other group to compare with."],
-    ]
-    for name, each in fit.groups.items():
-        cautions = fit.cautions if name == fit.group else each.cautions
-        optima = each.optima(budgets) if budgets or fit.options.predict else []
-        paragraphs += [
-            [
-                f"{name}: {count(len(each.runs), 'run')}",
-                f"  {formula(each.law)}",
-                *form_lines(each),
-            ],
-            [*_doubts(each), *map(_wrap, cautions)],
-            aligned(optimum_cells(optima)) if optima else [],
-            _other_sizes(each, optima),
-            *_predictions(each),
-            _left_out([e for e in each.excluded if e.reason is not Exclusion.FILTERED]),
-        ]
-    return paragraphs
+def comparison_cells(comparison: Comparison) -> Cells:
+    """Each group against the baseline: its pairs first, and then its multiplier."""
+    cells = [["", "pairs won", "mean loss difference (95%)", "multiplier (95%)"]]
+    for name, pairs in comparison.pairs.items():
+        won = f"{pairs.won} of {pairs.n}" if pairs.n else "no pairs"
+        if tied := pairs.n - pairs.won - pairs.lost:
+            won += f", {tied} tied"
+        multiplier = comparison.multiplier(name)
+        gain = times(multiplier) if multiplier else "cannot be estimated"
+        cells.append([name, won, _difference(pairs), gain])
+    return cells
 
 
-def verdict(m: Multiplier) -> str:
-    amount = f"{figures(m.value, 3)}× ({figures(m.low, 3)} to {figures(m.high, 3)})"
-    said = amount if m.differs else f"no difference shows, {amount}"
-    if not m.flops:
-        return f"{said}. This is extrapolated: the baseline has no runs that match these."
-    said += f", from {scientific(m.flops[0])} to {scientific(m.flops[1])} FLOPs."
-    if m.changes_with_scale:
-        small, middle, large = (figures(third.value, 2) for third in m.thirds)
-        said += (
-            f" It changes with scale: {small}×, {middle}× and {large}× for the small, middle and"
-            " large runs."
-        )
-    return said
+def _difference(pairs: Pairs) -> str:
+    """It is rounded to where the interval's width has two figures."""
+    if pairs.difference is None:
+        return ""
+    if not pairs.interval:
+        return f"{pairs.difference:+.3g} (no interval)"
+    low, high = pairs.interval
+    decimals = max(0, 1 - math.floor(math.log10(high - low)))
+    return f"{pairs.difference:+.{decimals}f} ({low:+.{decimals}f} to {high:+.{decimals}f})"
 
 
 def formula(law: Law) -> str:
@@ -99,66 +91,32 @@ def formula(law: Law) -> str:
 
 def form_lines(fit: Fit) -> list[str]:
     form, held = fit.form, fit.form_holdout
-    choice = _wrap(f"The {form.name} form predicts losses: {form.why}.")
+    choice = wrap(f"The {form.name} form predicts losses: {form.why}.")
     if form.name == "plain":
         return [choice]
     tested = [f"Its held-out error is {held.error_pct:.2f}%."] if held else []
     return [choice, f"  {formula(form.law)}", *tested]
 
 
-def _other_sizes(fit: Fit, optima: Sequence[Optimum]) -> list[str]:
-    """The coupled form's optimal sizes where they differ, and which form did better when tested."""
-    sizes = [
-        f"{abbreviated(o.form_params)} parameters for {scientific(o.flops)} FLOPs"
-        f" (plain: {abbreviated(o.params.value)})"
-        for o in optima
-        if not 1 / _DISAGREE < o.form_params / o.params.value < _DISAGREE
-    ]
-    if not sizes:
-        return []
-    plain, form = (held and held.size_error_pct for held in (fit.holdout, fit.form_holdout))
-    tested = (
-        f"It misses the held-out IsoFLOP minima by {form:.0f}%, and the plain law by {plain:.0f}%."
-        if plain is not None and form is not None
-        else "No held-out IsoFLOP minimum shows which is right."
-    )
-    return [_wrap(f"The coupled form puts the optimum at {', and '.join(sizes)}. {tested}")]
-
-
 def prediction_cells(fit: Fit) -> Cells:
     cells = [["parameters", "tokens", "loss", "95% for one run", "95% for the law"]]
     for p in fit.predictions():
-        ranges = _span(p.loss, figures), _span(p.law, figures)
+        ranges = span(p.loss, figures), span(p.law, figures)
         cells += [[abbreviated(p.params), abbreviated(p.tokens), figures(p.loss.value), *ranges]]
     return cells
-
-
-def _predictions(fit: Fit) -> list[list[str]]:
-    predictions, cells = fit.predictions(), prediction_cells(fit)
-    ahead = max((p.decades_ahead for p in predictions), default=0)
-    untested = (
-        f"That is up to {ahead:.1f} decades of compute beyond the largest run. The intervals were"
-        f" tested to {_TESTED_DECADES}."
-    )
-    return [aligned(cells) * bool(predictions), [_wrap(untested)] * (ahead > _TESTED_DECADES)]
-
-
-def _doubts(fit: Fit) -> list[str]:
-    return [NOT_PINNED, *(_wrap(doubt, "  - ") for doubt in fit.doubts)] if fit.doubts else []
-
-
-def _left_out(excluded: list[Excluded]) -> list[str]:
-    groups = [_wrap(group, "  ") for group in exclusions(excluded)]
-    return [f"Left out {count(len(excluded), 'row')}:", *groups] if excluded else []
 
 
 def sources(fit: Fit) -> str:
     """The sentence that says which runs, columns and units the fit used."""
     rows = sum(map(len, fit.runs.rows))
     seeds = f" ({rows:,} rows, seeds averaged)" if rows > len(fit.runs) else ""
-    were = "loss was" if len(fit.typed) == 1 else "losses were"
-    typed = f" {len(fit.typed):,} {were} typed, not measured by this sweep." if fit.typed else ""
-    return f"{count(len(fit.runs), 'run')}{seeds}. {fit.columns}.{typed}"
+    return f"{count(len(fit.runs), 'run')}{seeds}. {fit.columns}.{typed_losses(len(fit.typed))}"
+
+
+def typed_losses(number: int) -> str:
+    """A sentence to append, with the space before it."""
+    were = "loss was" if number == 1 else "losses were"
+    return f" {number:,} {were} typed, not measured by this sweep." if number else ""
 
 
 def filters(options: FitTable, group: str | None = None) -> str:
@@ -175,7 +133,7 @@ def filters(options: FitTable, group: str | None = None) -> str:
 def parameter_cells(fit: Fit) -> Cells:
     estimates = {name: fit.estimate(name) for name in PARAMETERS}
     return [["", "estimate", "std error", "95% interval"]] + [
-        [name, figures(e.value), figures(fit.stderr(name), 2), _span(e, figures)]
+        [name, figures(e.value), figures(fit.stderr(name), 2), span(e, figures)]
         for name, e in estimates.items()
     ]
 
@@ -197,7 +155,7 @@ def optimum_cells(optima: Sequence[Optimum]) -> Cells:
         cells += [
             [budget, "parameters", *_both(optimum.params, optimum.isoflop_params)],
             ["", "tokens", *_both(optimum.tokens, optimum.isoflop_tokens)],
-            ["", "loss", figures(optimum.loss.value), _span(optimum.loss, figures), ""],
+            ["", "loss", figures(optimum.loss.value), span(optimum.loss, figures), ""],
         ]
     return cells if optima[0].isoflop_params else [line[:-1] for line in cells]
 
@@ -221,7 +179,7 @@ def exclusions(excluded: Iterable[Excluded], *, by_line: bool = True) -> list[st
         noun = f"{row.table} {noun}" if row.table else noun
         groups[left_out.reason, left_out.detail, noun].append(line or row.idx)
     return [
-        f"{reason}, {detail}: {noun}{'s' * (len(numbers) > 1)} {', '.join(spans(numbers))}"
+        f"{reason}, {detail}: {noun}{'s' if numbers[1:] else ''} {', '.join(spans(numbers))}"
         for (reason, detail, noun), numbers in groups.items()
     ]
 
@@ -258,15 +216,15 @@ def aligned(cells: Cells) -> list[str]:
 
 def _both(by_law: Estimate, by_parabolas: float | None) -> list[str]:
     check = abbreviated(by_parabolas) if by_parabolas else ""
-    return [abbreviated(by_law.value), _span(by_law, abbreviated), check]
+    return [abbreviated(by_law.value), span(by_law, abbreviated), check]
 
 
-def _span(estimate: Estimate, spell: Callable[[float], str]) -> str:
+def span(estimate: Estimate, spell: Callable[[float], str]) -> str:
     return f"{spell(estimate.low)} to {spell(estimate.high)}"
 
 
-def _wrap(text: str, indent: str = "") -> str:
+def wrap(text: str, indent: str = "") -> str:
     hanging = "    " if indent else ""
     return textwrap.fill(
-        text, _WIDTH, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
+        text, WIDTH, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
     )

@@ -42,7 +42,7 @@ def test_a_design_replaces_a_sheet_only_when_forced(sweep, tmp_path):
 
 
 def test_a_fit_reads_at_80_columns(sweep):
-    text = sweep("fit", public("tables/bigcode_losses.csv"), "--predict", "1e22").stdout
+    text = sweep("fit", public("tables/bigcode_losses.csv"), "--predict", "1e22", "-v").stdout
     assert max(map(len, text.splitlines())) <= 80
     words = " ".join(text.split())
     assert "N is `param_count` × 1e6 (it is in millions)" in words

@@ -16,8 +16,8 @@ from orchestrator.scaling import Shape, design, fit
 from orchestrator.scaling.columns import find_columns
 from orchestrator.scaling.report import report
 from orchestrator.scaling.runs import select_runs
+from orchestrator.scaling.screen import screen
 from orchestrator.scaling.sources import load
-from orchestrator.scaling.summary import as_text
 from tests.render.rendering import fill_in
 from tests.scaling.synthetic import TRUTH, isoflop_table
 
@@ -108,7 +108,9 @@ def test_a_copy_of_a_designed_sheet_is_fitted_without_its_trunks():
     losses = TRUTH.loss(sheet.params, sheet.tokens) + 0.1 * sheet.parent.isna()
     result = fit(sheet.assign(val_loss=losses))
     assert result.law.alpha == pytest.approx(TRUTH.alpha, rel=0.01)
-    assert "trunk, has branches and was not cooled down: rows 0, 2, 5" in as_text(result)
+    assert "trunk, has branches and was not cooled down: rows 0, 2, 5" in screen(
+        result, verbose=True
+    )
 
 
 @pytest.mark.parametrize("flag", [True, "yes"])
@@ -123,7 +125,7 @@ def test_an_accuracy_is_fitted_as_an_error_rate():
     assert "use --loss 1-acc" in " ".join(fit(table, loss="acc").cautions)
     result = fit(table, loss="1-acc")
     assert result.law.alpha == pytest.approx(TRUTH.alpha, rel=0.01)
-    assert "L is 1 - `acc`" in as_text(result)
+    assert "L is 1 - `acc`" in screen(result)
 
 
 TREE = """

@@ -112,6 +112,52 @@ def test_budgets_counted_another_way_still_make_curves():
     assert "`compute` is not 6 × parameters × tokens" in result.cautions[0]
 
 
+BUDGETS = np.repeat([1e18, 1e19, 1e20, 1e21], 7)
+
+
+def attention(table):
+    """A run's FLOPs over its 6ND, which is far above 1 for a small model."""
+    return 1 + (3e8 / table.params) ** 0.45
+
+
+@pytest.mark.parametrize(
+    "flops",
+    [
+        lambda t: BUDGETS * attention(t),
+        lambda t: 6 * t.params * attention(t),
+        lambda t: np.full(28, 3e14),
+    ],
+    ids=["with attention", "for one token", "a second"],
+)
+def test_runs_that_were_planned_by_6nd_make_curves_whatever_their_flops_count(flops):
+    result = fit(isoflop_table().assign(flops=flops), resamples=2)
+    assert [curve.budget for curve in result.curves] == pytest.approx([1e18, 1e19, 1e20, 1e21])
+    assert result.frontier.size_exponent == pytest.approx(TRUTH.size_exponent, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"budget": BUDGETS},
+        {"flops": [None, *BUDGETS[1:]]},
+        {"compute": lambda t: 6 * t.params * t.tokens, "target_flops": BUDGETS},
+    ],
+)
+def test_runs_that_were_planned_by_another_count_make_curves_by_its_column(columns):
+    sizes = isoflop_table()
+    table = table_of(sizes.params, sizes.tokens / attention(sizes)).assign(**columns)
+    result = fit(table, resamples=2)
+    assert [curve.budget for curve in result.curves] == [1e18, 1e19, 1e20, 1e21]
+    assert len(result.minima) == 4
+
+
+def test_a_budget_with_few_runs_counts_and_a_budget_of_tokens_does_not():
+    uneven = pd.concat([isoflop_table([1e18], sizes=15), isoflop_table([1e19, 1e20], sizes=5)])
+    assert len(fit(uneven, resamples=2).minima) == 3
+    grid = table_of(np.repeat([1e7, 3e7, 2e8], 3), np.tile([1e9, 5e9, 7e10], 3))
+    assert fit(grid.assign(budget=grid.tokens), resamples=2).curves == []
+
+
 def test_twelve_tiny_runs_do_not_pin_the_law_down():
     losses = [2.786, 2.489, 2.371, 2.702, 2.441, 2.082, 2.577, 2.288, 1.902, 2.525, 2.196, 1.787]
     params, tokens = np.repeat([1760, 6592, 25472, 100096], 3), [65536, 196608, 589824] * 4

@@ -75,6 +75,20 @@ def test_one_run_has_a_wider_interval_than_the_law_and_it_widens_with_distance()
     assert far.loss.high / far.loss.low > near.loss.high / near.loss.low
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("law", [TRUTH, COUPLED], ids=["plain", "coupled"])
+@pytest.mark.parametrize(("budgets", "sizes"), [(3, 4), (5, 7)])
+def test_the_interval_of_the_best_size_holds_the_true_one(law, budgets, sizes):
+    table, held = isoflop_table(np.geomspace(1e18, 1e21, budgets), sizes), []
+    for seed in range(60):
+        noise = np.exp(np.random.default_rng(seed).normal(0, 0.01, len(table)))
+        runs = table.assign(val_loss=law.loss(table.params, table.tokens) * noise)
+        size = fit(runs, resamples=100).predict(1e22).form.params
+        held.append(size.low <= law.optimal_params(1e22) <= size.high)
+    print("coverage:", np.mean(held))
+    assert np.mean(held) >= 0.9
+
+
 def test_six_runs_are_enough_for_a_prediction():
     table = isoflop_table((1e18, 1e19), sizes=3, noise=0.01)
     loss = fit(table, resamples=50).at(1e9, 2e10).loss

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.model.errors import InputError
 from orchestrator.scaling import fit
-from orchestrator.scaling.summary import as_text
+from orchestrator.scaling.screen import screen
 from tests.public_data import public
 from tests.scaling.synthetic import isoflop_table
 
@@ -15,7 +15,7 @@ def halves():
 
 
 def words(result):
-    return " ".join(as_text(result).split())
+    return " ".join(screen(result).split())
 
 
 @pytest.mark.parametrize(("size", "data"), [(2**0.5, 2**0.5), (1, 2), (2, 1)])
@@ -30,7 +30,9 @@ def test_a_planted_factor_of_two_is_found_whether_it_saves_size_or_tokens(size, 
 
 
 def test_two_halves_of_one_table_show_no_difference():
-    assert "1: no difference shows" in words(fit(halves(), by="half", baseline="0", resamples=50))
+    assert "no difference shows for 1" in words(
+        fit(halves(), by="half", baseline="0", resamples=50)
+    )
 
 
 def test_of_gadres_datasets_only_c4_does_better_on_c4():
@@ -45,15 +47,31 @@ def test_a_gain_that_grows_with_scale_is_given_by_thirds_and_only_where_both_hav
     new = old.assign(recipe="new", tokens=old.tokens / gain)
     result = fit(pd.concat([old, new]), by="recipe", resamples=50)
     assert result.groups["new"].multiplier.flops == pytest.approx((1e18, 2.5e20), rel=0.01)
-    assert "old (the first group; --baseline names another)" in words(result)
-    assert "It changes with scale" in words(result)
+    assert "new reached a lower loss than old" in words(result)
+    assert "The multiplier of new changes with scale" in words(result)
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        (lambda t: t.assign(val_loss=2 + t.val_loss / 1000), "what more compute is worth"),
+        (lambda t: t[t.recipe.eq("old") == (t.params * t.tokens < 1e19)], "reach the same losses"),
+    ],
+)
+def test_a_multiplier_that_the_runs_cannot_give_is_not_quoted(change, why):
+    table = pd.concat([isoflop_table().assign(recipe=name) for name in ("old", "new")])
+    table = change(table.reset_index(drop=True))
+    table.val_loss *= np.random.default_rng(0).normal(1, 0.002, len(table))
+    result = fit(table, by="recipe", resamples=50)
+    assert why in result.to_dict()["groups"]["new"]["multiplier"]["cannot_be_estimated"]
+    assert "cannot be estimated" in words(result) and "×" not in words(result)
 
 
 def test_small_groups_and_rows_without_a_group_are_named_and_left_out():
     table = isoflop_table().assign(recipe=["old"] * 24 + ["new"] * 3 + [None])
     result = fit(table, by="recipe", resamples=2)
     assert list(result.groups) == ["old"]
-    assert "new: a fit needs 6 finished runs, and has 3" in words(result)
+    assert "new: no law, as a fit needs 6 finished runs, and has 3" in words(result)
     assert "No `recipe` in 1 row" in words(result)
 
 
