@@ -159,8 +159,9 @@ def _compare(
             named = replace(table, name=f"{table.name}, {name}")
             laws[name] = replace(_fit(named, columns, options, resamples, selection), group=name)
     data = unlike_data(table, columns, options)
+    are_compared = is_asked or options.by not in data
     pairs, seeds, few = {}, seed_columns(table), min(resamples, 2 * _FORM_RESAMPLES)
-    for name, selection in selections.items() if is_asked or not data else ():
+    for name, selection in selections.items() if are_compared else ():
         if name != baseline:
             names = name, baseline
             pairs[name] = match_pairs(selection, selections[baseline], names, columns, seeds)

@@ -166,7 +166,7 @@ def _matches(runs: Runs, base: Runs) -> tuple[NDArray[np.intp], NDArray[np.intp]
         distances = _distances(base, runs.params[place], runs.tokens[place])
         distances[list(found.values())] = np.inf
         if distances.min() < _SAME:
-            found[place] = distances.argmin()
+            found[place] = int(distances.argmin())
     return np.array(list(found), np.intp), np.array(list(found.values()), np.intp)
 
 

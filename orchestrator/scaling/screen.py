@@ -82,12 +82,12 @@ def _groups(comparison: Comparison) -> Paragraphs:
 def _compared(comparison: Comparison) -> Paragraphs:
     lead = [*summary.conclusions(comparison), comparison.why_split, comparison.scale_warning]
     if not comparison.pairs:
-        alone = f"Every row has one `{comparison.options.by}`, so there is nothing to compare."
+        alone = f"Every row has the same `{comparison.options.by}`, so there is nothing to compare."
         return [[wrap(line) for line in (lead if comparison.why_split else [alone]) if line]]
     legend = "A pair is two runs of one size and token count."
     if any(map(comparison.multiplier, comparison.pairs)):
         legend += f" At 2×, {comparison.baseline} needs twice the compute for the same loss."
-    if comparison.options.baseline is None:
+    if comparison.is_asked and comparison.options.baseline is None:
         legend += " --baseline picks the baseline."
     return [
         [wrap(line) for line in lead if line],

@@ -60,7 +60,9 @@ def conclusions(comparison: Comparison) -> list[str]:
 
 def comparison_cells(comparison: Comparison) -> Cells:
     """Each group against the baseline: its pairs first, and then its multiplier."""
-    cells = [["", "pairs won", "mean loss difference (95%)", "multiplier (95%)"]]
+    cells = [
+        [comparison.options.by or "", "pairs won", "mean loss difference (95%)", "multiplier (95%)"]
+    ]
     for name, pairs in comparison.pairs.items():
         won = f"{pairs.won} of {pairs.n}" if pairs.n else "no pairs"
         if tied := pairs.n - pairs.won - pairs.lost:

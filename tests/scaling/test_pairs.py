@@ -179,6 +179,8 @@ def test_losses_on_other_data_are_compared_only_with_a_word_on_their_scales(
 def test_unasked_recipes_are_compared_and_datasets_are_not():
     table = study(sizes=SIZES)
     assert fit(table, resamples=20).pairs["muon"].won == 9
+    pooled = fit(table.assign(tokenizer=table.opt + "'s"), pool="tokenizer", by="opt", resamples=20)
+    assert pooled.pairs["muon"].won == 9 and "different scales" in pooled.cautions[0]
     by_data = fit(table.rename(columns={"opt": "dataset"}), resamples=20)
     assert by_data.pairs == {} and by_data.groups["muon"].multiplier is None
     assert "different scales" in screen(by_data) and "lower" not in screen(by_data)
