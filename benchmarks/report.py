@@ -1,4 +1,7 @@
-"""The report of 1,000 rows of 1,000 steps: making it, beside the last release, and using it."""
+"""The report of 1,000 rows of 1,000 steps: making it, beside the last release, and using it.
+
+Also that of an export in which each row has 1,200 scores.
+"""
 
 import json
 import math
@@ -21,6 +24,7 @@ from orchestrator.store.paths import Paths, attempt_log
 from orchestrator.store.state_file import load_state, save_state
 
 ROWS = STEPS = 1000
+SCORES = 1200
 FORMATS: dict[str, Callable[..., str]] = {
     "JSON lines": lambda step, samples, loss: json.dumps({"step": step, "loss": loss}),
     "Megatron": MEGATRON_LINE.format,
@@ -67,7 +71,19 @@ def write_logs(folder: Path, losses: list[float], line_of: Callable[..., str]) -
         attempt_log(folder / "logs/s", f"idx_{idx}-run1", 1).write_text("\n".join(lines) + "\n")
 
 
-def using(path: Path) -> None:
+def write_scored_export(path: Path, rows: int) -> None:
+    chance = random.Random(0)
+    scores = (f"eval_task{n}_acc" for n in range(SCORES))
+    lines = [",".join(["params,tokens,status,attempts,gpu_hours,val_loss,eval_status", *scores])]
+    for row in range(rows):
+        n, d = 1e7 * 1.7 ** (row % 10), 1e9 * 1.05 ** (row // 10)
+        loss = (1.7 + 400 / n**0.34 + 410 / d**0.28) * math.exp(chance.gauss(0, 0.003))
+        scores = (str(chance.random()) for _ in range(SCORES))
+        lines.append(",".join([f"{n:.0f},{d:.0f},done,1,8,{loss},done", *scores]))
+    path.write_text("\n".join(lines) + "\n")
+
+
+def using(what: str, path: Path) -> None:
     def seconds(action: Callable[[], object]) -> float:
         began = time.perf_counter()
         action()
@@ -79,12 +95,12 @@ def using(path: Path) -> None:
         opening = seconds(partial(page.goto, path.as_uri()))
         opening += seconds(page.locator(".drawn").wait_for)
         painted = page.evaluate("performance.getEntriesByType('paint').at(-1).startTime")
-        bound("page, first screen", painted / 1000, "s", 1)
-        bound("page, every chart", opening, "s", 5)
-        bound("page, sorting", seconds(page.locator("#rows th").nth(2).click), "s", 1)
-        bound(
-            "page, a filter", seconds(partial(page.fill, "#filter input", "val_loss < 3")), "s", 1
-        )
+        bound(what, path.stat().st_size / 1e6, "MB", 5)
+        bound(f"{what}, first screen", painted / 1000, "s", 1)
+        bound(f"{what}, every chart", opening, "s", 5)
+        bound(f"{what}, sorting", seconds(page.locator("#rows th").nth(2).click), "s", 1)
+        filtering = seconds(partial(page.fill, "#filter input", "val_loss < 3"))
+        bound(f"{what}, a filter", filtering, "s", 1)
 
 
 def main() -> None:
@@ -97,8 +113,12 @@ def main() -> None:
             assert 'id="loss-curves"' in page.read_text()
             compare(f"report, {name}", new.seconds, RELEASE, old.seconds, 0.4)
             bound(f"report, {name}", new.megabytes, f"MB ({RELEASE}: {old.megabytes:.0f})", 300)
-        bound("page", page.stat().st_size / 1e6, "MB", 5)
-        using(page)
+        using("page", page)
+        for rows in (ROWS // 10, ROWS):
+            write_scored_export(folder / "scores.csv", rows)
+            made = cost([SWEEP, "report", "scores.csv"], folder)
+            bound(f"{rows} scored rows, making", made.seconds, "s", 20)
+            using(f"{rows} scored rows", folder / "scores-report.html")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,13 @@ def values_in(columns: Sequence[str]) -> Callable[[Result], Hashable]:
     return lambda row: tuple(map(row.values.get, columns))
 
 
+def kinds_in(columns: Sequence[str]) -> Callable[[Result], Hashable]:
+    """As `values_in`, but commands that differ only in their numbers are of one kind."""
+    return lambda row: tuple(
+        _kind_of_command(row) if name == "command" else row.values.get(name) for name in columns
+    )
+
+
 def seed_columns(table: Table) -> list[str]:
     return [name for name in table.columns if words.SEED.search(name)]
 
@@ -60,7 +67,7 @@ def unlike_kinds(
     found, rows = list(apart), list(places)
     left_out = set(fitted)
     for column in (c for c in _candidates(table, rows, [*apart, *pooled]) if c not in left_out):
-        key = _kind_of_command if column == "command" else values_in([column])
+        key = kinds_in([column])
         # Whatever else is compared, losses on other data cannot be.
         is_never_explained = is_of_the_data(column) and not any(map(is_of_the_data, found))
         parts = [rows] if is_never_explained else grouped(rows, values_in([*found, *pooled]))

@@ -97,7 +97,7 @@ def select_runs(
     points, given = [], [name for name in (columns.params, columns.tokens) if name]
     sound = [row for row, fault in faults.items() if not fault]
     for rivals in grouped(sound, lambda row: _size_and_tokens(row, columns)):
-        best, *others = sorted(_by_setting(table, rivals, given), key=loss)
+        best, *others = sorted(by_setting(table, rivals, given), key=loss)
         points.append(best)
         detail = "another run of this size and token count did better"
         excluded += [Excluded(row, Exclusion.BEATEN, detail) for seeds in others for row in seeds]
@@ -133,7 +133,7 @@ def _size_and_tokens(row: Result, columns: Columns) -> Hashable:
     return f"{columns.params_of(row):.6g}", f"{columns.tokens_of(row):.6g}"
 
 
-def _by_setting(table: Table, rivals: list[Result], given: Sequence[str]) -> list[list[Result]]:
+def by_setting(table: Table, rivals: list[Result], given: Sequence[str]) -> list[list[Result]]:
     """Splits the runs of one size and token count into groups that differ only in seed."""
     has_seeds = len(grouped(rivals, values_in(seed_columns(table)))) > 1
     if len(rivals) == 1 or not (

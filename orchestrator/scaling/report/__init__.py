@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,28 +13,32 @@ import pandas as pd
 
 from orchestrator.config.file import FitTable, PruneTable
 from orchestrator.model.errors import InputError
+from orchestrator.results.columns import free_name
 from orchestrator.results.curves import CURVE_COLUMNS, curve_lines
 from orchestrator.results.needs_you import Notice
-from orchestrator.results.table import FINISHED, Result, Table
+from orchestrator.results.table import Table
 from orchestrator.results.view import RowStatus
 from orchestrator.scaling import summary
 from orchestrator.scaling.columns import CannotFit, Columns
 from orchestrator.scaling.fitting import Fit, fit
 from orchestrator.scaling.report import law_charts, run_charts
 from orchestrator.scaling.report.chart import MAKER, Chart
-from orchestrator.scaling.runs import (
-    OF_ANOTHER_GROUP,
-    Excluded,
-    Runs,
-    select_runs,
+from orchestrator.scaling.report.groups import (
+    RowGroup,
+    group_columns,
+    rates_of,
+    row_groups,
+    winner_of,
 )
 from orchestrator.scaling.sources import Source, StoredSweep, SweepLike, join, load, options_for
-from orchestrator.scaling.tuning import Best, best, score_columns
+from orchestrator.scaling.tuning import score_columns
+from orchestrator.sheet import column_name
 
 if TYPE_CHECKING:
     from orchestrator.scaling.report.plots import Plot
 
-_RATE_NAMES = ("lr", "learning_rate", "max_lr", "peak_lr")
+_MOST_CHARTED_GROUPS = 20
+_MOST_SCORE_FIGURES = 24  # A stage may have a thousand scores, which the page's menu can hold.
 
 
 @dataclass
@@ -47,10 +51,9 @@ class Report:
     columns: Columns | None = None
     fit: Fit | None = None
     why_no_fit: str | None = None
-    excluded: list[Excluded] = field(default_factory=list)
     score: Columns | None = None  # It names the loss, also where the sizes are not known.
-    best_row: Result | None = None
-    rates: Best | None = None
+    by: list[str] = field(default_factory=list)  # The columns that tell the groups apart.
+    groups: list[RowGroup] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     statuses: list[RowStatus] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
@@ -59,7 +62,9 @@ class Report:
     def plots(self) -> list[Plot]:
         from orchestrator.scaling.report.plots import draw  # The page needs no Matplotlib.
 
-        return list(map(draw, self.charts))
+        scores = [chart.name for chart in self.charts if chart.family == law_charts.SCORES]
+        skipped = set(scores[_MOST_SCORE_FIGURES:])
+        return [draw(chart) for chart in self.charts if chart.name not in skipped]
 
     def html(self) -> str:
         from orchestrator.scaling.report.page import render
@@ -87,7 +92,6 @@ def report(source: Source, **given: Any) -> Report:
     options = options_for(table, **given)
     made = Report(table, pd.Timestamp.now("UTC"), options.predict)
     _add_law(made, options, given)
-    _add_best_row(made, options)
     overview = source.status() if isinstance(source, SweepLike) else None
     prune = PruneTable()
     if isinstance(source, StoredSweep) and overview:
@@ -96,9 +100,8 @@ def report(source: Source, **given: Any) -> Report:
             overview.rows,
             overview.plan.config.prune,
         )
-    _add_rates(made, options, prune)
-    if made.columns:
-        made.charts += law_charts.score_charts(table, law_charts.as_runs(table.rows, made.columns))
+    _add_groups(made, options, prune)
+    made.charts += _result_charts(made)
     if isinstance(source, SweepLike):
         made.charts += filter(None, _run_charts(made, source, overview))
     made.gpu_hours = _gpu_hours(table, overview)
@@ -122,59 +125,39 @@ def write_files(files: dict[Path, bytes], *, force: bool) -> None:
 
 
 def _add_law(made: Report, options: FitTable, given: dict[str, Any]) -> None:
-    table = made.table
-    runs: Runs | None = None
     try:
-        _, made.columns = join([table], options)
-        runs, made.excluded = select_runs(
-            table, made.columns, where=options.where, drop_worst=options.drop_worst
-        )
-        made.fit = fit(table, **given)
-        runs, groups = made.fit.runs, made.fit.groups.values() or [made.fit]
-        fitted = {row for group in groups for seeds in group.runs.rows for row in seeds}
-        made.excluded = [each for each in made.fit.excluded if each.row not in fitted]
+        _, made.columns = join([made.table], options)
+        made.fit = fit(made.table, **given)
     except CannotFit as error:
-        made.why_no_fit = str(error).removeprefix(f"{table.name}: ")
-    made.filters = summary.filters(options, made.fit.group if made.fit else None)
-    if runs and made.columns:
-        others = [each.row for each in made.excluded if each.detail != OF_ANOTHER_GROUP]
-        charts = law_charts.LawCharts(runs, law_charts.as_runs(others, made.columns))
-        made.charts += charts.of(made.fit, options.predict)
-    if made.fit and made.fit.groups:
-        made.charts.append(law_charts.groups_chart(made.fit))
-
-
-def _add_best_row(made: Report, options: FitTable) -> None:
-    table = made.table
+        made.why_no_fit = str(error).removeprefix(f"{made.table.name}: ")
+    made.filters = summary.filters(options)
     with suppress(InputError):  # No column of losses is known.
-        made.score = score = made.columns or score_columns(table, options.loss)
-        losses = {
-            row: loss
-            for row in table.where(options.where or None).rows
-            if not row.is_trunk and score.standing_of(row) == FINISHED
-            if (loss := score.loss_of(row)) is not None
-        }
-        made.best_row = min(losses, key=losses.__getitem__, default=None)
+        made.score = made.columns or score_columns(made.table, options.loss)
 
 
-def _add_rates(made: Report, options: FitTable, prune: PruneTable) -> None:
-    """For what `[prune]` tunes, or else a column that is named like a learning rate."""
-    table, score = made.table, made.score
-    over = prune.over or next(filter(table.filled, _RATE_NAMES), None)
-    if not (over and score) or score.one_minus:
-        return
-    with suppress(InputError):
-        found = best(
-            table,
-            over=over,
-            by=prune.by or None,
-            **{key: getattr(options, key) for key in ("loss", "where", "params", "tokens")},
-        )
-        found.groups[:] = [g for g in found.groups if g.trials and len(g.values(found.over[0])) > 1]
-        values = (t.row.number(found.over[0]) or 0 for group in found.groups for t in group.trials)
-        if min(values, default=0) > 0:
-            made.rates = found
-            made.charts.append(law_charts.rates_chart(found, made.columns))
+def _add_groups(made: Report, options: FitTable, prune: PruneTable) -> None:
+    made.by = group_columns(made.table, options, made.columns, made.score)
+    made.groups = row_groups(made.table, made.by, options, made.columns, made.fit)
+    if score := made.score:
+        for group in made.groups:
+            group.winner = winner_of(group.table, score)
+            group.rates = rates_of(group.table, score, options, prune)
+
+
+def _result_charts(made: Report) -> Iterator[Chart]:
+    groups, columns = made.groups[:_MOST_CHARTED_GROUPS], made.columns
+    if made.by and any(group.runs for group in groups):
+        yield law_charts.groups_chart(groups, made.by)
+    suffixes: set[str] = set()
+    for group in groups:
+        # The first group's figures have the names that those of a table with no groups have.
+        suffix = free_name(column_name(group.name)[:40], suffixes, "_") if suffixes else ""
+        suffixes.add(suffix)
+        for chart in law_charts.charts_of(group, columns, made.budgets):
+            name = f"{chart.name}-{suffix}" if suffix else chart.name
+            yield replace(chart, name=name, group=group.name) if made.by else chart
+    if columns:
+        yield from law_charts.score_charts(made.table, groups, columns)
 
 
 def _run_charts(made: Report, sweep: SweepLike, overview: Any) -> Iterator[Chart | None]:

@@ -1,6 +1,6 @@
-// The best size for any budget. These are the formulas of `Law` in law.py, and a test compares them.
+// The best size for any budget. `optimum` has the formulas of `Law` in law.py, and a test compares them.
 
-function optimum([E, A, B, alpha, beta, k = 1], flops) {
+function optimum([E, A, B, alpha, beta, k], flops) {
   const product = Math.log(flops / 6);
   const balance = (k * Math.log((alpha * A) / (beta * B)) + beta * product) / (alpha + beta);
   const params = Math.exp(Math.min(Math.max(balance, 0), product));
@@ -8,20 +8,22 @@ function optimum([E, A, B, alpha, beta, k = 1], flops) {
   return { params, tokens, loss: E + (A / params ** (alpha / k) + B / tokens ** (beta / k)) ** k };
 }
 
-function quantile(sorted, share) {
-  const place = share * (sorted.length - 1);
-  const [below, above] = [sorted[Math.floor(place)], sorted[Math.ceil(place)]];
-  return below + (above - below) * (place % 1);
+/** The page holds the intervals for ten budgets in each decade, and reads between them. Beyond them it has none. */
+function intervals({ budgets, params, loss }, flops) {
+  if (flops < budgets[0] || flops > budgets.at(-1)) return null;
+  const after = Math.max(1, budgets.findIndex((each) => each >= flops));
+  const share = Math.log(flops / budgets[after - 1]) / Math.log(budgets[after] / budgets[after - 1]);
+  const read = (ends) => ends[after - 1] ** (1 - share) * ends[after] ** share;
+  const sizes = params.map(read);
+  return { params: sizes, tokens: sizes.toReversed().map((size) => flops / 6 / size), loss: loss.map(read) };
 }
 
 function answerTable(fit, flops) {
-  const best = optimum(fit.law, flops);
-  const resampled = fit.resampled.map((law) => optimum(law, flops));
+  const [best, ranges] = [optimum(fit.law, flops), intervals(fit, flops)];
   const size = fit.isoflop && fit.isoflop[0] * flops ** fit.isoflop[1];
   const byIsoflop = size ? { params: abbreviated(size), tokens: abbreviated(flops / 6 / size), loss: "" } : null;
   const line = (key, label, spell) => {
-    const samples = Float64Array.from(resampled, (each) => each[key]).sort();
-    const range = [0.025, 0.975].map((share) => spell(quantile(samples, share))).join(" to ");
+    const range = ranges?.[key].map((end) => spell(end)).join(" to ") ?? "too far to tell";
     const cells = [label, element("b", [spell(best[key])]), range, ...(size ? [byIsoflop[key]] : [])];
     return element("tr", cells.map((cell) => element("td", [cell])));
   };
@@ -34,30 +36,29 @@ function answerTable(fit, flops) {
   ])], { className: "wide" });
 }
 
-function remarks(fit, flops) {
-  const [plain, coupled] = [fit.law, fit.form].map((law) => optimum(law, flops).params);
-  return [
-    flops > 1.1 * fit.largest && `That is ${spelt(rounded(flops / fit.largest, 2))} times the largest run.`,
-    Math.max(plain / coupled, coupled / plain) > 1.1 && `The coupled form puts the optimum at ${abbreviated(coupled)} parameters.`,
-  ].filter(Boolean).join(" ");
+function remark(fit, flops) {
+  const far = flops > 1.1 * fit.largest ? `That is ${spelt(rounded(flops / fit.largest, 2))} times the largest run. ` : "";
+  return `${far}The interval of the loss is for one run.`;
 }
 
 function startBudget(box) {
-  const [typed, group, slider] = box.querySelectorAll("input, select");
+  const [typed, slider] = box.querySelectorAll("input");
   const answer = () => {
-    const [fit, flops] = [DATA.laws[group.value], parseNumber(typed.value.trim())];
+    const [fit, flops] = [view.group.fit, parseNumber(typed.value.trim())];
     const isBudget = flops > 6 && flops < Infinity;
-    box.querySelector("output").replaceChildren(isBudget ? answerTable(fit, flops) : "");
-    box.querySelector("[role=status]").textContent = isBudget ? remarks(fit, flops) : "Give FLOPs, such as 1e21.";
+    const status = box.querySelector("[role=status]");
+    box.querySelector("output").replaceChildren(fit && isBudget ? answerTable(fit, flops) : "");
+    if (!fit) status.textContent = "This group has no law yet.";
+    else status.textContent = isBudget ? remark(fit, flops) : "Give FLOPs, such as 1e21.";
     if (isBudget) slider.value = Math.log10(flops);
   };
-  const largest = Math.round(Math.log10(DATA.laws[group.value].largest));
+  const largest = Math.round(Math.log10(view.group.fit?.largest ?? DATA.groups[0].fit.largest));
   Object.assign(slider, { min: largest - 3, max: largest + 4 });
   slider.oninput = () => {
     typed.value = scientific(10 ** slider.value, 2);
     answer();
   };
-  typed.oninput = group.onchange = answer;
-  typed.value = scientific(Number(typed.value), 6);
+  typed.oninput = answer;
+  view.addEventListener("group", answer);
   answer();
 }

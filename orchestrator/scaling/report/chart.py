@@ -51,8 +51,9 @@ class Scale:
 
     @classmethod
     def of(cls, axis: Axis, values: Iterable[float]) -> "Scale | None":
+        """None unless the values differ."""
         known = np.array(list(values), float)
-        return cls(axis, known.min() / 1.05, known.max() * 1.05) if known.size else None
+        return cls(axis, known.min(), known.max()) if known.size and np.ptp(known) else None
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,6 @@ class Chart:
     series: list[Series]
     scale: Scale | None = None
     family: str = ""  # On the page, the charts of a family share a place and a menu.
+    group: str | None = None  # The only group of rows that it shows.
+    column: str | None = None  # The score that it shows, if that is not the loss.
+    legend: str = ""  # The title of its legend.

@@ -1,6 +1,8 @@
 // From the charts of chart.py to Plotly's traces and layouts.
 
 const dark = matchMedia("(prefers-color-scheme: dark)");
+const touch = matchMedia("(pointer: coarse)");
+const ONE_SPOT = 4; // Pixels. Dots whose middles are this near cannot be tapped apart.
 const BUTTONS = [["zoom2d", "pan2d", "zoomIn2d", "zoomOut2d", "resetScale2d"]];
 
 /** Plotly reads tags and entities in any text. */
@@ -9,7 +11,8 @@ function escaped(words) {
 }
 
 function themed(name) {
-  const variable = typeof name === "number" ? `--group-${name % 8}` : `--${name}`;
+  if (name >= 8) return `hsl(${Math.round(name * 137.5) % 360}, 55%, ${name % 2 ? 36 : 64}%)`; // The theme has eight.
+  const variable = typeof name === "number" ? `--group-${name}` : `--${name}`;
   const style = getComputedStyle(document.documentElement);
   return (style.getPropertyValue(variable) || style.getPropertyValue("--grey")).trim();
 }
@@ -24,10 +27,11 @@ function colourOf(series, scale) {
   return Array.isArray(series.shade) ? series.shade.map(shade) : shade(series.shade);
 }
 
-function hoverText(rows) {
-  const lines = rows.length > 1
-    ? [`The mean of rows ${rows.map((row) => text("idx", row)).join(", ")}`, ...rowName(rows[0]).split(" · ").slice(1)]
-    : [...rowName(rows[0]).split(" · "), ...rowResult(rows[0]).split(" · ")];
+function hoverText(rows, chart) {
+  const said = rows.length > 1
+    ? [meanOfSeeds(rows), `rows ${rows.map((row) => text("idx", row)).join(", ")}`]
+    : [rowName(rows[0]), rowResult(rows[0], chart.column)];
+  const lines = said.flatMap((each) => each.split(" · "));
   return lines.flatMap((line) => line.match(/.{1,36}(\s|$)|.{36}/g) ?? []).map(escaped).join("<br>");
 }
 
@@ -39,7 +43,11 @@ function traces(series, chart) {
   const { kind, x, y, high, rows } = series;
   const color = colourOf(series, chart.scale);
   const base = { x, y, name: escaped(series.label), showlegend: Boolean(series.label), hoverinfo: "skip", mode: "lines" };
-  const linked = (each) => ({ customdata: each, hoverinfo: "text", hovertext: each.map((its) => (its ? hoverText(its) : "")) });
+  if (typeof series.colour === "number") base.legendgroup = String(series.colour); // Its key hides its lines with its dots.
+  // After a tap the card says it all, and a label would cover the chart.
+  const linked = (each) => (touch.matches
+    ? { customdata: each, hoverinfo: "none" }
+    : { customdata: each, hoverinfo: "text", hovertext: each.map((its) => (its ? hoverText(its, chart) : "")) });
   if (kind === "line" || kind === "dashes") {
     return [{ ...base, line: { color, width: 1.5, dash: kind === "line" ? "solid" : "dash" } }];
   }
@@ -54,9 +62,10 @@ function traces(series, chart) {
     const ends = { x: along((n) => [x[n], (x[n] + high[n]) / 2, high[n]]), y: along((n) => [y[n], y[n], y[n]]) };
     return [{ ...base, ...ends, ...linked(along((n) => [rows[n], rows[n], rows[n]])), line: { color, width } }];
   }
+  const isCrowded = chart.series.reduce((sum, each) => sum + each.rows.length, 0) > 300;
   const marker = {
     color,
-    size: x.length > 300 ? 6 : 9,
+    size: (isCrowded ? 6 : 9) + (kind === "diamonds" && rows.length ? 3 : 0),
     symbol: { dots: "circle", hollow: "circle-open", diamonds: "diamond" }[kind],
     line: kind === "hollow" ? { width: 1.4 } : { width: 0.6, color: themed("paper") },
     opacity: rows.length ? rows.map((its) => (isMatching(its) ? 0.95 : 0.12)) : 1,
@@ -67,8 +76,8 @@ function traces(series, chart) {
 /** An invisible dot that carries the colour bar. */
 function scaleTrace({ axis, low, high }) {
   const [cmin, cmax] = [low, high].map(Math.log10);
-  const spell = axis.spelling === "power" ? (amount) => scientific(amount, 1) : abbreviated;
-  const ticks = [0.03, 0.5, 0.97].map((share) => 10 ** (cmin + share * (cmax - cmin)));
+  const spell = axis.spelling === "power" ? (amount) => scientific(amount, 2) : (amount) => tickLabel(amount, "amount");
+  const ticks = [0, 0.5, 1].map((share) => 10 ** (cmin + share * (cmax - cmin)));
   const colorbar = {
     title: { text: axis.label, side: "right" }, thickness: 7, outlinewidth: 0, xpad: 2,
     tickvals: ticks.map(Math.log10), ticktext: ticks.map((amount) => spell(rounded(amount, 2))),
@@ -78,14 +87,11 @@ function scaleTrace({ axis, low, high }) {
   return { x: [null], y: [null], mode: "markers", marker, showlegend: false, hoverinfo: "skip" };
 }
 
-function axisLayout({ label, log, spelling, limits, names }, isAcross) {
+function axisLayout({ label, log, limits, names }) {
   const named = Object.keys(names);
   return {
-    title: { text: escaped(label), standoff: 6 },
+    title: { text: escaped(label.length > 34 ? `…${label.slice(-33)}` : label), standoff: 6 },
     type: log ? "log" : "linear",
-    exponentformat: { plain: "none", amount: "B", power: "e" }[spelling],
-    minorloglabels: "complete",
-    nticks: log && isAcross ? 4 : 6, // With more, the labels of a log axis run into each other.
     automargin: true,
     zeroline: false,
     gridcolor: themed("rule"),
@@ -94,56 +100,75 @@ function axisLayout({ label, log, spelling, limits, names }, isAcross) {
   };
 }
 
-function plot(place, chart, data, layout = {}) {
-  return Plotly.react(place, data, {
-    xaxis: axisLayout(chart.x, true),
+async function plot(place, chart, data, layout = {}) {
+  // Named lanes and the lines of a long legend get room of their own.
+  const legendLetters = chart.series.reduce((sum, { label }) => sum + (label ? label.length + 10 : 0), 0);
+  const legendLines = Math.floor((LETTER * legendLetters) / place.clientWidth) + Boolean(chart.legend);
+  place.style.minHeight = `${Math.max(310 + 22 * legendLines, 120 + 16 * Object.keys(chart.y.names).length)}px`;
+  const isFirst = !place.chart;
+  place.chart = chart;
+  await Plotly.react(place, data, {
+    xaxis: axisLayout(chart.x),
     yaxis: axisLayout(chart.y),
     uirevision: chart.name + chart.x.log, // A zoom outlasts a change of the filter.
     // On a touch screen a drag scrolls the page, until one of the chart's buttons is pressed.
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    dragmode: touch.matches ? false : "zoom",
     margin: { l: 8, r: 8, t: 28, b: 8 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: themed("soft") },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
-    legend: { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom" },
+    legend: {
+      orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom", traceorder: "normal",
+      title: { text: escaped(chart.legend), side: "top" },
+    },
     hovermode: "closest",
     hoverlabel: { align: "left", bgcolor: themed("paper"), bordercolor: themed("grey"), font: { color: themed("ink") } },
     modebar: { bgcolor: "transparent", color: themed("grey"), activecolor: themed("ink") },
     ...layout,
-  }, { responsive: true, displayModeBar: true, displaylogo: false, showTips: false, modeBarButtons: BUTTONS });
+  }, {
+    responsive: true, displayModeBar: true, displaylogo: false, showTips: false, modeBarButtons: BUTTONS,
+    // Plotly takes any two quick touches for a double click, which would undo the zoom.
+    doubleClick: touch.matches ? false : "reset+autosize",
+  });
+  if (isFirst) place.on("plotly_relayout", (changes) => Object.keys(changes).some((key) => key.endsWith("tickvals")) || setTicks(place));
+  await setTicks(place);
 }
 
 /** Returns a function that draws the figure. After a filter, only what is on screen is redrawn. */
-function keepDrawn(figure, draw) {
-  const menu = figure.querySelector("figcaption select");
+function keepDrawn(figure, draw, onClick) {
+  const [menu, place] = [figure.querySelector("figcaption select"), figure.querySelector(".plot")];
   const whenSeen = new IntersectionObserver((entries) => entries.some((each) => each.isIntersecting) && now());
   let timer;
-  function now() {
+  async function now() {
     whenSeen.disconnect();
-    const chart = DATA.charts[menu.value];
+    if (figure.hidden) return;
+    const [chart, isFirst] = [DATA.charts[menu.value], !place.chart];
     figure.querySelector("figcaption p").textContent = chart.caption;
-    return draw(chart, figure.querySelector(".plot"));
+    await draw(chart, place);
+    if (isFirst) place.on("plotly_click", ({ points: [point] }) => onClick(point, place));
   }
   view.addEventListener("filter", () => {
     clearTimeout(timer);
     timer = setTimeout(() => whenSeen.observe(figure), 250);
   });
+  if (figure.matches("[data-group], .curves")) view.addEventListener("group", () => setTimeout(now));
   dark.addEventListener("change", now);
   menu.onchange = now;
   return now;
 }
 
-async function startChart(figure) {
-  const draw = keepDrawn(figure, (chart, place) => {
+function startChart(figure) {
+  const draw = (chart, place) => {
     const data = chart.series.flatMap((series) => traces(series, chart));
     return plot(place, chart, chart.scale ? [...data, scaleTrace(chart.scale)] : data);
-  });
-  (await draw()).on("plotly_click", ({ points: [point] }) => pick(rowsUnder(point, figure)));
+  };
+  return keepDrawn(figure, draw, (point, place) => pick(dotsUnder(point, place), place.chart.column))();
 }
 
-/** Runs of one size and length lie on the same spot in some charts, and all of them are meant. */
-function rowsUnder(point, figure) {
-  const dots = figure.querySelector(".plot").data.filter((trace) => trace.customdata);
-  const here = dots.flatMap((trace) => trace.customdata.filter((_, n) => trace.x[n] === point.x && trace.y[n] === point.y));
-  return [...new Set([...point.customdata, ...here.flat()])];
+/** The rows of the dot that was tapped, and of every other that it covers, as outliers at a chart's edge do. */
+function dotsUnder({ x, y, xaxis, yaxis, customdata }, place) {
+  const isUnder = (trace, n) => Math.hypot(xaxis.d2p(trace.x[n]) - xaxis.d2p(x), yaxis.d2p(trace.y[n]) - yaxis.d2p(y)) <= ONE_SPOT;
+  const shown = place.data.filter((trace) => trace.visible !== "legendonly");
+  const dots = shown.flatMap((trace) => trace.customdata?.filter((rows, n) => rows && isUnder(trace, n)) ?? []);
+  return [...new Map([customdata, ...dots].map((rows) => [String(rows), rows])).values()];
 }

@@ -14,18 +14,22 @@ function lossAt({ x, y }, step) {
 /** A centred moving average. It narrows at the start, where the loss falls fast. */
 function smoothed(curve) {
   const { x, y } = curve;
-  const mean = (n) => {
+  const around = (n) => {
     const reach = Math.floor(Math.min(n / 5, y.length / 25));
-    const near = y.slice(n - reach, n + reach + 1);
-    return near.reduce((sum, loss) => sum + loss) / near.length;
+    return mean(y.slice(n - reach, n + reach + 1));
   };
-  return (curve.smoothed ??= { x, y: y.map((_, n) => mean(n)) });
+  return (curve.smoothed ??= { x, y: y.map((_, n) => around(n)) });
 }
 
-/** All of a few. Of many, the best row of each size, from the smallest size to the largest. */
-function representatives(curves) {
-  if (curves.length <= MOST_COMPARED) return curves;
-  const final = (curve) => DATA.losses[curve.rows[0][0]] ?? curve.y.at(-1);
+/** All of a few. Of many, the best row of each size in the chosen group, from the smallest size to the largest. */
+function representatives(matching) {
+  if (matching.length <= MOST_COMPARED) return matching;
+  const own = matching.filter((curve) => view.group.rows.includes(curve.rows[0][0]));
+  const curves = own.length ? own : matching;
+  const final = (curve) => {
+    const result = DATA.results[curve.rows[0][0]];
+    return (DATA.isOneMinus ? 1 - (result ?? 0) : result) ?? curve.y.at(-1);
+  };
   const ranked = curves.toSorted((a, b) => final(a) - final(b));
   const bests = [...new Map(ranked.toReversed().map((curve) => [curve.shade, curve])).values()];
   return bests.length < 2 ? ranked.slice(0, MOST_COMPARED) : spread(bests.sort((a, b) => a.shade - b.shade), MOST_COMPARED);
@@ -93,15 +97,15 @@ async function startCurves(figure) {
     read();
     const scaled = { ...chart, x: { ...chart.x, log: logSteps.checked } };
     return plot(place, scaled, data, { showlegend: false, hovermode: "x unified" });
+  }, (point) => {
+    step.value = point.x;
+    step.dispatchEvent(new Event("input"));
   });
 
-  view.addEventListener("filter", () => (compared = null));
+  for (const change of ["filter", "group"]) view.addEventListener(change, () => (compared = null));
   view.addEventListener("pick", () => view.picked.length && compare(view.picked));
   adder.onchange = () => compare([...shown.map(rowOf), Number(adder.value)]);
   logSteps.onchange = smooths.onchange = draw;
   step.oninput = read;
-  (await draw()).on("plotly_click", ({ points: [point] }) => {
-    step.value = point.x;
-    read();
-  });
+  await draw();
 }

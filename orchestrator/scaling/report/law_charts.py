@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,12 +10,18 @@ from orchestrator.results.table import Result, Table
 from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.fitting import Fit
 from orchestrator.scaling.isoflop import Curve, find_curves
-from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats, Law, interval
+from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats, Law
 from orchestrator.scaling.report.chart import COMPUTE, LOSS, PARAMETERS, Axis, Chart, Scale, Series
+from orchestrator.scaling.report.groups import RowGroup
+from orchestrator.scaling.report.names import brief, differing_columns, score_names
+from orchestrator.scaling.report.optima import optima_of
 from orchestrator.scaling.runs import Runs
-from orchestrator.scaling.tuning import Best, Trial
+from orchestrator.scaling.tuning import Best, Group
+
+SCORES = "Scores"
 
 _MOST_LINES = 20
+_MOST_IN_A_LEGEND = 8
 _MOST_SCORED_DOTS = 20_000  # Over all scores, to keep the page small.
 
 
@@ -35,6 +42,16 @@ def residuals(runs: Runs, law: Law) -> Floats:
     return 100 * (runs.loss / law.loss(runs.params, runs.tokens) - 1)
 
 
+def charts_of(
+    group: RowGroup, columns: Columns | None, budgets: Sequence[float]
+) -> Iterator[Chart]:
+    if group.runs and columns:
+        others = as_runs([each.row for each in group.excluded], columns)
+        yield from LawCharts(group.runs, others).of(group.fit, budgets)
+    if group.rates:
+        yield rates_chart(group.rates, columns)
+
+
 class LawCharts:
     """`others` are the runs that were left out."""
 
@@ -48,14 +65,14 @@ class LawCharts:
     def of(self, fit: Fit | None, budgets: Sequence[float]) -> Iterator[Chart]:
         curves = find_curves(self._runs)
         if not any(curve.minimum for curve in curves):
-            yield self._by_size(fit.law if fit else None)
+            yield self._by_size(fit.form.law if fit else None)
         if curves:
             yield self._isoflop(curves)
         if fit:
             reach = [*fit.runs.flops, *(optimum.flops for optimum in fit.optima(budgets))]
             flops = np.geomspace(min(reach), max(reach), 80)
             yield from (self._frontier(fit, flops), self._optimal_size(fit, flops))
-            yield self._residuals(fit.law)
+            yield self._residuals(fit.form.law)
 
     def _dots(self, x: Callable[[Runs], Floats], y: Floats, hollow_y: Floats) -> list[Series]:
         used, others = self._runs, self._others
@@ -94,7 +111,7 @@ class LawCharts:
         return Chart("isoflop", "IsoFLOP curves", caption, PARAMETERS, LOSS, series, budgets)
 
     def _frontier(self, fit: Fit, flops: Floats) -> Chart:
-        series = _with_band(fit, flops, Law.optimal_loss)
+        series = _with_band(fit, flops, optima_of(fit.form, flops).loss, "95% for one run")
         series += self._dots(lambda each: each.flops, fit.runs.loss, self._other_losses)
         caption = "The lowest loss that each budget can reach. It is dashed beyond the largest run."
         return Chart("frontier", "Compute frontier", caption, COMPUTE, LOSS, series, self._sizes)
@@ -102,7 +119,7 @@ class LawCharts:
     def _optimal_size(self, fit: Fit, flops: Floats) -> Chart:
         runs, others = fit.runs, self._all_others
         series = [
-            *_with_band(fit, flops, Law.optimal_params),
+            *_with_band(fit, flops, optima_of(fit.form, flops).params, "95% interval"),
             Series("hollow", others.flops, others.params, "", "grey", rows=others.rows),
             Series("dots", runs.flops, runs.params, "runs", "grey", rows=runs.rows),
         ]
@@ -126,69 +143,113 @@ class LawCharts:
         return Chart("residuals", "Residuals", caption, COMPUTE, y, series, self._sizes)
 
 
-def _with_band(fit: Fit, flops: Floats, best: Callable[[Law, Floats], Floats]) -> list[Series]:
-    values, (low, high) = best(fit.law, flops), interval(best(fit.resampled, flops))
+def _with_band(fit: Fit, flops: Floats, lines: Floats, band: str) -> list[Series]:
+    values, low, high = lines
     measured = max(1, int((flops <= fit.runs.flops.max()).sum()))
     return [
-        Series("band", flops, low, "95% interval", high=high),
+        Series("band", flops, low, band, high=high),
         Series("line", flops[:measured], values[:measured], "the law"),
         Series("dashes", flops[measured - 1 :], values[measured - 1 :]),
     ]
 
 
-def groups_chart(fit: Fit) -> Chart:
+def groups_chart(groups: Sequence[RowGroup], by: Sequence[str]) -> Chart:
     series = []
-    for number, (name, group) in enumerate(fit.groups.items()):
-        runs = group.runs
-        flops = np.geomspace(runs.flops.min(), runs.flops.max(), 40)
-        series.append(Series("line", flops, group.law.optimal_loss(flops), "", number))
-        series.append(Series("dots", runs.flops, runs.loss, name, number, rows=runs.rows))
-    caption = "Each group's runs, and the lowest loss that its law gives a budget."
-    return Chart("groups", f"Frontiers by {fit.options.by}", caption, COMPUTE, LOSS, series)
+    for number, group in enumerate(groups):
+        if not (runs := group.runs):
+            continue
+        if group.fit:
+            flops = np.geomspace(runs.flops.min(), runs.flops.max(), 40)
+            series.append(Series("line", flops, group.fit.form.law.optimal_loss(flops), "", number))
+        series.append(Series("dots", runs.flops, runs.loss, group.name, number, rows=runs.rows))
+    title, caption = f"Runs by {' and '.join(by)}", "Each group's finished runs."
+    if any(group.fit for group in groups):
+        title = f"Frontiers by {by[0]}"
+        caption = "Each group's runs, and the lowest loss that its law gives a budget."
+    return Chart("groups", title, caption, COMPUTE, LOSS, series)
 
 
-def score_charts(table: Table, runs: Runs) -> Iterator[Chart]:
-    """One for each number that a stage reported, other than its standard error."""
-    scored: dict[str, list[int]] = defaultdict(list)
-    for place, [row] in enumerate(runs.rows):
-        stages = row.entry.stages.values() if row.entry else ()
-        for name in (table.ours.get(each, each) for stage in stages for each in stage.metrics):
-            if name not in row.doubts and row.number(name) is not None and "stderr" not in name:
-                scored[name].append(place)
-    for name, places in list(scored.items())[: max(1, _MOST_SCORED_DOTS // len(table.rows or [0]))]:
-        these = runs.take(np.array(places))
-        scores = [row.number(name) or 0 for [row] in these.rows]
-        dots = Series("dots", these.flops, scores, shade=these.params, rows=these.rows)
-        caption, sizes = (
-            "What a stage measured, against compute.",
-            Scale.of(PARAMETERS, these.params),
-        )
-        y = Axis(name, log=False)
-        yield Chart(f"score-{name}", name, caption, COMPUTE, y, [dots], sizes, family="Scores")
+def score_charts(table: Table, groups: Sequence[RowGroup], columns: Columns) -> Iterator[Chart]:
+    """One for each of the first scores that the stages reported, other than a standard error."""
+    runs = [as_runs(group.table.rows, columns) for group in groups]
+    sizes = Scale.of(PARAMETERS, runs[0].params) if len(groups) == 1 else None
+    names = [name for name in score_names(table) if "stderr" not in name]
+    for name in names[: max(1, _MOST_SCORED_DOTS // max(1, len(table.rows)))]:
+        series = [
+            dots
+            for number, (group, its) in enumerate(zip(groups, runs, strict=True))
+            for dots in _score_dots(its, name, group.name, number)
+        ]
+        caption = "What a stage measured, against compute."
+        if any(dots.kind == "hollow" for dots in series):
+            caption += " A hollow dot is a trunk, which was not cooled down."
+        if series:
+            axes = COMPUTE, Axis(name, log=False)
+            yield Chart(f"score-{name}", name, caption, *axes, series, sizes, SCORES, column=name)
+
+
+def _score_dots(runs: Runs, name: str, label: str, colour: int) -> Iterator[Series]:
+    has_score = [name not in row.doubts and row.number(name) is not None for [row] in runs.rows]
+    is_trunk = np.array([row.is_trunk for [row] in runs.rows], bool)
+    for are_trunks in (True, False):
+        if these := runs.take(np.flatnonzero(np.logical_and(has_score, is_trunk == are_trunks))):
+            scores = [row.number(name) or 0 for [row] in these.rows]
+            dots = Series("dots", these.flops, scores, label, colour, these.params, rows=these.rows)
+            yield replace(dots, kind="hollow", label="") if are_trunks else dots
 
 
 def rates_chart(found: Best, columns: Columns | None) -> Chart:
     """`found` tunes one setting, all of whose values are above 0."""
-    [name] = found.over
-    groups = [group for group in found.groups if group.trials]
-    top = 1.25 * max(group.trials[0].score for group in groups)
-    by_size: dict[float | None, list[list[Trial]]] = defaultdict(list)
-    for group in groups:
-        trials = sorted(group.trials, key=lambda trial: trial.row.number(name) or 0)
-        by_size[columns.params_of(trials[0].row) if columns else None].append(trials)
+    [name], groups = found.over, found.groups
+    worst = max(group.trials[0].score for group in groups)
+    top = worst + 0.25 * abs(worst)
+    legend, scale, colours = _rate_colours(found, columns)
     series = []
-    for size, lines in by_size.items():
+    for number, (colour, alike) in enumerate(colours.items()):
+        lines = [sorted(g.trials, key=lambda trial: trial.row.number(name) or 0) for g in alike]
         gapped = [each for line in lines for each in (*line, None)]
         x = [(t.row.number(name) or 0) if t else np.nan for t in gapped]
         y = [min(t.score, top) if t else np.nan for t in gapped]
         rows = [list(t.scores) for line in lines for t in line]
-        series.append(Series("line", x, y, "", 0, size))
+        label, shade = (colour, None) if isinstance(colour, str) else ("", colour)
+        series.append(Series("line", x, y, "", number, shade))
         x, y = ([each for each in values if not np.isnan(each)] for values in (x, y))
-        series.append(Series("dots", x, y, "", 0, size, rows=rows))
-    bests = [group.trials[0] for group in groups]
-    x, y = [t.row.number(name) or 0 for t in bests], [t.score for t in bests]
-    series.append(Series("diamonds", x, y, "best", "accent", rows=[list(t.scores) for t in bests]))
-    caption = f"Each line is one {' and '.join(found.by) or 'group'}, with its seeds averaged."
-    axes = Axis(name), Axis(found.loss, log=False)
-    scale = Scale.of(PARAMETERS, filter(None, by_size))
-    return Chart("rates", f"Loss by {name}", caption, *axes, series, scale)
+        series.append(Series("dots", x, y, label, number, shade, rows=rows))
+        bests = [group.trials[0] for group in alike]
+        x, y = [t.row.number(name) or 0 for t in bests], [t.score for t in bests]
+        rows = [list(trial.scores) for trial in bests]
+        series.append(Series("diamonds", x, y, "", number, shade, rows=rows))
+    has_seeds = any(len(trial.scores) > 1 for group in groups for trial in group.trials)
+    caption = f"Each line joins runs that differ only in {name}, and a diamond marks its best."
+    if has_seeds:
+        caption += " Each dot is a mean over seeds."
+    axes = Axis(name), Axis(f"mean {found.loss}" if has_seeds else found.loss, log=False)
+    return Chart("rates", f"Loss by {name}", caption, *axes, series, scale, legend=legend)
+
+
+def _rate_colours(
+    found: Best, columns: Columns | None
+) -> tuple[str, Scale | None, dict[str | float, list[Group]]]:
+    """The title of a legend or else a scale, and the lines by their label or their shade.
+
+    A few lines get a colour each. Many are coloured by the first column in which they differ.
+    """
+    groups, names = found.groups, differing_columns(found)
+    if len(groups) > _MOST_IN_A_LEGEND:
+        names = names[:1]
+    colours: dict[str | float, list[Group]] = defaultdict(list)
+    for group in groups:
+        colours[" · ".join(brief(group.by[name]) for name in names)].append(group)
+    if len(colours) <= _MOST_IN_A_LEGEND:
+        return " · ".join(names), None, colours
+    rows = [group.trials[0].row for group in groups]
+    if columns and names[0] == columns.params:
+        axis, amounts = PARAMETERS, [columns.params_of(row) or 0 for row in rows]
+    else:
+        axis, amounts = Axis(names[0], "amount"), [row.number(names[0]) or 0 for row in rows]
+    if min(amounts) <= 0:
+        return names[0], None, colours
+    colours = defaultdict(list)
+    for amount, group in zip(amounts, groups, strict=True):
+        colours[amount].append(group)
+    return "", Scale.of(axis, amounts), colours

@@ -25,10 +25,10 @@ function scientific(number, digits = 3) {
   return rounded(number, digits).toExponential().replace("e+", "e");
 }
 
-function abbreviated(number) {
-  const short = rounded(number, 3);
+function abbreviated(number, digits = 3) {
+  const short = rounded(number, digits);
   const [suffix, unit] = Object.entries(UNITS).find(([, size]) => short >= size) ?? ["", 1];
-  return short >= 1e15 ? scientific(short, 2) : rounded(short / unit, 3) + suffix;
+  return short >= 1e15 ? scientific(short, 2) : rounded(short / unit, digits) + suffix;
 }
 
 function spelt(number) {

@@ -18,28 +18,44 @@ import msgspec
 import numpy as np
 from markupsafe import Markup, escape
 
-from orchestrator.model.units import count
-from orchestrator.results.columns import STANDARD, TRUNK
+from orchestrator.model.units import count, name_rows
+from orchestrator.results.columns import TRUNK
 from orchestrator.results.table import STALE, Result, Table
 from orchestrator.scaling import summary
+from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.fitting import Fit
-from orchestrator.scaling.law import PARAMETERS
+from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS
 from orchestrator.scaling.report.chart import MAKER, Chart
 from orchestrator.scaling.report.law_charts import as_runs, residuals
+from orchestrator.scaling.report.names import (
+    brief,
+    differing_columns,
+    key_columns,
+    name_column,
+    score_names,
+    setting_columns,
+    shared_cells,
+)
+from orchestrator.scaling.report.optima import optima_of
 from orchestrator.scaling.report.run_charts import CURVES
-from orchestrator.scaling.runs import OF_ANOTHER_GROUP
+from orchestrator.scaling.runs import Exclusion
 from orchestrator.sheet import Value
 
 if TYPE_CHECKING:
     from orchestrator.scaling.report import Report
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("numbers.js", "table.js", "budget.js", "charts.js", "curves.js", "start.js")
+_SCRIPTS = (
+    *("numbers.js", "rows.js", "filter.js", "table.js", "budget.js"),
+    *("ticks.js", "charts.js", "curves.js", "start.js"),
+)
 
 _STATUSES = ("done", "running", "queued", "waiting", "new", "stale", "cancelled", "failed")
 _HIDDEN_COLUMNS = ("idx", "stale", "val_is_old", "ended_early", TRUNK)
+_DECADES = 10  # Of compute, below and above the largest run, for which the page has intervals.
 _LONGEST_CELL = 300  # Characters.
-_MOST_KEYS = 4
+_ALWAYS_HELD = 80  # Columns. The table shows as many at once.
+_MOST_OTHER_CELLS = 120_000  # Of the columns beyond those, such as scores. They take about 1 MB.
 
 Column = list[Value | None]
 
@@ -58,7 +74,11 @@ def render(report: Report) -> str:
     figures: dict[str, list[Chart]] = {}
     for chart in report.charts:
         figures.setdefault(chart.family or chart.name, []).append(chart)
-    keys, columns = _key_columns(report), _columns(report)
+    keys = key_columns(report.table, report.by, report.score)
+    settings = setting_columns(report.table, report.by, report.score)
+    name = name_column(report.table)
+    columns, left_off = _columns(report, name)
+    places = {row: place for place, row in enumerate(report.table.rows)}
     return environment.get_template("page.html.j2").render(
         vars(report),
         maker=MAKER,
@@ -67,11 +87,20 @@ def render(report: Report) -> str:
         figures=figures.values(),
         curves=CURVES,
         keys=keys,
-        header=columns,
-        data=_data(report, columns, keys),
+        name_column=name,
+        settings=settings,
+        left_off=left_off,
+        column_count=len(columns),
+        data=_data(report, columns, places, keys=keys, settings=settings, name=name),
+        places_of=lambda rows: " ".join(str(places[row]) for row in rows),
+        name_rows=lambda rows: name_rows([row.idx for row in rows], 4),
+        shared_cells=shared_cells,
+        differing_columns=differing_columns,
+        brief=brief,
+        optimum_cells=_optimum_cells,
         script=script,
         plotly=_packed(plotly),
-        drawings=_packed(_drawings(report)),
+        drawings=_packed(_drawings(report, places)),
         hashes=[
             base64.b64encode(hashlib.sha256(s).digest()).decode() for s in (script.encode(), plotly)
         ],
@@ -91,9 +120,8 @@ def _packed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
 
 
-def _drawings(report: Report) -> bytes:
+def _drawings(report: Report, places: dict[Result, int]) -> bytes:
     """The charts by name, as JSON. A row is known by its place, since an `idx` may be repeated."""
-    places = {row: place for place, row in enumerate(report.table.rows)}
 
     def plain(value: Any) -> Any:
         if isinstance(value, float):
@@ -110,18 +138,34 @@ def _drawings(report: Report) -> bytes:
     return msgspec.json.encode({chart.name: plain(chart) for chart in report.charts})
 
 
-def _data(report: Report, columns: dict[str, Column], keys: list[str]) -> str:
+def _data(
+    report: Report, columns: dict[str, Column], places: dict[Result, int], **naming: Any
+) -> str:
     """JSON for a script element."""
-    rows = report.table.rows
-    by_idx = {row.idx: place for place, row in enumerate(rows)}
-    fits = (report.fit.groups or {"": report.fit}) if report.fit else {}
-    score = report.score
+    rows, score = report.table.rows, report.score
+    by_idx = {row.idx: place for row, place in places.items()}
     data = {
         "columns": {name: list(map(_cell, cells)) for name, cells in columns.items()},
-        "keys": keys,
+        "names": list(columns),  # JavaScript puts the keys that are numbers first.
+        "mostColumns": _ALWAYS_HELD,
+        **naming,
         "loss": score and score.loss,
-        "losses": [score and score.loss_of(row) for row in rows],
-        "laws": {name: _law(each) for name, each in fits.items()},
+        "results": [score and row.number(score.loss_column(row)) for row in rows],
+        "isOneMinus": score and score.one_minus,
+        "groups": [
+            {
+                "name": group.name,
+                "rows": [places[row] for row in group.table.rows],
+                "fit": group.fit and _law(group.fit),
+            }
+            for group in report.groups
+        ],
+        "trunks": [places[row] for row in rows if row.is_trunk],
+        "parents": {
+            by_idx[each.idx]: {"row": by_idx[each.parent.idx], "step": each.parent.step}
+            for each in report.statuses
+            if each.parent and by_idx.keys() >= {each.idx, each.parent.idx}
+        },
         "forecasts": {
             by_idx[each.idx]: {"step": each.total_steps, "validated": each.val_loss is not None}
             | msgspec.structs.asdict(each.forecast)
@@ -140,75 +184,89 @@ def _brief(number: float) -> float | None:
 
 
 def _law(fit: Fit) -> dict[str, Any]:
-    """All that `Fit.predict` reads, so that the page gives the same answers."""
+    """The form that predicts, and its intervals for round budgets on either side of the runs."""
+    largest = float(fit.runs.flops.max())
+    top = math.floor(math.log10(largest))
+    powers = range(max(1, top - _DECADES), top + _DECADES)
+    budgets = [float(f"{lead}e{power}") for power in powers for lead in (1, 1.5, *range(2, 10))]
+    optima = optima_of(fit.form, np.array(budgets))
     return {
-        "law": [float(getattr(fit.law, name)) for name in PARAMETERS],
-        "resampled": np.hstack([getattr(fit.resampled, name) for name in PARAMETERS]).tolist(),
-        "form": [float(getattr(fit.form.law, name)) for name in (*PARAMETERS, "k")],
+        "law": [float(getattr(fit.form.law, name)) for name in (*PARAMETERS, "k")],
+        "budgets": budgets,
+        "params": optima.params[1:].tolist(),
+        "loss": optima.loss[1:].tolist(),
         "isoflop": fit.frontier and [fit.frontier.coefficient, fit.frontier.size_exponent],
-        "largest": float(fit.runs.flops.max()),
+        "largest": largest,
     }
 
 
-def _columns(report: Report) -> dict[str, Column]:
-    """The page's table. Its own headers have a space, which no column's name has."""
-    rows, used = report.table.rows, report.columns
+def _optimum_cells(fit: Fit, flops: float) -> summary.Cells:
+    """What a reader sees where no script runs, as in a mail program's preview."""
+    optima = optima_of(fit.form, np.array([flops]))
+    sizes = optima.params.ravel()
+    lines = {
+        "parameters": map(summary.abbreviated, sizes),
+        "tokens": map(summary.abbreviated, flops / FLOPS_PER_PARAM_TOKEN / sizes[[0, 2, 1]]),
+        "loss": map(summary.figures, optima.loss.ravel()),
+    }
+    body = ([name, value, f"{low} to {high}"] for name, (value, low, high) in lines.items())
+    return [["", "by the law", "95% interval"], *body]
+
+
+def _columns(report: Report, name_column: str | None) -> tuple[dict[str, Column], int]:
+    """The page's table, and how many columns it has no room for.
+
+    The page's own headers have a space, which no column's name has.
+    """
+    table, used = report.table, report.columns
+    rows, headers = table.rows, table.ours
     ours: dict[str, Column] = {"idx": [row.idx for row in rows]}
-    headers = report.table.ours
-    first = ["name", "status", headers.get("status"), "reason", headers.get("reason")]
+    first = [name_column, "status", headers.get("status"), "reason", headers.get("reason")]
     first += [report.score.loss, report.score.other_loss] if report.score else []
+    first += report.by
     first += [used.params, used.tokens, used.flops] if used else []
-    filled = {name for row in rows for name in row.values} - {
+    filled = set().union(*(row.values for row in rows)) - {
         "idx",
         *map(headers.get, _HIDDEN_COLUMNS),
     }
     lead = [name for name in dict.fromkeys(first) if name and name in filled]
     ours |= {name: [_value(row, name) for row in rows] for name in lead}
-    if used and (report.fit or report.excluded):
-        ours |= _against_the_law(report)
+    if used:
+        ours |= _against_the_law(report, used)
     forecasts = {each.idx: each.forecast for each in report.statuses if each.forecast}
     if forecasts:
         ours["final loss"] = [
             _brief(f.value) if (f := forecasts.get(r.idx)) else None for r in rows
         ]
-    rest = (name for name in report.table.columns if name in filled and name not in ours)
-    return ours | {name: [_value(row, name) for row in rows] for name in rest}
+    scores = dict.fromkeys(
+        name for name in score_names(table) if name in filled and name not in ours
+    )
+    rest = [n for n in table.columns if n in filled and n not in ours and n not in scores]
+    others = [*rest, *scores]
+    always = max(0, _ALWAYS_HELD - len(ours))
+    room = always + _MOST_OTHER_CELLS // max(1, len(rows))
+    ours |= {name: [_value(row, name) for row in rows] for name in others[:always]}
+    for name in others[always:room]:
+        cells = (_value(row, name) for row in rows)
+        ours[name] = [_brief(cell) if type(cell) is float else cell for cell in cells]
+    return ours, len(others[room:])
 
 
-def _against_the_law(report: Report) -> dict[str, Column]:
-    """With `by`, each row is set against the law of its own group."""
-    rows, fit = report.table.rows, report.fit
-    reasons = {each.row: f"{each.reason}: {each.detail}" for each in report.excluded}
+def _against_the_law(report: Report, columns: Columns) -> dict[str, Column]:
+    """Each row is set against the law of its own group."""
+    reasons: dict[Result, str] = {}
     misses: dict[Result, float] = {}
-    for group in (fit.groups.values() or [fit]) if fit else ():
-        own = {
-            e.row: f"{e.reason}: {e.detail}" for e in group.excluded if e.detail != OF_ANOTHER_GROUP
-        }
-        fitted = [row for seeds in group.runs.rows for row in seeds]
-        reasons |= own | dict.fromkeys(fitted, "used")
-        runs = as_runs([*fitted, *(row for row in own if row not in misses)], group.columns)
-        misses |= {
-            row: miss for [row], miss in zip(runs.rows, residuals(runs, group.law), strict=True)
-        }
-    found: dict[str, Column] = {"in the fit": [reasons.get(row, "used") for row in rows]}
-    rounded: Column = [_brief(round(float(misses.get(row, math.nan)), 2)) for row in rows]
-    return ({"residual %": rounded} if fit else {}) | found
-
-
-def _key_columns(report: Report) -> list[str]:
-    """The first few columns that tell rows apart, by which the page names a row."""
-    rows, score = report.table.rows, report.score
-    results = {"idx", *STANDARD, *((score.loss, score.other_loss) if score else ())}
-    names = sorted(report.table.columns, key=lambda name: name != "name")
-    keys: list[str] = []
-    distinct = 1
-    for name in (n for n in names if report.table.result_names.get(n, n) not in results):
-        if len(keys) == _MOST_KEYS or distinct == len(rows):
-            break
-        split = len({tuple(row.values.get(key) for key in (*keys, name)) for row in rows})
-        if split > distinct and max(len(str(row.values.get(name))) for row in rows) <= 32:
-            keys, distinct = [*keys, name], split
-    return keys
+    for group in report.groups:
+        reasons |= dict.fromkeys(group.table.rows, "used" if group.fit else "usable")
+        reasons |= {each.row: f"{each.reason}: {each.detail}" for each in group.excluded}
+        if group.fit:
+            runs = as_runs(group.table.rows, columns)
+            percents = residuals(runs, group.fit.form.law).round(2).tolist()
+            misses |= {row: miss for [row], miss in zip(runs.rows, percents, strict=True)}
+    rows, unmatched = report.table.rows, f"{Exclusion.FILTERED}: not matched by --where"
+    found: dict[str, Column] = {"in the fit": [reasons.get(row, unmatched) for row in rows]}
+    rounded: Column = [_brief(misses.get(row, math.nan)) for row in rows]
+    return ({"residual %": rounded} if report.fit else {}) | found
 
 
 def _tally(table: Table) -> dict[str, int]:
@@ -224,7 +282,7 @@ def _value(row: Result, name: str) -> Value | None:
 def _cell(value: Value | None) -> Any:
     """Text, a number, or a number with the spelling that it was typed in, such as 1.3B."""
     if value is None or isinstance(value, str):
-        return value and value[:_LONGEST_CELL] + "…" * (len(value) > _LONGEST_CELL)
+        return f"{value[:_LONGEST_CELL]}…" if value and len(value) > _LONGEST_CELL else value
     if not abs(value) < 1e308:
         return str(value)
     number = value + 0 if abs(value) < 2**53 else float(value)

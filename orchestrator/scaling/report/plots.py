@@ -110,9 +110,14 @@ def draw(chart: Chart) -> Plot:
         _set_ticks(axes.xaxis, chart.x)
         _set_ticks(axes.yaxis, chart.y)
         if any(series.label for series in chart.series):
-            legend = figure.legend(loc="outside upper center", ncols=4, handlelength=1.4)
+            title = ", ".join(filter(None, [chart.group, chart.legend])) or None
+            legend = figure.legend(
+                loc="outside upper center", ncols=4, handlelength=1.4, title=title
+            )
             for key in legend.get_lines():
                 key.set_linewidth(min(6, key.get_linewidth()))
+        elif chart.group:
+            axes.set_title(chart.group, fontsize=9)
     return Plot(chart.name, chart.title, chart.caption, figure)
 
 
@@ -120,7 +125,7 @@ def _colour(series: Series, shades: ScalarMappable | None) -> Any:
     if shades and series.shade is not None:
         return shades.to_rgba(np.atleast_1d(series.shade)).squeeze()
     if isinstance(series.colour, int):
-        return f"C{series.colour}"
+        return mpl.colormaps["tab20"](2 * series.colour % 20 + series.colour // 10 % 2)
     return _NAMED.get(series.colour, _GREY)
 
 

@@ -125,7 +125,7 @@ def timeline(attempts: pd.DataFrame, rows: Mapping[int, Result], now: pd.Timesta
         bars[ending].append((start, end, idx, rows[idx]))
     series = [_bars(each, f"{name} ({len(each)})", name) for name, each in bars.items() if each]
     x = Axis(f"{unit} since {began:%Y-%m-%d %H:%M} UTC", log=False)
-    y = Axis("Result", log=False, limits=(max(idxs) + 0.7, min(idxs) - 0.7))
+    y = Axis("Row", log=False, limits=(max(idxs) + 0.7, min(idxs) - 0.7))
     y = replace(y, names={idx: str(idx) for idx in idxs} if max(idxs) - min(idxs) < 8 else {})
     caption = "Each bar is an attempt. Interrupted means a timeout, a hang or a cluster fault."
     return Chart("timeline", "Attempts and preemptions", caption, x, y, series)

@@ -6,6 +6,29 @@ function unpacked(id) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
 }
 
+/**
+ * After Back or a reload, a browser refills the fields when the answers have been worked out, and does not say so.
+ * So the fields turn that off with `autocomplete`, and the page refills them itself before it reads any.
+ */
+function keepFields() {
+  const fields = [...document.querySelectorAll("input[name], select[name]")];
+  const key = (field) => (field.type === "checkbox" ? "checked" : "value");
+  const kept = { ...history.state };
+  for (const field of fields.filter((each) => Object.hasOwn(kept, each.name))) {
+    const isOffered = !field.options || [...field.options].some((option) => option.value === kept[field.name]);
+    if (isOffered) field[key(field)] = kept[field.name];
+  }
+  const keep = (field) => {
+    kept[field.name] = field[key(field)];
+    history.replaceState(kept, "");
+  };
+  for (const field of fields) field.addEventListener("input", () => keep(field));
+  document.querySelector("#budget [type=range]")?.addEventListener("change", () => keep(document.querySelector("[name=budget]")));
+}
+
+keepFields();
+startCard();
+startGroups();
 startTable();
 for (const box of document.querySelectorAll("#budget")) startBudget(box);
 const figures = document.querySelectorAll("figure");
