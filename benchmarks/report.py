@@ -1,6 +1,6 @@
 """The report of 1,000 rows of 1,000 steps: making it, beside the last release, and using it.
 
-Also that of an export in which each row has 1,200 scores.
+Also that of a sweep whose stage gives each row 1,200 scores.
 """
 
 import json
@@ -31,15 +31,16 @@ FORMATS: dict[str, Callable[..., str]] = {
 }
 
 
-def write_finished_sweep(folder: Path) -> list[float]:
+def write_finished_sweep(folder: Path, rows: int, scores: int = 0) -> list[float]:
     """Ten sizes, twenty lengths and five rates, in 60 columns. Returns each row's final loss."""
-    runs = [(1e7 * 1.7 ** (n % 10), 1e9 * 1.3 ** (n // 10 % 20), n // 200) for n in range(ROWS)]
+    runs = [(1e7 * 1.7 ** (n % 10), 1e9 * 1.3 ** (n // 10 % 20), n // 200) for n in range(rows)]
     header = ["params", "tokens", "lr", *(f"setting_{n}" for n in range(57))]
     settings = ",".join(f"value {n}" if n % 3 else str(n * 64) for n in range(57))
     lines = (f"{n:.0f},{d:.0f},{1e-4 * 2**rate:g},{settings}" for n, d, rate in runs)
     (folder / "s.csv").write_text("\n".join([",".join(header), *lines]) + "\n")
     config = 'command = "train {{ params }} {{ tokens }} {{ lr }}"\nbackend = "local"\n'
-    (folder / "s.toml").write_text(config + "local.jobs = 1\n")
+    stage = 'after.eval.command = "evaluate"\n' if scores else ""
+    (folder / "s.toml").write_text(f"{config}local.jobs = 1\n{stage}")
     chance = random.Random(0)
     losses = [
         (1.7 + 400 / n**0.34 + 410 / d**0.28)
@@ -52,8 +53,11 @@ def write_finished_sweep(folder: Path) -> list[float]:
     state, began = load_state(paths), time.time() - 1e6
     assert state
     done = []
-    for run, loss in zip(state.runs.values(), losses, strict=True):
-        start, progress = began + 600 * run.idx, Progress(1, STEPS, STEPS, loss, loss, loss, STEPS)
+    for run in state.runs.values():
+        start, loss = began + 600 * run.idx, losses[run.idx]
+        progress = Progress(1, STEPS, STEPS, loss, loss, loss, STEPS)
+        if run.stage:
+            progress = Progress(metrics={f"task{n}_acc": chance.random() for n in range(scores)})
         attempt = Attempt(
             1, "token", "1", start, start + 9000, gpus=8, progress=progress, ended=True
         )
@@ -69,18 +73,6 @@ def write_logs(folder: Path, losses: list[float], line_of: Callable[..., str]) -
         curve = (final + 8 / n**0.5 - 0.25 + chance.gauss(0, 0.02) for n in range(1, STEPS + 1))
         lines = (line_of(step=n, samples=256 * n, loss=loss) for n, loss in enumerate(curve, 1))
         attempt_log(folder / "logs/s", f"idx_{idx}-run1", 1).write_text("\n".join(lines) + "\n")
-
-
-def write_scored_export(path: Path, rows: int) -> None:
-    chance = random.Random(0)
-    scores = (f"eval_task{n}_acc" for n in range(SCORES))
-    lines = [",".join(["params,tokens,status,attempts,gpu_hours,val_loss,eval_status", *scores])]
-    for row in range(rows):
-        n, d = 1e7 * 1.7 ** (row % 10), 1e9 * 1.05 ** (row // 10)
-        loss = (1.7 + 400 / n**0.34 + 410 / d**0.28) * math.exp(chance.gauss(0, 0.003))
-        scores = (str(chance.random()) for _ in range(SCORES))
-        lines.append(",".join([f"{n:.0f},{d:.0f},done,1,8,{loss},done", *scores]))
-    path.write_text("\n".join(lines) + "\n")
 
 
 def using(what: str, path: Path) -> None:
@@ -105,7 +97,7 @@ def using(what: str, path: Path) -> None:
 
 def main() -> None:
     with scratch() as folder, released() as release:
-        losses, page = write_finished_sweep(folder), folder / "s-report.html"
+        losses, page = write_finished_sweep(folder, ROWS), folder / "s-report.html"
         for name, line_of in FORMATS.items():
             write_logs(folder, losses, line_of)
             old = cost([SWEEP, "report"], folder, {"PYTHONPATH": str(release)})
@@ -114,11 +106,12 @@ def main() -> None:
             compare(f"report, {name}", new.seconds, RELEASE, old.seconds, 0.4)
             bound(f"report, {name}", new.megabytes, f"MB ({RELEASE}: {old.megabytes:.0f})", 300)
         using("page", page)
-        for rows in (ROWS // 10, ROWS):
-            write_scored_export(folder / "scores.csv", rows)
-            made = cost([SWEEP, "report", "scores.csv"], folder)
-            bound(f"{rows} scored rows, making", made.seconds, "s", 20)
-            using(f"{rows} scored rows", folder / "scores-report.html")
+    for rows in (ROWS // 10, ROWS):
+        with scratch() as folder:
+            write_logs(folder, write_finished_sweep(folder, rows, SCORES), FORMATS["JSON lines"])
+            bound(f"{rows} scored rows, making", cost([SWEEP, "report"], folder).seconds, "s", 20)
+            assert 'id="score-eval_task0_acc"' in (folder / "s-report.html").read_text()
+            using(f"{rows} scored rows", folder / "s-report.html")
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ class FilterParser {
     this.columns.push(name, ...(isOfColumns ? [other] : []));
     if (operator === "=" || operator === "!=") {
       const equals = (row) => isSame(value(name, row), bound(row)) || wordsOf(name, row).includes(wanted);
-      return operator === "=" ? this.hinted(equals, () => noSuchValue(name, wanted)) : negated(equals);
+      return operator === "=" ? this.hinted(equals, () => `No row has ${left} = ${wanted}. ${valuesOf(name)}`) : negated(equals);
     }
     if (!hasNumbers(name)) throw new NotUnderstood(`${name} holds no numbers, so ${operator} cannot compare it.`);
     if (!isOfColumns && Number.isNaN(number)) throw new NotUnderstood(`${operator} needs a number, and “${wanted}” is none.`);
@@ -129,7 +129,7 @@ class FilterParser {
       if (pair.some((each) => typeof each !== "number")) return false;
       return isSame(...pair) ? operator.endsWith("=") : sign * (pair[0] - pair[1]) > 0;
     };
-    return this.hinted(test, () => `No row has ${name} ${operator} ${wanted}. ${spanOf(name)}`);
+    return this.hinted(test, () => `No row has ${left} ${operator} ${wanted}. ${spanOf(name)}`);
   }
 
   hinted(test, hint) {
@@ -162,11 +162,11 @@ function wordsOf(name, row) {
   return name === ALIASES.fit ? [shown.split(":")[0], shown] : [shown];
 }
 
-function noSuchValue(name, wanted) {
+function valuesOf(name) {
   const values = [...new Set(ALL_ROWS.map((row) => wordsOf(name, row)[0]))].filter(Boolean);
   const isFew = values.length <= MOST_SUGGESTED;
   const listed = `It has ${values.slice(0, MOST_SUGGESTED).map((each) => each.slice(0, 30)).join(", ")}${isFew ? "" : " and more"}.`;
-  return `No row has ${name} = ${wanted}. ${isFew || !hasNumbers(name) ? listed : spanOf(name)}`;
+  return isFew || !hasNumbers(name) ? listed : spanOf(name);
 }
 
 function spanOf(name) {

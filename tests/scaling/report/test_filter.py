@@ -39,7 +39,7 @@ def test_the_filter_knows_the_fits_verdicts_and_says_what_it_does_not_understand
         assert matching(page, query) == list(table.index[table.lr != 2e-4]), query
     assert matching(page, "residual % > 4%") == list(range(45, 54))
     for query, hint in {
-        "fit = beat": "No row has in the fit = beat. It has beaten, used.",
+        "fit = beat": "No row has fit = beat. It has beaten, used.",
         "30 < val_loss < 40": "No row has val_loss > 30. It runs from 2.",
         "val_loss => 3": "=> is none of = != < <= > >=",
         "val_loss < low": "< needs a number",
