@@ -45,7 +45,7 @@ def test_outliers_on_one_spot_are_all_named_and_then_read_in_the_table(visit):
 
 
 def test_no_table_of_answers_is_cut_and_no_labels_overprint(visit):
-    table = tuned_table().assign(global_batch_size=1024)
+    table = tuned_table().assign(global_batch_size=1024, val_loss=lambda t: t.val_loss / 4)
     page = visit(pd.concat([table, table.assign(global_batch_size=2048)]), PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     for box in page.locator("#best-rates .scroll, #budget .wide").all():
