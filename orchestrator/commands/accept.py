@@ -9,7 +9,6 @@ from orchestrator.backends.choice import backend_for
 from orchestrator.config.file import settings_of
 from orchestrator.model.errors import InputError, refusal
 from orchestrator.model.state import State
-from orchestrator.plan.contests import with_contests
 from orchestrator.plan.freezing import Freezer
 from orchestrator.plan.proposal import Proposal
 from orchestrator.plan.rows import Plan
@@ -25,11 +24,21 @@ def refuse_faults(plan: Plan, faults: Mapping[int, Sequence[str]]) -> None:
 def accepted_state(plan: Plan, proposal: Proposal) -> State:
     """The proposal's state, with what passes and runners need of today's config."""
     refuse_faults(plan, proposal.faults)
-    state = with_contests(proposal.state, plan)
+    state = _with_contests(proposal.state, plan)
     sent = (run for run in state.runs.values() if not run.imported)
     some = next(iter(proposal.accepted or sent), None)
     settings = settings_of(plan.config, some.resources.option("account") if some else None)
     return replace(state, settings=backend_for(state.site).usable(settings), python=sys.executable)
+
+
+def _with_contests(state: State, plan: Plan) -> State:
+    contests = {}
+    if plan.config.prune.is_used:
+        from orchestrator.results.contests import contests_of
+
+        contests = contests_of(state, plan)
+    changed = (run for key, run in state.runs.items() if run.contest != contests.get(key))
+    return state.with_runs(replace(run, contest=contests.get(run.key)) for run in changed)
 
 
 def save_frozen(paths: Paths, proposal: Proposal, freezer: Freezer) -> None:

@@ -11,7 +11,6 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.state import ENDED, Run, State
 from orchestrator.model.units import name_rows
 from orchestrator.plan.actions import Action, Effect, effect_on
-from orchestrator.plan.contests import contest_warnings
 from orchestrator.plan.freezing import Freezer
 from orchestrator.plan.proposal import Proposal, Step
 from orchestrator.plan.rows import Plan
@@ -121,7 +120,11 @@ def submission_of(
     report.new_code = sorted({run.idx for run in proposal.given_new_code})
     if proposal.accepted and freezer.project.warning:
         report.warnings.append(freezer.project.warning)
-    report.warnings += warnings.messages() + contest_warnings(plan)
+    report.warnings += warnings.messages()
+    if plan.config.prune.is_used:
+        from orchestrator.results.contests import contest_warnings
+
+        report.warnings += contest_warnings(plan)
     started = (step.run for step in proposal.steps.values() if step.action in _STARTING)
     _describe_cost(report, [run for run in started if run], freezer)
     return report

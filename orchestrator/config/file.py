@@ -127,6 +127,11 @@ class FitTable(Struct, frozen=True):
 class PruneTable(Struct, frozen=True):
     by: tuple[str, ...] = ()
     over: str | None = None
+    pool: str | tuple[str, ...] = ()
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.over or self.by or self.pool)
 
 
 class RemoteTable(Struct, frozen=True):

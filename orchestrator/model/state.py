@@ -54,7 +54,7 @@ class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 class Contest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A run's place under `[prune]`."""
 
-    group: str  # Its values of `by`.
+    group: str  # The same for all the runs that are compared with each other.
     value: float  # Of `over`.
     trunk: bool = False  # The sheet has rows that branch from it.
 

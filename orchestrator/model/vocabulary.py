@@ -80,6 +80,10 @@ HYPERPARAMETER = _any_word(
     *("beta", "eps", "epsilon", "clip", "schedule", "scheduler", "init", "cooldown"),
 )
 SHAPE = _any_word("layer", "depth", "width", "hidden", "head", "d_model", "dim", "embd")
+SIZE = _any_word("model", "param", "size", "token", "step", "iter", "epoch", "flop", "gpu", "node")
+RATE = _any_word("lr", "learning_rate")
+# What a run is called, and where it writes.
+LABEL = _any_word("name", "run", "tag", "label", "id", "out", "output", "save", "log", "wandb")
 MEASUREMENT = _any_word(
     *("loss", "ppl", "perplexity", "bpb", "acc", "accuracy", "score", "error", "stderr", "norm"),
     *("attempt", "hour", "minute", "second", "time", "runtime", "duration", "cost", "memory"),

@@ -78,6 +78,8 @@ def test_a_running_row_gets_a_forecast_without_prune_and_the_sweep_stays_in_form
         ('over = "lrr"', 2, "over names 'lrr', which is no column"),
         ('over = "lr"\nby = ["sise"]', 2, "by names 'sise'"),
         ('over = "lr"\nby = ["LR"]', 2, "both `by` and `over`"),
+        ('over = "lr"\npool = "sise"', 2, "pool names 'sise'"),
+        ('over = "lr"\nby = ["size"]\npool = ["size"]', 2, "both `by` and `pool`"),
         ('over = "size"', 2, "needs a number in size, not 'big'"),
         ('over = "lr"\nby = ["level"]', 0, "will stop nothing"),
     ],

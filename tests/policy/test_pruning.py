@@ -1,3 +1,4 @@
+import random
 from statistics import fmean
 
 import pytest
@@ -7,7 +8,7 @@ from orchestrator.model.attempt import Attempt, Progress
 from orchestrator.model.curve import BriefCurve
 from orchestrator.model.script import BranchPoint, Resources
 from orchestrator.model.state import Contest, Status
-from orchestrator.policy.pruning import LATEST, curves_needed, lead, prune
+from orchestrator.policy.pruning import curves_needed, lead, prune
 from orchestrator.policy.spend import spend
 from tests.policy.real_curves import as_noisy_training, groups, until
 from tests.policy.records import a_run, a_state
@@ -21,10 +22,9 @@ def replay(seen_as):
         curves = {lr: seen_as(curve, f"{number} {lr}") for lr, curve in group.items()}
         total, stopped = curves[best].total_steps, {}
         for step, _ in curves[best].val or curves[best].train:
-            live = {lr: until(curve, step) for lr, curve in curves.items() if lr not in stopped}
-            for lr in live if step < LATEST * total else ():
-                if any(lead(live[lr], live[other]) for other in live if other > lr):
-                    stopped[lr] = step
+            live = [(lr, until(curve, step)) for lr, curve in curves.items() if lr not in stopped]
+            rows = [(row(n, lr, 0, int(step), total)[0], c) for n, (lr, c) in enumerate(live)]
+            stopped |= {live[n][0]: step for n in beaten(*rows)}
         winners += best in stopped
         saved.append(sum(1 - step / total for step in stopped.values()) / len(group))
     return winners, fmean(saved)
@@ -109,3 +109,51 @@ def test_every_seed_of_the_higher_value_must_lead():
     assert beaten(row(0, 1, 3.2), row(1, 2, 3.0), row(2, 2, 3.3)) == {}
     assert beaten(row(0, 1, 3.2), row(1, 2, 3.0), row(2, 2, 3.0, attempts=())) == {}
     assert beaten(row(0, 1, 3.2), row(1, 2, 3.0), row(2, 2, 3.1)) == {0: 1}
+
+
+def test_the_seeds_of_a_value_are_stopped_together_and_a_lucky_one_saves_them_all():
+    winners = row(2, 2, 3.0), row(3, 2, 3.1)
+    assert beaten(row(0, 1, 3.2), row(1, 1, 3.3), *winners) == {0: 2, 1: 2}
+    assert beaten(row(0, 1, 3.2), row(1, 1, 3.05), *winners) == {}
+    first, *_ = after_a_pass(row(0, 1, 3.2), *winners)
+    assert first.fault.message == (
+        "beaten by rows 2-3, whose validation loss at step 50 was at most 3.12 against 3.22"
+    )
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        {"attempts": (), "status": Status.WAITING},
+        {"step": 15},
+        {"step": 95},
+        {"step": 100, "status": Status.DONE},
+        {"beaten_by": 2},
+        {"contest": Contest("", 1, trunk=True)},
+    ],
+    ids=str,
+)
+def test_a_seed_that_cannot_be_stopped_keeps_the_others_going(seed):
+    assert beaten(row(0, 1, 3.2), row(1, 1, 3.3, **seed), row(2, 2, 3.0)) == {}
+
+
+def test_a_seed_that_failed_counts_by_its_curve_and_stays_failed():
+    assert beaten(row(0, 1, 3.2), row(1, 1, 3.3, status=Status.FAILED), row(2, 2, 3)) == {0: 2}
+    assert beaten(row(0, 1, 3.2), row(1, 1, 2.9, status=Status.FAILED), row(2, 2, 3)) == {}
+
+
+def test_a_rival_with_one_seed_that_blew_up_later_stops_nothing():
+    run, curve = row(1, 2, 3.0, status=Status.DONE)
+    blown = run, replace(curve, val=[*curve.val, (100, 7.0)])
+    assert beaten(row(0, 1, 3.2), blown, row(2, 2, 3.0)) == {}
+
+
+def test_in_a_large_group_the_rows_are_stopped_that_comparing_every_pair_would_stop():
+    chance = random.Random(0)
+    rows = [row(n, n, 3 + (n - 60) ** 2 / 1e4, chance.randrange(5, 89)) for n in range(1, 121)]
+    expected = {
+        run.idx
+        for run, curve in rows
+        if any(other.idx > run.idx and lead(curve, theirs) for other, theirs in rows)
+    }
+    assert len(expected) > 30 and beaten(*rows).keys() == expected
