@@ -88,6 +88,7 @@ def test_commands_are_compared_word_by_word(plan):
     ]
     made = plan("lr,command", rows, reads=[])
     assert groups(made) == [[0, 1, 2, 3], [4, 5, 6, 7]] and contest_warnings(made) == []
+    assert groups(plan("lr,command", rows, 'pool = "command_wd"', reads=[])) == [list(range(8))]
 
 
 def test_branches_compete_if_their_parents_are_alike(plan):
