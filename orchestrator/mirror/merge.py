@@ -124,7 +124,10 @@ def _compare(paths: Paths, mirror: Path, offer: Offer) -> Merged:
 
 def _edits(base: Sheet, copy: Sheet, results: Collection[str]) -> dict[Hashable, Edit]:
     """What was typed into `copy`. An edit has the same key in whichever copy it was made."""
-    results = set(results)
+    # Write-back drops the values of formulas that read results, which is no edit of the user's.
+    lines = copy.lines if copy.tab else ()
+    dropped = {name for line in lines for name in line.cells if _is_uncomputed(line, name)}
+    results = set(results) | dropped
     before, after = (
         [(line, cells) for line in sheet.lines if (cells := typed_cells(line, results))]
         for sheet in (base, copy)
@@ -144,12 +147,24 @@ def _edits(base: Sheet, copy: Sheet, results: Collection[str]) -> dict[Hashable,
             continue
         old, old_cells = before[place]
         changed = {name for name, _ in cells ^ old_cells} | set(_typed_losses(old, line, results))
+        changed |= {name for name in dropped if _was_retyped(old, line, name)}
         for name in sorted(changed):
             text = f"{_row(line)}: {name} {_text(old, name)} → {_text(line, name)}"
             edits[place, name, canonical(_text(line, name))] = Edit(text)
     for place in sorted(set(range(len(before))).difference(places)):
         edits[place] = Edit(f"{_row(before[place][0])} was deleted")
     return edits
+
+
+def _is_uncomputed(line: Line, name: str) -> bool:
+    """In a workbook, a formula that has no value is read as its own text."""
+    return _text(line, name).startswith("=")
+
+
+def _was_retyped(old: Line, line: Line, name: str) -> bool:
+    if name in old.cells and _is_uncomputed(line, name) and not _is_uncomputed(old, name):
+        return False
+    return canonical(_text(old, name)) != canonical(_text(line, name))
 
 
 def _typed_losses(old: Line, line: Line, results: Collection[str]) -> Iterator[str]:

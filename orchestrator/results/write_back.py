@@ -32,10 +32,12 @@ def write_results(
     sheet_path = paths.located(state.sheet)
     config = known.config if known else load_config(sheet_path)
     moved: list[int] = []
+    inputs = {"command"}
 
     def merge(sheet: Sheet) -> Edits:
         nonlocal state, moved
         plan = known if known and known.sheet == sheet else Plan(sheet, config, state)
+        inputs.update(plan.inputs)
         if (recorded := with_settings_recorded(state, plan)) != state:
             save(state := recorded)
         everything = entries(paths, state, plan)
@@ -66,11 +68,12 @@ def write_results(
         _remember(rows, edits, state)
         return edits
 
-    written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab)
+    written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab, inputs=inputs)
     if written != sheet_path:
         return (
-            f"{sheet_path.name} is protected or signed, or has a formula or merged cell where a "
-            f"result belongs. So results go to {written.name}."
+            f"{sheet_path.name} is protected or signed, has a formula or merged cell where a "
+            "result belongs, or has a setting whose formula may read a result. "
+            f"So results go to {written.name}."
         )
     if moved:
         return (

@@ -1,6 +1,6 @@
 """The types of a parsed sheet, its size limits, and what CSV files and workbooks share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
@@ -97,6 +97,7 @@ class Changes(Struct, frozen=True):
     added: dict[int, str]  # The headers of new columns.
     cells: dict[int, dict[int, Value | None]]  # By line, then column; with the new headers.
     decimal: str  # The sheet's decimal mark.
+    inputs: frozenset[int] = frozenset()  # The columns that scripts read.
 
 
 class Copy(Struct, frozen=True):
@@ -129,6 +130,9 @@ class Document(Protocol):
 
     def edited(self, changes: Changes) -> bytes:
         """The whole file with these changes made. May raise UnsafeEdit."""
+
+    def outdated(self, changes: Changes) -> Collection[tuple[int, int]]:
+        """The line and column of each formula whose value would not hold after these changes."""
 
     def extended(self, additions: Additions) -> bytes:
         """The whole file with these lines below its runs. May raise UnsafeEdit."""

@@ -86,6 +86,9 @@ class Delimited:
                 written += [line, end]
         return _encode("".join(written), like=self._source)
 
+    def outdated(self, changes: Changes) -> set[tuple[int, int]]:
+        return set()
+
     def extended(self, additions: Additions) -> bytes:
         records = list(_records(self._text, self._split_at))
         lines, line_end = list(map("".join, records)), records[additions.header - 1][1]

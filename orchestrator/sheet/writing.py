@@ -10,7 +10,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -42,14 +42,20 @@ _SPOOLED_IN_MEMORY = 1 << 23  # Bytes. A larger export waits in a temporary file
 
 
 def write_back(
-    path: Path, merge: Callable[[Sheet], Edits], backup: Path, tab: str | None = None
+    path: Path,
+    merge: Callable[[Sheet], Edits],
+    backup: Path,
+    tab: str | None = None,
+    *,
+    inputs: Collection[str] = (),
 ) -> Path:
     """Applies the edits that `merge` asks for, and returns the file that holds them.
 
     `merge` is called again whenever the sheet changed meanwhile. The file returned is `path`,
-    unless that is a workbook which the edits would harm. Raises Delayed.
+    unless that is a workbook which the edits would harm, as by changing what a formula gives
+    in one of the columns `inputs`, which `merge` may add to. Raises Delayed.
     """
-    return _until_written(path, lambda: _merge_once(path, merge, backup, tab))
+    return _until_written(path, lambda: _merge_once(path, merge, inputs, backup, tab))
 
 
 def append_lines(
@@ -85,11 +91,15 @@ def _until_written(path: Path, write_once: Callable[[], Path | None]) -> Path:
 
 
 def _merge_once(
-    path: Path, merge: Callable[[Sheet], Edits], backup: Path, tab: str | None
+    path: Path,
+    merge: Callable[[Sheet], Edits],
+    inputs: Collection[str],
+    backup: Path,
+    tab: str | None,
 ) -> Path | None:
     before = read_bytes(path)
     parsed = parse_sheet(path, before, tab)
-    changes = _locate(merge(parsed.sheet), parsed)
+    changes = _locate(merge(parsed.sheet), parsed, inputs)
     if not changes.cells:
         return path
     try:
@@ -135,7 +145,7 @@ def _save(path: Path, before: bytes, after: bytes, backup: Path) -> Path | None:
     return path if _replace_if_unchanged(path, before, after) else None
 
 
-def _locate(edits: Edits, parsed: ParsedSheet) -> Changes:
+def _locate(edits: Edits, parsed: ParsedSheet, inputs: Collection[str]) -> Changes:
     """Turns names into positions, and drops the edits that the sheet already shows."""
     places = {name: places[0] for name, places in parsed.positions.items()}
     new = dict.fromkeys(name for cells in edits.values() for name in cells if name not in places)
@@ -155,6 +165,7 @@ def _locate(edits: Edits, parsed: ParsedSheet) -> Changes:
         added=added,
         cells={number: cells for number, cells in changed.items() if cells},
         decimal=parsed.notation.decimal,
+        inputs=frozenset(at for name in inputs for at in parsed.positions.get(name, ())),
     )
 
 
@@ -170,9 +181,11 @@ def _write_beside(path: Path, parsed: ParsedSheet, changes: Changes) -> Path:
     """Writes the edited table to NAME.results.csv, for a workbook that must not be changed."""
     grid = parsed.document.grid
     width = parsed.width + len(changes.added)
-    table = []
+    table, outdated = [], parsed.document.outdated(changes)
     for number in [changes.header, *changes.lines]:
-        cells = dict(enumerate(grid[number])) | changes.cells.get(number, {})
+        texts = enumerate(grid[number])
+        held = {at: t for at, t in texts if (number, at) not in outdated or at in changes.inputs}
+        cells = held | changes.cells.get(number, {})
         table.append([cells.get(place) for place in range(width)])
     beside = results_beside(path)
     text = io.BytesIO()
@@ -310,16 +323,19 @@ def _within_a_workbook(rows: Table, path: Path) -> Table:
     """The rows as a workbook stores them. They are counted first, since writing them is slow."""
     from orchestrator.sheet.xlsx.patching import storable
 
-    packed, count = [], 0
-    for batch in _batches(rows):
-        if (count := count + len(batch)) > _WORKBOOK_ROWS:
-            raise InputError(
-                f"{path}: a workbook holds {_WORKBOOK_ROWS:,} lines below its header, and there "
-                "are more. Export to a .csv file, or choose fewer rows."
-            )
-        cells = [[None if v is None or _is_nan(v) else storable(v) for v in row] for row in batch]
-        packed.append(marshal.dumps(cells))  # A fifth of the memory that the lists take.
-    return chain.from_iterable(map(marshal.loads, packed))
+    with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
+        sizes, count = [], 0
+        for batch in _batches(rows):
+            if (count := count + len(batch)) > _WORKBOOK_ROWS:
+                raise InputError(
+                    f"{path}: a workbook holds {_WORKBOOK_ROWS:,} lines below its header, and "
+                    "there are more. Export to a .csv file, or choose fewer rows."
+                )
+            cells = [[None if v is None or _is_nan(v) else storable(v) for v in r] for r in batch]
+            sizes.append(spool.write(marshal.dumps(cells)))
+        spool.seek(0)
+        for size in sizes:
+            yield from marshal.loads(spool.read(size))
 
 
 def _write_workbook(file: IO[bytes], header: Sequence[str], rows: Table) -> int:
@@ -333,13 +349,15 @@ def _write_workbook(file: IO[bytes], header: Sequence[str], rows: Table) -> int:
         cell.data_type = "s"  # openpyxl takes a leading = for a formula.
         return cell
 
+    rows = iter(rows)
+    first = list(islice(rows, 1))  # Too many rows are refused here, before a workbook is begun.
     workbook = Workbook(write_only=True)
     tab = workbook.create_sheet("runs")
     tab.freeze_panes = "A2"
     for column, name in enumerate(header):
         tab.column_dimensions[letters(column)].width = max(10, len(str(name)) + 2)
     count = -1
-    for row in chain([map(storable, header)], rows):
+    for row in chain([map(storable, header)], first, rows):
         tab.append([text_cell(value) if isinstance(value, str) else value for value in row])
         count += 1
     workbook.save(file)

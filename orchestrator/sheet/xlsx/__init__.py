@@ -5,7 +5,7 @@ The XML is patched in place, because saving through openpyxl would lose charts a
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from datetime import datetime, timedelta
@@ -25,6 +25,7 @@ from orchestrator.sheet.cells import (
     UnsafeEdit,
     build_grid,
     check_size,
+    letters,
 )
 from orchestrator.sheet.layout import SUMMARY_LABELS, find_header
 from orchestrator.sheet.values import is_numeral
@@ -36,6 +37,7 @@ _SUMMARY = re.compile(
     r"(?:_xlfn\.)?(?:SUM|SUBTOTAL|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|STDEV[.SP]*)"
     r"\((?:\d+,)?\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)"
 )
+_FORMULA_TAG = re.compile(rb"[<:]f[ />]")
 _ZIP_ERRORS = (BadZipFile, zlib.error, EOFError, RuntimeError)
 _RELATION_ID = "}id"
 _NEVER_CALCULATED = "124519"  # The calcId that openpyxl and XlsxWriter write.
@@ -60,7 +62,7 @@ class Workbook:
             self._cells = CellReader(self._package, self._book_name, self._book)
             self._empty_elements = 0  # In the tabs read so far.
             self._tab_name, self._tab, self.grid, self.footers = self._find_tab(title)
-            parts = self._visible_tabs()
+            parts = self._tabs()
             self.tabs = tuple(sorted(parts, key=lambda each: parts[each] != self._tab_name))
 
     def width(self, header: int) -> int:
@@ -74,7 +76,38 @@ class Workbook:
             patching.widen_filter(tab, changes)
             for table in tables:
                 patching.widen_table(table, changes)
+            runs = set(changes.lines)
+            for (name, line, column), cell in self._outdated(changes, parts).items():
+                if name == self._tab_name and column in changes.inputs and line in runs:
+                    raise UnsafeEdit(f"the setting in {letters(column)}{line} reads a result")
+                patching.drop_computed_value(cell)
             return self._package.with_parts(parts)
+
+    def outdated(self, changes: Changes) -> Collection[tuple[int, int]]:
+        with _reporting_damage():
+            found = self._outdated(changes, {self._tab_name: self._tab})
+        return {(line, column) for name, line, column in found if name == self._tab_name}
+
+    def _outdated(
+        self, changes: Changes, parts: dict[str, Element]
+    ) -> dict[tuple[str, int, int], Element]:
+        """By part, line and column, the formulas that read a change. Their tabs join `parts`."""
+        package, names = self._package, {t.lower(): n for t, n in self._tabs(hidden=True).items()}
+        computing = [title for title, n in names.items() if _FORMULA_TAG.search(package.read(n))]
+        if not computing:
+            return {}
+        from orchestrator.sheet.xlsx.formulas import Formulas
+
+        def part(name: str) -> Element:
+            return parts[name] if name in parts else package.parse(name)
+
+        tabs = {title: part(names[title]) for title in computing}
+        tables = {t: [*map(part, package.related(n, "table").values())] for t, n in names.items()}
+        own = next(title for title, name in names.items() if name == self._tab_name)
+        changed = ((own, line, column) for line, cells in changes.cells.items() for column in cells)
+        found = Formulas(self._book, tabs, tables).outdated(changed)
+        parts |= {names[title]: tabs[title] for title, _, _ in found}
+        return {(names[title], line, column): cell for (title, line, column), cell in found.items()}
 
     def extended(self, additions: Additions) -> bytes:
         from orchestrator.sheet.xlsx.appending import append_rows
@@ -99,7 +132,7 @@ class Workbook:
 
         Never the active tab: that changes whenever somebody looks at another and saves.
         """
-        tabs = self._visible_tabs()
+        tabs = self._tabs()
         wanted = {chosen.strip().lower()} if chosen else _TAB_NAMES
         named = [name for title, name in tabs.items() if title.strip().lower() in wanted]
         if chosen and not named:
@@ -113,7 +146,7 @@ class Workbook:
             others.append((name, tab, grid, footers))
         return max(others, key=lambda other: (_is_table(other[2]), bool(other[2])))
 
-    def _visible_tabs(self) -> dict[str, str]:
+    def _tabs(self, *, hidden: bool = False) -> dict[str, str]:
         parts = self._package.related(self._book_name, "worksheet")
         return {
             tab.get("name", ""): parts[str(value)]
@@ -121,7 +154,7 @@ class Workbook:
             for key, value in tab.items()
             if str(key).endswith(_RELATION_ID)
             and value in parts
-            and tab.get("state", "visible") == "visible"
+            and (hidden or tab.get("state", "visible") == "visible")
         }
 
     def _read_tab(self, name: str) -> tuple[Element, Grid, Grid]:

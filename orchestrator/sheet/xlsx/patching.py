@@ -61,13 +61,24 @@ def widen_table(table: Element, changes: Changes) -> None:
 
 
 def recalculate_on_opening(book: Element) -> None:
-    """Has Excel recalculate, since formulas that read result columns now hold old values."""
+    """Has Excel recalculate, since formulas that read result columns have lost their values."""
     calculation = book.find("{*}calcPr")
     if calculation is None:
         *_, previous = book.iterchildren(*(f"{{*}}{name}" for name in _BEFORE_CALCULATION))
         calculation = add_child(book, "calcPr")
         previous.addnext(calculation)
     calculation.set("fullCalcOnLoad", "1")
+
+
+def drop_computed_value(cell: Element) -> None:
+    """A formula stays, and is read as one that has no value until a spreadsheet computes it."""
+    values = [*cell.iterchildren("{*}v", "{*}is")]
+    # One that gave an empty text stays an empty cell, or a spare line of formulas would be a run.
+    if any(value.text or len(value) for value in values):
+        cell.attrib.pop("t", "")
+    cell.attrib.pop("vm", "")  # It points at more about the value, such as an error's kind.
+    for value in values:
+        cell.remove(value)
 
 
 def _patch_row(row: Element, number: int, values: dict[int, Value | None]) -> None:
