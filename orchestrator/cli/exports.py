@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import msgspec
 
@@ -14,7 +14,7 @@ from orchestrator.store.paths import home_of
 
 if TYPE_CHECKING:
     from orchestrator.commands.sweep import Sweep
-    from orchestrator.results.curves import CurveLine
+    from orchestrator.results.curves import Curves
     from orchestrator.results.records import Record
 
 MARKUP = (".md", ".tex")
@@ -31,39 +31,43 @@ def check_target(output: Path, sweep: Sweep) -> None:
         raise InputError(f"{output}: cannot be written: there is no folder {output.parent}.")
 
 
-def curve_records(lines: Iterable[CurveLine]) -> Iterator[Record]:
-    from orchestrator.results.curves import CURVE_COLUMNS
-
-    return (dict(zip(CURVE_COLUMNS, line, strict=True)) for line in lines)
-
-
-def export_curves(path: Path, lines: Iterable[CurveLine]) -> int:
+def export_curves(path: Path, curves: Curves) -> int:
     """Writes the lines as they come, and returns their number."""
-    from orchestrator.results.curves import CURVE_COLUMNS
     from orchestrator.sheet import write_table
 
     if path.suffix.lower() != ".json":
-        return write_table(path, CURVE_COLUMNS, lines)
-    written = 0
+        return write_table(path, curves.columns, curves)
     with path.open("wb") as file:
-        file.write(b"[")
-        for written, record in enumerate(curve_records(lines), 1):
-            file.write((b",\n  " if written > 1 else b"\n  ") + msgspec.json.encode(record))
-        file.write(b"\n]\n")
+        written = write_json_list(file, curves)
+        file.write(b"\n")
     return written
 
 
-def export(path: Path, records: list[Record]) -> None:
+def write_json_list(file: IO[bytes], curves: Curves) -> int:
+    """An object for each step, each on a line of its own. Returns their number."""
+    written = 0
+    file.write(b"[")
+    for written, line in enumerate(curves, 1):
+        record = msgspec.json.encode(dict(zip(curves.columns, line, strict=True)))
+        file.write((b",\n  " if written > 1 else b"\n  ") + record)
+    file.write(b"\n]")
+    return written
+
+
+def export(path: Path, records: list[Record], measured: Container[str]) -> None:
+    """`measured` are the columns of results, which are rounded in a table for reading."""
     from orchestrator.sheet import write_table
 
     suffix = path.suffix.lower()
-    header, rows = list(records[0]) if records else [], [list(r.values()) for r in records]
     if suffix == ".json":
         path.write_text(json.dumps(records, indent=2))
     elif suffix in MARKUP:
         from orchestrator.results.markup import latex, markdown
+        from orchestrator.results.rounding import rounded_columns
 
-        text = (markdown if suffix == ".md" else latex)(header, rows)
+        columns = rounded_columns(records, measured)
+        rows = list(zip(*columns.values(), strict=True))
+        text = (markdown if suffix == ".md" else latex)(list(columns), rows)
         path.write_text(text, encoding="utf-8", errors="replace")
     else:
-        write_table(path, header, rows)
+        write_table(path, list(records[0]) if records else [], [list(r.values()) for r in records])

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.exports import MARKUP, check_target, curve_records, export, export_curves
+from orchestrator.cli.exports import MARKUP, check_target, export, export_curves, write_json_list
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -40,11 +42,13 @@ from orchestrator.model.errors import InputError
 
 if TYPE_CHECKING:
     from orchestrator.commands.status import Overview
-    from orchestrator.results.curves import CurveLine
+    from orchestrator.results.curves import Curves
     from orchestrator.results.records import Record
+    from orchestrator.results.table import Table
     from orchestrator.results.view import Entry
 
 _NO_MATCH = "No row matches --where."
+_LINES_AT_ONCE = 5000
 _KEY_COLUMNS_WIDTH = 20  # Lesser results are dropped until the key columns have this much room.
 
 
@@ -60,7 +64,8 @@ _KEY_COLUMNS_WIDTH = 20  # Lesser results are dropped until the key columns have
 @click.option("--columns", metavar="COLS", default="", help="Only these, in this order.")
 @click.option("--sort", metavar="COLS", default="", help="Order rows by these. -NAME falls.")
 @click.option("--by", metavar="COLS", help="Mean, spread and count over rows that share these.")
-@click.option("--curves", is_flag=True, help="Every step's losses, in place of the last.")
+@click.option("--pool", metavar="COLS", default="", help="With --by: these may differ, like seeds.")
+@click.option("--curves", is_flag=True, help="Losses and metrics at every step, not the last.")
 @click.option("--reparse", is_flag=True, help="Read the logs of ended runs again.")
 @sheet_option
 @json_option
@@ -71,6 +76,7 @@ def command(
     columns: str,
     sort: str,
     by: str | None,
+    pool: str,
     curves: bool,
     reparse: bool,
     sheet: Path | None,
@@ -82,7 +88,7 @@ def command(
     Examples:
       sweep results
       sweep results --sort val_loss --columns width,lr,val_loss -o table.tex
-      sweep results --by width,tokens
+      sweep results --by width,tokens --columns width,tokens,val_loss -o means.tex
       sweep results --curves -o curves.csv
     """
     from orchestrator.commands.status import unread_logs
@@ -90,54 +96,109 @@ def command(
     sweep = open_sweep(sheet)
     if by and curves:
         raise click.UsageError("Give --by or --curves, not both.")
+    if pool and not by:
+        raise click.UsageError("--pool goes with --by.")
     is_markup = output is not None and output.suffix.lower() in MARKUP
-    if curves and (columns or sort or is_markup):
-        raise click.UsageError("--curves goes with none of --columns, --sort, .md and .tex.")
+    if curves and (sort or is_markup):
+        raise click.UsageError("--curves goes with none of --sort, .md and .tex.")
     if output:
         check_target(output.resolve(), sweep)
     warnings = _update(sweep, reparse)
-    if curves and output:
-        written = export_curves(output, _curve_lines(sweep, rows, where))
-        say(f"{sweep.name}: wrote {written:,} lines to {output}.")
-        return conclude(warnings + [_NO_MATCH] * bool(where and not written))
     found = sweep.status(rows, where=where)
+    if where and not found.entries:
+        warnings.append(_NO_MATCH)
+    if curves:
+        if not _give_curves(sweep, found, columns, output, as_json=as_json):
+            warnings += unread_logs(found.entries)
+        return conclude(warnings)
     if sort and not by:
         found.entries = _in_order(found, sort)
-    if not (by or curves or output or as_json or columns):
-        _print_table(found, where)
+    if not (by or output or as_json or columns):
+        _print_table(found)
         return conclude(warnings + unread_logs(found.entries))
-    if curves:
-        records = list(curve_records(_curve_lines(sweep, rows, where)))
-    elif by:
-        records = _group_records(found, by, columns, sort)
+    made = found.table(with_origins=bool(by or columns) or not is_markup)
+    if by:
+        from orchestrator.results.arranging import arranged
+        from orchestrator.results.records import aggregated
+
+        records = aggregated(made, by, pool) if made.rows else []
+        warnings += _unlike_means(records)
+        records = arranged(records, columns, sort)
+        if not (columns or as_json) and (is_markup or not output):
+            records = _without_empty_columns(records)
     else:
-        records = _records(found, output, columns, as_typed=bool(output) or not as_json)
-    if where and not records:
-        warnings.append(_NO_MATCH)
+        records = _records(made, output, columns, as_typed=bool(output) or not as_json)
     if not as_json and not any(each.get("train_loss") or each.get("val_loss") for each in records):
         warnings += unread_logs(found.entries)
     if output:
-        export(output, records)
+        theirs = {*made.columns} - made.result_names.keys()
+        export(output, records, measured=records[0].keys() - theirs if records else ())
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
     elif as_json:
         print_json({"sweep": sweep.name, "rows": records})
     else:
-        names = records[0] if records else ()
-        print_lines(table([_column(name, [each[name] for each in records]) for name in names]))
+        _print_records(records, may_hide=not columns)
     return conclude(warnings)
 
 
-def _print_table(found: Overview, where: str | None) -> None:
+def _print_table(found: Overview) -> None:
     room = shutil.get_terminal_size().columns
     say(click.style(found.sweep, bold=True))
-    if where and not found.entries:
-        return say(_NO_MATCH)
-    lines, hidden = _screen(found, room if on_terminal() else sys.maxsize)
-    print_lines(lines)
+    if found.entries:
+        lines, hidden = _screen(found, room if on_terminal() else sys.maxsize)
+        print_lines(lines)
+        _name_hidden(hidden, room)
+
+
+def _print_records(records: list[Record], *, may_hide: bool) -> None:
+    room = shutil.get_terminal_size().columns
+    names = list(records[0]) if records else []
+    shown, taken = list[Column](), 0
+    for name in names:
+        column = _column(name, [each[name] for each in records])
+        taken += width_of([column])
+        if may_hide and shown and on_terminal() and taken > room + 2:
+            break
+        shown.append(column)
+    print_lines(table(shown))
+    _name_hidden(names[len(shown) :], room)
+
+
+def _name_hidden(hidden: Sequence[str], room: int) -> None:
     if hidden:
         note = f"Columns not shown (-o FILE exports them all): {', '.join(hidden)}"
         say(*(click.style(line, dim=True) for line in wrap(note, room)))
-    return None
+
+
+def _give_curves(
+    sweep: Sweep, found: Overview, columns: str, output: Path | None, *, as_json: bool
+) -> int:
+    """Returns the number of lines. They are never all in memory."""
+    from orchestrator.results.curves import Curves
+
+    curves = Curves(sweep.paths, found.entries, found.plan, columns)
+    if output:
+        written = export_curves(output, curves)
+        say(f"{sweep.name}: wrote {written:,} lines to {output}.")
+        return written
+    if not as_json:
+        return _print_curves(curves)
+    stream = sys.stdout.buffer
+    stream.write(f'{{"sweep": {json.dumps(sweep.name)}, "rows": '.encode())
+    written = write_json_list(stream, curves)
+    stream.write(b"}\n")
+    return written
+
+
+def _print_curves(curves: Curves) -> int:
+    """A column is as wide as its widest cell so far."""
+    lines, widths, printed = iter(curves), [0] * len(curves.columns), 0
+    while part := list(islice(lines, _LINES_AT_ONCE)):
+        named = zip(curves.columns, widths, zip(*part, strict=True), strict=True)
+        columns = [_column(name.rjust(width), cells) for name, width, cells in named]
+        print_lines(table(columns)[1 if printed else 0 :])
+        widths, printed = [column.width for column in columns], printed + len(part)
+    return printed
 
 
 def _update(sweep: Sweep, reparse: bool) -> list[str]:
@@ -161,30 +222,35 @@ def _in_order(found: Overview, sort: str) -> list[Entry]:
     return [entries[place] for place in places]
 
 
-def _records(found: Overview, output: Path | None, columns: str, *, as_typed: bool) -> list[Record]:
+def _records(made: Table, output: Path | None, columns: str, *, as_typed: bool) -> list[Record]:
     from orchestrator.results.arranging import arranged, differing_first
     from orchestrator.results.records import records
 
     suffix = output.suffix.lower() if output else ".json"
     is_for_reading = suffix in MARKUP and not columns
-    made = found.table(with_origins=not is_for_reading)
     lines = records(made, as_typed=as_typed, spellings=suffix == ".json" or bool(columns))
     return arranged(lines, differing_first(lines) if is_for_reading and lines else columns, ())
 
 
-def _group_records(found: Overview, by: str, columns: str, sort: str) -> list[Record]:
-    from orchestrator.results.arranging import arranged
-    from orchestrator.results.records import aggregated
+def _unlike_means(records: list[Record]) -> list[str]:
+    from orchestrator.results.columns import UNLIKE
 
-    made = found.table(with_origins=True)
-    return arranged(aggregated(made, [by]) if made.rows else [], columns, sort)
+    listed = (each[UNLIKE].split(", ") for each in records if each.get(UNLIKE))
+    if not (names := dict.fromkeys(name for each in listed for name in each)):
+        return []
+    return [
+        f"These means are over rows that also differ in {', '.join(names)}. Add that to --by, or "
+        "to --pool if it does not matter."
+    ]
 
 
-def _curve_lines(sweep: Sweep, rows: str | None, where: str | None) -> Iterator[CurveLine]:
-    from orchestrator.results.curves import curve_lines
+def _without_empty_columns(records: list[Record]) -> list[Record]:
+    """A mean keeps its deviation, also where every group has one row."""
+    from orchestrator.results.columns import MEAN, STD
 
-    found = sweep.status(rows, where=where)
-    return curve_lines(sweep.paths, found.entries, found.plan)
+    filled = {name for each in records for name, value in each.items() if value is not None}
+    filled |= {name.removesuffix(MEAN) + STD for name in filled if name.endswith(MEAN)}
+    return [{name: value for name, value in each.items() if name in filled} for each in records]
 
 
 def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:

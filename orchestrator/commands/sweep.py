@@ -285,6 +285,7 @@ class Sweep:
         by: str | Sequence[str] = (),
         columns: Names = (),
         sort: Names = (),
+        pool: Names = (),
         write: bool = False,
     ) -> DataFrame:
         """The results, or their mean and spread `by` some columns. `write` updates the sheet."""
@@ -297,16 +298,18 @@ class Sweep:
         if not by:
             return results_frame(self.records(rows, where=where, columns=columns, sort=sort))
         table = self.status(rows, where=where).table(with_origins=True)
-        means = aggregated(table, [by] if isinstance(by, str) else by) if table.rows else []
+        means = aggregated(table, by, pool) if table.rows else []
         return results_frame(arranged(means, columns, sort))
 
-    def curves(self, rows: Rows = None, *, where: str | None = None) -> DataFrame:
-        """Every step's losses, read from the logs. A step that was trained twice counts once."""
-        from orchestrator.results.curves import curve_lines
+    def curves(
+        self, rows: Rows = None, *, where: str | None = None, columns: Names = ()
+    ) -> DataFrame:
+        """Every step's losses and metrics. A step that was trained twice counts once."""
+        from orchestrator.results.curves import Curves
         from orchestrator.results.frames import curves_frame
 
         found = self.status(rows, where=where)
-        return curves_frame(curve_lines(self.paths, found.entries, found.plan))
+        return curves_frame(Curves(self.paths, found.entries, found.plan, columns))
 
     def attempts(self) -> DataFrame:
         """Every attempt of every run, with its times, steps and why it fell short."""

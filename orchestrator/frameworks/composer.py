@@ -2,7 +2,14 @@
 
 import re
 
-from orchestrator.trainer_logs.formats import STEP, TOTAL, TRAIN, Format, unless_test_set
+from orchestrator.trainer_logs.formats import (
+    STEP,
+    TOTAL,
+    TRAIN,
+    Format,
+    metric_line,
+    unless_test_set,
+)
 from orchestrator.trainer_logs.reports import NUMBER, Report
 
 
@@ -33,5 +40,6 @@ FORMATS = {
             rf"Train throughput/tokens_per_sec: (?P<tokens_per_second>{NUMBER})",
             ambiguous=True,
         ),
+        metric_line(": ", r"^\s*(?:Train|Eval) (?P<name>[\w.-]+/\S{1,90}): "),
     ],
 }

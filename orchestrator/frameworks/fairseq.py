@@ -2,16 +2,27 @@
 
 import re
 
-from orchestrator.trainer_logs.formats import EARLY_STOP, FINISHED, NAN, Format
+from orchestrator.trainer_logs.formats import EARLY_STOP, FINISHED, NAN, Format, unread_numbers
 from orchestrator.trainer_logs.lines import regex
 from orchestrator.trainer_logs.names import VALIDATION_WORDS
-from orchestrator.trainer_logs.reports import NUMBER, Report, numbers
+from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, numbers
+
+
+def _fields(match: re.Match[str]) -> dict[str, str]:
+    """Reads `loss=9.1,`, `| loss 9.1 |` and `"valid_loss": "9.1"` alike."""
+    return dict(regex(rf'\b([a-z]\w*)(?:=| |": ")({NUMBER})').findall(match.string))
+
+
+def _others(match: re.Match[str]) -> Figures:
+    """Those of an epoch's summary in JSON have a prefix, and are its means."""
+    if match.groupdict().get("prefix"):
+        return {}
+    return unread_numbers(_fields(match), ("num_updates", "wps"))
 
 
 def _line(match: re.Match[str]) -> Report:
-    """Reads `loss=9.1,`, `| loss 9.1 |` and `"valid_loss": "9.1"` alike."""
     prefix = match.groupdict().get("prefix") or ""
-    fields = dict(regex(rf'\b(\w+)(?:=| |": ")({NUMBER})').findall(match.string))
+    fields = _fields(match)
     step, loss, speed = (fields.get(prefix + name, "") for name in ("num_updates", "loss", "wps"))
     split = match.groupdict().get("split") or prefix.rstrip("_") or "train"
     if split in VALIDATION_WORDS:
@@ -24,13 +35,16 @@ def _line(match: re.Match[str]) -> Report:
 
 FORMATS = {
     "fairseq": [
-        Format("num_updates", r"epoch \d+: +\d+ / \d+ .*\bnum_updates=", _line),
+        Format("num_updates", r"epoch \d+: +\d+ / \d+ .*\bnum_updates=", _line, others=_others),
         Format(
             "num_updates",
             r"epoch \d+ \| (?:valid on '(?P<split>[^']+)' subset \| )?loss .*\| num_updates ",
             _line,
+            others=_others,
         ),
-        Format("num_updates", r'\{"epoch": \d.*"(?P<prefix>\w*)num_updates": "', _line),
+        Format(
+            "num_updates", r'\{"epoch": \d.*"(?P<prefix>\w*)num_updates": "', _line, others=_others
+        ),
         Format(
             "model params: ", r"num\. (?:shared )?model params: (?P<params>[\d,]+)", preamble=True
         ),

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.frameworks.megatron.log import loss_and_speeds, split_fields
+from orchestrator.frameworks.megatron.log import loss_and_speeds, other_fields, split_fields
 from orchestrator.trainer_logs.formats import (
     EARLY_STOP,
     STEP,
@@ -10,6 +10,7 @@ from orchestrator.trainer_logs.formats import (
     VAL,
     Format,
     interrupted,
+    unread_numbers,
     with_nan_from_validation,
 )
 from orchestrator.trainer_logs.lines import regex
@@ -56,6 +57,7 @@ FORMATS = {
             rf"Training epoch (?P<epoch>\d+), iteration {STEP}/"
             r"(?:(?P<total>\d+)|-\d+) \|(?P<fields>.*)",
             _nemo_line,
+            others=other_fields,
         ),
     ],
     # `EpochBar` reads its progress bar. The bar is drawn again after any line about a stop.
@@ -119,7 +121,8 @@ class EpochBar:
     It is followed from epoch to epoch, so its step is the number of batches trained on.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, reads_all: bool = False) -> None:
+        self._reads_all = reads_all
         self.wrapping = ""  # The text so far of a Rich bar, which the next line may continue.
         self.was_drawn = False
         self._epoch = self._epoch_length = self._batches_before = 0
@@ -152,6 +155,8 @@ class EpochBar:
             figures.pop("train_loss", None)
         else:
             self._loss, self._loss_step = figures.get("train_loss"), step
+            if self._reads_all and "train_loss" in figures:
+                figures |= unread_numbers(fields, ("v_num", *_EPOCH_MEANS))
         validated, self._validated = self._validated, False
         return Report(figures | {"step": step}, repeats_val=not validated)
 

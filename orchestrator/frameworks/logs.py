@@ -24,7 +24,7 @@ from orchestrator.model.attempt import Fault, Progress
 from orchestrator.model.settings import DivergenceRule
 from orchestrator.trainer_logs.formats import Formats
 from orchestrator.trainer_logs.lines import BAR, Line
-from orchestrator.trainer_logs.progress import OnLoss
+from orchestrator.trainer_logs.progress import OnFigures, OnLoss
 from orchestrator.trainer_logs.reader import LineReader
 from orchestrator.trainer_logs.reports import read_json
 
@@ -49,7 +49,7 @@ _CURVE = {"step", "train_loss", "val_loss"}
 class LogReader(LineReader):
     """Adds the two trainers whose step is only in a bar: Hugging Face's Trainer and Lightning.
 
-    `on_redrawn_loss` gets the Trainer's losses once more, for use if `redrawn_exactly` holds.
+    `on_redrawn` gets the Trainer's figures once more, for use if `redrawn_exactly` holds.
     """
 
     _TRIGGERS = (*LineReader._TRIGGERS, BAR, CLEARED_BAR, EPOCH)
@@ -60,13 +60,14 @@ class LogReader(LineReader):
         earlier: Progress | None = None,
         on_loss: OnLoss | None = None,
         divergence: DivergenceRule = "rise",
-        on_redrawn_loss: OnLoss | None = None,
+        on_redrawn: OnFigures | None = None,
+        on_figures: OnFigures | None = None,
     ) -> None:
-        super().__init__(FORMATS, patterns, earlier, on_loss, divergence)
+        super().__init__(FORMATS, patterns, earlier, on_loss, divergence, on_figures)
         self._earlier_target = earlier.total_steps if earlier else None
-        self._epoch_bar = EpochBar()
-        self._trainer = Trainer()
-        self._redrawings = Redrawings(on_redrawn_loss)
+        self._epoch_bar = EpochBar(reads_all=self.reads_all)
+        self._trainer = Trainer(reads_all=self.reads_all)
+        self._redrawings = Redrawings(on_redrawn, reads_all=self.reads_all)
         self._closed = False
 
     @property

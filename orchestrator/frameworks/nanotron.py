@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from orchestrator.frameworks.megatron.log import training_line
+from orchestrator.frameworks.megatron.log import other_fields, training_line
 from orchestrator.trainer_logs.formats import Format, interrupted
 from orchestrator.trainer_logs.reports import Report
 
@@ -28,6 +28,7 @@ FORMATS = {
             "iteration",
             r"iteration: (?P<step>\d{1,15}) / (?P<total_steps>\d+) \|(?P<fields>.*)",
             _training_line,
+            others=other_fields,
         ),
         Format(
             "iteration",

@@ -10,6 +10,7 @@ from orchestrator.trainer_logs.formats import (
     TRAIN,
     Format,
     interrupted,
+    metric_line,
     unless_test_set,
 )
 from orchestrator.trainer_logs.reports import NUMBER, Report, Stop, numbers
@@ -64,5 +65,6 @@ FORMATS = {
             ambiguous=True,
         ),
         Format("Training complete", r"Training complete$", FINISHED, ambiguous=True),
+        metric_line("/", r"^\s+(?P<name>[\w.-]+/[^=]{1,90})="),
     ],
 }

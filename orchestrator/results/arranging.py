@@ -5,6 +5,7 @@ from typing import Any
 
 from orchestrator.model.errors import InputError, nearest
 from orchestrator.model.units import parse_duration
+from orchestrator.results.columns import MEAN, OUR_PREFIX, STD
 from orchestrator.sheet import column_name
 
 Names = str | Sequence[str]  # A list, or text with commas.
@@ -19,7 +20,7 @@ def arranged(records: list[dict[str, Any]], columns: Names, sort: Names) -> list
 
 def chosen_columns(columns: Names, known: Collection[str]) -> list[str]:
     """All of them if none is named."""
-    names = (_known(name, known, "--columns") for name in _split(columns))
+    names = (each for name in _split(columns) for each in _known(name, known, "--columns"))
     return list(dict.fromkeys(names)) or list(known)
 
 
@@ -27,7 +28,7 @@ def sorted_places(records: Sequence[Mapping[Any, Any]], sort: Names) -> list[int
     """The records' positions in order. `-NAME` falls. Empty cells are last either way."""
     places = list(range(len(records)))
     for asked in reversed(_split(sort) if records else []):
-        name = _known(asked.removeprefix("-"), records[0], "--sort")
+        name, *_ = _known(asked.removeprefix("-"), records[0], "--sort")
         keys = {place: _key(name, records[place][name]) for place in places}
         filled = {place: key for place, key in keys.items() if key}
         places = sorted(filled, key=filled.__getitem__, reverse=asked[0] == "-")
@@ -56,8 +57,11 @@ def _split(names: Names) -> list[str]:
     return [name.strip() for name in listed if name.strip()]
 
 
-def _known(name: str, known: Collection[str], flag: str) -> str:
-    for spelling in (name, column_name(name)):
+def _known(name: str, known: Collection[str], flag: str) -> list[str]:
+    """Among curves `lr` may stand for `sweep_lr`, and among means `acc` for `acc_mean,acc_std`."""
+    for spelling in (name, column_name(name), OUR_PREFIX + column_name(name)):
         if spelling in known:
-            return spelling
+            return [spelling]
+        if spelling + MEAN in known and spelling + STD in known:
+            return [spelling + MEAN, spelling + STD]
     raise InputError(f"{flag}: there is no column {name!r}. {nearest(name, known, 'column')}")

@@ -21,6 +21,9 @@ TRUNK = "is_trunk"  # Only a sweep with branches has this result.
 ORIGIN_COLUMNS = ("code", "started", "ended", "run_dir", "checkpoint", "log", "run_id")
 """Where a result came from. The sheet gets one only if it has its header, such as `sweep_code`."""
 
+MEAN, STD, COUNT = "_mean", "_std", "_count"  # After a result's name, in `results --by`.
+UNLIKE = "also_differ_in"  # The settings in which the rows behind a mean differ.
+
 OUR_PREFIX = "sweep_"  # Before a result's name, where the user has a column of that name.
 
 

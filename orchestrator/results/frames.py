@@ -1,13 +1,16 @@
 """Results, curves and attempts as DataFrames."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 
 from orchestrator.model.state import Run
-from orchestrator.results.curves import CURVE_COLUMNS, CurveLine
+from orchestrator.results.curves import Curves
+
+_LINES_AT_ONCE = 20_000
 
 
 def results_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -21,9 +24,13 @@ def results_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(floats, float))
 
 
-def curves_frame(lines: Iterable[CurveLine]) -> pd.DataFrame:
-    frame = pd.DataFrame(lines, columns=CURVE_COLUMNS)
-    return frame.astype({"train_loss": float, "val_loss": float})
+def curves_frame(curves: Curves) -> pd.DataFrame:
+    """It is built in parts, since a line takes several times the memory of its numbers."""
+    kinds = {name: int if name in ("idx", "attempt", "step") else float for name in curves.columns}
+    lines, parts = iter(curves), list[pd.DataFrame]()
+    while (part := list(islice(lines, _LINES_AT_ONCE))) or not parts:
+        parts.append(pd.DataFrame(part, columns=curves.columns).astype(kinds))
+    return pd.concat(parts, ignore_index=True)
 
 
 def attempts_frame(runs: Sequence[Run]) -> pd.DataFrame:

@@ -1,11 +1,15 @@
 """A sweep's table as plain dicts, for JSON, exports and DataFrames, and its means by group."""
 
+import math
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from itertools import chain
+from statistics import fmean
 from typing import Any
 
 from orchestrator.model.vocabulary import Outcome
-from orchestrator.results.likeness import column_names, grouped, values_in
+from orchestrator.results.arranging import Names
+from orchestrator.results.columns import COUNT, MEAN, STD, UNLIKE
+from orchestrator.results.likeness import column_names, grouped, other_settings, values_in
 from orchestrator.results.table import Result, Table, plain
 from orchestrator.sheet.values import Spelt
 
@@ -45,18 +49,58 @@ def _as_typed(result: Result, table: Table) -> Record:
     return texts | {table.ours[n]: c.text for n, c in typed if isinstance(c.value, Spelt)}
 
 
-def aggregated(table: Table, by: Sequence[str]) -> list[Record]:
-    """The mean and standard deviation of each loss, and the count, over the rows that finished."""
-    by, lines = column_names(table, by, "--by") or ["idx"], []
-    for rows in grouped(table.rows, values_in(by)):
-        line: Record = {name: rows[0].values.get(name) for name in by}
-        for name in ("train_loss", "val_loss"):
-            column = table.ours[name]
-            done = (row for row in rows if row.standing_in(column).outcome is Outcome.FINISHED)
-            losses = [loss for row in done if (loss := row.number(column)) is not None]
-            line[f"{name}_mean"] = fmean(losses) if losses else None
-            line[f"{name}_std"] = stdev(losses) if len(losses) > 1 else None
-        standings = [row.standing_in(table.ours["val_loss"]).outcome for row in rows]
-        finished = standings.count(Outcome.FINISHED) + standings.count(Outcome.VALIDATED_EARLY)
-        lines.append(line | {"count": finished})
+def aggregated(table: Table, by: Names, pool: Names = ()) -> list[Record]:
+    """For each group, the mean and deviation of each loss, metric and score of its finished rows.
+
+    `NAME_count` is added where a mean is of fewer rows than `count`, and `also_differ_in` where
+    those rows differ in more than their seeds and what is pooled.
+    """
+    by = column_names(table, by, "--by") or ["idx"]
+    pooled = column_names(table, pool or table.options.pool, "--pool")
+    groups = grouped(table.rows, values_in(by))
+    finished = [[row for row in rows if _has_finished(row, table)] for rows in groups]
+    lines: list[Record] = [{name: rows[0].values.get(name) for name in by} for rows in groups]
+    losses = {name: table.ours[name] for name in ("train_loss", "val_loss")}
+    for name, column in losses.items():
+        _add_means(lines, finished, name, column)
+    for line, rows in zip(lines, finished, strict=True):
+        line["count"] = len(rows)
+    for column in _metric_columns(table):
+        if column not in by:
+            _add_means(lines, finished, column, column)
+    unlike = other_settings(table, list(chain(*finished)), by, pooled)
+    for line, rows in zip(lines, finished, strict=True) if unlike else ():
+        differing = (name for name in unlike if len(grouped(rows, values_in([name]))) > 1)
+        line[UNLIKE] = ", ".join(differing) or None
     return lines
+
+
+def _has_finished(row: Result, table: Table) -> bool:
+    outcome = row.standing_in(table.ours["val_loss"]).outcome
+    return outcome in (Outcome.FINISHED, Outcome.VALIDATED_EARLY)
+
+
+def _metric_columns(table: Table) -> list[str]:
+    entries = (each for row in table.rows if row.entry for each in row.entry.with_stages)
+    names = dict.fromkeys(name for entry in entries for name in entry.metrics)
+    return [table.ours[name] for name in names if name in table.ours]
+
+
+def _add_means(lines: list[Record], groups: list[list[Result]], name: str, column: str) -> None:
+    counts = []
+    for line, rows in zip(lines, groups, strict=True):
+        done = (row for row in rows if row.standing_in(column).outcome is Outcome.FINISHED)
+        values = [value for row in done if (value := row.number(column)) is not None]
+        line[name + MEAN], line[name + STD] = _mean_and_deviation(values)
+        counts.append(len(values))
+    if any(0 < count < len(rows) for count, rows in zip(counts, groups, strict=True)):
+        for line, count in zip(lines, counts, strict=True):
+            line[name + COUNT] = count
+
+
+def _mean_and_deviation(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """`statistics.stdev` computes with fractions, which is too slow for thousands of scores."""
+    if len(values) < 2:
+        return next(iter(values), None), None
+    mean = values[0] if min(values) == max(values) else fmean(values)
+    return mean, math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)

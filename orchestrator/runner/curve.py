@@ -54,9 +54,7 @@ class CurveRecorder:
 
     def _losses(self, watcher: Watcher) -> tuple[Series, Series]:
         """This attempt's training and validation losses: the log's, or else the metric files'."""
-        filed = Curve()
-        for loss in watcher.metric_files.losses if watcher.metric_files else ():
-            filed.add(self._claim.attempt.number, *loss)
+        filed = watcher.metric_files.curve() if watcher.metric_files else Curve()
         (train, val), (filed_train, filed_val) = _split(self._logged), _split(filed)
         return train or filed_train, val or filed_val
 

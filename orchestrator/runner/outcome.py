@@ -33,6 +33,7 @@ from orchestrator.trainer_logs.progress import OnLoss
 
 if TYPE_CHECKING:
     from orchestrator.trainer_logs.metric_files import MetricFiles, Span
+    from orchestrator.trainer_logs.series import Spool
 
 _MEMORY_KILL = Fault(Reason.OUT_OF_MEMORY, "the kernel killed a process, as the job's mem ran out")
 
@@ -66,13 +67,16 @@ class Sources(Struct, frozen=True):
     def start(self, script: Script) -> Start | None:
         return None if self.task.stage else start_of(script, self.task.branch, self.earlier)
 
-    def metric_files(self, *, keeps_losses: bool = False) -> MetricFiles | None:
+    def metric_files(
+        self, *, keeps_losses: bool = False, spool: Spool | None = None
+    ) -> MetricFiles | None:
         if self.task.stage or not self.settings.metric_files:
             return None
         from orchestrator.trainer_logs.metric_files import MetricFiles
 
         earlier, since = self.earlier_progress, self.attempt.started
-        return MetricFiles(self.run_dir, self.settings, earlier, since, keeps_losses=keeps_losses)
+        number = self.attempt.number if keeps_losses else None
+        return MetricFiles(self.run_dir, self.settings, earlier, since, attempt=number, spool=spool)
 
     def watcher(
         self,

@@ -12,15 +12,16 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import Fault, Progress, carried_on
 from orchestrator.model.errors import InputError
 from orchestrator.model.settings import Settings
+from orchestrator.trainer_logs.curves import Curve
 from orchestrator.trainer_logs.lines import LONGEST_LINE, regex
 from orchestrator.trainer_logs.names import Split, figure_of, split_of, words_of
 from orchestrator.trainer_logs.progress import ProgressTracker
@@ -28,9 +29,11 @@ from orchestrator.trainer_logs.reports import number, numbers, report_of
 from orchestrator.trainer_logs.scores import json_fields
 from orchestrator.trainer_logs.tfevents import read_events
 
+if TYPE_CHECKING:
+    from orchestrator.trainer_logs.series import Spool
+
 Span = tuple[int, int, int]
 """Where an attempt's text starts and ends in a file, and a checksum that shows a rewrite."""
-Loss = tuple[int, str, float | None]  # A step, "train_loss" or "val_loss", and the loss.
 
 TENSORBOARD_FLUSH = 120  # Seconds for which its writer keeps events to itself, by default.
 _QUICKEST_TRAINING = 2.0  # Seconds. In a shorter attempt, times tell nothing.
@@ -81,9 +84,13 @@ class _File:
 
     def _begin(self) -> None:
         owner = self._owner
-        self.losses: list[Loss] = []
-        on_loss = (lambda *loss: self.losses.append(loss)) if owner.keeps_losses else None
-        self.tracker = ProgressTracker(owner.earlier, on_loss, owner.settings.divergence)
+        self.curve = curve = Curve(owner.spool)
+        self.tracker = ProgressTracker(
+            owner.earlier,
+            partial(curve.add, owner.attempt) if owner.attempt else None,
+            owner.settings.divergence,
+            curve.series.add if curve.series else None,
+        )
         self.has_loss = self.has_train_loss = False
         self._validated_at: float | None = None
 
@@ -210,7 +217,10 @@ def _checksum(file: BinaryIO, end: int) -> int:
 
 
 class MetricFiles:
-    """What the files say of the attempt that began at `since`."""
+    """What the files say of the attempt that began at `since`.
+
+    Given the `attempt`'s number it keeps its curve, and with a `spool` the other metrics too.
+    """
 
     def __init__(
         self,
@@ -219,9 +229,10 @@ class MetricFiles:
         earlier: Progress | None,
         since: float,
         *,
-        keeps_losses: bool = False,
+        attempt: int | None = None,
+        spool: "Spool | None" = None,
     ) -> None:
-        self.settings, self.earlier, self.keeps_losses = settings, earlier, keeps_losses
+        self.settings, self.earlier, self.attempt, self.spool = settings, earlier, attempt, spool
         self.since, self.until = since, math.inf
         self.progress = Progress()
         self.fault: Fault | None = None
@@ -240,9 +251,11 @@ class MetricFiles:
         own = (item for item in self._files.items() if item[1] in self._own)
         return {name: file.span for name, file in own if not file.is_events}
 
-    @property
-    def losses(self) -> Iterator[Loss]:
-        return (loss for file in self._own for loss in file.losses)
+    def curve(self) -> Curve:
+        curve = Curve(self.spool)
+        for file in self._own:
+            curve.update(file.curve)
+        return curve
 
     def skip_existing(self) -> None:
         """Call it before the script starts."""

@@ -16,6 +16,8 @@ _ROUNDING = 0.00051  # A repeated validation loss may be printed with only three
 
 # Called with a step, "train_loss" or "val_loss", and the loss.
 OnLoss = Callable[[int, str, float | None], None]
+# Called with a step and all the figures that were reported for it.
+OnFigures = Callable[[int, Figures], None]
 
 
 class Evaluation:
@@ -136,7 +138,11 @@ class ProgressTracker:
     """The latest of each figure, whichever format gave it."""
 
     def __init__(
-        self, earlier: Progress | None, on_loss: OnLoss | None, rule: DivergenceRule
+        self,
+        earlier: Progress | None,
+        on_loss: OnLoss | None,
+        rule: DivergenceRule,
+        on_figures: OnFigures | None = None,
     ) -> None:
         self.divergence = Divergence(rule, earlier)
         self.evaluation = Evaluation()
@@ -145,7 +151,7 @@ class ProgressTracker:
         self.step: int | None = None
         self.total_steps: int | None = None
         self._earlier = earlier or Progress()
-        self._on_loss = on_loss
+        self._on_loss, self._on_figures = on_loss, on_figures
         self._interval = LogInterval()
         self._widest_gap: int | None = None  # The most steps between two reports.
         self._train_loss: float | None = None
@@ -232,6 +238,8 @@ class ProgressTracker:
             self._add_val_loss(figures["val_loss"], val_step, report)
         self._add_metrics_and_scores(report, stepped)
         self._interval.add(report)
+        if self._on_figures and (at := self.step if val_step is None else val_step) is not None:
+            self._on_figures(at, figures)
         return stepped or (self._finished and not was_finished)
 
     def forget_steps(self) -> None:

@@ -11,7 +11,7 @@ from orchestrator.model.settings import DivergenceRule
 from orchestrator.trainer_logs.first_error import ERROR_TRIGGERS, TRACEBACK, FaultFinder
 from orchestrator.trainer_logs.formats import FormatReader, Formats
 from orchestrator.trainer_logs.lines import LONGEST_LINE, Line, LineScanner, clean, sample_lines
-from orchestrator.trainer_logs.progress import OnLoss, ProgressTracker
+from orchestrator.trainer_logs.progress import OnFigures, OnLoss, ProgressTracker
 from orchestrator.trainer_logs.reports import Figures, Report, read_json
 from orchestrator.trainer_logs.tail import as_drawn
 from orchestrator.trainer_logs.user_patterns import read_patterns, triggers_of
@@ -26,6 +26,7 @@ class LineReader:
     A figure comes from the user's `patterns`, else from a line of JSON or in one of the `formats`,
     else from a progress bar. `LogReader` in frameworks/logs.py gives the formats and reads bars.
     `earlier` is the previous attempt's progress. None of its figures are reported again.
+    With `on_figures` it reads every number of a training line, as curves need, and is slower.
     """
 
     _TRIGGERS: tuple[str, ...] = ("{", *ERROR_TRIGGERS)
@@ -37,14 +38,18 @@ class LineReader:
         earlier: Progress | None,
         on_loss: OnLoss | None,
         divergence: DivergenceRule,
+        on_figures: OnFigures | None = None,
     ) -> None:
         self.formats, self.patterns = formats, patterns
+        self.reads_all = on_figures is not None
         triggers = [*self._TRIGGERS]
         triggers += (each.trigger for each in chain(*formats.values()) if not each.ambiguous)
         triggers += (word for pattern in patterns for word in triggers_of(pattern))
         self._scanner = LineScanner(triggers, self._wants_every_line)
-        self._format_reader = FormatReader(formats, self._scanner.watch_for)
-        self._tracker = ProgressTracker(earlier, on_loss, divergence)
+        self._format_reader = FormatReader(
+            formats, self._scanner.watch_for, reads_all=self.reads_all
+        )
+        self._tracker = ProgressTracker(earlier, on_loss, divergence, on_figures)
         self._faults = FaultFinder()
         self._by_patterns: set[str] = set()  # The figures that the user's patterns have given.
         self._by_lines: set[str] = set()  # Figures that log lines give, which outrank a bar's.

@@ -7,10 +7,13 @@ import sys
 import openpyxl
 import pytest
 
+from orchestrator import Sweep
 from orchestrator.frameworks.curves import read_curve
 from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.errors import InputError
 from orchestrator.sheet import read_sheet, write_table
+from orchestrator.trainer_logs.reports import STANDARD
+from orchestrator.trainer_logs.series import Spool
 from tests.frameworks.huggingface.test_bar import EVAL, LOSS, SUMMARY, bar
 from tests.results.test_reparse import run
 from tests.runner.test_early_ends import REAL
@@ -24,7 +27,9 @@ TRAINING_LINES = [
     '{{"step": {step}, "total_steps": 9000, "train_loss": {loss}, "lr": 3e-05}}',
     '[rank1]: {{"loss": {loss}, "iter": {step}, "eval_loss": 7.{step}}}\r',
     '{{"step": {step}, "batches": {step}, "train_loss": {loss}}}',
+    '{{"step": {step}, "loss": {loss}, "layer{gap}_norm": -{loss}, "skips": {gap}, "nans": 1}}',
     MEGATRON,
+    "iter {step}: loss {loss:.4f}, time {samples}.5ms, mfu {gap}.25%",
     "\x1b[31mstep: {step:2}  \x1b[32mloss: {loss:7.4f}  memory: 1.2GiB(3%)  tps: 1,{samples}",
 ]
 OTHER_LINES = [
@@ -62,7 +67,7 @@ def test_an_attempt_that_logs_other_steps_falls_in_between(tmp_path):
 
 @pytest.mark.parametrize("training_line", TRAINING_LINES)
 @pytest.mark.parametrize("seed", range(8))
-def test_a_curve_has_the_losses_that_reading_each_line_gives(tmp_path, training_line, seed):
+def test_a_curve_has_the_figures_that_reading_each_line_gives(tmp_path, training_line, seed):
     chance, step, gap, lines = random.Random(seed), 0, 1, []
     for _ in range(600):
         if chance.random() < 0.01:
@@ -70,16 +75,87 @@ def test_a_curve_has_the_losses_that_reading_each_line_gives(tmp_path, training_
         step += gap
         loss = chance.choice([0.0, -1.0]) if chance.random() < 0.01 else chance.uniform(1, 6)
         line = chance.choice(OTHER_LINES) if chance.random() < 0.02 else training_line
-        lines.append(line.format(step=step, samples=step * 256, loss=loss))
-    log, losses = write(tmp_path / "log", lines), {}
+        lines.append(line.format(step=step, samples=step * 256, loss=loss, gap=gap))
+    log, losses, figures = write(tmp_path / "log", lines), {}, {}
     reader = LogReader(
-        on_loss=lambda at, name, loss: losses.setdefault(at, {}).update({name: loss})
+        on_loss=lambda at, name, loss: losses.setdefault(at, {}).update({name: loss}),
+        on_figures=lambda at, more: figures.setdefault(at, {}).update(more),
     )
     reader.feed(log.read_bytes())
     assert len(losses) > 3
     assert list(read_curve([log])) == [
         (at, 1, losses[at].get("train_loss"), losses[at].get("val_loss")) for at in sorted(losses)
     ]
+    whole = read_curve([log], (), Spool())
+    assert list(whole) == list(read_curve([log]))
+    metrics = {at: {k: v for k, v in f.items() if k not in STANDARD} for at, f in figures.items()}
+    assert list(whole.series) == [(at, metrics[at]) for at in sorted(metrics) if metrics[at]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (
+            [MEGATRON.format(step=7, samples=56, loss=2)],
+            {"consumed samples": 56, "grad norm": 0.412, "number of nan iterations": 0},
+        ),
+        (
+            ["step:  7  loss:  2.0  grad_norm:  1.5  memory: 2.0GiB(3%)  tps: 1,024  mfu: 41.5%"],
+            {"grad_norm": 1.5, "memory": 2, "tokens_per_second_per_gpu": 1024, "mfu": 0.415},
+        ),
+        (
+            ["step 00007/00009 (50.00%) | loss: 2.0 | grad norm: 1.5 | lrm: 0.50 | eta: 1:30"],
+            {"grad norm": 1.5, "lrm": 0.5},
+        ),
+        (
+            ["[step=7/9]", "    optim/total_grad_norm=1.5", "    train/CrossEntropyLoss=2.0"],
+            {"optim/total_grad_norm": 1.5},
+        ),
+        (
+            ["[batch=7/9]:", "\t Train loss/train/total: 2.0", "\t Train lr-AdamW/group0: 0.001"],
+            {"lr-AdamW/group0": 0.001},
+        ),
+        (
+            ["10:00:00 | epoch 001:  7 / 9 loss=2.0, num_updates=7, lr=0.001, gnorm=1.5"],
+            {"epoch": 1, "lr": 0.001, "gnorm": 1.5},
+        ),
+        (
+            ["Epoch 0:  70%|███   | 7/10 [00:01<00:00, 9it/s, v_num=0, train_loss=2.0, lr=0.001]"],
+            {"lr": 0.001},
+        ),
+        (
+            ['{"step": 7, "loss": 2, "params": 9}', '{"step": 0, "acc": 0.5}', '{"config": 1}'],
+            {"acc": 0.5},
+        ),
+    ],
+)
+def test_each_trainers_other_numbers_are_read_only_for_curves(tmp_path, lines, expected):
+    log = write(tmp_path / "log", lines)
+    assert list(read_curve([log], (), Spool()).series) == [(7, expected)]
+    in_results = read_log(log).progress.metrics.keys() & expected.keys()
+    assert in_results <= {"tokens_per_second_per_gpu", "acc"}
+
+
+def test_metrics_come_from_logs_and_files_under_the_names_that_results_has(local):
+    log = [{"step": n, "loss": 3 - n, "lr": n / 10, "Grad Norm": 2 * n} for n in (1, 2)]
+    (local.folder / "log").write_text("".join(json.dumps(line) + "\n" for line in log))
+    (local.folder / "m.csv").write_text("step,loss,lr,eval/acc\n1,2,9,\n2,1,9,0.5\n")
+    command = "cat log; cp m.csv {{ run_dir }}/m.csv # {{ lr }}"
+    local.write("lr\n0.2\n", f"command = '{command}'\nlogs.files = ['m.csv']")
+    local.submit("--wait")
+    local.sweep("results", "--curves", "-o", "c.csv")
+    frame = Sweep(local.sheet).curves()
+    assert (local.folder / "c.csv").read_text().partition("\n")[0] == ",".join(frame)
+    assert list(frame)[:5] == ["idx", "attempt", "step", "train_loss", "val_loss"]
+    assert frame.iloc[:, 5:].fillna(-1).to_dict("list") == {
+        "sweep_lr": [0.1, 0.2],
+        "grad_norm": [2, 4],
+        "eval_acc": [-1, 0.5],
+    }
+    assert set(list(frame)[5:]) <= Sweep(local.sheet).records()[0].keys()
+    shown = local.sweep("results", "--curves", "--columns", "step,eval_acc").stdout
+    assert shown.split() == ["step", "eval_acc", "2", "0.5"]
+    assert "grad_norm" in local.sweep("results", "--curves", "--columns", "gradnorm", code=2).stderr
 
 
 def test_a_log_of_many_blocks_loses_no_step(tmp_path):
@@ -107,6 +183,8 @@ def test_the_trainers_losses_get_their_steps_however_far_its_bar_is_behind(tmp_p
     curve = read_curve([write(tmp_path / "log", [trainer_log(ahead)])])
     expected = [(step, 1, loss, 2.75 if step == 100 else None) for step, loss in LOSSES.items()]
     assert list(curve) == expected
+    series = read_curve([tmp_path / "log"], (), Spool()).series
+    assert [step for step, figures in series if "learning_rate" in figures] == list(LOSSES)
 
 
 @pytest.mark.parametrize("block", range(100, 1100, 37))
@@ -127,8 +205,11 @@ def test_a_bar_that_srun_passes_on_in_blocks_gives_the_same_curve_and_end(tmp_pa
 
 
 def test_the_trainers_own_state_gives_the_steps_that_its_log_does_not(local):
-    history = [{"step": step, "loss": loss} for step, loss in LOSSES.items()]
-    history += [{"step": 100, "eval_loss": loss} for loss in (2.75, 1.5)]
+    history = [
+        {"step": step, "loss": loss, "grad_norm": step / 8, "learning_rate": 1e-4, "epoch": 1}
+        for step, loss in LOSSES.items()
+    ]
+    history += [{"step": 100, "eval_loss": x, "eval_accuracy": 0.5} for x in (2.75, 1.5)]
     state = {"global_step": 100, "max_steps": 100, "log_history": history}
     (local.folder / "trainer_state.json").write_text(json.dumps(state))
     own = trainer_log(2).replace(CLEAR, "")
@@ -137,6 +218,7 @@ def test_the_trainers_own_state_gives_the_steps_that_its_log_does_not(local):
     points = json.loads(local.sweep("results", "--curves", "--json").stdout)["rows"]
     assert {p["step"]: p["train_loss"] for p in points if p["idx"] == 0} == LOSSES
     assert [p["val_loss"] for p in points if p["idx"] == 0 and p["val_loss"]] == [2.75]
+    assert [p["grad_norm"] for p in points if p["idx"] == 0] == [step / 8 for step in LOSSES]
     assert not any(p["train_loss"] == 2.5 for p in points if p["idx"] == 1)
 
 

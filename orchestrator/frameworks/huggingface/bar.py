@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.lines import Line, clean, regex
-from orchestrator.trainer_logs.names import standard_names
-from orchestrator.trainer_logs.progress import OnLoss, gaps_between, note_first_step
+from orchestrator.trainer_logs.names import figure_of, standard_names
+from orchestrator.trainer_logs.progress import OnFigures, gaps_between, note_first_step
 from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, is_summary, report_of
 
 _BAR = (
@@ -84,7 +84,8 @@ class _Bar(Struct):
 class Trainer:
     """Joins the Trainer's log lines to the steps of its bar."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, reads_all: bool = False) -> None:
+        self._figures = all_figures if reads_all else _figures
         self._training: _Bar | None = None
         self._latest: _Bar | None = None
         self._reported: _Bar | None = None
@@ -143,11 +144,11 @@ class Trainer:
         elif "step" in fields or "global_step" in fields:
             yield report_of(fields)
         elif _is_training(fields):
-            yield from self._log_training(_figures(fields))
+            yield from self._log_training(self._figures(fields))
         elif _is_evaluation(fields):
-            yield from self._log_evaluation(_figures(fields))
+            yield from self._log_evaluation(self._figures(fields))
         elif "loss" in fields:
-            yield Report(_figures(fields))
+            yield Report(self._figures(fields))
         elif fields:
             yield Report(scores=fields)
 
@@ -203,10 +204,11 @@ class Redrawings:
     step. So the nth line belongs to the nth such drawing, wherever the two stand in the log.
     """
 
-    def __init__(self, on_loss: OnLoss | None) -> None:
+    def __init__(self, on_figures: OnFigures | None, *, reads_all: bool = False) -> None:
         self.cut = ""  # The start of a drawing, after which srun has put the other stream's lines.
         self.last_validation: tuple[int, float] | None = None
-        self._on_loss = on_loss
+        self._on_figures = on_figures
+        self._figures = all_figures if reads_all else _figures
         self._lines: deque[Figures] = deque()
         self._steps: deque[int] = deque()
         self._cleared = self._summarised = self._gave_up = False
@@ -236,7 +238,7 @@ class Redrawings:
             return
         self._summarised = is_summary(fields)
         if self._summarised or _is_training(fields) or _is_evaluation(fields):
-            self._lines.append({} if self._summarised else _figures(fields))
+            self._lines.append({} if self._summarised else self._figures(fields))
 
     def _read_bar(self, line: Line) -> None:
         if not line.text.strip():
@@ -248,9 +250,8 @@ class Redrawings:
     def _pair(self, step: int, figures: Figures) -> None:
         if "val_loss" in figures:
             self.last_validation = step, figures["val_loss"]
-        for name in ("train_loss", "val_loss"):
-            if self._on_loss and name in figures:
-                self._on_loss(step, name, figures[name])
+        if self._on_figures:
+            self._on_figures(step, figures)
 
 
 def ran_out_of_epochs(step: int, total: int, epoch: float) -> bool:
@@ -290,3 +291,12 @@ def _figures(fields: Figures) -> Figures:
     if fields.get("loss") == 0 and math.isnan(fields.get("grad_norm", 0)):
         figures["train_loss"] = math.nan
     return figures
+
+
+def all_figures(fields: Figures) -> Figures:
+    """With the rest of a training line, such as `learning_rate`, `grad_norm` and a reward."""
+    figures = _figures(fields)
+    if _is_evaluation(fields):
+        return figures
+    others = (name for name in fields if name != "train_tokens_per_second" and not figure_of(name))
+    return {name: fields[name] for name in others} | figures

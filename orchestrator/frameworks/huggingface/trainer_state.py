@@ -18,10 +18,10 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrator.frameworks.huggingface import INCOMPLETE, STATE
-from orchestrator.frameworks.huggingface.bar import ran_out_of_epochs
+from orchestrator.frameworks.huggingface.bar import all_figures, ran_out_of_epochs
 from orchestrator.model.attempt import Progress, carried_on
 from orchestrator.trainer_logs.names import standard_names
-from orchestrator.trainer_logs.reports import is_summary
+from orchestrator.trainer_logs.reports import Figures, is_summary
 
 _PLACES = ("", "*/", "*/checkpoint-*/")
 _QUICKEST_TRAINING = 2.0  # Seconds.
@@ -118,18 +118,26 @@ def with_trainer_state(
     return progress
 
 
-def saved_losses(
+def saved_history(
     progress: Progress, run_dir: Path, since: float, inherited: int | None
-) -> dict[str, dict[int, float]]:
-    """The "train_loss" and "val_loss" by step, from the state that agrees with a run's progress."""
-    for _, state in _states_of_target(run_dir, since, progress.total_steps, inherited):
-        if _agrees_with_logs(state, progress, Progress()):
-            # A second validation at the last step may be of the best model, so the first counts.
-            return {
-                figure: {step: loss for loss, step in reversed(state.logged(figure))}
-                for figure in ("train_loss", "val_loss")
-            }
-    return {}
+) -> Iterator[tuple[int, Figures]]:
+    """What was logged at each step, from the state that agrees with a run's progress."""
+    states = (
+        each for _, each in _states_of_target(run_dir, since, progress.total_steps, inherited)
+    )
+    state = next((each for each in states if _agrees_with_logs(each, progress, Progress())), None)
+    if state is None:
+        return
+    seen = dict.fromkeys(("train_loss", "val_loss"), -1)
+    for entry in state.log_history:
+        step = entry.get("step", state.global_step)
+        losses = {name: loss for name in seen if (loss := _loss(entry, name)) is not None}
+        # A second validation at the last step may be of the best model, so the first counts.
+        if is_summary(entry) or not isinstance(step, int) or any(seen[n] == step for n in losses):
+            continue
+        seen |= dict.fromkeys(losses, step)
+        fields = {name: float(v) for name, v in entry.items() if type(v) in (int, float)}
+        yield step, all_figures(fields) | losses
 
 
 def _agrees_with_logs(state: _State, progress: Progress, earlier: Progress) -> bool:

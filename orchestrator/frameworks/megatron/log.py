@@ -3,7 +3,7 @@
 import math
 import re
 
-from orchestrator.trainer_logs.formats import FINISHED, Format, interrupted
+from orchestrator.trainer_logs.formats import FINISHED, Format, interrupted, unread_numbers
 from orchestrator.trainer_logs.names import split_of, standard_names
 from orchestrator.trainer_logs.reports import NUMBER, Figures, Report, number, numbers
 
@@ -34,6 +34,10 @@ def loss_and_speeds(fields: dict[str, str]) -> dict[str, str]:
     if name := standard_names(fields).get("train_loss"):
         texts["train_loss"] = fields[name]
     return texts
+
+
+def other_fields(match: re.Match[str]) -> Figures:
+    return unread_numbers(split_fields(match["fields"]), _SPEEDS)
 
 
 def training_line(match: re.Match[str]) -> Report:
@@ -81,6 +85,7 @@ FORMATS = {
             r"iteration(?<!\d, iteration)(?<!Validation: iteration)"  # Those are NeMo's.
             r" +(?P<step>\d+)/ *(?P<total_steps>\d+) \|(?P<fields>.*)",
             training_line,
+            others=other_fields,
         ),
         Format(
             " value: ",
