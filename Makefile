@@ -57,6 +57,7 @@ lint: .venv/installed
 bench: .venv/installed packages
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.shared_disk
 	$(BIN)/python -m benchmarks.fit

@@ -22,6 +22,7 @@ STAND_IN = f"{sys.executable} -S {Path(__file__).parents[1] / 'tests' / 'stand_i
 class Cost:
     seconds: float
     megabytes: float
+    cpu_seconds: float = 0  # Of the process and of the children that it waited for.
 
 
 def cost(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> Cost:
@@ -36,7 +37,7 @@ def cost(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = N
         if process.returncode:
             output.seek(0)
             raise RuntimeError(f"{command} failed:\n{output.read().decode()[-2000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def traced(command: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[str]:
