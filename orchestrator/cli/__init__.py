@@ -16,11 +16,11 @@ from typing import Any
 
 import click
 
-from orchestrator.model.errors import SweepError
+from orchestrator.model.errors import SweepError, shortened
 
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
-    "Change a running sweep": ("pause", "resume", "cancel", "retry", "clean"),
+    "Change a running sweep": ("pause", "resume", "cancel", "retry", "rotate", "clean"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
     "Scaling laws": ("design", "best", "fit", "report"),
 }
@@ -64,6 +64,10 @@ class Commands(click.Group):
 def reporting_errors() -> Iterator[None]:
     try:
         yield
+    except click.UsageError as error:
+        if (message := shortened(error.format_message())) == error.format_message():
+            raise
+        raise click.UsageError(message, error.ctx) from None
     except SweepError as error:
         click.echo(error, err=True)
         sys.exit(error.exit_code)
@@ -71,7 +75,7 @@ def reporting_errors() -> Iterator[None]:
         if error.errno == errno.EPIPE:  # The reader left, as `head` does: click exits quietly.
             raise
         place = f"{error.filename}: " if error.filename else ""
-        click.echo(f"{place}{error.strerror or error}.", err=True)
+        click.echo(shortened(f"{place}{error.strerror or error}."), err=True)
         sys.exit(SweepError.exit_code)
 
 

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.exports import MARKUP, check_target, export, export_curves, write_json_list
+from orchestrator.cli.exports import (
+    MARKUP,
+    check_target,
+    export,
+    export_curves,
+    exported_from,
+    write_json_list,
+)
 from orchestrator.cli.options import (
     json_option,
     open_sweep,
@@ -132,7 +139,8 @@ def command(
         warnings += unread_logs(found.entries)
     if output:
         theirs = {*made.columns} - made.result_names.keys()
-        export(output, records, measured=records[0].keys() - theirs if records else ())
+        with exported_from(sweep.sheet, output):
+            export(output, records, measured=records[0].keys() - theirs if records else ())
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
     elif as_json:
         print_json({"sweep": sweep.name, "rows": records})
@@ -178,7 +186,8 @@ def _give_curves(
 
     curves = Curves(sweep.paths, found.entries, found.plan, columns)
     if output:
-        written = export_curves(output, curves)
+        with exported_from(sweep.sheet, output):
+            written = export_curves(output, curves)
         say(f"{sweep.name}: wrote {written:,} lines to {output}.")
         return written
     if not as_json:

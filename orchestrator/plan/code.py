@@ -53,14 +53,8 @@ class Project:
         return Code("+".join(filter(None, version)), digest, root, bool(config.snapshot))
 
     def save(self) -> None:
-        """Nobody may read the snapshot who could not read all that is in it."""
         if self.code:
-            files = list(map(Path, self._files))
-            mode = 0o644
-            for each in {*files, *(folder for file in files for folder in file.parents)}:
-                with suppress(FileNotFoundError):
-                    mode &= (self._root / each).stat().st_mode | 0o600
-            save_snapshot(self._paths, self.code.digest, self._files, mode)
+            save_snapshot(self._paths, self.code.digest, self._root, self._files)
 
     @cached_property
     def _files(self) -> dict[str, CodeFile]:

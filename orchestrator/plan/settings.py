@@ -4,15 +4,16 @@
 and the text of the built-in templates are not settings.
 """
 
-import hashlib
 import re
-from collections.abc import Iterable
 from functools import cache
 
+from orchestrator.config.file import RESOURCE_NAMES
 from orchestrator.config.values import LOCATION_NAMES
 from orchestrator.frameworks.templates import takes_global_batch
+from orchestrator.model.secrets import masked_values
 from orchestrator.model.state import Inputs
-from orchestrator.plan.fingerprint import OPTIONS, TEXT, as_text, tuning_key
+from orchestrator.plan.fingerprint import AS_TYPED, OPTIONS, TEXT, as_text, relabelled, tuning_key
+from orchestrator.plan.wording import Wording, digest_of
 from orchestrator.render.study import Row, Study
 from orchestrator.render.templates import Recipe
 from orchestrator.store.environment import is_secret
@@ -28,21 +29,22 @@ class Settings:
         self._tuning = set(map(tuning_key, study.config.tuning))
         # A variable that is made from a tuning value or from run_dir counts by its formula.
         self._by_formula = {
-            name: _digest([str(values.formulas[name].definition)])
+            name: digest_of([str(values.formulas[name].definition)])
             for name in values.env.values()
             if any(
                 each in LOCATION_NAMES or tuning_key(each) in self._tuning
                 for each in values.reach(values.needs(name))
             )
         }
-        self._of_recipe = cache(self._find_those_of)
+        self._wording, self._options = cache(self._find_wording), cache(self._find_options)
 
     def of_training(self, row: Row) -> Inputs:
         if not isinstance(row.recipe, Recipe):
             return {}
-        settings = self._of_recipe(row.recipe) | self.of_stage(row)
-        if "command" in row.inputs and "command" not in row.recipe.reads:
-            settings.pop(TEXT, None)  # The cell is the text, and is among the row's values.
+        settings = self._options(row.recipe) | self.of_stage(row)
+        is_a_cell = "command" in row.inputs and "command" not in row.recipe.reads
+        if not is_a_cell and (words := self._wording(row.recipe).digest(row.scope)):
+            settings[TEXT] = words
         if not holds_global_batch(row):
             name = "gpus" if as_text(row.scope.get("gpus")) else "nodes"
             settings |= {name: size} if (size := as_text(row.scope.get(name))) else {}
@@ -53,12 +55,16 @@ class Settings:
         variables = {}
         for key, name in self._study.values.env.items():
             if (text := self._by_formula.get(name) or as_text(row.scope.get(name))) is not None:
-                variables[name] = f"(digest {_digest([text])})" if is_secret(key, text) else text
-        return variables
+                variables[name] = f"(digest {digest_of([text])})" if is_secret(key, text) else text
+        return masked_values(variables)
 
     def are_alike(self, one: Inputs, other: Inputs) -> bool:
         """Today's `tuning` decides which count, so adding a name to it makes no row stale."""
-        return one == other or self._counted(one) == self._counted(other)
+        if one == other:
+            return True
+        return self._counted(masked_values(one)) == self._counted(other) and not relabelled(
+            one, other
+        )
 
     def _counted(self, settings: Inputs) -> Inputs:
         ignored = {"gpus", "nodes", OPTIONS} if self._tuning & {"gpus", "nodes"} else set()
@@ -66,30 +72,34 @@ class Settings:
             name: text
             for name, text in settings.items()
             if name not in ignored and tuning_key(name) not in self._tuning
+            if not name.endswith(AS_TYPED)
         }
 
-    def _find_those_of(self, recipe: Recipe) -> Inputs:
-        sources = [text for name, text in recipe.theirs.items() if name != "_setup"]
-        lines = [line.strip() for source in sources for line in source.splitlines()]
-        settings = {}
-        if code := [line.removesuffix("\\") for line in lines if not line.startswith("#")]:
-            settings[TEXT] = _digest(code)
-        options = [*(line for line in lines if line.startswith("#SBATCH"))]
+    def _find_wording(self, recipe: Recipe) -> Wording:
+        values = self._study.values
+        # A condition on a tuning value or a resource may change with no edit that counts.
+        free = {*LOCATION_NAMES, *RESOURCE_NAMES, "sweep"}
+        decided = {
+            name
+            for name in (*values.columns, *values.formulas, "parent")
+            if not any(n in free or tuning_key(n) in self._tuning for n in values.reach([name]))
+        }
+        return Wording(self._study.library.environment, _own_sources(recipe), decided)
+
+    def _find_options(self, recipe: Recipe) -> Inputs:
+        lines = (line.strip() for source in _own_sources(recipe) for line in source.splitlines())
+        options = [line for line in lines if line.startswith("#SBATCH")]
         options += self._study.config.slurm.options
         sizes = re.findall(_SIZE_OPTION, re.sub(_GPU_TYPE, "", " ".join(options)))
-        if sizes and not takes_global_batch(recipe.sources):
-            settings[OPTIONS] = " ".join(sorted(sizes))
-        return settings
+        counts = sizes and not takes_global_batch(recipe.sources)
+        return {OPTIONS: " ".join(sorted(sizes))} if counts else {}
+
+
+def _own_sources(recipe: Recipe) -> list[str]:
+    return [text for name, text in recipe.theirs.items() if name != "_setup"]
 
 
 def holds_global_batch(row: Row) -> bool:
     """Whether the row's global batch is the same for any number of GPUs and any micro-batch."""
     sources = row.recipe.sources if isinstance(row.recipe, Recipe) else {}
     return takes_global_batch(sources, as_text(row.scope.get("module")))
-
-
-def _digest(lines: Iterable[str]) -> str:
-    """Of the words alone, so that a change of layout is no edit."""
-    words = " ".join(word for line in lines for word in line.split())
-    words = re.sub(r"(?<=\{[{%]) | (?=[%}]\})", "", words)
-    return hashlib.sha256(words.encode(errors="replace")).hexdigest()[:12]

@@ -24,7 +24,7 @@ from orchestrator.plan.rows import Plan
 from orchestrator.render.study import Row
 from orchestrator.results.columns import ORIGIN_COLUMNS, TRUNK, result_headers, where_names
 from orchestrator.results.view import Entry
-from orchestrator.sheet import Value, column_name
+from orchestrator.sheet import Spelling, Value, column_name
 from orchestrator.sheet.values import Spelt
 
 # `--where` leaves these names of a row's status to the sheet's columns.
@@ -205,8 +205,10 @@ def user_columns(plan: Plan) -> list[str]:
     return list(dict.fromkeys([*(name for name in plan.columns if name in filled), *values]))
 
 
-def user_value(row: Row, name: str) -> Value | None:
-    value = row.scope.get(name)
+def _user_value(row: Row, name: str) -> Value | None:
+    value, cell = row.scope.get(name), row.cells.get(name)
+    if cell and cell.spelling is Spelling.LABEL and cell.value == value:
+        return cell.text
     if isinstance(value, Spelt) and value.text != str(plain(value)):
         # `1.3B` is an amount. A label such as `007` or `1.10`, or a time such as `2h`, is not.
         is_amount = not value.text[-1].isdigit() and name not in RESOURCE_NAMES
@@ -232,7 +234,7 @@ def _result_of(
     entry: Entry, results: dict[str, Any], theirs: Sequence[str], ours: Mapping[str, str]
 ) -> Result:
     row, report = entry.row, entry.report
-    cells = {name: user_value(row, name) for name in theirs} if row else {}
+    cells = {name: _user_value(row, name) for name in theirs} if row else {}
     typed = {name for name, value in cells.items() if value is not None and name in ours}
     typed |= {ours[name] for name in entry.typed_results}
     has_run = bool(report.attempts)

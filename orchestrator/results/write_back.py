@@ -68,11 +68,13 @@ def write_results(
         _remember(rows, edits, state)
         return edits
 
-    written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab, inputs=inputs)
+    backup = paths.backup(sheet_path)
+    written = write_back(sheet_path, merge, backup, config.tab, config.encoding, inputs=inputs)
     if written != sheet_path:
         return (
             f"{sheet_path.name} is protected or signed, has a formula or merged cell where a "
-            "result belongs, or has a setting whose formula may read a result. "
+            "result belongs, has a setting whose formula may read a result, or has characters "
+            "that its encoding would change. "
             f"So results go to {written.name}."
         )
     if moved:

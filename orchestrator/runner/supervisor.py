@@ -120,7 +120,7 @@ class Supervisor:
         self._start = self._sources.start(claim.script)
         if workplace.is_a_copy:
             recorder.say(f"it runs in a copy of the code as it was submitted: {workplace.folder}")
-        recorder.note(code=workplace.version, ran_in_a_copy=workplace.is_a_copy)
+        recorder.note(code=workplace.version, snapshot=workplace.snapshot)
         self._launch = Launch(claim, allocation, workplace)
         self._awake_since = self._ticked_at = time.monotonic()
         self._curve = CurveRecorder(claim)

@@ -23,7 +23,7 @@ class Workplace:
         self._code = assigned_code(self._paths, self._key)
         self._copy: CodeCopy | None = None
         self._frozen: list[str] = []
-        self.folder = Path.cwd()
+        self.folder, self.snapshot = Path.cwd(), self._code.digest if self._code else ""
         self.version = self._code.version if self._code else self._version_in_place()
 
     @property

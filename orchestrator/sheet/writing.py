@@ -46,6 +46,7 @@ def write_back(
     merge: Callable[[Sheet], Edits],
     backup: Path,
     tab: str | None = None,
+    encoding: str | None = None,
     *,
     inputs: Collection[str] = (),
 ) -> Path:
@@ -55,14 +56,18 @@ def write_back(
     unless that is a workbook which the edits would harm, as by changing what a formula gives
     in one of the columns `inputs`, which `merge` may add to. Raises Delayed.
     """
-    return _until_written(path, lambda: _merge_once(path, merge, inputs, backup, tab))
+    return _until_written(path, lambda: _merge_once(path, merge, inputs, backup, tab, encoding))
 
 
 def append_lines(
-    path: Path, choose: Callable[[Sheet], list[Copy]], backup: Path, tab: str | None = None
+    path: Path,
+    choose: Callable[[Sheet], list[Copy]],
+    backup: Path,
+    tab: str | None = None,
+    encoding: str | None = None,
 ) -> None:
     """Adds lines below the runs. `choose` is called again whenever the sheet changed meanwhile."""
-    _until_written(path, lambda: _append_once(path, choose, backup, tab))
+    _until_written(path, lambda: _append_once(path, choose, backup, tab, encoding))
 
 
 def replace_sheet(path: Path, before: bytes, after: bytes, backup: Path) -> None:
@@ -96,9 +101,10 @@ def _merge_once(
     inputs: Collection[str],
     backup: Path,
     tab: str | None,
+    encoding: str | None,
 ) -> Path | None:
     before = read_bytes(path)
-    parsed = parse_sheet(path, before, tab)
+    parsed = parse_sheet(path, before, tab, encoding)
     changes = _locate(merge(parsed.sheet), parsed, inputs)
     if not changes.cells:
         return path
@@ -112,10 +118,14 @@ def _merge_once(
 
 
 def _append_once(
-    path: Path, choose: Callable[[Sheet], list[Copy]], backup: Path, tab: str | None
+    path: Path,
+    choose: Callable[[Sheet], list[Copy]],
+    backup: Path,
+    tab: str | None,
+    encoding: str | None,
 ) -> Path | None:
     before = read_bytes(path)
-    parsed = parse_sheet(path, before, tab)
+    parsed = parse_sheet(path, before, tab, encoding)
     sheet = parsed.sheet
     copies = [
         (
@@ -131,7 +141,9 @@ def _append_once(
     )
     try:
         after = parsed.document.extended(additions)
-        if len(parse_sheet(path, after, tab).sheet.lines) != len(sheet.lines) + len(copies):
+        if len(parse_sheet(path, after, tab, encoding).sheet.lines) != len(sheet.lines) + len(
+            copies
+        ):
             raise UnsafeEdit("new lines would change which lines are read as runs")
     except UnsafeEdit as error:
         raise InputError(f"{path}: no row was added, since {error}. Add them by hand.") from None

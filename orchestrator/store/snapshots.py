@@ -15,6 +15,7 @@ from orchestrator.model.script import Code
 from orchestrator.model.state import State
 from orchestrator.store.files import names_in, read_file, replace_file
 from orchestrator.store.paths import Paths
+from orchestrator.store.readers import readers_of
 
 
 class CodeFile(NamedTuple):
@@ -23,8 +24,8 @@ class CodeFile(NamedTuple):
     mtime: float  # A build tool compiles a source again if it seems newer than its output.
 
 
-def save_snapshot(paths: Paths, digest: str, files: Mapping[str, CodeFile], mode: int) -> None:
-    """`files` are by their paths below the project's root."""
+def save_snapshot(paths: Paths, digest: str, root: Path, files: Mapping[str, CodeFile]) -> None:
+    """`files` are by their paths below `root`. Nobody may read it who could not read them all."""
     if paths.snapshot(digest).exists():
         return
     content = io.BytesIO()
@@ -33,7 +34,8 @@ def save_snapshot(paths: Paths, digest: str, files: Mapping[str, CodeFile], mode
             member = tarfile.TarInfo(name)
             member.size, member.mode, member.mtime = len(file.content), file.mode, int(file.mtime)
             archive.addfile(member, io.BytesIO(file.content))
-    replace_file(paths.snapshot(digest), content.getvalue(), mode)
+    readers = readers_of(paths.state, *(root / name for name in files))
+    replace_file(paths.snapshot(digest), content.getvalue(), readers)
 
 
 def files_of(paths: Paths, digest: str) -> Iterator[tuple[str, CodeFile]]:

@@ -205,7 +205,8 @@ def test_adopted_rows_are_done_cost_nothing_and_run_only_afresh(local):
     assert (row["attempts"], row["gpu_hours"], row["stages"]) == (0, None, {})
     assert "imported" in local.sweep("status").stdout
     edit(local.sheet, "\n0,2.5", "\n7,2.5")
-    local.submit("--stale", "--wait")
+    assert local.row()["stale"]
+    edit(local.sheet, "\n7,2.5", "\n0,2.5")
     local.sweep("retry", 0)
     assert (local.starts(), local.cells()[0]["imported"]) == ([], "yes")
     local.sweep("retry", 0, "--fresh")

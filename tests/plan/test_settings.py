@@ -158,3 +158,17 @@ def test_a_new_stage_of_a_paused_row_is_paused_too(sweep):
 def test_a_command_may_have_an_inline_if_with_no_else(sweep):
     made = sweep("lr\n1\n", """command = "t {{ '--big' if lr > 5 }} '{{ lr }}'" """)
     assert made.script(0).text.rstrip().endswith("t  '1'")
+
+
+@pytest.mark.parametrize(
+    ("added", "stale"),
+    [
+        ("{% if notes %}--note {{ lr }}{% endif %}", [0]),
+        ("{% if lr > 1 %}--big{% elif lr > 0.15 %}--middle{% else %}{% endif %}", [1]),
+        ("{{ '--big' if lr > 0.15 }}", [1]),
+        ("{{ '--big' if lr > 0.15 else '' }}", [1]),
+        ("{% if sweep.name == 'x' %}--other{% endif %}", [0, 1]),
+    ],
+)
+def test_words_under_a_condition_count_only_for_the_rows_that_meet_it(stale_after, added, stale):
+    assert stale_after("s.toml", "--data c4", f"--data c4 {added}") == stale
