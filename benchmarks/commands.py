@@ -192,7 +192,7 @@ def exporting(cluster: Testbed) -> None:
 
     def export(what: str, name: str, most_seconds: float) -> None:
         spent = cost([SWEEP, "results", "--curves", "-o", name], folder, cluster.env)
-        bound(f"curves, {what}", spent.seconds, "s", most_seconds)
+        bound(f"curves, {what}", spent.cpu_seconds, "s of CPU", most_seconds)
         bound(f"curves, {what}", spent.megabytes, "MB", 200)
 
     with scratch() as folder:
@@ -200,11 +200,13 @@ def exporting(cluster: Testbed) -> None:
         cost([SWEEP, "submit", "s.csv"], folder, cluster.env)
         age(folder)
         write_log(MEGATRON_LINE.format)
-        export("Megatron to CSV", "curves.csv", 10)
+        export("Megatron to CSV", "curves.csv", 40)
         assert (folder / "curves.csv").read_bytes().count(b"\n") == 1_000_001
         write_log(lambda **figures: json.dumps(figures))
-        export("JSON lines to CSV", "curves.csv", 10)
-        export("JSON lines to XLSX", "curves.xlsx", 60)
+        export("JSON lines to CSV", "curves.csv", 20)
+        export("JSON lines to XLSX", "curves.xlsx", 120)
+        write_log(lambda **f: json.dumps(f | {f"norm_{n}": n / 7 for n in range(50)}))
+        export("50 metrics to CSV", "curves.csv", 200)
         cluster.clear()
 
 

@@ -132,7 +132,8 @@ def number(value: object) -> str:
         return str(value)
     if abs(value) < 1e7 and (value % 1 == 0 or abs(value) >= 1e4):
         return str(round(value))
-    return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.{3 if abs(value) >= 1e7 else 5}g}")
+    text = f"{value:.3g}" if abs(value) >= 1e7 else f"{value:.5g}"
+    return re.sub(r"e\+?(-?)0*", r"e\1", text) if "e" in text else text
 
 
 def loss(value: float | None) -> str:

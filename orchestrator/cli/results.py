@@ -291,7 +291,9 @@ def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
     room = width + 2 - width_of(shown)
     others = differing_columns(overview.plan, entries, room, keys) if overview.plan else {}
     shown[1 + len(keys) : 1 + len(keys)] = others.values()
-    return table(shown), hidden + [name for name in theirs if name not in keys | others]
+    return table(shown), hidden + [
+        name for name in theirs if name not in keys and name not in others
+    ]
 
 
 def _result_columns(entries: Sequence[Entry], theirs: Sequence[str]) -> dict[str, Column]:

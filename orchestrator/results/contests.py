@@ -20,7 +20,7 @@ from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import matches
 from orchestrator.render.study import Row
 from orchestrator.results.likeness import grouped, other_settings, values_in
-from orchestrator.results.table import Result, Table, plain
+from orchestrator.results.table import Result, Table, plain, user_value
 from orchestrator.sheet import Value, column_name, parse_value
 
 _ORIGIN = "(origin)"  # A column for where a branch starts. No header can have this name.
@@ -99,9 +99,17 @@ class _Groups:
 
     def _result(self, row: Row) -> Result:
         scope = defined(row.scope)
-        named = (self.over, *self._by, *self._seeds, *self._pooled)
-        values = {name: _as_value(scope[name]) for name in named if name in scope}
-        settings = {name: row.cells[name].value for name in self._read if name in row.cells}
+        named = (*self._by, *self._seeds, *self._pooled)
+        values = {name: _value_of(row, name) for name in named if name in scope}
+        if (own_rate := plain(scope.get(self.over))) is not None:
+            values[self.over] = own_rate
+        # A formula may have the name of the column that it reads, and read the rate as well.
+        formulas = self._plan.values.formulas
+        settings = {
+            name: row.cells[name].value if name in formulas else _value_of(row, name)
+            for name in self._read
+            if name in row.cells
+        }
         if "command" in settings:
             settings |= _arguments(str(settings.pop("command")))
         counted = (n for n in settings if n not in self._pooled and not words.SEED.search(n))
@@ -250,8 +258,8 @@ def _arguments(command: str) -> dict[str, Value]:
     return found
 
 
-def _as_value(value: object) -> Value:
-    return str(value) if (simple := plain(value)) is None else simple
+def _value_of(row: Row, name: str) -> Value:
+    return str(row.scope[name]) if (value := user_value(row, name)) is None else value
 
 
 def _is_named(name: str) -> bool:

@@ -205,7 +205,7 @@ def user_columns(plan: Plan) -> list[str]:
     return list(dict.fromkeys([*(name for name in plan.columns if name in filled), *values]))
 
 
-def _user_value(row: Row, name: str) -> Value | None:
+def user_value(row: Row, name: str) -> Value | None:
     value, cell = row.scope.get(name), row.cells.get(name)
     if cell and cell.spelling is Spelling.LABEL and cell.value == value:
         return cell.text
@@ -234,7 +234,7 @@ def _result_of(
     entry: Entry, results: dict[str, Any], theirs: Sequence[str], ours: Mapping[str, str]
 ) -> Result:
     row, report = entry.row, entry.report
-    cells = {name: _user_value(row, name) for name in theirs} if row else {}
+    cells = {name: user_value(row, name) for name in theirs} if row else {}
     typed = {name for name, value in cells.items() if value is not None and name in ours}
     typed |= {ours[name] for name in entry.typed_results}
     has_run = bool(report.attempts)

@@ -133,7 +133,8 @@ def _worth_a_column(
     names = dict.fromkeys(name for each in cells for name in each if name not in left_out)
     room = max(0, MAX_COLUMNS - _SPARE_COLUMNS - len(plan.sheet.columns))
     new = [name for name in names if name not in state.columns]
-    return [name for name in names if name in state.columns] + new[: max(room, len(RESULTS))]
+    fitting = [name for place, name in enumerate(new) if place < room or name in RESULTS]
+    return [name for name in names if name in state.columns] + fitting
 
 
 def _rank(name: str) -> tuple[bool, bool, int]:

@@ -334,8 +334,9 @@ def test_of_very_many_scores_the_sheet_gets_a_few_or_those_that_are_named(local,
     assert local.cells()[0]["e_task_599_acc"] == "0.5"
     local.write(local.sheet.read_text(), "write_back = ['*']\n" + LOSS_IS_N + stage)
     run("results")
+    width = len(local.cells()[0])
     run("submit", "s.csv")
-    assert 800 < len(local.cells()[0]) < 1000
+    assert 800 < len(local.cells()[0]) == width < 1000
 
 
 def test_a_copied_sheet_is_adopted_but_for_rows_that_were_edited_or_copied(local, run):
