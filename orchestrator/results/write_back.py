@@ -32,10 +32,12 @@ def write_results(
     sheet_path = paths.located(state.sheet)
     config = known.config if known else load_config(sheet_path)
     moved: list[int] = []
+    inputs = {"command"}
 
     def merge(sheet: Sheet) -> Edits:
         nonlocal state, moved
         plan = known if known and known.sheet == sheet else Plan(sheet, config, state)
+        inputs.update(plan.inputs)
         if (recorded := with_settings_recorded(state, plan)) != state:
             save(state := recorded)
         everything = entries(paths, state, plan)
@@ -66,11 +68,13 @@ def write_results(
         _remember(rows, edits, state)
         return edits
 
-    written = write_back(sheet_path, merge, paths.backup(sheet_path), config.tab, config.encoding)
+    backup = paths.backup(sheet_path)
+    written = write_back(sheet_path, merge, backup, config.tab, config.encoding, inputs=inputs)
     if written != sheet_path:
         return (
             f"{sheet_path.name} is protected or signed, has a formula or merged cell where a "
-            "result belongs, or has characters that its encoding would change. "
+            "result belongs, has a setting whose formula may read a result, or has characters "
+            "that its encoding would change. "
             f"So results go to {written.name}."
         )
     if moved:
@@ -129,7 +133,8 @@ def _worth_a_column(
     names = dict.fromkeys(name for each in cells for name in each if name not in left_out)
     room = max(0, MAX_COLUMNS - _SPARE_COLUMNS - len(plan.sheet.columns))
     new = [name for name in names if name not in state.columns]
-    return [name for name in names if name in state.columns] + new[: max(room, len(RESULTS))]
+    fitting = [name for place, name in enumerate(new) if place < room or name in RESULTS]
+    return [name for name in names if name in state.columns] + fitting
 
 
 def _rank(name: str) -> tuple[bool, bool, int]:
