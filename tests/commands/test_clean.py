@@ -162,13 +162,15 @@ def test_a_script_of_an_earlier_release_gets_its_record_of_paths():
     assert decode(stored, Script, Path()).paths == ("runs/s/idx_0-run1/checkpoint-1",)
 
 
-def test_a_snapshot_stays_while_a_row_may_resume_in_it_or_if_a_job_saved_there(saving, tmp_path):
+def test_a_snapshot_stays_while_a_row_may_resume_with_it(saving, tmp_path):
     (tmp_path / "train.py").write_text("1")
     sweep = saving(config="snapshot = true")
     [snapshot] = sweep.paths.snapshots.iterdir()
-    (snapshot / "model.pt").touch()
+    sweep.pause()
+    sweep.retry(0, fresh=True)
     assert "snapshot" not in offered(sweep)
-    (snapshot / "model.pt").unlink()
+    sweep.resume()
+    settle(sweep)
     (tmp_path / "train.py").write_text("2")
     with sweep.sheet.open("a") as sheet:
         sheet.write("9\n")
