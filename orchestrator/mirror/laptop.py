@@ -28,7 +28,7 @@ from orchestrator.model.errors import InputError, SweepError
 from orchestrator.sheet import Delayed, replace_sheet, results_beside
 from orchestrator.store.files import replace_file
 from orchestrator.store.paths import Paths
-from orchestrator.store.readers import readers_of
+from orchestrator.store.readers import readers_of, restrict
 
 _SCREEN_VARIABLES = ("COLUMNS", "LINES", "NO_COLOR")  # No other variable leaves the laptop.
 
@@ -81,6 +81,8 @@ class Laptop(Link[LaptopRecord]):
 
     def _read_original(self) -> bytes:
         self._files = config_files.gather(self.sheet)  # It also refuses a sheet that is half-saved.
+        for copy in (self.paths.backup(self.sheet), results_beside(self.sheet)):
+            restrict(copy, readers_of(self.sheet))
         last = self.record.remote
         if (last.host, last.folder) != (self.remote.host, self.remote.folder):
             self.record.base, self.record.sent = None, []  # They were shared with another mirror.

@@ -39,7 +39,7 @@ _TRAINING_WORD = (
 )
 _SWITCH = r"|\d{1,2}|true|false|yes|no|on|off|none"
 _NUMBER_OR_SPECIAL_TOKEN = r"-?\d{1,7}(\.\d+)?(e-?\d{1,2})?[kmbt]?|<\S{1,30}>|\[\w{1,20}\]"
-_RANDOM_TEXT = r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}"
+_RANDOM_TEXT = r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}"
 
 # Each name or text that can hold a secret has one of these. Most have none, and are not searched.
 _HINT = (
@@ -61,7 +61,7 @@ _IN_TEXT = (
 _NAMED = (
     r"(?<![\w.-])(?=(?P<flag>--?)?(?P<name>[a-z][\w.-]{1,60})"
     r"(?(flag)(?:=| +|[\"'], *)|(?: ?= ?|[\"']: *|(?P<prose>: )))"
-    rf"(?:(?P<quote>[\"'])(?![$(])(?P<quoted>.+?)(?P=quote)|(?!-)(?P<bare>{_WORD})))"
+    rf"(?:(?P<quote>[\"'])(?![$(])(?P<quoted>.{{1,4096}}?)(?P=quote)|(?!-)(?P<bare>{_WORD})))"
 )
 _LONG_RANDOM_WORD = r"(?<![\w/.-])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{32,}(?![\w/])"
 _SHORTEST = 8  # Characters. A shorter value may be an ordinary word of a sentence.

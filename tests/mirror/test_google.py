@@ -129,7 +129,7 @@ def test_an_edit_of_the_mirror_is_named_and_never_lost(google, run):
     run("submit", URL, "--adopt")
     Path(MIRROR).write_text(Path(MIRROR).read_text().replace("n1", "mine"))
     assert "row 1: note n1 → mine" in run("status")
-    assert "Nothing was deleted" in run("clean", "--yes", code=2)
+    assert "differs in its two copies" in run("clean", "--yes", code=2)
     google.tab.rows[3][1] = "theirs"
     assert "row 2: note n2 → theirs" in run("submit", URL, code=2)
     assert "mine" in Path(MIRROR).read_text() and google.tab.rows[2][1] == "n1"
