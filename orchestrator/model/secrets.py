@@ -43,7 +43,7 @@ _RANDOM_TEXT = r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}"
 
 # Each name or text that can hold a secret has one of these. Most have none, and are not searched.
 _HINT = (
-    r"key|token|secret|pass|pw|pat\b|pat_|auth|cred|hook|conn|dsn|jwt|cookie|bearer|sas|sig|login"
+    r"key|token|secret|pass|pw|pat(?!h)|auth|cred|hook|conn|dsn|jwt|cookie|bearer|sas|sig|login"
     r"|://|hf_|gh._|glpat|xox|sk-|wandb_v1|aiza|a[ks]ia|eyj"
 )
 _WORD = r"(?![$(])[^\s\"'`;,&|)}\]]+"  # It is no $VARIABLE, nor the mask of a secret.
@@ -86,9 +86,7 @@ def digest(secret: str) -> str:
 
 def masked(text: str, label: Label = digest, *, name: str = "") -> str:
     """The text with a label for each secret in it. `name` is that of its column or value."""
-    if not _has(_HINT, f"{name} {text}"):
-        return text
-    if name and _is_credential(name.removeprefix("env."), text):
+    if name and _may_name_a_secret(name) and _is_credential(name.removeprefix("env."), text):
         return label(text)
     for start, end in reversed(_spans(text)):
         text = text[:start] + label(text[start:end]) + text[end:]
@@ -96,6 +94,9 @@ def masked(text: str, label: Label = digest, *, name: str = "") -> str:
 
 
 def masked_values(values: Mapping[str, str]) -> dict[str, str]:
+    """Most rows have no hint of a secret, which one search shows."""
+    if not (_has_a_hint(" ".join(values.values())) or any(map(_may_name_a_secret, values))):
+        return dict(values)
     return {name: _masked_value(name, text) for name, text in values.items()}
 
 
@@ -127,6 +128,8 @@ def redacted(line: str, known: Collection[str] = (), shortest: int = _SHORTEST) 
 
 def _spans(text: str) -> list[tuple[int, int]]:
     """Where the secrets are, in order. Those that overlap count as one."""
+    if not _has_a_hint(text):
+        return []
     found = [each.span(1) for shape in _IN_TEXT for each in re.finditer(shape, text, re.I)]
     for each in re.finditer(_NAMED, text, re.IGNORECASE):
         part = "quoted" if each["quote"] else "bare"
@@ -140,6 +143,16 @@ def _spans(text: str) -> list[tuple[int, int]]:
         else:
             spans.append((start, end))
     return spans
+
+
+def _has_a_hint(text: str) -> bool:
+    return bool(re.search(_HINT, text.lower()))
+
+
+@lru_cache(maxsize=1 << 10)
+def _may_name_a_secret(name: str) -> bool:
+    words = re.sub(r"[. -]", "_", name)
+    return _has_a_hint(name) and (_has(_SECRET_NAME, words) or _has(_AMBIGUOUS_NAME, words))
 
 
 def _is_credential(name: str, value: str) -> bool:

@@ -270,15 +270,15 @@ class Renderer:
         target, saves = api.declared_target, api.declared_saves
         script = Script(text, recipe.own, target, enter, self.commit, file_name, saves)
         script = replace(script, enters_by_step=bool(api.container and api.container.pyxis))
-        paths = named_paths(f"{text} {enter} {self._inherited_paths}", self._links)
+        paths = named_paths(f"{text}\n{enter}\n{self._inherited_paths}", self._links)
         return with_configured_steps(replace(script, paths=paths), scope)
 
     @cached_property
-    def _links(self) -> set[str]:
+    def _links(self) -> frozenset[str]:
         """The links in the working folder, by which a script can name a checkpoint in one word."""
         with suppress(OSError), os.scandir(self.workdir) as entries:
-            return {entry.name for entry in entries if entry.is_symlink()}
-        return set()
+            return frozenset(entry.name for entry in entries if entry.is_symlink())
+        return frozenset()
 
     @cached_property
     def _inherited_paths(self) -> str:
