@@ -31,7 +31,7 @@ def rotate(paths: Paths, sheet: Path, names: Sequence[str]) -> Changed:
         for name in set(names) - known:
             raise InputError(
                 f"No unfinished row was submitted with a secret {name}. "
-                + nearest(name, known, "secret")
+                + (nearest(name, known, "secret") or "A `retry` takes this shell's variables.")
             )
         today = {name: digest_of(name, os.environ[name]) for name in names if name in os.environ}
         unset = sorted(set(names) - today.keys())

@@ -73,7 +73,7 @@ class KeeperSends(Hold, frozen=True):
 class SecretsMissing(Hold, frozen=True):
     """Neither this process nor the keeper has these variables as the run's submit had them."""
 
-    words, needs_user = "its submit had another {}, which is not stored", True
+    words, needs_user = "the submit had another {}, which is not stored", True
 
 
 # A run that is with the backend, or would be.

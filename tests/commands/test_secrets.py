@@ -88,7 +88,7 @@ def test_rows_whose_secrets_died_with_a_local_keeper_wait_until_a_shell_has_them
     local.wait_for(0, status="running")
     for keeper in local.processes("keeper"):
         keeper.kill()
-    assert "row 1: its submit had another DATA_KEY" in submit_with(local, 2, DATA_KEY="hush2")
+    assert "row 1: the submit had another DATA_KEY" in submit_with(local, 2, DATA_KEY="hush2")
     assert "sweep rotate DATA_KEY" in " ".join(local.sweep("status").stdout.split())
     assert submit_with(local, command="resume", DATA_KEY="hush0") == ""
     assert seen_by_rows(local) == ["hush0", "hush0", "hush2"]
