@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks.measure import STAND_IN, SWEEP, bound, cost, scratch
 from orchestrator.backends.slurm.allocation import SlurmAllocation
+from orchestrator.model.script import Request
 from orchestrator.runner.claim import Recorder, claim
 from orchestrator.store.attempts import load_ticket
 from orchestrator.store.files import names_in
@@ -59,7 +60,7 @@ def end_job(paths: Paths, task: int, together: Barrier) -> None:
     os.environ.update(
         SLURM_ARRAY_JOB_ID="1", SLURM_ARRAY_TASK_ID=str(task), SLURM_JOB_NODELIST=NODES[0]
     )
-    allocation, [ticket] = SlurmAllocation(paths), names_in(paths.tickets)
+    allocation, [ticket] = SlurmAllocation(paths, Request()), names_in(paths.tickets)
     claimed = claim(paths, load_ticket(paths, Path(ticket).stem), allocation)
     assert claimed
     together.wait()

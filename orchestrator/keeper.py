@@ -14,19 +14,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from orchestrator.backends.choice import backend_of
+from orchestrator.backends.choice import scheduler_of
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.model.state import State
 from orchestrator.passes.run_pass import Pass, Role, run_pass
 from orchestrator.policy.attempts import only_reports
 from orchestrator.policy.keeper import is_wanted
+from orchestrator.store.allocations import AllocationRecord, save_allocation
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
 if TYPE_CHECKING:
-    from orchestrator.backends.api import OwnQueue
+    from orchestrator.backends.api import OwnWorker
 
 PASS_EVERY = 5.0  # Seconds, for a keeper that runs the queue itself.
 WRITE_EVERY = 30.0
@@ -39,10 +40,14 @@ def keep(paths: Paths) -> int:
     """On exit code 1 a keeper's job requeues itself."""
     _serve_crowded_out(paths)
     state = _load(paths)
-    if queue := backend_of(paths, state).own_queue():
-        return keep_running(paths, queue)
+    if worker := (scheduler := scheduler_of(paths, state)).own_worker():
+        return keep_running(paths, worker)
+    began = time.time()
     made = _make_pass(paths, Role.KEEPER, write=True)
     _publish(paths, made.state)
+    if gpus := scheduler.own_gpus():  # A site that gives whole nodes bills them to a keeper too.
+        record = AllocationRecord(gpus, began, time.time(), ended=True)
+        save_allocation(paths, f"keeper-{os.urandom(4).hex()}", record)
     return int(is_wanted(made.state, time.time()) and not made.keeper.is_queued)
 
 
@@ -58,7 +63,7 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
     return 0
 
 
-def keep_running(paths: Paths, queue: OwnQueue) -> int:
+def keep_running(paths: Paths, worker: OwnWorker) -> int:
     """Run the queue for as long as the keeper's file names this process."""
     written = succeeded = time.monotonic()
     installed = _installation()
@@ -73,11 +78,12 @@ def keep_running(paths: Paths, queue: OwnQueue) -> int:
                 _publish(paths, made.state)
                 break
             succeeded = time.monotonic()
-            queue.reap()
-            queue.dispatch(made.state)
+            worker.reap()
+            worker.dispatch(made.state)
             if write:
                 _publish(paths, made.state)
-            _await_news(paths, queue, rest=2 * (succeeded - began))  # It must not keep a core busy.
+            rest = 2 * (succeeded - began)  # It must not keep a core busy.
+            _await_news(paths, worker, rest)
         except InputError:
             raise
         except (OSError, SweepError) as error:
@@ -107,11 +113,11 @@ def _start_again() -> NoReturn:
     os.execv(sys.executable, sys.orig_argv)
 
 
-def _await_news(paths: Paths, queue: OwnQueue, rest: float) -> None:
+def _await_news(paths: Paths, worker: OwnWorker, rest: float) -> None:
     began, written = time.monotonic(), paths.state.stat().st_mtime_ns
     while (waited := time.monotonic() - began) < max(rest, PASS_EVERY):
         time.sleep(0.05)
-        if waited >= rest and (queue.reap() or paths.state.stat().st_mtime_ns != written):
+        if waited >= rest and (worker.reap() or paths.state.stat().st_mtime_ns != written):
             return
 
 

@@ -1,4 +1,8 @@
-"""What a backend offers: to a command or a pass as `Backend`, and inside a job as `Allocation`."""
+"""What a backend offers: to a command or a pass as `Scheduler`, and inside a job as `Allocation`.
+
+A backend has to implement the abstract methods. Each of the others is an extra, whose default is to
+do without. Nothing above this package can take a job's id or a request's `native` part apart.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,10 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from msgspec import Struct
 
+from orchestrator.backends.tables import Tables
 from orchestrator.model.attempt import Attempt, Fault
-from orchestrator.model.script import Resources
+from orchestrator.model.errors import BackendError
+from orchestrator.model.script import Request, Script
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site, Snapshot
 from orchestrator.model.state import Job, State, Ticket
@@ -19,32 +25,37 @@ from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
     from orchestrator.backends.probes import Checkup, Finding
+    from orchestrator.policy.packs import Hire, Queue
 
 RunInside = Callable[[Sequence[str], bool], list[str]]
 """Given nodes, and whether a terminal is wanted: the words that run a command in a job there."""
 
 
-class OwnQueue(Protocol):
-    def reap(self) -> int:
-        """How many jobs have ended since the last call."""
+class Requests(Protocol):
+    """Turns a row's resources, as the user wrote them, into what the site is asked for."""
+
+    def resolve(self, asked: Mapping[str, str], script: Script | None = None) -> Request:
+        """Raises RowError. It is asked again once the row's script is known."""
+
+    def faults(self, request: Request) -> list[str]:
+        """Why the site can never grant it, each time with a value that would work."""
+
+
+class OwnWorker(Protocol):
+    def reap(self) -> Collection[str]:
+        """The jobs that have ended since the last call."""
 
     def dispatch(self, state: State) -> None:
         """Start the queued runs that there is room for."""
 
 
-class Backend(ABC):
+class Scheduler(ABC):
     """The static methods need only a site, so they serve before a sweep exists."""
 
-    shared: ClassVar[bool]  # With other users: jobs wait in its queue, and it is asked sparingly.
-    has_steps: ClassVar[bool]  # A job can start steps of its own with srun.
-    keeper_starts_jobs: ClassVar[bool]  # So a queued job gets its secrets only as it starts.
+    shared: ClassVar[bool] = True  # With other users: jobs wait, and it is asked sparingly.
 
     def __init__(self, paths: Paths, state: State) -> None:
-        self._paths, self._state = paths, state
-
-    def follow(self, state: State) -> None:
-        """Send later jobs as this state says, such as with the Python of a moved installation."""
-        self._state = state
+        self._paths, self.state = paths, state  # A pass keeps `state` up to date.
 
     @staticmethod
     @abstractmethod
@@ -53,23 +64,12 @@ class Backend(ABC):
 
     @staticmethod
     @abstractmethod
-    def beyond_limits(asked: Resources, site: Site) -> list[str]:
-        """Why the site can never grant a request, each time with a value that would work."""
+    def requests(site: Site, tables: Tables, signal: str | int | None) -> Requests: ...
 
     @staticmethod
     @abstractmethod
-    def node_gpus(site: Site, partition: str | None, configured: int | None) -> int | None:
-        """The most GPUs to ask of one node. None puts all of a row's GPUs on one."""
-
-    @staticmethod
-    def default_gpus(site: Site) -> int:
-        """For a row that names none."""
-        return 0
-
-    @staticmethod
-    def usable(settings: Settings) -> Settings:
-        """The settings, less those that mean nothing here."""
-        return settings
+    def settings(common: Settings, tables: Tables, example: Request) -> Settings:
+        """With what the backend's own table says. `example` is the request of one of the rows."""
 
     @staticmethod
     @abstractmethod
@@ -81,37 +81,51 @@ class Backend(ABC):
         """Never raises: a backend that cannot be asked gives a snapshot with an error."""
 
     @abstractmethod
-    def submit(self, ticket: Ticket) -> str:
-        """Queue the ticket's tasks, and return the array's id."""
+    def submit(self, ticket: Ticket) -> dict[int, str]:
+        """Queue a job for each of the ticket's tasks, and return their ids."""
 
     @abstractmethod
     def cancel(self, job_ids: Sequence[str]) -> None: ...
 
     @abstractmethod
-    def release(self, job_ids: Sequence[str]) -> None:
-        """Let jobs start that the backend has held."""
-
-    @abstractmethod
-    def exclude(self, array: str, nodes: Sequence[str]) -> None:
-        """Keep an array's pending jobs off these nodes."""
-
-    @abstractmethod
-    def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
-        """By job id, for those of these attempts whose jobs are running."""
-
-    @abstractmethod
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         """Arrange for a pass within `delay` seconds, and return the keeper's id."""
 
-    @abstractmethod
-    def hasten_keeper(self, keeper_id: str, delay: float) -> None: ...
+    # Extras for jobs that are pending.
 
-    @abstractmethod
-    def stop_keepers(self, keeper_ids: Sequence[str]) -> None: ...
+    def release(self, job_ids: Sequence[str]) -> None:
+        """Let jobs start that the backend has held."""
 
-    def amend(self, job_ids: Sequence[str], old: Resources, new: Resources) -> bool:
-        """Give pending jobs another request, keeping their places. False if that cannot be done."""
+    def exclude(self, job_ids: Sequence[str], request: Request, nodes: Sequence[str]) -> None:
+        """Keep the jobs off these nodes."""
+
+    def amend(self, job_ids: Sequence[str], old: Request, new: Request) -> bool:
+        """Give the jobs another request, keeping their places. False if that cannot be done."""
         return False
+
+    # Extras for jobs that hold many runs.
+
+    def offer(self, queue: Queue) -> None:
+        """Tell the workers which runs wait for them."""
+
+    def hire(self, hire: Hire) -> None:
+        raise BackendError("this backend cannot run several rows in one job")
+
+    def own_worker(self) -> OwnWorker | None:
+        """The worker that the keeper has to be, if nothing else starts jobs."""
+        return None
+
+    # Extras for the keeper.
+
+    def hasten_keeper(self, keeper_id: str, delay: float) -> None:
+        """A keeper that never sleeps for long needs none of this."""
+
+    def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
+        """A keeper that stays on ends by itself, when its file no longer names it."""
+
+    def own_gpus(self) -> int:
+        """Those of the keeper's job, in which this process is."""
+        return 0
 
     def other_sweeps(self) -> list[Path]:
         """The homes of the sweeps whose jobs count against the same cap as ours."""
@@ -121,8 +135,14 @@ class Backend(ABC):
         """The environments from which a job or a keeper that is sent now can get its secrets."""
         return [os.environ]
 
-    def own_queue(self) -> OwnQueue | None:
-        """The queue that the keeper has to run, if the backend has no scheduler."""
+    # Extras for commands.
+
+    def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
+        """By job id, for those of these attempts whose jobs are running."""
+        return {}
+
+    def billed_gpu_hours(self) -> float | None:
+        """By the site's own accounts. Without them, it is worked out from the allocations."""
         return None
 
 
@@ -140,32 +160,47 @@ class Standing(Struct, frozen=True):
         return self.cause is not None and not self.may_requeue
 
 
-class Allocation(Protocol):
-    array: str
-    task: int
+class Allocation(ABC):
+    """The place in which a runner finds itself."""
+
+    job_id: str
+    task: int  # Its place in the ticket.
     nodes: tuple[str, ...]
-    master_addr: str
-    enforces_time: bool
-    makes_a_pass: bool  # As the job ends, since a keeper might first have to wait for a node.
-    has_sbatch: bool  # The script can submit jobs of its own.
+    master_addr = "127.0.0.1"
+    shared_job = ""  # The id of the job that it shares with other runs, if it does.
+    gpu_ids = ""  # Its GPUs as that job sees them.
+    billed_gpus: int | None = None  # If the site bills other GPUs for it than it asked for.
 
-    def on_each_node(self) -> list[str]:
-        """The words that make a command run once on each node."""
+    gives_notice = False  # SIGTERM means that the job will be killed soon, so the trainer saves.
+    enforces_time = (
+        False  # It sends SIGUSR2 before the time limit. Otherwise the runner keeps time.
+    )
+    makes_passes = False  # The runner does, since a keeper might first have to wait for a node.
 
-    def variables_of_one_task(self) -> dict[str, str]:
-        """What a script that runs on this node alone would have had as a step's only task."""
-
+    @abstractmethod
     def standing(self) -> Standing: ...
 
+    def on_each_node(self) -> list[str]:
+        """The words that make a command run once on each node, with our standard input."""
+        return []
+
+    def script_variables(self, script: Script, file: Path, *, is_spread: bool) -> dict[str, str]:
+        """What the row's script gets from the backend. It `is_spread` if it runs on each node."""
+        return {}
+
     def had_memory_kill(self) -> bool:
-        """Whether the kernel has killed a process of the job on this node for its memory."""
+        """Whether the kernel has killed a process of the run on this node for its memory."""
+        return False
 
     def jobs_submitted_since(self, moment: float) -> dict[str, bool]:
         """The script's own jobs that have not completed, and whether each has a dependency."""
+        return {}
 
     def cancel_job(self, job_id: str) -> None:
         """Cancel a job that the script submitted."""
 
-    def requeue(self) -> bool: ...
+    def requeue(self) -> bool:
+        return False
 
-    def wake_keeper(self) -> None: ...
+    def wake_keeper(self) -> None:
+        """Bring the next pass forward."""

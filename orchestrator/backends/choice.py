@@ -1,32 +1,64 @@
 """The backend of a site, or of the job that this process is in. Only that one is imported."""
 
-from orchestrator.backends.api import Allocation, Backend
-from orchestrator.model.script import Resources
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from orchestrator.backends.api import Allocation, Scheduler
+from orchestrator.backends.tables import Tables
+from orchestrator.model.script import Request
 from orchestrator.model.site import Site
 from orchestrator.model.state import State
+from orchestrator.policy.packs import is_a_slot
 from orchestrator.store.paths import Paths
 
+if TYPE_CHECKING:
+    from orchestrator.backends.slurm.allocation import TrialAllocation
+    from orchestrator.backends.slurm.pack import Pack
 
-def backend_for(site: Site) -> type[Backend]:
+
+def scheduler_for(site: Site) -> type[Scheduler]:
     if site.backend == "slurm":
-        from orchestrator.backends.slurm.backend import SlurmBackend
+        from orchestrator.backends.slurm.scheduler import SlurmScheduler
 
-        return SlurmBackend
-    from orchestrator.backends.local.backend import LocalBackend
+        return SlurmScheduler
+    from orchestrator.backends.local.scheduler import LocalScheduler
 
-    return LocalBackend
-
-
-def backend_of(paths: Paths, state: State) -> Backend:
-    return backend_for(state.site)(paths, state)
+    return LocalScheduler
 
 
-def allocation_of(paths: Paths, resources: Resources, local_job_id: str | None) -> Allocation:
-    """The job that this process is in. Only the local backend names it on the command line."""
-    if local_job_id:
+def scheduler_of(paths: Paths, state: State) -> Scheduler:
+    return scheduler_for(state.site)(paths, state)
+
+
+def check_tables(tables: Tables, signal: str | int | None) -> None:
+    """Raises InputError for what no site could take."""
+    if tables.slurm.options or tables.slurm.keeper_options or signal is not None:
+        from orchestrator.backends.slurm.options import parse_options, parse_signal
+
+        parse_options(tables.slurm.options + tables.slurm.keeper_options)
+        parse_signal(str("TERM" if signal is None else signal))
+
+
+def allocation_of(paths: Paths, request: Request, job_id: str | None) -> Allocation:
+    """The job that this process is in. A worker names it on the command line."""
+    if job_id and not is_a_slot(job_id):
         from orchestrator.backends.local.allocation import LocalAllocation
 
-        return LocalAllocation(local_job_id, resources)
-    from orchestrator.backends.slurm.allocation import SlurmAllocation
+        return LocalAllocation(job_id, request)
+    from orchestrator.backends.slurm.allocation import SlurmAllocation, StepAllocation
 
-    return SlurmAllocation(paths)
+    return StepAllocation(paths, request, job_id) if job_id else SlurmAllocation(paths, request)
+
+
+def trial_allocation(paths: Paths) -> TrialAllocation:
+    from orchestrator.backends.slurm.allocation import TrialAllocation
+
+    return TrialAllocation(paths)
+
+
+def pack_of(paths: Paths, pool: str) -> Pack:
+    """The job for many runs that this process is in."""
+    from orchestrator.backends.slurm.pack import Pack
+
+    return Pack(paths, pool)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request
 from orchestrator.model.settings import Settings
 
 PATIENCE = 60  # Seconds for each probe.
@@ -58,7 +58,7 @@ class Probe(Struct, frozen=True):
 class Checkup(Struct, frozen=True):
     """What a backend is to try."""
 
-    request: Resources  # A row's.
+    request: Request  # A row's.
     settings: Settings
     probes: list[Probe]  # To be run where a row would run.
     folder: Path | None  # An empty one, for a trial job's files.

@@ -65,7 +65,7 @@ def command(idx: int, script: bool, stage: str | None, sheet: Path | None, as_js
         return print_lines(_screen(sweep.name, detail, shutil.get_terminal_size().columns))
     found = sweep.script(idx, stage=stage)
     if as_json:
-        return print_json(found)
+        return print_json(found.as_json())
     asks = f", asks for {shlex.join(found.options)}" if found.options else ""
     when = "as submitted" if found.frozen else "as it would be submitted"
     say(click.style(f"{sweep.name}, row {idx}, {when}{asks}", dim=True))
@@ -103,7 +103,7 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
         and f"ends at {loss(end.value)} (95%: {loss(end.low)} to {loss(end.high)})",
         "metrics": ", ".join(f"{name} {number(value)}" for name, value in detail.metrics.items()),
         "GPU-hours": row.gpu_hours and hours(row.gpu_hours),
-        "asks for": detail.resources and " ".join(detail.resources.options),
+        "asks for": detail.resources and " ".join(detail.resources.native),
         "job": row.job_id,
         "code": brief_versions(detail.origin["code"] or ""),
         "edited": (edited := dict.fromkeys(n for a in detail.attempts for n in a.edited_meanwhile))
@@ -229,7 +229,7 @@ def _attempts(attempts: tuple[Attempt, ...]) -> list[str]:
         "#": [str(a.number) for a in attempts],
         "started": [time.strftime("%b %d %H:%M", time.localtime(a.started)) for a in attempts],
         "took": [brief_time(a.updated - a.started) for a in attempts],
-        "job": [a.job_id for a in attempts],
+        "job": [a.shared_job or a.job_id for a in attempts],
         "nodes": [a.nodes[0] + f" +{len(a.nodes) - 1}" * (len(a.nodes) > 1) for a in attempts],
         "steps": [_steps(a) for a in attempts],
         "outcome": [

@@ -123,6 +123,9 @@ def _heading(overview: Overview, width: int) -> list[str]:
         lost = f" ({hours(spend.lost)} lost to restarts)" if spend.lost else ""
         left = f", about {hours(spend.left)} left" if spend.left else ""
         lines.append(clip(f"GPU-hours: {hours(spend.spent)} spent{lost}{left}", width))
+    if spend.billed > 1.25 * spend.spent:
+        idle = f"{hours(spend.billed - spend.spent)} of them for GPUs that stood idle"
+        lines.append(clip(f"Billed: {hours(spend.billed)} GPU-hours, {idle}", width))
     if pruned := sum(row.beaten_by is not None for row in overview.rows):
         saved = f", which saved about {hours(spend.saved)} GPU-hours" * bool(spend.saved)
         lines.append(clip(f"Pruned: {count(pruned, 'row')}{saved}", width))

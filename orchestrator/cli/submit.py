@@ -17,6 +17,7 @@ from orchestrator.model.units import brief_ranges, count, name_rows
 
 if TYPE_CHECKING:
     from orchestrator.commands.submission import PassedOver, Submission
+    from orchestrator.policy.bills import Bill
 
 MOST_CHANGES = 20
 MOST_QUOTED = 5  # So many lines skipped for one reason are quoted. The rest are only numbered.
@@ -92,6 +93,10 @@ def _screen(report: Submission) -> list[str]:
         if report.gpu_hours:
             cost = f"Up to {hours(report.gpu_hours)} GPU-hours within their time limits."
         lines.append(f"  {count(report.gpus, 'GPU')} in all. {cost}")
+    if report.packed:
+        lines.append(f"  {count(len(report.packed), 'row')} will be packed into shared jobs.")
+    if report.bill:
+        lines += _bill(report.bill)
     if report.steps is not None:
         whole = report.steps + report.shared_steps
         lines.append(f"  {report.steps:,} steps to train. Without branches it would be {whole:,}.")
@@ -100,6 +105,16 @@ def _screen(report: Submission) -> list[str]:
         f"  {verb} the stage {name} for {name_rows(rows)}." for name, rows in report.stages.items()
     ]
     lines += [f"  {name_rows(rows)} will wait: {why}." for why, rows in report.held.items()]
+    return lines
+
+
+def _bill(bill: Bill) -> list[str]:
+    span = "for each hour that the rows run" if bill.per_hour else "within the time limits"
+    lines = [f"  Whole nodes are billed: {hours(bill.gpu_hours)} GPU-hours {span}."]
+    if bill.without_packing > bill.gpu_hours:
+        lines.append(f"  Without packing it would be {hours(bill.without_packing)}.")
+    if bill.with_packing < bill.gpu_hours:
+        lines.append(f"  With pack = true under [slurm] it would be {hours(bill.with_packing)}.")
     return lines
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.backends.choice import backend_for
 from orchestrator.config.file import settings_of
 from orchestrator.model.errors import InputError, refusal
+from orchestrator.model.script import Request
 from orchestrator.model.state import State
 from orchestrator.plan.contests import with_contests
 from orchestrator.plan.freezing import Freezer
@@ -30,8 +30,8 @@ def accepted_state(plan: Plan, proposal: Proposal) -> State:
     state = with_contests(proposal.state, plan)
     sent = (run for run in state.runs.values() if not run.imported)
     some = next(iter(proposal.accepted or sent), None)
-    settings = settings_of(plan.config, some.resources.option("account") if some else None)
-    return replace(state, settings=backend_for(state.site).usable(settings), python=sys.executable)
+    settings = settings_of(plan.config, state.site, some.resources if some else Request())
+    return replace(state, settings=settings, python=sys.executable)
 
 
 def save_frozen(paths: Paths, plan: Plan, proposal: Proposal, freezer: Freezer) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.choice import backend_of
+from orchestrator.backends.choice import scheduler_of
 from orchestrator.commands.ownership import changing, ours_to_change
 from orchestrator.commands.status import tolerant_plan
 from orchestrator.model.errors import InputError
@@ -84,7 +84,7 @@ def _cancel_without_the_disk(
     assert stored
     seen = observe(paths, ours_to_change(paths, stored, sheet, cancelling=True))
     change, report = _cancelled(paths, sheet, seen.state, selection)
-    state, backend = change.state, backend_of(paths, stored)
+    state, backend = change.state, scheduler_of(paths, stored)
     job_ids = [job.id for job in state.jobs if job.dismissed and job.id]
     if job_ids:
         backend.cancel(job_ids)

@@ -11,15 +11,14 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from orchestrator.backends.choice import backend_for
+from orchestrator.backends.choice import scheduler_for
 from orchestrator.backends.probes import Checkup, Finding, Probe, Verdict
 from orchestrator.backends.survey import Survey
 from orchestrator.commands.show import script_of
 from orchestrator.commands.status import overview
 from orchestrator.config.file import SHARED_CONFIG, Config, load_config, settings_of
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request, Script
 from orchestrator.model.site import Site
-from orchestrator.render.resources import ResourceResolver
 from orchestrator.store.mounts import UnsafeMount, refuse_unsafe_mount
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
@@ -52,8 +51,7 @@ def examine(
         cure = 'Try again later, or set backend = "local" to run on this machine.'
         finding = Finding(site.backend, Verdict.FAILED, f"{survey.unreachable}.", cure)
         return Examination(name, site.backend, None, [finding])
-    options = _options_of_a_row(sheet) if sheet else _options_of_the_config(config, site)
-    request = Resources(options=options)
+    request = _request_of_a_row(sheet) if sheet else _request_of_the_config(config, site)
     with ExitStack() as stack:
         marked, findings = _mark_folders(_folders(sheet, config), stack)
         probes = [*map(folder_probe, marked, marked.values()), python_probe()]
@@ -62,28 +60,28 @@ def examine(
         probes.append(mount_probe(home))
         checkup = Checkup(
             request=request,
-            settings=settings_of(config, request.option("account")),
+            settings=settings_of(config, site, request),
             probes=probes + container_probes(config),
             folder=next(iter(marked.values()), None),
             backend_was_named=config.backend != "auto",
             wait=wait,
             tell=tell,
         )
-        findings += backend_for(site).examine(site, checkup)
+        findings += scheduler_for(site).examine(site, checkup)
     return Examination(name, site.backend, site.name, findings)
 
 
-def _options_of_a_row(sheet: Path) -> tuple[str, ...]:
+def _request_of_a_row(sheet: Path) -> Request:
     paths = Paths.of_sheet(sheet)
     found = overview(paths, sheet)
     rows = [entry.idx for entry in found.entries if entry.row]
-    return script_of(paths, found, rows[0], None).options if rows else ()
+    return script_of(paths, found, rows[0], None).request if rows else Request()
 
 
-def _options_of_the_config(config: Config, site: Site) -> tuple[str, ...]:
+def _request_of_the_config(config: Config, site: Site) -> Request:
     named = {name: str(v) for name, v in asdict(config.resources).items() if v is not None}
     constant = {name: text for name, text in named.items() if "{" not in text}
-    return ResourceResolver(config.slurm, site).resolve(constant).options
+    return scheduler_for(site).requests(site, config, None).resolve(constant, Script(""))
 
 
 def _folders(sheet: Path | None, config: Config) -> list[Path]:

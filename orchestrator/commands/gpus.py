@@ -1,6 +1,7 @@
 """`gpus`: asking nvidia-smi inside each running job."""
 
 import re
+import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,12 +9,12 @@ from statistics import mean
 
 from msgspec import Struct
 
-from orchestrator.backends.slurm.commands import slurm
 from orchestrator.commands.shell import LiveJob, live_jobs
 from orchestrator.model.errors import BackendError
 from orchestrator.store.paths import Paths
 
 IDLE_BELOW = 5  # Per cent.
+PATIENCE = 45  # Seconds. A GPU's driver can hang.
 AT_ONCE = 16  # Each is a job step, and the controller is shared.
 
 _QUERY = (
@@ -63,9 +64,17 @@ def gpu_use(paths: Paths, sheet: Path, idx: int | None = None) -> GpuUse:
 
 
 def _ask(job: LiveJob) -> str:
-    """A GPU's driver can hang, so this goes through `slurm`, which has a time limit."""
     nodes = job.attempt.nodes
-    return slurm(*job.run_inside(nodes, False), "sh", "-c", _SAMPLES, nodes[0])
+    command = [*job.run_inside(nodes, False), "sh", "-c", _SAMPLES, nodes[0]]
+    try:
+        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=PATIENCE)
+    except (OSError, subprocess.TimeoutExpired):
+        raise BackendError(f"its job gave no answer in {PATIENCE} s") from None
+    if done.returncode:
+        raise BackendError(
+            done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+        )
+    return done.stdout
 
 
 def _add_readings(found: GpuUse, job: LiveJob, answer: str) -> None:
@@ -85,7 +94,7 @@ def _gpus(job: LiveJob, node: str, lines: list[str]) -> Iterator[Gpu]:
     for reading in filter(None, map(_READING.match, lines)):
         samples.setdefault(reading[1], []).append(reading.groups())
     # nvidia-smi ignores CUDA_VISIBLE_DEVICES. Only where cgroups hide the rest are all the job's.
-    fenced = len(samples) <= job.run.resources.gpus_per_node
+    fenced = len(samples) <= job.run.resources.gpus_per_node and not job.attempt.shared_job
     for readings in samples.values():
         index, uuid, _, memory, total, name = readings[-1]
         if fenced or index in visible or uuid in visible:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.backends.choice import backend_of
+from orchestrator.backends.choice import scheduler_of
 from orchestrator.commands.cancel import Changed
 from orchestrator.commands.ownership import changing
 from orchestrator.model.errors import InputError, nearest, spell_command
@@ -69,7 +69,7 @@ def secret_warnings(paths: Paths, found: Observation, accepted: Sequence[Run]) -
     state, keeper = found.state, load_keeper(paths)
     if not (accepted and is_queued(keeper, found.snapshot)):
         return []
-    secrets = Secrets(paths, backend_of(paths, state).senders())
+    secrets = Secrets(paths, scheduler_of(paths, state).senders())
     keys = {run.key for run in accepted}
     others = replace(state, runs={key: run for key, run in state.runs.items() if key not in keys})
     in_the_way = secrets.covered(others, keeper.secrets) - secrets.at_hand(others)

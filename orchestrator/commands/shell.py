@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from orchestrator.backends.api import RunInside
-from orchestrator.backends.choice import backend_of
+from orchestrator.backends.choice import scheduler_of
 from orchestrator.commands.status import overview
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import InputError, SweepError
@@ -71,7 +71,7 @@ def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[L
     runs = [run for entry in entries for each in entry.with_stages for run in each.runs]
     running = (run for run in runs if run.status is Status.RUNNING and run.attempts)
     started = [(run, run.attempts[-1]) for run in running if not run.attempts[-1].ended]
-    ways_in = backend_of(paths, state).ways_in([a for _, a in started]) if started else {}
+    ways_in = scheduler_of(paths, state).ways_in([a for _, a in started]) if started else {}
     jobs = [LiveJob(run, a, ways_in[a.job_id]) for run, a in started if a.job_id in ways_in]
     if not jobs and (unknown := next((r for r in runs if r.status is Status.UNKNOWN), None)):
         raise SweepError(f"Row {unknown.idx} cannot be reached: {unknown.note}.")

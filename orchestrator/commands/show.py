@@ -14,7 +14,7 @@ from orchestrator.config.values import defined
 from orchestrator.frameworks.logs import LogReader
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import refusal
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request
 from orchestrator.model.state import Status
 from orchestrator.plan.actions import Action
 from orchestrator.plan.freezing import Freezer
@@ -39,7 +39,7 @@ class Detail(Struct, frozen=True):
     metrics: dict[str, float]  # Under their columns' names.
     changed: dict[str, tuple[str | None, str | None]]  # Since its run was frozen.
     kept: dict[str, tuple[str | None, str | None]]  # What it trained on, and what `--keep` set.
-    resources: Resources | None
+    resources: Request | None
     origin: dict[str, str | None]
     attempts: tuple[Attempt, ...]
     excerpt: list[str]  # The log's lines up to the first real error.
@@ -59,6 +59,7 @@ class Detail(Struct, frozen=True):
         history = [
             {name: getattr(attempt, name) for name in _OF_AN_ATTEMPT}
             | {"first_step": attempt.progress.first_step, "step": attempt.progress.step}
+            | {"job_id": attempt.shared_job or attempt.job_id}
             | {"reason": attempt.fault and attempt.fault.reason}
             for attempt in self.attempts
         ]
@@ -69,7 +70,7 @@ class Detail(Struct, frozen=True):
                 "values": self.values,
                 "changed": self.changed,
                 "kept": self.kept,
-                "options": self.resources and self.resources.options,
+                "options": self.resources and self.resources.native,
                 "commit": self.commit,
                 "history": history,
                 "excerpt": self.excerpt,
@@ -82,9 +83,17 @@ class Detail(Struct, frozen=True):
 
 class RowScript(Struct, frozen=True):
     text: str
-    options: tuple[str, ...]  # For sbatch.
+    request: Request
     frozen: bool
     faults: list[str] = []  # What would keep `submit` from accepting it.
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The request in the backend's words, such as sbatch's."""
+        return self.request.native
+
+    def as_json(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in ("text", "options", "frozen", "faults")}
 
 
 def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail:
@@ -148,9 +157,7 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
     selection, sheet = Selection(idx, stage=stage), found.sheet
     [entry] = selection.apply(found.entries)
     if entry.run and not (entry.report.stale or entry.report.imported):
-        return RowScript(
-            load_script(paths, entry.run.script).text, entry.run.resources.options, True
-        )
+        return RowScript(load_script(paths, entry.run.script).text, entry.run.resources, True)
     state = load_state(paths)
     plan = Plan.load(sheet, state)
     state = state or new_state(paths, sheet, Survey(plan.config.backend, with_cap=False).site)
@@ -167,6 +174,4 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
     step = proposal.steps.get(wanted)
     if not (step and step.rendered and step.rendered.script):
         raise refusal(sheet.name, proposal.faults or {idx: ["it is not in the sheet."]})
-    return RowScript(
-        step.rendered.script.text, step.rendered.resources.options, False, [*step.faults]
-    )
+    return RowScript(step.rendered.script.text, step.rendered.resources, False, [*step.faults])

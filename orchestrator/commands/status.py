@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from orchestrator.backends.choice import backend_for
+from orchestrator.backends.choice import scheduler_for, scheduler_of
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.config.file import refuse_if_remote
 from orchestrator.model.attempt import Reason
@@ -22,12 +22,13 @@ from orchestrator.policy.decision import respond
 from orchestrator.policy.finish import Finish, finish
 from orchestrator.policy.keeper import is_overdue, work_remains
 from orchestrator.policy.nodes import bad_nodes
-from orchestrator.policy.spend import Spend, spend
+from orchestrator.policy.spend import Spend, billed, spend
 from orchestrator.results.columns import ORIGIN_COLUMNS
 from orchestrator.results.entries import entries
 from orchestrator.results.forecasts import with_forecasts
 from orchestrator.results.needs_you import Notice, needs_you
 from orchestrator.results.view import Entry, RowStatus
+from orchestrator.store.allocations import allocated_gpu_hours
 from orchestrator.store.paths import Paths
 from orchestrator.store.privacy import keep_private
 from orchestrator.store.state_file import load_keeper, load_state
@@ -95,6 +96,12 @@ class Overview(Struct):
         return {"sweep": self.sweep, "sheet": str(self.sheet), "rows": rows} | rest
 
 
+def _billed(paths: Paths, state: State) -> float:
+    """By the site's accounts, or else by the allocations, which miss a job's first seconds."""
+    allocated = billed(state.runs.values(), allocated_gpu_hours(paths))
+    return scheduler_of(paths, state).billed_gpu_hours() or allocated
+
+
 def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Overview:
     """`seen` is what a pass has just found. Without it, the backend is asked."""
     if seen is None and (stored := load_state(paths)):
@@ -111,14 +118,14 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
         sheet=sheet,
         entries=with_forecasts(paths, entries(paths, state, plan)),
         plan=plan,
-        spend=spend(state.runs.values() if state else ()),
+        spend=spend(state.runs.values(), _billed(paths, state)) if state else spend(()),
         warnings=[f"Edits cannot be shown: {complaint}"] if complaint else [],
         complaint=complaint,
     )
     if seen and state:
         found.backend, found.site, found.pause = state.site.backend, state.site.name, state.pause
         found.finish = finish(state.runs.values())
-        found.shared = backend_for(state.site).shared
+        found.shared = scheduler_for(state.site).shared
         found.excluded_nodes = bad_nodes(state, now) if found.shared else []
         if state.sheet_note and not complaint:
             found.warnings.append(state.sheet_note)

@@ -1,13 +1,15 @@
 """The report of a `submit`: what it starts, and what each edit to the sheet means."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec import Struct
 
-from orchestrator.backends.choice import backend_for
+from orchestrator.backends.choice import scheduler_for
 from orchestrator.model.errors import InputError
+from orchestrator.model.site import Site
 from orchestrator.model.state import ENDED, Run, State
 from orchestrator.model.units import name_rows
 from orchestrator.plan.actions import Action, Effect, effect_on
@@ -15,6 +17,7 @@ from orchestrator.plan.contests import contest_warnings
 from orchestrator.plan.freezing import Freezer
 from orchestrator.plan.proposal import Proposal, Step
 from orchestrator.plan.rows import Plan
+from orchestrator.policy.bills import Bill, bill_for
 from orchestrator.render.script_warnings import ScriptWarnings
 from orchestrator.results.columns import STALE
 from orchestrator.results.view import Entry
@@ -62,9 +65,11 @@ class Submission(Struct):
     older_code: list[int] = []  # Unfinished rows that go on with other code than today's.
     new_code: list[int] = []  # Those that have been given today's.
     untouched: dict[str, int] = {}  # By status.
-    gpus: int = 0
+    gpus: int = 0  # Rows that share a GPU count it once.
     gpu_hours: float | None = None  # The most that the first attempts can spend.
+    bill: Bill | None = None  # Where the site bills idle GPUs too.
     arrays: int = 0
+    packed: list[int] = []  # Those of the started rows that share their jobs.
     held: dict[str, list[int]] = {}  # Rows that wait, by why.
     tab: str | None = None  # The workbook's tab that was read.
     tab_note: str | None = None  # Where the workbook has others: how to choose one.
@@ -99,7 +104,7 @@ def submission_of(
     freezer: Freezer,
 ) -> Submission:
     """`rows` are all the sweep's rows as they stood before, and `chosen` those that were named."""
-    site, backend = before.site, backend_for(before.site)
+    site, backend = before.site, scheduler_for(before.site)
     report = Submission(name, site.backend, site.name, False, backend.place(site), backend.shared)
     _describe_sheet(report, plan)
     report.selected = [entry.idx for entry in chosen]
@@ -123,7 +128,7 @@ def submission_of(
         report.warnings.append(freezer.project.warning)
     report.warnings += warnings.messages() + contest_warnings(plan)
     started = (step.run for step in proposal.steps.values() if step.action in _STARTING)
-    _describe_cost(report, [run for run in started if run], freezer)
+    _describe_cost(report, [run for run in started if run], freezer, site)
     return report
 
 
@@ -176,9 +181,13 @@ def _describe_the_rest(report: Submission, chosen: Sequence[Entry]) -> None:
         )
 
 
-def _describe_cost(report: Submission, started: Sequence[Run], freezer: Freezer) -> None:
+def _describe_cost(
+    report: Submission, started: Sequence[Run], freezer: Freezer, site: Site
+) -> None:
     trainings = [run for run in started if not run.stage]
-    report.gpus = sum(run.resources.gpus for run in trainings)
+    report.gpus = math.ceil(sum(run.resources.gpus_used for run in trainings) - 1e-9)
+    report.packed = sorted(run.idx for run in trainings if run.resources.pool)
+    report.bill = bill_for([run.resources for run in started], site)
     hours = [run.resources.gpu_hours for run in started if run.resources.gpus]
     report.gpu_hours = None if None in hours else sum(each or 0.0 for each in hours)
     report.branches = sorted(run.idx for run in trainings if run.branch)

@@ -122,7 +122,8 @@ class Submitter:
             made = self._look_again(made)
         started = {*report.started, *(idx for rows in report.stages.values() for idx in rows)}
         runs = [made.state.runs[run.key] for run in accepted]
-        report.arrays = len({run.job.token for run in runs if run.job and run.idx in started})
+        jobs = (run.job for run in runs if run.job and run.idx in started)
+        report.arrays = len({job.token for job in jobs if not job.pool})
         report.held = _held(made.state)
         report.warnings += made.warnings
         report.errors = made.errors
@@ -136,7 +137,8 @@ class Submitter:
         state = with_checkpoints(self._paths, self._with_site(planned.state, planned), pin=False)
         decision = respond(state, snapshot, time.time())
         report = replace(planned.report, dry_run=True, held=_held(decision.state))
-        report.arrays = sum(isinstance(action, Submit) for action in decision.actions)
+        submits = (action for action in decision.actions if isinstance(action, Submit))
+        report.arrays = sum(not each.runs[0].resources.pool for each in submits)
         if unreachable:
             report.warnings.append(_unchecked(unreachable, seen.state))
         else:
@@ -200,7 +202,7 @@ class Submitter:
     def _look_again(self, first: Pass) -> Pass:
         """A job that sbatch did not confirm is most often there, and a cancelled one gone."""
         again = run_pass(self._paths)
-        doubt = any(run.job and not run.job.array for run in again.state.runs.values())
+        doubt = any(run.job and not run.job.id for run in again.state.runs.values())
         again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]
         return again
 

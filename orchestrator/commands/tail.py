@@ -49,7 +49,7 @@ class RowLogs:
             attempt_log(logs, run.key, n) for n in ([attempt] if attempt else [last, last - 1])
         ]
         if not last and run.job_id:
-            candidates.append(job_log(logs, *run.job_id.split("_")))
+            candidates.append(job_log(logs, run.job_id))
         return next((path for path in candidates if path.exists()), None)
 
     def last(self, lines: int, attempt: int | None = None) -> str:

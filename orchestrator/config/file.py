@@ -10,9 +10,12 @@ from typing import Annotated, Any, Literal, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
-from orchestrator.backends.slurm.options import parse_options, parse_signal, spell_options
+from orchestrator.backends.choice import check_tables, scheduler_for
+from orchestrator.backends.tables import Duration, LocalTable, SlurmTable
 from orchestrator.model.errors import InputError, explain, nearest
+from orchestrator.model.script import Request
 from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
+from orchestrator.model.site import Site
 from orchestrator.model.units import parse_duration
 from orchestrator.store.paths import SHARED_CONFIG as SHARED_CONFIG
 from orchestrator.store.paths import Paths, holds_mirrors
@@ -27,9 +30,7 @@ _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MOST_KEY_PARTS}}}", re.MULTILINE)
 _MOST_UNKNOWN_KEYS = 10  # That one refusal names.
 
-Count = Annotated[int, Meta(ge=1)]
 Scalar = str | int | float
-Duration = str | float
 
 
 class ResourcesTable(Struct, frozen=True):
@@ -46,22 +47,6 @@ class ResourcesTable(Struct, frozen=True):
 
 
 RESOURCE_NAMES = ResourcesTable.__struct_fields__
-
-
-class SlurmTable(Struct, frozen=True):
-    gpus_per_node: Count | None = None
-    max_queued: Count | None = None
-    options: tuple[str, ...] = ()
-    keeper: bool = True
-    keeper_every: Duration = "5m"
-    keeper_partition: str | None = None
-    keeper_account: str | None = None
-    keeper_qos: str | None = None
-    keeper_options: tuple[str, ...] = ()
-
-
-class LocalTable(Struct, frozen=True):
-    jobs: Count | None = None
 
 
 class RetryTable(Struct, frozen=True):
@@ -215,33 +200,21 @@ def refuse_if_remote(sheet: Path, config: Config) -> None:
         )
 
 
-def settings_of(config: Config, account: str | None) -> Settings:
-    """The part of the config that is stored. The keeper defaults to the rows' `account`."""
-    slurm = config.slurm
+def settings_of(config: Config, site: Site, example: Request) -> Settings:
+    """The part of the config that is stored. `example` is the request of one of the rows."""
     retry = {k: v for k, v in msgspec.structs.asdict(config.retry).items() if v is not None}
     retry = {k: v for k, v in retry.items() if k not in ("signal", "halve_on_oom")}  # A run's own.
     retry |= {key: _seconds(retry[key]) for key in _DURATIONS["retry"] if key in retry}
-    keeper_job = {
-        "time": "10",
-        "partition": slurm.keeper_partition,
-        "account": slurm.keeper_account or account,
-        "qos": slurm.keeper_qos,
-    }
-    options = {name: value for name, value in keeper_job.items() if value}
-    return Settings(
+    common = Settings(
         retry=RetryPolicy(**retry),
         patterns=config.logs.patterns,
         divergence=config.logs.divergence,
         metric_files=config.logs.files,
         may_end_early=config.logs.may_end_early,
-        max_queued=slurm.max_queued,
-        local_jobs=config.local.jobs,
         budget_gpu_hours=config.budget_gpu_hours,
         notify=config.notify,
-        keeper=slurm.keeper,
-        keeper_every=_seconds(slurm.keeper_every),
-        keeper_options=spell_options(options | parse_options(slurm.keeper_options)),
     )
+    return scheduler_for(site).settings(common, config, example)
 
 
 def _seconds(duration: Duration) -> float:
@@ -369,9 +342,7 @@ def _bad_values(config: Config) -> list[str]:
     if config.command and config.template:
         faults.append("both `command` and `template` are set. Keep one.")
     try:
-        parse_options(config.slurm.options + config.slurm.keeper_options)
-        if config.retry.signal is not None:
-            parse_signal(str(config.retry.signal))
+        check_tables(config, config.retry.signal)
         if config.logs.patterns:
             from orchestrator.trainer_logs.user_patterns import check_pattern
 

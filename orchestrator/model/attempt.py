@@ -139,6 +139,10 @@ class Attempt(Versioned, frozen=True, omit_defaults=True, forbid_unknown_fields=
     updated: float
     nodes: tuple[str, ...] = ()
     gpus: int = 0
+    gpu_share: float = 1
+    billed_gpus: int | None = None  # If not those that it used. A packed run's are its worker's.
+    shared_job: str = ""  # For a packed run: the id of its worker's job.
+    gpu_ids: str = ""  # Its GPUs, as that job sees them.
     gpu_name: str | None = None
     code: str | None = None  # The version that it ran.
     snapshot: str = ""  # The digest of that code, if it was frozen.
@@ -169,7 +173,12 @@ class Attempt(Versioned, frozen=True, omit_defaults=True, forbid_unknown_fields=
 
     @property
     def gpu_hours(self) -> float:
-        return self.gpus * (self.updated - self.started) / 3600
+        return self.gpus * self.gpu_share * (self.updated - self.started) / 3600
+
+    @property
+    def billed_gpu_hours(self) -> float:
+        gpus = self.billed_gpus
+        return self.gpu_hours if gpus is None else gpus * (self.updated - self.started) / 3600
 
     @property
     def progressed(self) -> bool:

@@ -1,5 +1,6 @@
 """What a row is frozen into: its script, and the resources that it asks for."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -22,35 +23,44 @@ class StopSignal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
         return self.batch and self.name != "TERM"
 
 
-class Resources(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Rows with equal resources go out in one array."""
+class Request(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a run asks of the site. Runs with equal requests are submitted together."""
 
     nodes: int = 1
-    gpus: int = 0  # In all.
+    gpus: int = 0  # In all. A part of a GPU counts as one.
     cpus: int | None = None  # A node.
     mem_mb: int | None = None  # A node.
     seconds: float | None = None
-    partition: str | None = None
-    options: tuple[str, ...] = ()  # All of the above and the rest, as sbatch takes them.
+    queue: str | None = None
+    account: str | None = None
+    native: tuple[str, ...] = ()  # All of the above and the rest, in the backend's own words.
+    names_its_nodes: bool = False
     signal: StopSignal | None = None  # None is SIGTERM, at the time that the config sets.
+    gpu_share: float = 1  # Below 1, it shares its GPU with other runs.
+    pool: str = ""  # It is packed, and shares its job with the other runs of this pool.
+    idle_gpus: int = 0  # The rest of its nodes, where the site bills those whole.
 
     @property
     def gpus_per_node(self) -> int:
         return self.gpus // self.nodes
 
     @property
+    def gpus_used(self) -> float:
+        return self.gpus * self.gpu_share
+
+    @property
+    def gpus_billed(self) -> float:
+        return self.gpus_used + self.idle_gpus
+
+    @property
     def gpu_hours(self) -> float | None:
         """The most that one attempt can spend."""
-        return self.gpus * self.seconds / 3600 if self.seconds else None
+        return self.gpus_used * self.seconds / 3600 if self.seconds else None
 
     def warned_in_time(self, retry: RetryPolicy) -> RetryPolicy:
         """The policy, with a warning that comes no later than the script asked for."""
         asked = self.signal.seconds if self.signal else 0
         return replace(retry, warn_before=max(retry.warn_before, asked))
-
-    def option(self, name: str) -> str | None:
-        prefix = f"--{name}="
-        return next((o.removeprefix(prefix) for o in self.options if o.startswith(prefix)), None)
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
@@ -102,6 +112,13 @@ class BranchPoint(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     def pinned_name(self) -> str:
         """The checkpoint's name in the pin. A trainer may read the step or the format from it."""
         return self.name.rpartition("/")[2].replace("*", "") or "checkpoint"
+
+
+def split_header(script: str) -> tuple[str, str]:
+    """The leading comments, in which an own script has its #SBATCH lines, and the rest."""
+    header = re.match(r"(?:[ \t]*(?:#.*)?\n)*", script)
+    assert header
+    return header[0], script[header.end() :]
 
 
 class Code(Struct, frozen=True, array_like=True):

@@ -30,6 +30,7 @@ class Settings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     metric_files: tuple[str, ...] = ()
     may_end_early: bool = False
     max_queued: int | None = None
+    pack_nodes: int | None = None
     local_jobs: int | None = None
     budget_gpu_hours: float | None = None
     notify: str | None = None

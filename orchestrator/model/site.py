@@ -15,6 +15,7 @@ class Partition(Struct, frozen=True, forbid_unknown_fields=True):
     gpus: int
     mem_mb: int
     max_seconds: float | None = None
+    whole_nodes: bool = False  # A job gets them, and is billed for them, however little it asks.
 
 
 class Site(Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,7 +23,7 @@ class Site(Struct, frozen=True, forbid_unknown_fields=True):
     name: str  # The cluster, or the host.
     partitions: dict[str, Partition]
     default_partition: str | None = None
-    max_array: int = 1000
+    largest_batch: int = 1000  # The most jobs of one submission.
     max_jobs: int | None = None  # Queued and running, for one user.
     accounting: bool = False
 
@@ -52,7 +53,7 @@ class Obstacle(Enum):
 
 
 class Listing(Struct, frozen=True):
-    array: str
+    id: str
     phase: Phase
     detail: str = ""  # The backend's own words: why it is pending, or its state.
     fault: Fault | None = None  # What ended it, unless it exited by itself.
@@ -60,10 +61,21 @@ class Listing(Struct, frozen=True):
     unattributed: bool = False  # It was cancelled, and accounting has yet to say by whom.
     code: str = ""  # Its word for an obstacle, of which `detail` is the meaning.
     exit_code: int | None = None  # Of a job that has ended, if the backend tells.
+    host: str | None = None  # For a packed run: the id of its worker's job.
 
     @property
     def live(self) -> bool:
         return self.phase is not Phase.ENDED
+
+
+class WorkerJob(Struct, frozen=True):
+    """A job that holds many runs."""
+
+    pool: str
+    listing: Listing
+    restarts: int = 0
+    is_taking: bool = False  # It runs, and will start further runs.
+    failed_to_start: bool = False  # It ended without a word.
 
 
 class Snapshot(Struct, frozen=True):
@@ -71,6 +83,8 @@ class Snapshot(Struct, frozen=True):
     accounted: dict[JobKey, Listing] = {}  # Accounting lags, so it only speaks for the unlisted.
     keepers: dict[str, Listing] = {}  # The live ones, by job id.
     other_jobs: int = 0  # The owner's live jobs outside this sweep.
+    workers: dict[str, WorkerJob] = {}  # By job id.
+    shared_gpu_hours: float = 0  # Allocated to workers and keepers so far, if there is a budget.
     error: str | None = None  # The backend could not be asked.
     hidden: bool = False  # The site shows nobody another user's jobs, so only the files can speak.
     elsewhere: bool = False  # Because the sweep belongs to another cluster or host.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import Attempt, Fault, Progress, Reason
 from orchestrator.model.formats import Versioned
 from orchestrator.model.holds import AnyHold
-from orchestrator.model.script import BranchPoint, Code, Resources, ScriptRef
+from orchestrator.model.script import BranchPoint, Code, Request, ScriptRef
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
 
@@ -38,17 +38,14 @@ class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     token: str
     task: int
     created: float
-    array: str | None = None  # None until the backend has confirmed it.
+    id: str | None = None  # None until the backend has confirmed it.
     excluded: tuple[str, ...] = ()
     gone_since: float | None = None  # When a pass first found it ended or absent.
     dismissed: bool = False  # We want it gone; the run's status already says what comes next.
     releases: int = 0
     saves_until: float | None = None  # It was dismissed, but has until then to save and stop.
     outdated: bool = False  # The run has a new script or request, for its next attempt.
-
-    @property
-    def id(self) -> str | None:
-        return self.array and f"{self.array}_{self.task}"
+    pool: str = ""  # It is a slot in the job of one of this pool's workers.
 
 
 class Contest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -88,12 +85,12 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     inputs: Inputs
     script: ScriptRef
     recipe: str  # A hash of the command, templates, setup and environment.
-    resources: Resources
+    resources: Request
     status: Status = Status.WAITING
     fault: Fault | None = None  # Why it failed or was cancelled.
     hold: AnyHold | None = None  # Why it waits, is pending or is unknown.
     job: Job | None = None
-    job_id: str | None = None  # Of its latest job, also once that is gone.
+    job_id: str | None = None  # Of its latest job or that one's worker, also once it is gone.
     jobs_sent: int = 0
     false_starts: int = 0  # Jobs in a row that were lost before a runner started.
     attempts: tuple[Attempt, ...] = ()
@@ -282,12 +279,12 @@ class Task(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Ticket(Versioned, frozen=True):
-    """One array."""
+    """What the runners of one batch of jobs are handed."""
 
     token: str
     sweep_id: str
     logs: str
-    resources: Resources
+    resources: Request
     settings: Settings
     tasks: dict[int, Task]
     excluded: tuple[str, ...] = ()

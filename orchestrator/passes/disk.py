@@ -8,7 +8,7 @@ from orchestrator.model.curve import BriefCurve
 from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Keeper, State, Status, Ticket
-from orchestrator.passes.observe import read_outcomes, with_checkpoints, with_start_errors
+from orchestrator.passes.observe import explained_by_files, read_outcomes, with_checkpoints
 from orchestrator.passes.secrets import Secrets
 from orchestrator.plan.rows import Plan
 from orchestrator.policy.decision import Outcomes
@@ -78,7 +78,7 @@ class Disk:
                 (folder / str(self._paths.home.stat().st_ino)).symlink_to(self._paths.home)
 
     def explained(self, state: State, snapshot: Snapshot) -> Snapshot:
-        return with_start_errors(self._paths, state, snapshot)
+        return explained_by_files(self._paths, state, snapshot)
 
     def secrets(self, senders: Sequence[Environment]) -> Secrets:
         return Secrets(self._paths, senders)

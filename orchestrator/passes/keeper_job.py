@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from orchestrator.backends.api import Backend
+from orchestrator.backends.api import Scheduler
 from orchestrator.model.errors import BackendError, Full
 from orchestrator.model.formats import FORMAT
 from orchestrator.model.site import Listing, Phase, Snapshot
@@ -15,7 +15,7 @@ from orchestrator.policy import keeper as policy
 
 
 class KeeperJob:
-    def __init__(self, disk: Disk, backend: Backend, snapshot: Snapshot) -> None:
+    def __init__(self, disk: Disk, backend: Scheduler, snapshot: Snapshot) -> None:
         self.record = disk.load_keeper()
         self.snapshot = snapshot  # It follows the keepers that are started and stopped here.
         self._disk, self._backend = disk, backend

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.choice import backend_of
+from orchestrator.backends.choice import scheduler_of
 from orchestrator.model.attempt import (
     EXIT_CANNOT_START,
     Attempt,
@@ -18,6 +18,7 @@ from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Run, State, Status
 from orchestrator.policy.decision import Outcomes, assess
 from orchestrator.policy.settle import NO_RUNNER
+from orchestrator.store.allocations import allocated_gpu_hours
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths, attempt_log, job_log
@@ -33,8 +34,8 @@ class Observation(Struct, frozen=True):
 
 
 def observe(paths: Paths, state: State) -> Observation:
-    snapshot = backend_of(paths, state).snapshot(state.jobs) if state.active else Snapshot()
-    snapshot = with_start_errors(paths, state, snapshot)
+    snapshot = scheduler_of(paths, state).snapshot(state.jobs) if state.active else Snapshot()
+    snapshot = explained_by_files(paths, state, snapshot)
     outcomes = read_outcomes(paths, state, snapshot)
     state = assess(state, snapshot, outcomes, time.time())
     return Observation(with_checkpoints(paths, state, pin=False), snapshot)
@@ -131,8 +132,8 @@ def _with_end_of_log(paths: Paths, state: State, run: Run, attempt: Attempt) -> 
     return attempt
 
 
-def with_start_errors(paths: Paths, state: State, snapshot: Snapshot) -> Snapshot:
-    """The snapshot, with a cause for each job that failed before its runner renamed its log."""
+def explained_by_files(paths: Paths, state: State, snapshot: Snapshot) -> Snapshot:
+    """The snapshot, with what only files tell: why a job had no runner, and what workers cost."""
     causes = {}
     for job in state.jobs:
         listing = snapshot.listed.get((job.token, job.task))
@@ -140,9 +141,11 @@ def with_start_errors(paths: Paths, state: State, snapshot: Snapshot) -> Snapsho
             from orchestrator.trainer_logs.tail import last_lines
 
             with suppress(OSError):
-                log = job_log(paths.located(state.logs), listing.array, job.task)
+                log = job_log(paths.located(state.logs), listing.id)
                 last_words = last_lines(log, 1)[0]
                 if last_words or listing.exit_code != EXIT_CANNOT_START:
                     fault = replace(NO_RUNNER, message=": ".join([NO_RUNNER.message, *last_words]))
                     causes[job.token, job.task] = replace(listing, fault=fault.redacted())
+    if state.settings.budget_gpu_hours is not None:
+        snapshot = replace(snapshot, shared_gpu_hours=allocated_gpu_hours(paths))
     return replace(snapshot, listed=snapshot.listed | causes) if causes else snapshot

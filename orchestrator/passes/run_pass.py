@@ -12,19 +12,28 @@ from enum import Enum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.api import Backend
-from orchestrator.backends.choice import backend_of
+from orchestrator.backends.api import Scheduler
+from orchestrator.backends.choice import scheduler_of
 from orchestrator.model.errors import BackendError, Full, InputError, Refused, explain
 from orchestrator.model.holds import AnyHold
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request
 from orchestrator.model.secrets import redacted
+from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Run, State, Status, Task, Ticket
 from orchestrator.passes.disk import Disk
 from orchestrator.passes.keeper_job import KeeperJob
 from orchestrator.passes.observe import Observation
 from orchestrator.passes.secrets import Secrets
 from orchestrator.plan.rows import Plan
-from orchestrator.policy.admit import Submit, after_reply, intended, is_crowded_out, second_tries
+from orchestrator.policy.admit import (
+    Reply,
+    Submit,
+    after_reply,
+    intended,
+    is_crowded_out,
+    room_for_jobs,
+    second_tries,
+)
 from orchestrator.policy.decision import (
     Action,
     Cancel,
@@ -37,6 +46,8 @@ from orchestrator.policy.decision import (
     has_news,
     respond,
 )
+from orchestrator.policy.nodes import bad_nodes
+from orchestrator.policy.packs import Hire, queue_of, refused, staffing
 from orchestrator.store.attempts import NOBODY, SAVE_AND_STOP
 from orchestrator.store.files import names_in
 from orchestrator.store.lock import Lease, locked
@@ -47,7 +58,7 @@ from orchestrator.store.state_file import load_state, notify_command
 
 NOTIFY_TIMEOUT = 60
 JOB_PATIENCE = 30
-SUBMITS_AT_ONCE = 4  # Most of an sbatch is waiting, but the controller is shared.
+SUBMITS_AT_ONCE = 4  # Most of a submission is waiting, but the controller is shared.
 
 
 class Role(Enum):
@@ -85,7 +96,7 @@ class LockedSweep:
         name = self._paths.name
         if state is None:
             raise InputError(f"{name} has not been submitted.")
-        backend = backend_of(self._paths, state)
+        backend = scheduler_of(self._paths, state)
         made = self.made = Pass(self._disk, backend, time.time, self.stored, state)
         if made.snapshot.elsewhere and state.active:
             raise InputError(f"{name} cannot be changed from here: {made.snapshot.error}.")
@@ -119,7 +130,7 @@ class Pass:
     def __init__(
         self,
         disk: Disk,
-        backend: Backend,
+        backend: Scheduler,
         clock: Callable[[], float],
         stored: State | None,
         state: State,
@@ -127,6 +138,7 @@ class Pass:
         self.state = state
         self.snapshot = disk.explained(state, backend.snapshot(state.jobs))
         self.keeper = KeeperJob(disk, backend, self.snapshot)
+        self.hired = 0  # Workers.
         self.problems: list[BackendError] = []
         self.notices: list[Notify] = []
         self._disk, self._backend, self._clock, self._saved = disk, backend, clock, stored
@@ -159,7 +171,7 @@ class Pass:
     def take(self, change: Change) -> None:
         """A command's step, between the other two. The sheet is then written in any case."""
         before, self.state, self._change = self.state, change.state, change
-        self._backend.follow(self.state)
+        self._backend.state = self.state
         if change.accepted:
             self.save()
             self.keeper.ensure(self.state, self._clock())
@@ -185,10 +197,11 @@ class Pass:
 
     def _amend(self, before: State, accepted: Sequence[Run]) -> None:
         """Pending jobs whose request alone was edited keep their places, if the backend can."""
-        edits: dict[tuple[Resources, Resources], list[Run]] = {}
+        edits: dict[tuple[Request, Request], list[Run]] = {}
         for run in (self.state.runs[each.key] for each in accepted if each.status is Status.QUEUED):
             old = before.runs[run.key]
             is_pending = run.status is Status.QUEUED and old.job and not old.job.outdated
+            is_pending = is_pending and not (old.resources.pool or run.resources.pool)
             if is_pending and old.script == run.script:
                 edits.setdefault((old.resources, run.resources), []).append(run)
         for (old_request, request), runs in edits.items():
@@ -218,15 +231,52 @@ class Pass:
         sent = [run for submit in submits for run in submit.runs]
         while submitting and submits:
             submits = self._send(submits)
+        self._staff(snapshot, submitting)
         self._secret_notes = secrets.notes(self.state, sent) if submitting else []
 
+    def _staff(self, snapshot: Snapshot, submitting: bool) -> None:
+        """Tell the workers of packed runs what waits, and see that there are enough of them."""
+        is_packing = snapshot.workers or any(
+            job.pool for job in self._began_with.jobs + self.state.jobs
+        )
+        if snapshot.error or not is_packing:
+            return
+        self.save()  # A worker must take no slot that the stored state does not know.
+        bad = bad_nodes(self.state, self._clock())
+        self._backend.offer(queue_of(self.state, bad))
+        snapshot = replace(snapshot, keepers=self.keeper.snapshot.keepers)
+        room = room_for_jobs(self.state, snapshot) if submitting else 0
+        hires, surplus = staffing(self.state, snapshot, room, bad)
+        try:
+            if surplus:
+                self._backend.cancel(surplus)
+            for hire in hires:
+                self._hire(hire)
+        except BackendError as error:
+            self.problems.append(error)
+
+    def _hire(self, hire: Hire) -> None:
+        try:
+            self._backend.hire(hire)
+            self.hired += hire.count
+        except Full:  # The cap could not be read, and a batch is refused whole.
+            if hire.count > 1:
+                self._hire(replace(hire, count=hire.count // 2))
+        except Refused as error:
+            if hire.excluded:
+                return self._hire(replace(hire, excluded=()))
+            self.problems.append(error)
+            self.state = self.state.with_runs(refused(run, error) for run in hire.runs)
+        return None
+
     def _hold_for(self, secrets: Secrets) -> dict[str, AnyHold]:
-        """Also takes back the jobs that a keeper would have to start without their secrets."""
+        """Also takes back the jobs that a worker would have to start without their secrets."""
         held = secrets.holds(self.state, self.keeper.secrets)
         lost = {scripts for scripts, hold in held.items() if hold.needs_user}
-        if lost and self._backend.keeper_starts_jobs:
+        if lost:
             queued = (run for run in self.state.runs.values() if run.status is Status.QUEUED)
-            stuck = (run.dismiss(Status.WAITING) for run in queued if run.script.file in lost)
+            unsent = (run for run in queued if run.resources.pool or not self._backend.shared)
+            stuck = (run.dismiss(Status.WAITING) for run in unsent if run.script.file in lost)
             self.state = self.state.with_runs(stuck)
         return held
 
@@ -255,8 +305,8 @@ class Pass:
                 self._backend.cancel(job_ids)
             case Release(job_ids):
                 self._backend.release(job_ids)
-            case Exclude(array, nodes):
-                self._backend.exclude(array, nodes)
+            case Exclude(job_ids, request, nodes):
+                self._backend.exclude(job_ids, request, nodes)
             case Notify():
                 self.notices.append(action)
 
@@ -270,7 +320,7 @@ class Pass:
         for (submit, reply), runs in zip(replies, sent, strict=True):
             self.state = self.state.with_runs(after_reply(submit, runs, reply))
             tried_again = isinstance(reply, Refused) and submit.excluded
-            if not (isinstance(reply, str | Full) or tried_again):
+            if not (isinstance(reply, dict | Full) or tried_again):
                 self.problems.append(reply)
         return second_tries(replies)
 
@@ -307,13 +357,11 @@ class Pass:
         self.state = self._saved = state
 
 
-def _submit_all(
-    backend: Backend, tickets: Sequence[Ticket], at_once: int
-) -> list[str | BackendError]:
-    """Each array's id, or why it has none. A backend that is in trouble is not asked again."""
+def _submit_all(backend: Scheduler, tickets: Sequence[Ticket], at_once: int) -> list[Reply]:
+    """Each ticket's job ids, or why it has none. A backend in trouble is not asked again."""
     troubles: list[BackendError] = []
 
-    def submit(ticket: Ticket) -> str | BackendError:
+    def submit(ticket: Ticket) -> Reply:
         if troubles:
             return troubles[0] if isinstance(troubles[0], Full) else BackendError(str(troubles[0]))
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import InputError, RowError
-from orchestrator.model.script import Resources, Script, ScriptRef
+from orchestrator.model.script import Request, Script, ScriptRef
 from orchestrator.model.state import Run, State, run_key
 from orchestrator.plan.code import Project
 from orchestrator.plan.rows import Plan
@@ -33,8 +33,7 @@ class Freezer:
         self.root = own_folder(workdir / _run_root(plan), paths.name, state.id)
         self._stored_root = paths.stored(self.root)
         self._folders = Folders(workdir, self.root, paths.located(state.logs))
-        # A dry run that cannot reach Slurm knows no partitions, and so checks no limits.
-        self._site = state.site if state.site.partitions else None
+        self._site = state.site
         self._renderer = Renderer(plan, self._site, paths, self._folders, plan.config)
         self._stage_renderer = cache(self._new_stage_renderer)
         self.scripts = ScriptFile()
@@ -70,7 +69,7 @@ class Freezer:
                 match.node.row, folder, self._branching(match, run), halved
             )
         except RowError as error:
-            return RenderedRow(None, Resources(), [str(error)])
+            return RenderedRow(None, Request(), [str(error)])
 
     def _branching(self, match: Match, run: Run | None) -> Branching | None:
         plan, row = self._plan, match.node.row

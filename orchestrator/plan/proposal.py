@@ -10,7 +10,7 @@ from orchestrator.config.expressions import Blank, why_undefined
 from orchestrator.config.values import ORDER
 from orchestrator.model.attempt import Fault, Progress, Reason
 from orchestrator.model.errors import RowError
-from orchestrator.model.script import Resources, Script, ScriptRef
+from orchestrator.model.script import Request, Script, ScriptRef
 from orchestrator.model.state import ENDED, Halving, Run, State, Status
 from orchestrator.plan.actions import Action
 from orchestrator.plan.fingerprint import differences
@@ -133,9 +133,7 @@ class _Actor:
         # A row that was pruned is not pruned again, also under `retry --fresh`.
         beaten_by = match.run.beaten_by if match.run and not match.stale else None
         folder = self._freezer.folder(idx, number, stage)
-        blank = Run(
-            idx, number, folder, self._node.inputs, _NO_SCRIPT, "", Resources(), stage=stage
-        )
+        blank = Run(idx, number, folder, self._node.inputs, _NO_SCRIPT, "", Request(), stage=stage)
         return replace(blank, pause=pause, beaten_by=beaten_by)
 
     def _adopted(self, results: Progress) -> Step:

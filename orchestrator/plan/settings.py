@@ -47,7 +47,9 @@ class Settings:
             settings[TEXT] = words
         if not holds_global_batch(row):
             name = "gpus" if as_text(row.scope.get("gpus")) else "nodes"
-            settings |= {name: size} if (size := as_text(row.scope.get(name))) else {}
+            size = as_text(row.scope.get(name))
+            is_a_part = size is not None and re.fullmatch(r"0\.\d+|1/\d+", size)  # It sees one GPU.
+            settings |= {name: "1" if is_a_part else size} if size else {}
         return settings
 
     def of_stage(self, row: Row) -> Inputs:

@@ -10,40 +10,45 @@ from msgspec.structs import replace
 from orchestrator.model import holds
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
-from orchestrator.model.site import Site, Snapshot
+from orchestrator.model.site import Phase, Site, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, State, Status
 from orchestrator.policy import dependencies, pauses
 from orchestrator.policy.nodes import excluded_for
-from orchestrator.policy.spend import hours_left, typical_hours
+from orchestrator.policy.spend import billed, hours_left, typical_hours
 
 KEEPER_SLOTS = 2  # The keeper and its successor.
-MOST_ORDERED_ARRAYS = 200  # Each is an sbatch. Past this, `order` holds only among equal requests.
+MOST_ORDERED_BATCHES = (
+    200  # Each is a submission. Past this, `order` holds only among equal requests.
+)
+
+Reply = dict[int, str] | BackendError
+"""The id of each task's job, or why there is none."""
 
 
 class Submit(Struct, frozen=True):
-    """Send runs of equal resources as one array."""
+    """Send runs of equal requests as one batch."""
 
     runs: tuple[Run, ...]
     excluded: tuple[str, ...] = ()
 
 
 def admit(state: State, snapshot: Snapshot, bad_nodes: list[str]) -> tuple[list[Run], list[Submit]]:
-    """The waiting runs with their holds, and the arrays to submit."""
+    """The waiting runs with their holds, and the batches to submit."""
     waiting = list(_hold_back(state, snapshot))
     if any(run.awaits for run in waiting):
         waiting = dependencies.with_inherited_blocks(waiting, state.runs)
     ready = [run for run in waiting if run.hold is None]
     return waiting, [
         Submit(tuple(runs), excluded_for(runs[0].resources, bad_nodes, state.site))
-        for runs in _arrays(ready, state.site.max_array)
+        for runs in _batches(ready, state.site.largest_batch)
     ]
 
 
-def _arrays(runs: list[Run], most: int) -> list[list[Run]]:
-    """Slurm starts arrays in the order of their submission, and their tasks by number."""
+def _batches(runs: list[Run], most: int) -> list[list[Run]]:
+    """A backend starts batches in the order of their submission, and their tasks by number."""
 
     def kind(run: Run) -> tuple[object, ...]:
-        # An array has one environment: that of the command which froze its scripts.
+        # A batch has one environment: that of the command which froze its scripts.
         return (
             run.resources,
             run.script.file,
@@ -52,11 +57,11 @@ def _arrays(runs: list[Run], most: int) -> list[list[Run]]:
         )
 
     in_turn = [list(alike) for _, alike in groupby(runs, kind)]
-    if len(in_turn) > MOST_ORDERED_ARRAYS or all(run.order is None for run in runs):
-        arrays: dict[object, list[Run]] = {}
+    if len(in_turn) > MOST_ORDERED_BATCHES or all(run.order is None for run in runs):
+        batches: dict[object, list[Run]] = {}
         for alike in in_turn:
-            arrays.setdefault(kind(alike[0]), []).extend(alike)
-        in_turn = list(arrays.values())
+            batches.setdefault(kind(alike[0]), []).extend(alike)
+        in_turn = list(batches.values())
     return [
         alike[start : start + most] for alike in in_turn for start in range(0, len(alike), most)
     ]
@@ -89,7 +94,9 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
     first_back = min(
         (r.turn for r in leaving if r.order is not None and not r.attempts), default=None
     )
-    room, budget = _room(state, snapshot), _Budget(state)
+    room, budget = room_for_jobs(state, snapshot), _Budget(state, snapshot)
+    # A pool's first worker takes one place under the cap, and its runs take none.
+    staffed = {each.pool for each in snapshot.workers.values() if each.listing.live}
     # Runs that have started come first: finishing one is worth more than starting one.
     for run in sorted(waiting, key=lambda run: (not run.attempts, run.turn)):
         hold: holds.AnyHold | None = None
@@ -101,14 +108,15 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
             hold = holds.OutOfTurn()
         elif snapshot.error:
             hold = holds.BackendSays(snapshot.error)
-        elif room <= 0:
+        elif room <= 0 and run.resources.pool not in staffed:
             hold = holds.Cap()
         elif hold := _for_secrets(run, snapshot):
             room -= not hold.needs_user  # The place is kept for it, or later rows would go first.
         elif not budget.take(run):
             hold = holds.Budget()
-        else:
+        elif (pool := run.resources.pool) not in staffed:
             room -= 1
+            staffed |= {pool} if pool else set()
         busy.add((run.idx, run.stage))
         yield run.becomes(Status.WAITING, hold)
 
@@ -120,10 +128,17 @@ def _for_secrets(run: Run, snapshot: Snapshot) -> holds.AnyHold | None:
     return run.hold if isinstance(run.hold, holds.KeeperSends | holds.SecretsMissing) else None
 
 
-def _room(state: State, snapshot: Snapshot) -> float:
+def room_for_jobs(state: State, snapshot: Snapshot) -> float:
     ours = [run for run in state.runs.values() if _counts(run, snapshot)]
     # A job that makes a pass as it ends fills its own place, with the one kept for a successor.
-    staying = len(ours) - any(not _has_work_left(run) for run in ours)
+    workers = [each for each in snapshot.workers.values() if each.listing.live]
+    hosts = {run.job_id for run in state.runs.values() if run.status is Status.RUNNING}
+    is_leaving = any(not _has_work_left(run) for run in ours) or any(
+        each.listing.phase is Phase.RUNNING and not (each.is_taking or each.listing.id in hosts)
+        for each in workers
+    )
+    jobs = len(ours) + len(workers)
+    staying = jobs - is_leaving
     reserved = KEEPER_SLOTS if state.settings.keeper else 0
     room = math.inf
     if state.settings.max_queued is not None:
@@ -132,7 +147,7 @@ def _room(state: State, snapshot: Snapshot) -> float:
         share = max(
             1, cap - reserved - snapshot.other_jobs
         )  # Or two sweeps could block each other.
-        free = cap - snapshot.other_jobs - len(ours) - bool(snapshot.keepers)
+        free = cap - snapshot.other_jobs - jobs - bool(snapshot.keepers)
         room = min(room, share - staying, free)
     return room
 
@@ -152,22 +167,22 @@ def is_crowded_out(state: State) -> bool:
 
 def _counts(run: Run, snapshot: Snapshot) -> bool:
     """Whether the run may be holding a place in the queue."""
-    if run.job is None:
+    if run.job is None or run.job.pool:
         return False
     listing = snapshot.listed.get((run.job.token, run.job.task))
     return listing.live if listing else run.status is not Status.CANCELLED
 
 
 class _Budget:
-    """The GPU-hours that are left after what was spent, and what the submitted runs still need."""
+    """The GPU-hours that are left after what was billed, and what the submitted runs still need."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, snapshot: Snapshot) -> None:
         self._left = state.settings.budget_gpu_hours
         if self._left is None:
             return
         runs = state.runs.values()
         self._typical = typical_hours(runs)
-        self._left -= sum(run.gpu_hours for run in runs)
+        self._left -= billed(runs, snapshot.shared_gpu_hours)
         for run in runs:
             if run.status in (Status.QUEUED, Status.RUNNING, Status.UNKNOWN):
                 self._left -= self._cost(run)
@@ -184,30 +199,34 @@ class _Budget:
     def _cost(self, run: Run) -> float:
         """A run of unknown cost takes all that is left, so such runs go one at a time."""
         hours = hours_left(run, self._typical)
-        return max(0, self._left or 0) if hours is None else hours
+        if hours is None:
+            return max(0, self._left or 0)
+        return hours and hours * run.resources.gpus_billed / run.resources.gpus_used
 
 
 def intended(submit: Submit, token: str, site: Site, now: float) -> list[Run]:
     """The runs as they are stored before the backend hears of them, so that none is sent twice."""
 
     def task(place: int, run: Run) -> int:
-        return run.idx % site.max_array if run.order is None else place
+        return run.idx % site.largest_batch if run.order is None else place
 
     return [
         replace(
             run.becomes(Status.UNKNOWN, holds.Unconfirmed()),
-            job=Job(token, task(place, run), now, excluded=submit.excluded),
+            job=Job(
+                token, task(place, run), now, excluded=submit.excluded, pool=run.resources.pool
+            ),
             jobs_sent=run.jobs_sent + 1,
         )
         for place, run in enumerate(submit.runs)
     ]
 
 
-def after_reply(submit: Submit, sent: list[Run], reply: str | BackendError) -> list[Run]:
-    """The runs once the backend has given their array's id, or an error."""
+def after_reply(submit: Submit, sent: list[Run], reply: Reply) -> list[Run]:
+    """The runs once the backend has given their jobs' ids, or an error."""
     match reply:
-        case str(array):
-            return [_queued(run, array) for run in sent]
+        case dict():
+            return [_queued(run, reply) for run in sent]
         case Unanswered():  # The job may exist, so the intent stands until a pass has looked.
             return sent
         case Refused() if submit.excluded:
@@ -220,18 +239,18 @@ def after_reply(submit: Submit, sent: list[Run], reply: str | BackendError) -> l
             return [run.becomes(Status.WAITING, hold) for run in submit.runs]
 
 
-def second_tries(replies: Sequence[tuple[Submit, str | BackendError]]) -> list[Submit]:
+def second_tries(replies: Sequence[tuple[Submit, Reply]]) -> list[Submit]:
     """What is worth sending again at once."""
     # The excluded nodes may be the only ones that meet the job's constraints.
     again = [replace(s, excluded=()) for s, r in replies if isinstance(r, Refused) and s.excluded]
-    # The cap could not be read. An array is refused whole, so half of one may fit.
+    # The cap could not be read. A batch is refused whole, so half of one may fit.
     full = next((submit for submit, reply in replies if isinstance(reply, Full)), None)
     if full and len(full.runs) > 1:
         again.append(replace(full, runs=full.runs[: len(full.runs) // 2]))
     return again
 
 
-def _queued(run: Run, array: str) -> Run:
+def _queued(run: Run, ids: dict[int, str]) -> Run:
     assert run.job
-    job = replace(run.job, array=array)
+    job = replace(run.job, id=ids[run.job.task])
     return replace(run.becomes(Status.QUEUED), job=job, job_id=job.id)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.holds import ParentStopped
+from orchestrator.model.script import Request
 from orchestrator.model.site import Obstacle, Phase, Snapshot
 from orchestrator.model.state import ENDED, Run, State, Status
 from orchestrator.model.units import count, name_rows
@@ -42,9 +43,10 @@ class Release(Struct, frozen=True):
 
 
 class Exclude(Struct, frozen=True):
-    """Change the nodes that an array's pending jobs avoid."""
+    """Change the nodes that pending jobs of one request avoid."""
 
-    array: str
+    job_ids: tuple[str, ...]
+    request: Request
     nodes: tuple[str, ...]
 
 
@@ -106,7 +108,7 @@ def _dismissals(state: State, snapshot: Snapshot, now: float) -> list[Action]:
     wanted = {(job.token, job.task) for job in jobs.values() if not job.dismissed}
     saving = {(job.token, job.task) for job in jobs.values() if now < (job.saves_until or 0)}
     unwanted = tuple(
-        f"{listing.array}_{key[1]}"
+        listing.id
         for key, listing in snapshot.listed.items()
         if listing.phase not in (Phase.ENDING, Phase.ENDED) and key not in wanted
         if not (key in saving and listing.phase is Phase.RUNNING)
@@ -119,25 +121,27 @@ def _dismissals(state: State, snapshot: Snapshot, now: float) -> list[Action]:
 
 def _steer(state: State, snapshot: Snapshot, bad: list[str]) -> tuple[list[Run], list[Action]]:
     """Release pending jobs that a failed launch left held, and keep them off bad nodes."""
-    changed, held, excludes = [], [], {}
+    changed, held = [], []
+    excludes: dict[tuple[Request, tuple[str, ...]], list[str]] = {}
     for run in state.runs.values():
         job = run.job
-        if run.status is not Status.QUEUED or job is None:
+        if run.status is not Status.QUEUED or job is None or job.pool:
             continue
         listing = snapshot.listed.get((job.token, job.task))
         if listing is None:  # It was submitted after the snapshot.
             continue
         if listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases < MAX_RELEASES:
-            held.append(f"{listing.array}_{job.task}")
+            held.append(listing.id)
             job = replace(job, releases=job.releases + 1)
         nodes = excluded_for(run.resources, bad, state.site)
         if nodes != job.excluded:
-            theirs = run.resources.option("exclude")
-            excludes[listing.array] = Exclude(listing.array, (theirs, *nodes) if theirs else nodes)
+            excludes.setdefault((run.resources, nodes), []).append(listing.id)
             job = replace(job, excluded=nodes)
         if job is not run.job:
             changed.append(replace(run, job=job))
-    actions: list[Action] = list(excludes.values())
+    actions: list[Action] = [Exclude(tuple(ids), *change) for change, ids in excludes.items()]
+    stuck = (each.listing for each in snapshot.workers.values())
+    held += (each.id for each in stuck if each.obstacle is Obstacle.LAUNCH_HOLD)
     return changed, [*actions, Release(tuple(held))] if held else actions
 
 

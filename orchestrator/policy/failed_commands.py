@@ -1,6 +1,6 @@
 """What a script's shells saw go wrong, though the script went on to exit 0.
 
-`runner/guards/watch` notes the events, in every bash of the job, and leaves out housekeeping such
+`runner/watch.bash` notes the events, in every bash of the job, and leaves out housekeeping such
 as `mkdir`. A failure that training went on after counts for nothing.
 """
 

@@ -70,7 +70,7 @@ def _is_unsettled(run: Run) -> bool:
     job, last = run.job, run.attempts[-1] if run.attempts else None
     if job is None:
         return run.status is Status.WAITING and isinstance(run.hold, KeeperSends | None)
-    if run.status is Status.QUEUED:
-        return False
+    if run.status is Status.QUEUED:  # With no hold, a packed run has no worker yet.
+        return bool(job.pool) and run.hold is None
     ending = last is not None and last.token == job.token and (last.ended or last.fault is not None)
     return ending or run.status is not Status.RUNNING

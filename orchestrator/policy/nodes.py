@@ -1,9 +1,10 @@
 """Keeping away from nodes that fail one row after another."""
 
 import re
+from collections.abc import Sequence
 
 from orchestrator.model.attempt import Attempt, Reason
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request
 from orchestrator.model.site import Site
 from orchestrator.model.state import State
 from orchestrator.policy.attempts import RULES
@@ -65,10 +66,10 @@ def _is_kernel_error(attempt: Attempt) -> bool:
     )
 
 
-def excluded_for(resources: Resources, bad: list[str], site: Site) -> tuple[str, ...]:
+def excluded_for(resources: Request, bad: Sequence[str], site: Site) -> tuple[str, ...]:
     """The bad nodes to exclude for this request: at most half of its partition's nodes."""
-    if not bad or resources.option("nodelist"):
+    if not bad or resources.names_its_nodes:
         return ()
-    usable = {node for part in site.partitions_for(resources.partition) for node in part.nodes}
+    usable = {node for part in site.partitions_for(resources.queue) for node in part.nodes}
     spare = max(0, min(len(usable) // 2, len(usable) - resources.nodes))
     return tuple(sorted([node for node in bad if node in usable][:spare]))

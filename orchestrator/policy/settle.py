@@ -20,6 +20,7 @@ from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.site import Listing, Obstacle, Phase, Snapshot
 from orchestrator.model.state import ENDED, Job, Run, Status
 from orchestrator.policy.attempts import BY_US, FALSE_STARTS_A_STALL, after
+from orchestrator.policy.packs import is_a_slot
 
 # How long each kind of silence lasts, in seconds, before it is believed.
 SECOND_LOOK = 15  # A job is missing from the queue, or an unanswered submission is not in it.
@@ -67,10 +68,10 @@ def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run
         )
     listed = snapshot.listed.get((job.token, job.task))
     listing = listed or snapshot.accounted.get((job.token, job.task))
-    array = listing.array if listing else job.array
     gone_since = None if listed and listed.live else job.gone_since or now
-    job = replace(job, array=array, gone_since=gone_since)
-    run = replace(run, job=job, job_id=job.id or run.job_id)
+    job = replace(job, id=listing.id if listing else job.id, gone_since=gone_since)
+    shown = (listing and listing.host) or (None if job.pool and job.dismissed else job.id)
+    run = replace(run, job=job, job_id=shown or run.job_id)
     if listed and listed.live:
         return _seems_cancelled(run, listed, snapshot) or _live(run, job, listed, policy, now)
     if _is_backing_off(run, now):
@@ -189,7 +190,10 @@ class _GoneJob:
         self.run, self.job, self.policy, self.now = run, job, policy, now
         self.listing = listing
         self.listed = (job.token, job.task) in snapshot.listed
-        self.queue_answers = bool(snapshot.listed or snapshot.keepers or snapshot.other_jobs)
+        # Slots are listed from our own files, so they do not show that the backend answers.
+        self.queue_answers = bool(
+            snapshot.keepers or snapshot.workers or snapshot.other_jobs
+        ) or not all(is_a_slot(each.id) for each in snapshot.listed.values())
         self.ended = listing is not None and not listing.live
         self.fault = listing and _fault_of(listing)
         self.gone_for = now - (job.gone_since or now)
@@ -245,7 +249,7 @@ class _GoneJob:
             if self.last:
                 return self._by_policy(self.run)
             return self._false_start(NO_RUNNER)
-        if self.job.array is None and self.last is None:
+        if self.job.id is None and self.last is None:
             if not self._surely_over():
                 return self._in_doubt(holds.Unconfirmed())
             return replace(self.run.becomes(Status.WAITING), job=None)

@@ -14,9 +14,15 @@ class Spend(Struct, frozen=True):
     lost: float
     left: float | None  # None if there is no estimate for one of the unfinished rows.
     saved: float = 0  # What the pruned rows would still have needed, at their pace.
+    billed: float = 0  # All that was allocated, idle GPUs and keepers included.
 
 
-def spend(runs: Collection[Run]) -> Spend:
+def billed(runs: Collection[Run], shared_gpu_hours: float) -> float:
+    """`shared_gpu_hours` were allocated to workers and keepers."""
+    return shared_gpu_hours + sum(each.billed_gpu_hours for run in runs for each in run.attempts)
+
+
+def spend(runs: Collection[Run], billed_hours: float = 0) -> Spend:
     typical = typical_hours(runs)
     pruned = {run.key: run for run in runs if run.pruned}
     live = (r for r in runs if r.status not in ENDED and not (r.stage and r.awaits[0] in pruned))
@@ -25,7 +31,9 @@ def spend(runs: Collection[Run]) -> Spend:
         spent=sum(run.gpu_hours for run in runs),
         lost=sum(hours_lost(run) for run in runs if len(run.attempts) > 1),
         left=None if None in left else sum(hours or 0 for hours in left),
-        saved=sum(run.resources.gpus * (seconds_left(run) or 0) for run in pruned.values()) / 3600,
+        billed=billed_hours,
+        saved=sum(run.resources.gpus_used * (seconds_left(run) or 0) for run in pruned.values())
+        / 3600,
     )
 
 
@@ -54,7 +62,7 @@ def hours_left(run: Run, typical: Mapping[str, float]) -> float | None:
         return 0
     seconds = seconds_left(run)
     if seconds is not None:
-        return run.resources.gpus * seconds / 3600
+        return run.resources.gpus_used * seconds / 3600
     whole = run.resources.gpu_hours or typical.get(run.stage)
     running = run.attempts and not run.attempts[-1].ended
     return whole and max(0, whole - (run.attempts[-1].gpu_hours if running else 0))

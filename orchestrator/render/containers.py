@@ -8,9 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.backends.choice import backend_for
 from orchestrator.config.file import ContainerTable
-from orchestrator.model.site import Site
 from orchestrator.render.quoting import Raw
 
 _FILE = re.compile(r"[/.~].*|[^:#]*\.(?:sif|simg|img|sqsh|squashfs)")
@@ -49,7 +47,7 @@ class Container:
         if self._is_file:
             self._image = str(workdir / self._image)
 
-    def faults(self, site: Site | None) -> list[str]:
+    def faults(self) -> list[str]:
         table, faults = self._table, []
         if self._is_file and not os.access(self._image, os.F_OK):
             faults.append(f"there is no image {self._image}. Mend image under [container].")
@@ -58,8 +56,6 @@ class Container:
                 "a wrapper takes the place of runtime and mounts under [container]. "
                 "Remove those, and give the wrapper its own options."
             )
-        if table.runtime == "pyxis" and site and not backend_for(site).has_steps:
-            faults.append('Pyxis needs Slurm. Use runtime = "apptainer" under [container].')
         if not table.wrapper:
             faults += [
                 f"{folder} cannot be mounted, as it has a comma or a colon in it. Rename it."

@@ -14,18 +14,16 @@ from jinja2 import Undefined
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.backends.choice import backend_for
-from orchestrator.backends.slurm.options import directives, split_header
+from orchestrator.backends.choice import scheduler_for
 from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
 from orchestrator.config.file import RESOURCE_NAMES, Config
 from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.config.values import defined
 from orchestrator.model.errors import RowError, explain, nearest, refusal
 from orchestrator.model.named_paths import named_paths
-from orchestrator.model.script import BranchPoint, Resources, Saves, Script, Target
+from orchestrator.model.script import BranchPoint, Request, Saves, Script, Target, split_header
 from orchestrator.model.site import Site
 from orchestrator.render import quoting
-from orchestrator.render.resources import ResourceResolver
 from orchestrator.render.templates import Recipe
 from orchestrator.sheet import Spelling
 from orchestrator.store.git import repository
@@ -56,7 +54,7 @@ class Folders(Struct, frozen=True):
 
 class RenderedRow(Struct, frozen=True):
     script: Script | None  # A row with faults may still have one, for `show --script`.
-    resources: Resources
+    resources: Request
     faults: list[str]
     branch: BranchPoint | None = None
 
@@ -67,7 +65,7 @@ class TemplateApi:
     Users' templates use these attributes and methods, so their names must not change.
     """
 
-    def __init__(self, renderer: Renderer, resources: Resources, env: Scope, own: bool) -> None:
+    def __init__(self, renderer: Renderer, resources: Request, env: Scope, own: bool) -> None:
         self.name = renderer.name
         self.resources = resources
         self.env = env
@@ -120,22 +118,19 @@ class Renderer:
     """Renders the rows of one sheet. What they share, such as the preamble, is worked out once."""
 
     def __init__(
-        self, study: Study, site: Site | None, paths: Paths, folders: Folders, config: Config
+        self, study: Study, site: Site, paths: Paths, folders: Folders, config: Config
     ) -> None:
-        """With no `site`, no limits are checked. A stage has a `config` of its own."""
+        """A stage has a `config` of its own."""
         self.name, self.workdir = study.sheet.path.stem, folders.workdir
         self._study, self._paths, self._folders, self._config = study, paths, folders, config
         self._library = study.library
         workdir = folders.workdir
         # Unlike Path.exists, os.path.exists does not raise on a name that is too long for a file.
         self.exists = cache(lambda path: os.path.exists(workdir / path))  # noqa: PTH110
-        self._container_faults = self.container.faults(site) if self.container else []
+        self._container_faults = self.container.faults() if self.container else []
         self._budget = TemplateBudget()
         self._preambles: dict[tuple[object, ...], quoting.Raw] = {}
-        self._beyond_limits = cache(
-            lambda asked: backend_for(site).beyond_limits(asked, site) if site else []
-        )
-        self._resources = ResourceResolver(config.slurm, site, config.retry.signal)
+        self._requests = scheduler_for(site).requests(site, config, config.retry.signal)
         self._cells_read = cache(self._find_cells_read)
 
     @cached_property
@@ -187,10 +182,10 @@ class Renderer:
         self, row: Row, recipe: Recipe, scope: Scope, branch: Branching | None = None
     ) -> RenderedRow:
         faults = self._cell_faults(row, recipe) + self._container_faults
-        script, resources = None, Resources()
+        script, resources = None, Request()
         try:
             asked = self._requested(row, scope)
-            resources = self._resources.resolve(asked)
+            resources = self._requests.resolve(asked)
         except Exception as error:
             asked = {}
             faults.append(explain(error))
@@ -198,14 +193,13 @@ class Renderer:
         api.branch = branch
         try:
             script = self._script(recipe, scope, api, faults)
-            if recipe.own:
-                resources = self._resources.resolve(asked, directives(script.text))
+            resources = self._requests.resolve(asked, script)
         except OverBudget as error:
             fault = f"its script cannot be made: {error}. Later rows were not checked."
             raise refusal(self._study.sheet.path.name, {row.idx: [fault]}) from None
         except Exception as error:  # A template may raise anything, and that is its row's fault.
             faults.append(explain(error))
-        faults += self._beyond_limits(resources)
+        faults += self._requests.faults(resources)
         return RenderedRow(
             script, resources, [self._explain_undefined(fault, scope) for fault in faults]
         )

@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from orchestrator.backends.slurm.options import directives
 from orchestrator.config.file import RESOURCE_NAMES
+from orchestrator.model.script import split_header
 from orchestrator.model.units import name_rows
 from orchestrator.render.templates import Recipe
 
@@ -72,7 +72,7 @@ class ScriptWarnings:
                 f"reads {read}, but is given no arguments. Give them at the top of {config}: "
                 f'script_args = ["{{{{ {example} }}}}"].'
             )
-        is_array = any(re.search(r"(?:^|\s)(?:--array|-a)", line) for line in directives(script))
+        is_array = re.search(r"(?m)^#SBATCH.*\s(?:--array|-a)", split_header(script)[0])
         variable = re.search(r"SLURM_ARRAY_TASK_(?:ID|COUNT|MIN|MAX|STEP)", code)
         if variable or is_array:
             name = variable[0] if variable else "SLURM_ARRAY_TASK_ID"

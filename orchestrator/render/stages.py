@@ -28,7 +28,7 @@ class StageRenderer(Renderer):
         self,
         stage: Stage,
         study: Study,
-        site: Site | None,
+        site: Site,
         paths: Paths,
         folders: Folders,
     ) -> None:

@@ -186,7 +186,7 @@ def _log(logs: Path, run: Run) -> str | None:
     if run.attempts:
         return str(attempt_log(logs, run.key, run.attempts[-1].number))
     if run.status is Status.FAILED and run.job_id:
-        return str(job_log(logs, *run.job_id.split("_")))
+        return str(job_log(logs, run.job_id))
     return None
 
 

@@ -1,4 +1,4 @@
-"""`python -m orchestrator.runner HOME TOKEN [LOCAL_JOB_ID]`: what every job runs."""
+"""`python -m orchestrator.runner HOME TOKEN [JOB_ID]`: what every job runs."""
 
 import os
 import sys
@@ -17,11 +17,11 @@ from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
 
 
-def main(home: str, token: str, local_job_id: str | None = None) -> int:
+def main(home: str, token: str, job_id: str | None = None) -> int:
     signals, paths = Signals(), Paths(Path(home))
     ticket = load_ticket(paths, token)
-    allocation = allocation_of(paths, ticket.resources, local_job_id)
-    if ticket.outlived_its_keeper and local_job_id and load_keeper(paths).format < FORMAT:
+    allocation = allocation_of(paths, ticket.resources, job_id)
+    if ticket.outlived_its_keeper and job_id and load_keeper(paths).format < FORMAT:
         with suppress(OSError, SubprocessError):  # The pass starts a keeper in that one's place.
             make_a_pass(paths, ticket.tasks[allocation.task].key)
     try:

@@ -74,11 +74,15 @@ def claim(paths: Paths, ticket: Ticket, allocation: Allocation) -> Claim | None:
     attempt = Attempt(
         number=files.last_number() + 1,
         token=ticket.token,
-        job_id=f"{allocation.array}_{allocation.task}",
+        job_id=allocation.job_id,
         started=now,
         updated=now,
         nodes=allocation.nodes,
         gpus=ticket.resources.gpus,
+        gpu_share=ticket.resources.gpu_share,
+        billed_gpus=allocation.billed_gpus,
+        shared_job=allocation.shared_job,
+        gpu_ids=allocation.gpu_ids,
         script_started=False,
         last_step=script.configured_last_step,
     )
@@ -116,7 +120,7 @@ def _take_log(logs: Path, task: Task, attempt: Attempt, allocation: Allocation) 
     log = attempt_log(logs, task.key, attempt.number)
     latest = latest_log(logs, task.idx, task.stage)
     with suppress(OSError):  # If the log cannot be written either, the launch will say so.
-        job_log(logs, allocation.array, allocation.task).rename(log)
+        job_log(logs, allocation.job_id).rename(log)
         latest.unlink(missing_ok=True)
         latest.symlink_to(log.name)
     return log
@@ -176,7 +180,7 @@ class Recorder:
 
     def make_a_pass(self, allocation: Allocation) -> None:
         """Have news acted on now."""
-        if not (allocation.makes_a_pass and job_makes_a_pass(self.attempt)):
+        if not (allocation.makes_passes and job_makes_a_pass(self.attempt)):
             return
         paths = self._claim.paths
         request = pass_requested(paths, only_report=only_reports(self.attempt))

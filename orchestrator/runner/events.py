@@ -15,7 +15,7 @@ from orchestrator.policy.failed_commands import (
 )
 from orchestrator.runner import marks
 
-# A line is the event's name and then its fields, in order, as `guards/watch` writes them.
+# A line is the event's name and then its fields, in order, as `watch.bash` writes them.
 _EVENTS = {kind.__name__.lower(): kind for kind in (Failed, Forgiven, Background, Foreground)}
 
 

@@ -10,25 +10,20 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.backends.api import Allocation
 from orchestrator.model.script import StopSignal
 from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import SIGNAL_VARIABLE, Order
-from orchestrator.runner.submissions import GUARDS, guard_variables
 from orchestrator.runner.workplace import Workplace
 from orchestrator.store.readers import readers_of, written_for
 
 PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
 LISTEN_AGAIN_AFTER = 30.0  # Seconds, doubled each time that Slurm does not start the listeners.
 _PYTHON = (sys.executable, "-P", "-m")
-
-# srun runs this before each task of a user's own script, and exports what it prints.
-_TASK_PROLOG = """#!/bin/sh
-mkdir -p "$TMPDIR"
-echo "export SWEEP_NODE_RANK=$SLURM_NODEID"
-"""
+_WATCH = Path(__file__).with_name("watch.bash")
 
 
 class Launch:
@@ -47,22 +42,13 @@ class Launch:
             claim.marks.touch()
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
-        env |= workplace.variables()
-        env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(GUARDS / "watch")}
+        env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(_WATCH)}
         env.pop("SWEEP_DEPTH", None)  # The sweep may itself have been submitted by a row's script.
         step = allocation.on_each_node()
         is_spread = len(allocation.nodes) > 1 and not script.makes_its_steps
         self.listeners = Listeners(step, dict(env)) if step and not is_spread else None
-        if allocation.has_sbatch:
-            env |= guard_variables(claim)
-        if not (is_spread or script.makes_its_steps):
-            env |= allocation.variables_of_one_task()
-        # Under Pyxis a task's prolog runs in the container, which would not have the file.
-        if script.own and step and "--container-" not in script.text:
-            prolog = claim.files.file(number, "prolog")
-            prolog.write_text(_TASK_PROLOG)
-            prolog.chmod(0o755)
-            env.setdefault("SLURM_TASK_PROLOG", str(prolog))
+        env |= allocation.script_variables(script, file, is_spread=is_spread)
+        env |= workplace.variables(env)
         shell = ["bash", *_shell_flags(script.text), str(file)]
         agent = [*_PYTHON, "orchestrator.runner.agent", *shell]
         with claim.log.open("ab") as log:

@@ -4,19 +4,15 @@ Inside doctor's trial job, it puts two small trainers under the real runner: one
 and one under a shell in a step of its own. It then signals the job as the site's notice would.
 """
 
-import os
 import shlex
-import signal
 import sys
 import threading
 import time
 from pathlib import Path
 
-from orchestrator.backends.api import Standing
+from orchestrator.backends.choice import trial_allocation
 from orchestrator.backends.probes import WARNING_EXIT_CODE
-from orchestrator.backends.slurm.allocation import SlurmAllocation
-from orchestrator.backends.slurm.commands import slurm
-from orchestrator.model.script import Resources, Script
+from orchestrator.model.script import Request, Script
 from orchestrator.model.settings import Settings
 from orchestrator.model.state import Task, Ticket
 from orchestrator.runner.claim import claim
@@ -42,15 +38,6 @@ helper.kill()
 """
 
 
-class _TrialJob(SlurmAllocation):
-    """It is no row's job, so it is neither looked up nor requeued, and makes no pass."""
-
-    makes_a_pass = False
-
-    def standing(self) -> Standing:
-        return Standing()
-
-
 def main(folder: Path, *, by_user_signal: bool) -> tuple[int, str]:
     """The probe's exit code, and what it found."""
     reports = [folder / place for place in PLACES]
@@ -59,22 +46,18 @@ def main(folder: Path, *, by_user_signal: bool) -> tuple[int, str]:
     paths, scripts = Paths(folder / ".sweep" / "rehearsal"), ScriptFile()
     task = Task(0, 1, "run", scripts.add(Script(text, own=True)), 0)
     scripts.save(paths, OWNER)
-    os.environ.update(SLURM_ARRAY_JOB_ID=os.environ["SLURM_JOB_ID"], SLURM_ARRAY_TASK_ID="0")
-    job, signals = _TrialJob(paths), Signals()
-    claimed = claim(paths, Ticket("trial", "trial", ".", Resources(), Settings(), {0: task}), job)
+    job, signals = trial_allocation(paths), Signals()
+    claimed = claim(paths, Ticket("trial", "trial", ".", Request(), Settings(), {0: task}), job)
     assert claimed
-    threading.Thread(target=_give_notice, args=(reports, by_user_signal), daemon=True).start()
+
+    def give_notice() -> None:
+        while not all(map(Path.exists, reports)):
+            time.sleep(0.1)
+        job.give_notice(by_user_signal=by_user_signal)
+
+    threading.Thread(target=give_notice, daemon=True).start()
     supervise(claimed, job, signals)
     return _finding([report.read_text() if report.exists() else "" for report in reports])
-
-
-def _give_notice(reports: list[Path], by_user_signal: bool) -> None:
-    while not all(map(Path.exists, reports)):
-        time.sleep(0.1)
-    if by_user_signal:  # Slurm then sends the job's own --signal, which is for the runner.
-        os.kill(os.getpid(), signal.SIGUSR2)
-    else:
-        slurm("scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"])
 
 
 def _finding(reports: list[str]) -> tuple[int, str]:

@@ -27,6 +27,8 @@ def main(job_id: str, rank: str, enter: str, *command: str) -> str:
     source = script if enter else next(programs, script)
     terminal = os.environ.get("TERM", "dumb")
     env = source.info["environ"] | {"TERM": terminal}
+    if env.get("SWEEP_SHARED_JOB"):  # This step sees all of the job's GPUs, under other numbers.
+        env["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     for name in (marks.VARIABLE, marks.EVENTS_VARIABLE):  # What fails here is not the row's fault.
         env.pop(name, None)
     if enter:

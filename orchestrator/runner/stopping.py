@@ -120,7 +120,7 @@ class Stopper:
             self._launch.listeners.order(Order.SIGTERM_THE_REST)
 
     def _on_sigterm(self) -> None:
-        if not self._allocation.enforces_time:
+        if not self._allocation.gives_notice:
             self.carry_out(Stop(Method.END, self.ask_why(signalled=True) or stopping.SIGNALLED))
             return
         # The backend may kill the job in a moment, and may be slow to say why. So the trainer
@@ -164,8 +164,8 @@ class Stopper:
             self._launch.order(Order.KILL)
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
-        """Set a timer, unless this action already has one."""
-        self._timers.setdefault(action, time.monotonic() + seconds)
+        """Set a timer, unless this action already has an earlier one."""
+        self._timers[action] = min(self._timers.get(action, math.inf), time.monotonic() + seconds)
 
     def _order(self, order: Order, message: str) -> bool:
         """Log the message and send the order to the agents. False if it was sent before."""

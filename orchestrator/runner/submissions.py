@@ -1,31 +1,14 @@
-"""Jobs that a row's script submits. The scripts in `guards/` see each call and mark it."""
+"""Jobs that a row's script submits. The backend's guards see each call and mark it."""
 
-import os
 import re
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from orchestrator.backends.api import Allocation
 from orchestrator.model.attempt import Fault, Progress
 from orchestrator.policy import submissions
 from orchestrator.policy.submissions import Submitted
 from orchestrator.runner.claim import Claim, Recorder
-
-GUARDS = Path(__file__).with_name("guards")
-# The function keeps a guard in front when the script sets PATH anew, as `module load` may.
-_FUNCTION = '() {{ PATH=$SWEEP_GUARDS:$PATH command {} "$@"; }}'
-
-
-def guard_variables(claim: Claim) -> dict[str, str]:
-    """What a script's environment needs, so that its sbatch and scontrol are the guards."""
-    functions = {f"BASH_FUNC_{name}%%": _FUNCTION.format(name) for name in ("sbatch", "scontrol")}
-    return {name: text for name, text in functions.items() if name not in os.environ} | {
-        "PATH": f"{GUARDS}:{os.environ.get('PATH', os.defpath)}",
-        "SWEEP_GUARDS": str(GUARDS),
-        "SWEEP_SCRIPT": str(claim.files.file(claim.attempt.number, "sh")),
-        "SWEEP_TEMPLATE": claim.script.template,
-    }
 
 
 class Submissions:

@@ -36,7 +36,7 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
     stage = claim.task.stage and f", stage {claim.task.stage}"
     recorder.say(
         f"row {claim.task.idx}{stage}, attempt {claim.attempt.number}, "
-        f"job {claim.attempt.job_id} on {', '.join(allocation.nodes)}"
+        f"job {allocation.shared_job or allocation.job_id} on {', '.join(allocation.nodes)}"
     )
     try:
         claim.run_dir.mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,8 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
             recorder.record(ended=True, fault=stop)
     if not recorder.is_written:
         return EXIT_OUTCOME_UNWRITTEN
-    recorder.make_a_pass(allocation)
+    if not allocation.shared_job:  # Its worker does, while the next run has this one's place.
+        recorder.make_a_pass(allocation)
     return 0 if recorder.attempt.done else 1
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -40,17 +41,13 @@ class Workplace:
             self._frozen = self._copy.make(self.folder if is_inside else self._copy.root)
             self.folder = self._copy.mirrored(self.folder) if is_inside else self.folder
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """The preamble puts SWEEP_IMPORTS on PYTHONPATH, after `setup` may have replaced that."""
         variables = {"SWEEP_CODE": self._code.version if self._code else "", "SWEEP_IMPORTS": ""}
         if self._copy:
             variables["SWEEP_IMPORTS"] = os.pathsep.join(map(str, self._import_folders(self._copy)))
-            variables |= dict.fromkeys(
-                {"PWD", "SLURM_SUBMIT_DIR"} & {*os.environ}, str(self.folder)
-            )
-            variables |= {
-                n: self.redirected(os.environ[n]) for n in _SEARCH_PATHS if n in os.environ
-            }
+            variables |= dict.fromkeys({"PWD", "SLURM_SUBMIT_DIR"} & {*env}, str(self.folder))
+            variables |= {n: self.redirected(env[n]) for n in _SEARCH_PATHS if n in env}
         return variables
 
     def redirected(self, text: str) -> str:

@@ -74,10 +74,14 @@ def state(stored: Document) -> Document:
         _type_fault(run)
         _type_fault(run.get("pause"))
         _type_hold(run)
+        run["resources"] = _request(run["resources"])
+        if (job := run.get("job")) and (array := job.pop("array", None)):
+            job["id"] = f"{array}_{job['task']}"
         run["attempts"] = list(map(attempt, run.get("attempts", ())))
         run |= {key: masked_values(run[key]) for key in ("inputs", "trained_on") if run.get(key)}
     stored["unstarted"] = {k: masked_values(v) for k, v in stored.get("unstarted", {}).items()}
     _type_fault(stored.get("pause"))
+    stored["site"]["largest_batch"] = stored["site"].pop("max_array", 1000)
     return stored
 
 
@@ -89,7 +93,7 @@ def attempt(stored: Document) -> Document:
 
 
 def ticket(stored: Document) -> Document:
-    return stored | {"outlived_its_keeper": True}
+    return stored | {"outlived_its_keeper": True, "resources": _request(stored["resources"])}
 
 
 def script(stored: Document) -> Document:
@@ -123,6 +127,14 @@ def judged_length(log: Path) -> int:
         start = file.seek(max(0, size - _TAIL))
         lines = [start + line.start() for line in re.finditer(_VERDICT_LINE, file.read())]
     return lines[-1] if lines else size
+
+
+def _request(stored: Document) -> Document:
+    """They had only sbatch's options for its account, and for the nodes that it names."""
+    options = stored.pop("options", [])
+    named = dict(each.partition("=")[::2] for each in options)
+    stored |= {"queue": stored.pop("partition", None), "account": named.get("--account")}
+    return stored | {"native": options, "names_its_nodes": "--nodelist" in named}
 
 
 def _type_fault(owner: Document | None) -> None:

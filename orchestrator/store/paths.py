@@ -28,6 +28,8 @@ class Paths:
         self.written_cells = home / "written-cells"
         self.tickets = home / "tickets"
         self.attempts = home / "attempts"
+        self.slots = home / "slots"
+        self.allocations = home / "allocations"
         self.local = home / "local"
         self.keeper = home / "keeper.json"
         self.pass_request = home / "pass-requested"
@@ -106,9 +108,9 @@ def latest_log(logs: Path, idx: int, stage: str = "") -> Path:
     return logs / (f"idx_{idx}-{stage}-latest" if stage else f"idx_{idx}-latest")
 
 
-def job_log(logs: Path, array: str, task: int | str) -> Path:
+def job_log(logs: Path, job_id: str) -> Path:
     """A job's output until its runner renames it to the attempt's log."""
-    return logs / f"job-{array}_{task}.out"
+    return logs / f"job-{job_id}.out"
 
 
 def own_folder(root: Path, name: str, sweep_id: str) -> Path:

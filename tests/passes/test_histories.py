@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.state import Status
 from orchestrator.policy.keeper import work_remains
+from tests.passes.packed_world import PackedWorld
 from tests.passes.world import World
 
 
@@ -20,11 +21,12 @@ def check_promises(world):
         assert run.status is not Status.CANCELLED or run.key in world.maybe_cancelled
 
 
-@pytest.mark.parametrize("hundred", range(15))
-def test_every_row_ends_once_and_as_it_should(hundred):
+@pytest.mark.parametrize("hundred", range(10))
+@pytest.mark.parametrize("kind", [World, PackedWorld])
+def test_every_row_ends_once_and_as_it_should(kind, hundred):
     for seed in range(100 * hundred, 100 * hundred + 100):
         print("seed", seed)
-        world = World(random.Random(seed))
+        world = kind(random.Random(seed))
         for tick in range(2000):
             world.calm = tick > 60
             world.tick()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import NO_OUTCOME, STOPPED_BY_US, Attempt, Fault, Progress, Reason
 from orchestrator.model.errors import Full, Unanswered
-from orchestrator.model.script import BranchPoint, Resources
+from orchestrator.model.script import BranchPoint, Request
 from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import ENDED, Keeper, Pause, Status
 from orchestrator.passes.run_pass import Change, Pass, Role
@@ -120,6 +120,8 @@ class World:
             self.random.choice([self._notice, self._notice, self._killed, self._node_dies])(job)
         elif self.chance(0.01):
             self.broken.add(job.key)
+            if (job.key, job.token) in self.outdated:  # It looks like a runner that declined.
+                self.failed_unseen.add(job.key)
             self._outcome(job, Reason.ERROR)
             self._end(job)
         else:
@@ -154,12 +156,15 @@ class World:
         reason = self.random.choice(
             [Reason.PREEMPTED, Reason.TIMEOUT, Reason.HANG, Reason.UNFINISHED]
         )
-        requeued = self.random.random() < 0.8
+        requeued = self._may_requeue(job) and self.random.random() < 0.8
         self._outcome(job, reason, requeued=requeued)
         assert (
             after([job.attempt.closed(NO_OUTCOME)], self.state.settings.retry)[0] is Status.WAITING
         )
         self._requeue(job) if requeued else self._end(job)
+
+    def _may_requeue(self, job):
+        return True
 
     def _killed(self, job):
         reason = self.random.choice([Reason.PREEMPTED, Reason.TIMEOUT])
@@ -174,7 +179,7 @@ class World:
         """Without accounting, the cancel of a pending job can leave nothing for anyone to find."""
         self.maybe_cancelled.add(job.key)
         held = self.state.runs[job.key].job
-        vanishes_plainly = job.attempt is None and held is not None and held.array is not None
+        vanishes_plainly = job.attempt is None and held is not None and held.id is not None
         is_wanted = held is None or not (held.dismissed or held.outdated)
         if is_wanted and (self.accounting or job.phase is Phase.RUNNING or vanishes_plainly):
             self.cancelled.add(job.key)
@@ -247,7 +252,7 @@ class World:
         edited = [
             replace(
                 run,
-                resources=Resources(seconds=self.random.choice([60, 90])),
+                resources=self._a_request(),
                 job=run.job and replace(run.job, outdated=True),
                 order=run.order if run.attempts else self.random.random(),
             )
@@ -256,6 +261,9 @@ class World:
         ]
         state = seen.state.with_runs(edited)
         return Change(state.with_runs(out_of_turn(state)), accepted=edited)
+
+    def _a_request(self):
+        return Request(seconds=self.random.choice([60, 90]))
 
     def _cancel_row(self, state, key):
         return Change(state.with_runs(cancelled([state.runs[key]]).values()))
@@ -283,14 +291,14 @@ class World:
             return Snapshot(error="down")
         everything = {
             (job.token, job.task): Listing(
-                job.token, job.phase, fault=job.cause and Fault(job.cause)
+                f"{job.token}_{job.task}", job.phase, fault=job.cause and Fault(job.cause)
             )
             for job in self.jobs
         }
         known = [(job.token, job.task) for job in self.jobs if self.now < job.forgotten_at]
         listed = {} if self.squeue == "empty" else {key: everything[key] for key in known}
         if self.squeue == "unfamiliar":
-            listed = {key: Listing(key[0], Phase.UNFAMILIAR, "NEW_STATE") for key in listed}
+            listed = {k: Listing(v.id, Phase.UNFAMILIAR, "NEW_STATE") for k, v in listed.items()}
         keepers = {} if self.squeue == "empty" else {"k": Listing("k", Phase.PENDING)}
         return Snapshot(listed, everything if self.accounting else {}, keepers)
 
@@ -306,7 +314,7 @@ class World:
         self._may_crash()
         if not answered:
             raise Unanswered("no reply")
-        return ticket.token
+        return {task: f"{ticket.token}_{task}" for task in ticket.tasks}
 
     def cancel(self, job_ids):
         self._may_crash()
@@ -323,7 +331,7 @@ class World:
     def _nothing(self, *_):
         pass
 
-    follow = senders = _nothing
+    senders = _nothing
     exclude = hasten_keeper = stop_keepers = save_ticket = was_woken = write_sheet = _nothing
 
     # The disk

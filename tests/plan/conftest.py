@@ -1,9 +1,9 @@
 import pytest
 
-from orchestrator.backends.local.backend import LocalBackend
+from orchestrator.backends.local.scheduler import LocalScheduler
 
 
 @pytest.fixture
 def no_keeper(monkeypatch):
     """Submitted rows stay queued."""
-    monkeypatch.setattr(LocalBackend, "start_keeper", lambda *_: "0")
+    monkeypatch.setattr(LocalScheduler, "start_keeper", lambda *_: "0")

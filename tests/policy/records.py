@@ -2,7 +2,7 @@
 
 from orchestrator.model.attempt import Attempt, Fault, Progress
 from orchestrator.model.formats import FORMAT
-from orchestrator.model.script import Resources, ScriptRef
+from orchestrator.model.script import Request, ScriptRef
 from orchestrator.model.settings import RetryPolicy, Settings
 from orchestrator.model.site import Partition, Site
 from orchestrator.model.state import Run, State
@@ -18,7 +18,7 @@ def an_attempt(reason, first=None, last=None, number=1, message="", **more):
 
 
 def a_run(idx, resources=None, **more):
-    return Run(idx, 1, "folder", {}, ScriptRef("file", 0), "", resources or Resources(), **more)
+    return Run(idx, 1, "folder", {}, ScriptRef("file", 0), "", resources or Request(), **more)
 
 
 def a_state(runs, max_stalls=3, site=SITE, **settings):

@@ -1,10 +1,10 @@
 from msgspec.structs import replace
 
-from orchestrator.model.script import BranchPoint, Resources, ScriptRef
+from orchestrator.model.script import BranchPoint, Request, ScriptRef
 from orchestrator.model.state import Job, Run, Status
 from orchestrator.policy.cleaning import Needs, finished, idle_pins, superseded, with_followers
 
-OLD = Run(0, 1, "old", {}, ScriptRef("", 0), "", Resources(), Status.DONE)
+OLD = Run(0, 1, "old", {}, ScriptRef("", 0), "", Request(), Status.DONE)
 NEW = replace(OLD, number=2)
 BRANCH = replace(OLD, idx=1, awaits=(OLD.key,), branch=BranchPoint(0, 5, "old", "pin"))
 

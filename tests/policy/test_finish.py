@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import Progress
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request
 from orchestrator.model.state import Status
 from orchestrator.policy.finish import Finish, finish
 from tests.policy.records import a_run, an_attempt
@@ -20,10 +20,10 @@ def test_rows_that_wait_take_as_long_as_finished_ones_in_the_places_that_come_fr
 
 
 def test_a_stage_begins_when_its_row_ends_and_takes_its_time_limit():
-    stage = a_run(1, Resources(seconds=30), stage="eval", awaits=("idx_1-run1",))
+    stage = a_run(1, Request(seconds=30), stage="eval", awaits=("idx_1-run1",))
     assert finish([running(0, 10), running(1, 50), stage]).seconds == 80
 
 
 def test_there_is_no_estimate_with_nothing_running_or_a_row_of_unknown_length():
-    assert finish([a_run(0, Resources(seconds=30))]) is None
+    assert finish([a_run(0, Request(seconds=30))]) is None
     assert finish([running(0, 10), a_run(1)]) is None

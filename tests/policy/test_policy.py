@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from orchestrator.backends.slurm.states import listing
 from orchestrator.model.attempt import Fault, Progress, Reason
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request
 from orchestrator.model.settings import RetryPolicy
 from orchestrator.model.site import Listing, Phase, Snapshot
 from orchestrator.model.state import Job, Status
@@ -39,7 +39,7 @@ def through(state, snapshot, outcomes, times):
 
 
 def with_a_job():
-    return a_state([a_run(0, status=Status.RUNNING, job=Job("token", 0, 0, array="1"))])
+    return a_state([a_run(0, status=Status.RUNNING, job=Job("token", 0, 0, id="1_0"))])
 
 
 def test_twenty_preemptions_that_each_resume_later_cost_nothing():
@@ -148,17 +148,18 @@ def test_a_hardware_error_counts_against_every_node_that_had_it():
 
 def test_only_real_nodes_are_excluded_and_never_so_many_that_a_row_cannot_run():
     bad = ["a", "(null)", "b", "c"]
-    excluded = [excluded_for(Resources(nodes=nodes), bad, SITE) for nodes in (1, 3, 4)]
+    excluded = [excluded_for(Request(nodes=nodes), bad, SITE) for nodes in (1, 3, 4)]
     assert excluded == [("a", "b"), ("a",), ()]
 
 
 def test_pending_jobs_are_kept_off_a_bad_node_and_let_back_on():
-    pending = a_run(2, Resources(options=("--exclude=d",)), job=Job("token", 2, 0, array="7"))
-    snapshot = Snapshot({("token", 2): Listing("7", Phase.PENDING)})
+    pending = a_run(2, Request(native=("--exclude=d",)), job=Job("token", 2, 0, id="7_2"))
+    snapshot = Snapshot({("token", 2): Listing("7_2", Phase.PENDING)})
     first = decide(a_state([failed_on(0, "a"), failed_on(1, "a"), pending]), snapshot, {}, 300)
-    assert first.actions == [Exclude("7", ("d", "a"))]
+    assert first.actions == [Exclude(("7_2",), pending.resources, ("a",))]
     assert decide(first.state, snapshot, {}, 400).actions == []
-    assert decide(first.state, snapshot, {}, 2 * EXCLUDED_FOR).actions == [Exclude("7", ("d",))]
+    let_back = decide(first.state, snapshot, {}, 2 * EXCLUDED_FOR)
+    assert let_back.actions == [Exclude(("7_2",), pending.resources, ())]
 
 
 def failures(*messages):
@@ -203,8 +204,8 @@ def test_hours_are_spent_lost_and_left():
     lost_half = an_attempt(Reason.PREEMPTED, first=0, last=100, started=0, updated=3600, gpus=2)
     going = an_attempt(None, started=3600, updated=7200, gpus=2, ended=False, step_seconds=36.0)
     going = replace(going, progress=Progress(first_step=50, step=150, total_steps=450))
-    running = a_run(0, Resources(gpus=2), status=Status.RUNNING, attempts=(lost_half, going))
-    found = spend([running, a_run(1, Resources(gpus=8, seconds=3600))])
+    running = a_run(0, Request(gpus=2), status=Status.RUNNING, attempts=(lost_half, going))
+    found = spend([running, a_run(1, Request(gpus=8, seconds=3600))])
     assert (found.spent, found.lost, found.left) == (4, 1, 6 + 8)
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.attempt import Attempt, Progress
 from orchestrator.model.curve import BriefCurve
-from orchestrator.model.script import BranchPoint, Resources
+from orchestrator.model.script import BranchPoint, Request
 from orchestrator.model.state import Contest, Status
 from orchestrator.policy.pruning import LATEST, curves_needed, lead, prune
 from orchestrator.policy.spend import spend
@@ -49,7 +49,7 @@ def row(idx, lr, level, step=50, total=100, group="", diverging=False, **more):
     attempt = Attempt(1, "t", "1_0", 0, 1, progress=progress, step_seconds=36, diverging=diverging)
     fields = {"status": Status.RUNNING, "contest": Contest(group, lr), "attempts": (attempt,)}
     curve = BriefCurve(total, val=[(s, level + 1 / s) for s in range(5, step + 1, 5)])
-    return a_run(idx, Resources(gpus=8), **fields | more), curve
+    return a_run(idx, Request(gpus=8), **fields | more), curve
 
 
 def after_a_pass(*rows):

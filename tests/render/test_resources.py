@@ -3,12 +3,15 @@
 import pytest
 
 from orchestrator import InputError
-from orchestrator.config.file import SlurmTable
-from orchestrator.render.resources import ResourceResolver
+from orchestrator.backends.slurm.requests import SlurmRequests
+from orchestrator.backends.tables import SlurmTable
+from orchestrator.model.script import Script
+from orchestrator.model.site import Site
 
 
 def resolve(line, **asked):
-    return ResourceResolver(SlurmTable(gpus_per_node=8), None).resolve(asked, (line,))
+    script = Script(f"#!/bin/bash\n#SBATCH {line}\n", own=True)
+    return SlurmRequests(Site("slurm", "site"), SlurmTable(gpus_per_node=8)).resolve(asked, script)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_gpus_are_counted_as_slurm_counts_them(line, nodes, gpus):
     ],
 )
 def test_a_rows_gpus_replace_the_count_and_keep_the_type_and_other_resources(line, options):
-    assert resolve(line, gpus="2").options == options
+    assert resolve(line, gpus="2").native == options
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The local backend's record of its jobs and their processes.
 
-`TOKEN` is an empty file that puts a ticket in the queue. `TOKEN_TASK` is a link to the runner's
-process id, or to `cancelled`. Whoever makes that link first has the job, so it never starts twice.
+`TOKEN_TASK` is a link to the runner's process id, or to `cancelled`. Whoever makes that link first
+has the job, so it never starts twice.
 """
 
 import time
@@ -23,10 +23,6 @@ class Ledger:
     def entries(self) -> set[str]:
         return set(names_in(self.folder))
 
-    def enqueue(self, token: str) -> None:
-        self.folder.mkdir(exist_ok=True)
-        (self.folder / token).touch()
-
     def holder(self, job_id: str) -> str:
         return str((self.folder / job_id).readlink())
 
@@ -34,6 +30,7 @@ class Ledger:
         return process_named(self.holder(job_id), job_id)
 
     def cancel(self, job_id: str) -> None:
+        self.folder.mkdir(exist_ok=True)
         try:
             (self.folder / job_id).symlink_to(CANCELLED)
         except FileExistsError:

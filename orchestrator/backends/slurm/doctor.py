@@ -29,9 +29,11 @@ from orchestrator.backends.slurm.site import private_data
 from orchestrator.backends.slurm.states import listing
 from orchestrator.model.errors import BackendError, Refused
 from orchestrator.model.holds import CannotStart
+from orchestrator.model.script import Request
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Listing, Phase, Site
 from orchestrator.model.units import brief_time, count
+from orchestrator.policy.packs import node_for
 
 NFS_LAG = 10  # Seconds for which a file that a node wrote may stay unseen here.
 KEEPER_WAIT = 60  # The most seconds to wait for a job like the keeper's to start.
@@ -50,15 +52,16 @@ _NO_KEEPER = config_lines("slurm", keeper=False)
 
 def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
     rows, settings = checkup.request, checkup.settings
-    partition = (rows.option("partition") or site.default_partition or "").partition(",")[0]
+    partition = (rows.queue or site.default_partition or "").partition(",")[0]
     yield _limits(site, settings)
     yield _accounting(site)
     yield from _privacy(site)
     if partition in site.partitions:
         yield from _partition(site, partition)
-    yield _rows(rows.options)
+    yield from _billing(site, rows, settings)
+    yield _rows(rows.native)
     if checkup.folder:
-        placing = [each for each in rows.options if each[2:].partition("=")[0] in _PLACING]
+        placing = [each for each in rows.native if each[2:].partition("=")[0] in _PLACING]
         with SlurmTrial(checkup.folder, checkup.tell) as trial:
             if settings.keeper:
                 yield _keeper(trial, settings, placing, min(checkup.wait, KEEPER_WAIT))
@@ -71,7 +74,7 @@ def _limits(site: Site, settings: Settings) -> Finding:
         detail = f"max_queued is {asked}, but you may have {count(cap, 'job')} at once."
         return Finding("limits", Verdict.WARNING, detail, "Remove it from [slurm].")
     jobs = f"You may have {count(cap, 'job')} at once" if cap else "No cap on jobs was found"
-    return Finding("limits", Verdict.OK, f"{jobs}. An array holds {site.max_array:,}.")
+    return Finding("limits", Verdict.OK, f"{jobs}. An array holds {site.largest_batch:,}.")
 
 
 def _accounting(site: Site) -> Finding:
@@ -115,6 +118,30 @@ def _partition(site: Site, name: str) -> Iterator[Finding]:
         else:
             cure = "That may be too short to save in, so have the trainer save at intervals too."
             yield Finding("preemption", Verdict.WARNING, detail, cure)
+
+
+def _billing(site: Site, rows: Request, settings: Settings) -> Iterator[Finding]:
+    if (node := node_for(rows, site)).whole_nodes:
+        whole = f"A job is billed for all {count(node.gpus, 'GPU')} of each of its nodes."
+        if rows.idle_gpus:
+            cure = "Let rows that are smaller than a node share one:"
+            detail = f"{whole} A row leaves {rows.idle_gpus} of them idle."
+            yield Finding(
+                "billing", Verdict.WARNING, detail, cure + config_lines("slurm", pack=True)
+            )
+        else:
+            yield Finding("billing", Verdict.OK, f"{whole} Smaller rows share a node.")
+    asked = parse_options(map(shlex.quote, settings.keeper_options))
+    node = node_for(Request(queue=asked.get("partition")), site)
+    if settings.keeper and node.whole_nodes and node.gpus:
+        detail = f"Each pass of the keeper would be billed for {count(node.gpus, 'GPU')}."
+        cure = "Do without it, and leave `sweep watch` running on a login node:" + _NO_KEEPER
+        by_size = sorted(site.partitions.items(), key=lambda each: (each[1].gpus, each[1].cpus))
+        for name in (name for name, offer in by_size if not (offer.whole_nodes and offer.gpus)):
+            if not _refusal(spell_options(asked | {"partition": name})):
+                cure = "This takes no GPU:" + config_lines("slurm", keeper_partition=name)
+                break
+        yield Finding("keeper's bill", Verdict.WARNING, detail, cure)
 
 
 def _rows(options: Sequence[str]) -> Finding:
@@ -186,7 +213,7 @@ def _nodes(trial: "SlurmTrial", checkup: Checkup, placing: list[str]) -> list[Fi
         except BackendError as error:
             said = str(error if "GRES" in str(refusal) else refusal)
             return [Finding("job", Verdict.FAILED, said, _cure(said))]
-        if not any("gpu" in each for each in checkup.request.options):
+        if not any("gpu" in each for each in checkup.request.native):
             cure = "Give every row one:" + config_lines("resources", gpus=1)
             found.append(Finding("gpu", Verdict.FAILED, f"A job needs a GPU: {refusal}.", cure))
     except BackendError as error:
@@ -267,12 +294,12 @@ class SlurmTrial:
 
     def run(self, probes: Sequence[Probe], options: Sequence[str], wait: float) -> list[Finding]:
         job = self.start(script_of(probes), options, wait)
-        name = f"Job {job.array}"
+        name = f"Job {job.id}"
         if job.phase is Phase.PENDING:
             detail = f"{name} did not start in {wait:.0f} s ({job.detail}), so no node was tried."
             return [Finding("job", Verdict.UNKNOWN, detail, "Give it longer with --wait.")]
-        job = self._await(job.array, Phase.RUNNING, PATIENCE * (len(probes) + 1))
-        found = self._read(probes, self.folder / f"{job.array}.out")
+        job = self._await(job.id, Phase.RUNNING, PATIENCE * (len(probes) + 1))
+        found = self._read(probes, self.folder / f"{job.id}.out")
         if len(found) == len(probes):
             return [Finding("job", Verdict.OK, f"{name} ran."), *found]
         detail = f"{name} is {job.detail}, and its output is not all here."

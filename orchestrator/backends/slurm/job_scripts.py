@@ -33,6 +33,10 @@ def row_script(state: State, token: str) -> str:
     return _ROW_SCRIPT.format(runner=_command(state, "orchestrator.runner", token))
 
 
+def worker_script(state: State, pool: str) -> str:
+    return _ROW_SCRIPT.format(runner=_command(state, "orchestrator.worker", pool))
+
+
 def keeper_script(state: State) -> str:
     paths = Paths(Path(state.home))
     return _KEEPER_SCRIPT.format(
@@ -54,7 +58,7 @@ def other_sweeps(state: State) -> list[Path]:
         named = ((re.search(r"\.([0-9a-f]{6})\.\w+$", name), job_id) for job_id, name in jobs)
         for sweep_id, job_id in {found[1]: job_id for found, job_id in named if found}.items():
             script = slurm("scontrol", "write", "batch_script", job_id, "-")
-            call = re.search(r" -m orchestrator\.(?:runner|keeper) (.+)", script)
+            call = re.search(r" -m orchestrator\.(?:runner|keeper|worker) (.+)", script)
             if call and sweep_id != state.id:
                 homes.append(Path(shlex.split(call[1])[0]))
     return homes

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterable, Mapping
 
 from orchestrator.model.errors import RowError
-from orchestrator.model.script import StopSignal
+from orchestrator.model.script import Request, StopSignal, split_header
 
 Options = dict[str, str | None]
 """Values by long name; None for a switch."""
@@ -32,17 +32,16 @@ _LONG_NAMES = {
     "w": "nodelist",
     "x": "exclude",
 }
+_MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
 
 # Recovery depends on these, or they change what sbatch answers.
 _OURS = {"job-name", "array", "output", "error", "open-mode", "signal", "requeue", "no-requeue"}
 _OURS |= {"parsable", "quiet", "wait", "wrap", "test-only"}
 
 
-def split_header(script: str) -> tuple[str, str]:
-    """The leading comments, where sbatch looks for #SBATCH lines, and the rest."""
-    header = re.match(r"(?:[ \t]*(?:#.*)?\n)*", script)
-    assert header
-    return header[0], script[header.end() :]
+def option(request: Request, name: str) -> str | None:
+    prefix = f"--{name}="
+    return next((o.removeprefix(prefix) for o in request.native if o.startswith(prefix)), None)
 
 
 def directives(script: str) -> tuple[str, ...]:
@@ -112,6 +111,13 @@ def gpu_entry(entry: str) -> tuple[str | None, int] | None:
         return None
     count = int(fields.pop()) if fields and fields[-1].isdecimal() else 1
     return fields[0] if fields else None, count
+
+
+def megabytes(text: str) -> int:
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)I?B?", text.upper())
+    if not size:
+        raise RowError(f"mem {text!r} is not an amount of memory. Write 64G or 500M.")
+    return round(float(size[1]) * _MEGABYTES[size[2]])
 
 
 def spell_options(options: Mapping[str, str | None]) -> tuple[str, ...]:

@@ -5,12 +5,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from orchestrator.backends.slurm.commands import Question, slurm, table
-from orchestrator.backends.slurm.options import gpu_entry
+from orchestrator.backends.slurm.options import gpu_entry, option
 from orchestrator.model.errors import BackendError, SweepError, nearest
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request
 from orchestrator.model.site import Partition, Site
 from orchestrator.model.units import clock_time, count, parse_duration
 
@@ -28,6 +31,7 @@ class SiteInquiry:
     def __init__(self) -> None:
         self._config = Question("scontrol", "show", "config")
         self._nodes = Question("sinfo", "--all", "-hN", "-o", "%N|%P|%c|%m|%l|%G")
+        self._sharing = Question("scontrol", "--all", "--oneliner", "show", "partition")
 
     def site(self) -> Site:
         """All but the cap on jobs."""
@@ -38,7 +42,19 @@ class SiteInquiry:
             if not _private(config) & {"nodes", "partitions"}:
                 raise
             nodes = ""  # With no partitions, no request is checked against their limits.
-        return _site(config, nodes)
+        site, sharing = _site(config, nodes), ""
+        with suppress(BackendError):
+            sharing = self._sharing.answer()
+        # Slurm 22.05 says it in the first way, and 26.05 in the second.
+        whole = re.findall(
+            r"PartitionName=(\S+) .*\b(?:OverSubscribe=EXCLUSIVE|Exclusive=(?:NODE|TOPO))", sharing
+        )
+        is_linear = "linear" in config.get("SelectType", "")
+        partitions = {
+            name: replace(each, whole_nodes=is_linear or name in whole)
+            for name, each in site.partitions.items()
+        }
+        return replace(site, partitions=partitions)
 
 
 def private_data() -> set[str]:
@@ -62,7 +78,7 @@ def _site(config: dict[str, str], nodes: str) -> Site:
         name=config.get("ClusterName", ""),
         partitions=partitions,
         default_partition=default,
-        max_array=min(max_array, 10_001),  # A longer list of tasks may not fit a command line.
+        largest_batch=min(max_array, 10_001),  # A longer list of tasks may not fit a command line.
         accounting="slurmdbd" in config.get("AccountingStorageType", ""),
     )
 
@@ -123,7 +139,7 @@ class CapInquiry:
         return max(map(int, by_account)) if capped else None
 
     def counted(
-        self, cluster: str, jobs: Counter[tuple[str, str]], requests: Collection[Resources]
+        self, cluster: str, jobs: Counter[tuple[str, str]], requests: Collection[Request]
     ) -> int:
         """How many of these jobs, by QOS and account, count against the cap on such requests.
 
@@ -136,9 +152,9 @@ class CapInquiry:
         for (qos, account), number in jobs.items():
             by_qos[qos] += number
             by_account[account] += number
-        named = {each.option("qos") or _default_qos(associations) for each in requests}
+        named = {option(each, "qos") or _default_qos(associations) for each in requests}
         allowed = {qos for each in associations for qos in each.allowed_qos.split(",")}
-        accounts = {each.option("account") for each in requests}
+        accounts = {option(each, "account") for each in requests}
         counts = [
             by_qos[qos] if qos in caps else by_account[each.account]
             for qos in named or allowed
@@ -171,10 +187,10 @@ def _lines(question: Question, fields: int) -> list[list[str]]:
         return []
 
 
-def beyond_limits(asked: Resources, site: Site) -> list[str]:
+def beyond_limits(asked: Request, site: Site) -> list[str]:
     if not site.partitions:
         return []
-    names = asked.partition.split(",") if asked.partition else []
+    names = asked.queue.split(",") if asked.queue else []
     if unknown := [name for name in names if name not in site.partitions]:
         cure = nearest(unknown[0], site.partitions, "partition")
         return [f"there is no partition {unknown[0]!r}. {cure}"]
@@ -184,8 +200,8 @@ def beyond_limits(asked: Resources, site: Site) -> list[str]:
     return faults[0] if faults and all(faults) else []
 
 
-def _beyond_partition(asked: Resources, name: str, offer: Partition) -> list[str]:
-    faults, overcommits = [], {"--overcommit", "-O"} & set(asked.options)
+def _beyond_partition(asked: Request, name: str, offer: Partition) -> list[str]:
+    faults, overcommits = [], {"--overcommit", "-O"} & set(asked.native)
     if asked.gpus_per_node > offer.gpus:
         cure = f"Set slurm.gpus_per_node = {offer.gpus}." if offer.gpus else "Name one with GPUs."
         faults.append(
@@ -202,12 +218,12 @@ def _beyond_partition(asked: Resources, name: str, offer: Partition) -> list[str
         faults.append(
             f"cpus {asked.cpus} is more than a node of partition {name} has. Use cpus {offer.cpus}."
         )
-    elif (tasks := asked.option("ntasks-per-node") or "").isdecimal() and not overcommits:
+    elif (tasks := option(asked, "ntasks-per-node") or "").isdecimal() and not overcommits:
         faults += _beyond_cpus(int(tasks), asked.cpus or 1, name, offer)
     if (asked.mem_mb or 0) > offer.mem_mb > 1:  # 1 is what Slurm shows for memory left unset.
         faults.append(f"mem is more than a node of partition {name} has. Use mem {offer.mem_mb}M.")
     # A QOS can lift the partition's time limit.
-    if offer.max_seconds and (asked.seconds or 0) > offer.max_seconds and not asked.option("qos"):
+    if offer.max_seconds and (asked.seconds or 0) > offer.max_seconds and not option(asked, "qos"):
         faults.append(
             f"time {clock_time(asked.seconds or 0)} is more than partition {name} allows. "
             f"Use time {clock_time(offer.max_seconds)}: a row that needs longer is continued."

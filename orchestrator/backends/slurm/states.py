@@ -1,7 +1,6 @@
 """Slurm's words for a job, in ours. A state that is not here is unfamiliar, and never an end."""
 
 import re
-from functools import lru_cache
 
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.site import Listing, Obstacle, Phase
@@ -75,8 +74,7 @@ MEANINGS = {
 }
 
 
-@lru_cache  # The tasks of an array mostly have the same to say.
-def listing(array: str, state: str, why: str, owner_uid: int, exited: str = "") -> Listing:
+def listing(job_id: str, state: str, why: str, owner_uid: int, exited: str = "") -> Listing:
     """`state` is squeue's or sacct's, which adds who cancelled: `CANCELLED by 1000`."""
     name, _, by = state.partition(" by ")
     phase, reason = STATES.get(name, (Phase.UNFAMILIAR, None))
@@ -84,17 +82,17 @@ def listing(array: str, state: str, why: str, owner_uid: int, exited: str = "") 
         reason = Reason.UNFINISHED  # It continues, but not for ever against a reaper.
     if name == "FAILED" and re.match(NOT_LAUNCHED, why):
         message = "Slurm could not launch the job, as when its log folder is missing"
-        return Listing(array, phase, state, Fault(Reason.NODE_FAILURE, message))
+        return Listing(job_id, phase, state, Fault(Reason.NODE_FAILURE, message))
     if phase is not Phase.PENDING:
         cause = Fault(reason, f"Slurm says {state}") if reason else None
         code = _exit_code(exited) if phase is Phase.ENDED else None
-        return Listing(array, phase, state, cause, exit_code=code)
+        return Listing(job_id, phase, state, cause, exit_code=code)
     if re.match(HELD_AFTER_LAUNCH, why):
-        return Listing(array, phase, why, None, Obstacle.LAUNCH_HOLD)
+        return Listing(job_id, phase, why, None, Obstacle.LAUNCH_HOLD)
     if re.match(PASSES, why) or name == "EXPEDITING":  # Slurm holds an expedited job briefly.
-        return Listing(array, phase, "" if why == "None" else why)
+        return Listing(job_id, phase, "" if why == "None" else why)
     meaning = next(meaning for words, meaning in MEANINGS.items() if re.match(words, why))
-    return Listing(array, phase, meaning, None, Obstacle.IMPOSSIBLE, code=why)
+    return Listing(job_id, phase, meaning, None, Obstacle.IMPOSSIBLE, code=why)
 
 
 def _exit_code(exited: str) -> int | None:

@@ -2,51 +2,58 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from contextlib import suppress
+from fractions import Fraction
+from functools import cache, partial
 
 from msgspec.structs import replace
 
-from orchestrator.backends.choice import backend_for
 from orchestrator.backends.slurm.options import (
     Options,
+    directives,
     gpu_entry,
+    megabytes,
     parse_options,
     parse_signal,
     signal_in,
     spell_options,
 )
-from orchestrator.backends.slurm.site import gpus_in
-from orchestrator.config.file import SlurmTable
+from orchestrator.backends.slurm.packing import Packing
+from orchestrator.backends.slurm.site import beyond_limits, gpus_in
+from orchestrator.backends.tables import SlurmTable
 from orchestrator.model.errors import RowError
-from orchestrator.model.script import Resources
+from orchestrator.model.script import Request, Script
 from orchestrator.model.site import Site
 from orchestrator.model.units import clock_time, parse_duration
 
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")  # Each lists `[TYPE:]COUNT`.
 _RESOURCE_LISTS = ("gres", "tres-per-task")  # Each may list GPUs among other resources.
 _MEM_OPTIONS = ("mem-per-cpu", "mem-per-gpu")
-_MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
 _NAME = r"[\w.,:@+-]+"
 _NAMED = {"partition": _NAME, "account": _NAME, "qos": _NAME, "constraint": r"[\w.,:&|*()\[\]-]+"}
 
 
-class ResourceResolver:
-    """Turns requests into Resources, with a cache, since a thousand rows make only a few."""
+class SlurmRequests:
+    """It has a cache, since a thousand rows make only a few requests."""
 
-    def __init__(
-        self, slurm: SlurmTable, site: Site | None, signal: str | int | None = None
-    ) -> None:
+    def __init__(self, site: Site, slurm: SlurmTable, signal: str | int | None = None) -> None:
         self._slurm, self._site, self._signal = slurm, site, signal
-        self._cached = lru_cache(maxsize=None)(self._resolve)
+        self._cached, self._faults = cache(self._resolve), cache(partial(beyond_limits, site=site))
+        self._packing = Packing(site, slurm.pack)
 
-    def resolve(self, asked: Mapping[str, str], directives: tuple[str, ...] = ()) -> Resources:
-        return self._cached(tuple(asked.items()), directives)
+    def resolve(self, asked: Mapping[str, str], script: Script | None = None) -> Request:
+        lines = directives(script.text) if script and script.own else ()
+        request = self._cached(tuple(asked.items()), lines)
+        return self._packing.placed(request, script) if script else request
 
-    def _resolve(
-        self, pairs: tuple[tuple[str, str], ...], directives: tuple[str, ...]
-    ) -> Resources:
+    def faults(self, request: Request) -> list[str]:
+        return self._faults(request)
+
+    def _resolve(self, pairs: tuple[tuple[str, str], ...], lines: tuple[str, ...]) -> Request:
         asked = dict(pairs)
-        options = parse_options(directives + self._slurm.options)
+        if (share := _gpu_share(asked.get("gpus", ""))) < 1:
+            asked["gpus"] = "1"
+        options = parse_options(lines + self._slurm.options)
         for name, pattern in _NAMED.items():
             if name in asked:
                 options[name] = _matching(name, asked[name], pattern)
@@ -63,13 +70,11 @@ class ResourceResolver:
         resources = _describe(options, self._gpus_per_node(options.get("partition")))
         if self._signal is not None:
             resources = replace(resources, signal=parse_signal(str(self._signal)))
-        elif signal := signal_in(directives + self._slurm.options):
+        elif signal := signal_in(lines + self._slurm.options):
             resources = replace(resources, signal=signal)
-        if not directives and (even := _spread_evenly(options, resources.nodes)):
-            resources = replace(resources, options=spell_options(options | even))
-        if "gpus" not in asked and not resources.gpus and self._site:
-            return replace(resources, gpus=backend_for(self._site).default_gpus(self._site))
-        return resources
+        if not lines and (even := _spread_evenly(options, resources.nodes)):
+            resources = replace(resources, native=spell_options(options | even))
+        return replace(resources, gpu_share=share)
 
     def _with_gpus(self, options: Options, asked: Mapping[str, str]) -> Options:
         gpus = _whole("gpus", asked["gpus"], least=0)
@@ -90,12 +95,11 @@ class ResourceResolver:
         return options
 
     def _gpus_per_node(self, partition: str | None) -> int | None:
-        if self._site is None:
-            return self._slurm.gpus_per_node
-        return backend_for(self._site).node_gpus(self._site, partition, self._slurm.gpus_per_node)
+        sizes = (each.gpus for each in self._site.partitions_for(partition))
+        return self._slurm.gpus_per_node or max(sizes, default=None)
 
 
-def _describe(options: Options, most_gpus: int | None) -> Resources:
+def _describe(options: Options, most_gpus: int | None) -> Request:
     """Read back from the options the few facts that sweep itself needs."""
 
     def last_number(name: str) -> int:
@@ -117,14 +121,16 @@ def _describe(options: Options, most_gpus: int | None) -> Resources:
     )
     per_node = gpus("gres") or gpus("gpus-per-node")
     mem = options.get("mem")
-    return Resources(
+    return Request(
         nodes=nodes,
         gpus=per_node * nodes or in_all,
         cpus=last_number("cpus-per-task") or None,
-        mem_mb=_megabytes(mem) if mem else None,
+        mem_mb=megabytes(mem) if mem else None,
         seconds=parse_duration(options.get("time") or "") or None,
-        partition=options.get("partition"),
-        options=spell_options(options),
+        queue=options.get("partition"),
+        account=options.get("account"),
+        native=spell_options(options),
+        names_its_nodes="nodelist" in options,
     )
 
 
@@ -166,9 +172,18 @@ def _matching(name: str, text: str, pattern: str) -> str:
     return text
 
 
+def _gpu_share(text: str) -> float:
+    """Of a GPU, from `0.25` or `1/4`. Any other text gives 1."""
+    with suppress(ValueError, ZeroDivisionError):
+        if len(text) < 30 and "e" not in text and 0 < (share := float(Fraction(text))) < 1:
+            return share
+    return 1
+
+
 def _whole(name: str, text: str, least: int) -> int:
     if not text.isdecimal() or int(text) < least:
-        raise RowError(f"{name} is {text!r}. Use a whole number, {least} or more.")
+        part = " Or a part of one, such as 0.25." if name == "gpus" else ""
+        raise RowError(f"{name} is {text!r}. Use a whole number, {least} or more.{part}")
     return int(text)
 
 
@@ -179,14 +194,7 @@ def _time_limit(text: str) -> float:
     return seconds
 
 
-def _megabytes(text: str) -> int:
-    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)I?B?", text.upper())
-    if not size:
-        raise RowError(f"mem {text!r} is not an amount of memory. Write 64G or 500M.")
-    return round(float(size[1]) * _MEGABYTES[size[2]])
-
-
 def _sbatch_memory(text: str) -> str:
     if re.fullmatch(r"[1-9]\d?", text):
         raise RowError(f"mem {text} would be megabytes to Slurm. Write {text}G or {text}M.")
-    return text if re.fullmatch(r"\d+[KMGT]?", text) else f"{_megabytes(text)}M"
+    return text if re.fullmatch(r"\d+[KMGT]?", text) else f"{megabytes(text)}M"
