@@ -18,7 +18,7 @@ from orchestrator.model.secrets import masked, without
 from orchestrator.results.columns import free_name
 from orchestrator.results.curves import CURVE_COLUMNS, curve_lines
 from orchestrator.results.needs_you import Notice
-from orchestrator.results.table import Table
+from orchestrator.results.table import Result, Table
 from orchestrator.results.view import RowStatus
 from orchestrator.scaling import summary
 from orchestrator.scaling.columns import CannotFit, Columns
@@ -33,11 +33,11 @@ from orchestrator.scaling.report.groups import (
     winner_of,
 )
 from orchestrator.scaling.sources import Source, StoredSweep, SweepLike, join, load, options_for
+from orchestrator.scaling.tuning import score_columns
+from orchestrator.sheet import column_name
 from orchestrator.store.environment import own_secrets
 from orchestrator.store.paths import sources_of
 from orchestrator.store.readers import EVERYONE, Readers, readers_of, written_for
-from orchestrator.scaling.tuning import score_columns
-from orchestrator.sheet import column_name
 
 if TYPE_CHECKING:
     from orchestrator.scaling.report.plots import Plot
