@@ -60,6 +60,7 @@ bench: .venv/installed packages
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.shared_disk
+	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.fit
 	$(BIN)/python -m benchmarks.report
 

@@ -72,6 +72,11 @@ for partition in {PARTITIONS}:
 """
 
 
+def partition_of(n: int) -> str:
+    """Half of the rows are packed. A branch is packed if its parent is not."""
+    return "whole" if n % 8 in range(2, 6) else PARTITIONS[n % 2]
+
+
 def reached_target(folder: Path) -> set[int]:
     checkpoints = {n: folder / f"runs/s/idx_{n}-run1/step" for n in range(ROWS)}
     return {
@@ -82,8 +87,10 @@ def reached_target(folder: Path) -> set[int]:
 def look_for_doubles(cluster: Testbed, doubled: set[str], over: threading.Event) -> None:
     while not over.wait(0.5):
         # A stage's job has its row's task number, and no GPU.
-        lines = cluster.run("squeue", "-hr", "-t", "PD,R", "-o", "%K %b", check=False).splitlines()
-        jobs = [line.split()[0] for line in lines if "gpu" in line]
+        # A job that holds many rows belongs to none, so those are checked by the lock alone.
+        listed = cluster.run("squeue", "-hr", "-t", "PD,R", "-o", "%K %b %j", check=False)
+        lines = (line.split() for line in listed.splitlines())
+        jobs = [task for task, gres, name in lines if "gpu" in gres and ".pack_" not in name]
         doubled |= {task for task, n in Counter(jobs).items() if n > 1 and task.isdigit()}
 
 
@@ -96,7 +103,7 @@ def wait_for_an_empty_queue(cluster: Testbed) -> None:
 def with_sweep(faults: Faults) -> tuple[bool, list[float]]:
     """Whether all went well, and when the preemptions came."""
     folder, cluster = faults.folder, faults.cluster
-    lines = (f"{n},{PARTITIONS[n % 2]},{MANNERS[n % 3]}\n" for n in range(ROWS))
+    lines = (f"{n},{partition_of(n)},{MANNERS[n % 3]}\n" for n in range(ROWS))
     (folder / "s.csv").write_text("n,partition,manner\n" + "".join(lines))
     (folder / "s.toml").write_text(CONFIG)
     (folder / "bin").mkdir()

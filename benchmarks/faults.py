@@ -40,6 +40,7 @@ class Faults:
             self.hang: 2,
             self.node_failure: 1,
             self.runner_killed: 1,
+            self.worker_killed: 1,
             self.keeper_killed: 1,
             self.submit_killed: 2,
             self.controller_down: 1,
@@ -66,6 +67,9 @@ class Faults:
 
     def runner_killed(self) -> bool:
         return self._signal("orchestrator.runner ", signal.SIGKILL)
+
+    def worker_killed(self) -> bool:
+        return self._signal("orchestrator.worker ", signal.SIGKILL)
 
     def keeper_killed(self) -> bool:
         deadline = time.monotonic() + 5

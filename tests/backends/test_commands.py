@@ -1,9 +1,11 @@
+import os
 import time
 
 import psutil
 import pytest
 
 from orchestrator.backends.slurm.commands import Question
+from orchestrator.backends.slurm.executor import ScriptExecutor
 from orchestrator.model.errors import BackendError, Unanswered
 
 
@@ -40,3 +42,13 @@ def test_a_missing_command_matters_only_if_its_answer_is_needed():
     question = Question("no-such-sacctmgr")
     with pytest.raises(BackendError, match="cannot be run here"):
         question.answer()
+
+
+def test_a_jobs_variables_reach_sbatch_and_no_command_line(tmp_path, monkeypatch):
+    (tmp_path / "sbatch").write_text('#!/bin/sh\necho "$TOKEN" >seen; echo 7\n')
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    executor = ScriptExecutor(tmp_path, [], tmp_path, {"TOKEN": "hush"})
+    assert "hush" not in " ".join(executor._make_submission_command(tmp_path / "job"))
+    assert executor.submit_script("true") == "7"
+    assert (tmp_path / "seen").read_text() == "hush\n"

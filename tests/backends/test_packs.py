@@ -55,22 +55,8 @@ def test_rows_of_unlike_sizes_share_a_node_and_a_freed_place_takes_the_next(slur
     assert [len(slurm.starts(idx)) for idx in range(6)] == [1] * 6
 
     until(lambda: not cluster.jobs())
-    seconds = until(
-        lambda: cluster.run(
-            "sacct",
-            "-XnP",
-            "-j",
-            job,
-            "-s",
-            "CD",
-            "-S",
-            "now-1hours",
-            "-E",
-            "now",
-            "-o",
-            "ElapsedRaw",
-        )
-    )
+    completed = f"sacct -XnP -j {job} -s CD -S now-1hours -E now -o ElapsedRaw".split()
+    seconds = until(lambda: cluster.run(*completed))
     spend = json.loads(slurm.sweep("status", "--json").stdout)["spend"]
     assert spend["spent"] < spend["billed"] == pytest.approx(8 * int(seconds) / 3600)
 
@@ -88,11 +74,10 @@ def test_on_a_preemption_every_row_saves_and_continues(slurm, cluster):
 
 
 def test_a_crash_a_hang_and_a_time_limit_each_harm_only_their_own_row(slurm):
-    mishaps = {"crash": "kill -SEGV $$", "hang": "echo begun; sleep 600", "none": "true"}
     slurm.write(
         "mishap,time,pace\ncrash,10m,0\nhang,10m,0\nnone,40s,0.5\nnone,10m,0.3\n",
-        f"command = '''{{% if mishap == 'crash' %}}{mishaps['crash']}{{% endif %}}\n"
-        f"{{% if mishap == 'hang' %}}[ $SWEEP_ATTEMPT != 1 ] || {{ {mishaps['hang']}; }}{{% endif %}}\n"
+        "command = '''{% if mishap == 'crash' %}kill -SEGV $${% endif %}\n"
+        "{% if mishap == 'hang' %}[ $SWEEP_ATTEMPT != 1 ] || { echo on; sleep 600; }{% endif %}\n"
         f"{STAND_IN} --steps 90 --pace {{{{ pace }}}}'''\n"
         + WHOLE.replace('time = "10m"\n', "")
         + '[retry]\nhang_after = "10s"\nwarn_before = "10s"\n',

@@ -83,6 +83,26 @@ def test_a_branch_starts_from_its_parents_checkpoint_with_the_keepers_help(site)
     assert site.history(1)[0]["first_step"] == 5
 
 
+def test_packed_rows_each_save_and_one_that_runs_out_of_memory_harms_no_other(site, site_cluster):
+    packed = NO_KEEPER + "resources = { gpus = 1, mem = '200M', partition = 'whole' }"
+    (site.folder / "grows.py").write_text(GROWS)
+    start(site, [COMMANDS[0], COMMANDS[2]], packed)
+    job = site.row()["job_id"]
+    assert site.row(1)["job_id"] == job
+
+    config = site.folder / "s.toml"
+    grows = "{% if n == 2 %}exec python grows.py 1{% else %}case"
+    config.write_text(config.read_text().replace("case", grows).replace("esac", "esac{% endif %}"))
+    site.sheet.write_text(site.sheet.read_text() + ",2\n")
+    site.submit("--keep")
+    assert site.wait_for(2, 600, status="failed", job_id=job)["reason"] == "out_of_memory"
+    assert [row["status"] for row in site.rows()[:2]] == ["running"] * 2
+
+    site_cluster.preempt(job)
+    assert saves(site, 3) == [[ONCE], [ONCE], []]
+    assert [line["status"] for line in site.wait_for_sheet(900)] == ["done", "done", "failed"]
+
+
 def test_doctor_sees_a_trainer_save(site):
     site.write("n\n1\n", "command = 'true'\n" + NO_KEEPER)
     report = json.loads(site.sweep("doctor", "--json", "--sheet", "s.csv", timeout=900).stdout)

@@ -28,11 +28,9 @@ def cleaned(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def env_command(env: Mapping[str, str]) -> list[str]:
-    """Words that give a Slurm command these variables. Only what differs from ours is spelt out."""
-    wanted = cleaned(env)
-    unset = (f"--unset={name}" for name in os.environ if name not in wanted)
-    return ["env", *unset, *(f"{k}={v}" for k, v in wanted.items() if os.environ.get(k) != v)]
+def env_command() -> list[str]:
+    """Words that keep from a Slurm command those of our variables which it may not see."""
+    return ["env", *(f"--unset={name}" for name in os.environ.keys() - cleaned(os.environ).keys())]
 
 
 class Question:

@@ -1,14 +1,16 @@
 """Every sbatch goes through submitit, here. A contract test pins the private methods used."""
 
+import marshal
 import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.backends.slurm.commands import TIMEOUT, env_command
+from orchestrator.backends.slurm.commands import TIMEOUT, cleaned
 from orchestrator.model.errors import BackendError, Full, Refused, Unanswered
 
 # Unless told not to, submitit configures logging on import, which closes the caller's log files.
@@ -42,9 +44,14 @@ _HOST_MAY_NOT_SUBMIT = (
     "Leave `sweep watch` running on a login node, or name another partition."
 )
 
-# submitit would run sbatch in our own folder, and print its complaints as well as raise them.
-# This is for bash, since dash drops exported functions such as `module`.
-_ELSEWHERE = 'exec 2>"$0" && cd "$1" && shift && exec "$@"'
+# submitit would run sbatch in our own folder with our own variables, and print its complaints as
+# well as raise them. The variables come from a file, since every user can read a command line.
+_ELSEWHERE = """import marshal, os, sys
+said, workdir, variables, *command = sys.argv[1:]
+os.dup2(os.open(said, os.O_WRONLY | os.O_CREAT), 2)
+os.chdir(workdir)
+os.execvpe(command[0], command, marshal.load(open(variables, "rb")))
+"""
 
 
 class ScriptExecutor(SlurmExecutor):
@@ -54,7 +61,8 @@ class ScriptExecutor(SlurmExecutor):
         self, folder: Path, options: Sequence[str], workdir: Path, env: Mapping[str, str]
     ) -> None:
         super().__init__(folder)
-        self._env = env
+        self._variables = folder / "variables"
+        self._variables.write_bytes(marshal.dumps(cleaned(env)))
         self._options, self._workdir, self._said = options, workdir, folder / "stderr"
 
     def submit_script(self, script: str) -> str:
@@ -70,8 +78,8 @@ class ScriptExecutor(SlurmExecutor):
         # Options go on the command line, where they outrank the user's SBATCH_* variables.
         timeout, program = (shutil.which(name) or name for name in ("timeout", "sbatch"))
         return [
-            *("bash", "-c", _ELSEWHERE, str(self._said), str(self._workdir)),
-            *env_command(self._env),
+            *(sys.executable, "-ISc", _ELSEWHERE),
+            *map(str, (self._said, self._workdir, self._variables)),
             *(timeout, "--kill-after=5", str(TIMEOUT)),
             *(program, "--parsable", *self._options, str(submission_file_path)),
         ]

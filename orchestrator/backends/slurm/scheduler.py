@@ -350,7 +350,7 @@ def _srun_inside(
     job_number: str, gpus: str | None, nodes: Sequence[str], terminal: bool
 ) -> list[str]:
     return [
-        *env_command(os.environ),
+        *env_command(),
         *("srun", f"--jobid={job_number}", "--overlap", "--export=ALL"),
         *(f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"),
         *("--ntasks-per-node=1", "--chdir=/", *["--pty"] * terminal),
