@@ -10,7 +10,7 @@ COMPILE := $(BIN)/python -m compileall -q orchestrator
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,google,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,google,kubernetes,dev]'
 	$(COMPILE)
 	touch $@
 
@@ -37,7 +37,7 @@ test: .venv/installed packages
 test-fast: .venv/installed
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/trainers \
-		-m 'not (slow or site or slurm or torch or browser or processes)'
+		-m 'not (slow or site or slurm or kubernetes or torch or browser or processes)'
 
 test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed lm-eval

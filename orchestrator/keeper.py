@@ -29,7 +29,7 @@ from orchestrator.store.state_file import load_state
 if TYPE_CHECKING:
     from orchestrator.backends.api import OwnWorker
 
-PASS_EVERY = 5.0  # Seconds, for a keeper that runs the queue itself.
+PASS_EVERY = 5.0  # Seconds, for a keeper that stays on.
 WRITE_EVERY = 30.0
 GOOGLE_PATIENCE = 5.0
 PATIENCE = 6 * 3600  # For how long such a keeper bears with passes that fail.
@@ -74,7 +74,7 @@ def keep_running(paths: Paths, worker: OwnWorker) -> int:
             if _installation() != installed:
                 _start_again()
             made = _make_pass(paths, Role.KEEPER, write)
-            if made.keeper.record.job_id != str(os.getpid()):
+            if made.keeper.record.job_id != worker.keeper_id:
                 _publish(paths, made.state)
                 break
             succeeded = time.monotonic()

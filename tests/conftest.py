@@ -1,9 +1,10 @@
+import fcntl
 import functools
 import os
 import signal
 import sys
 import warnings
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,9 @@ import pytest
 from orchestrator import Sweep
 from orchestrator.model.units import count
 from tests import public_data, testbed
-from tests.project import Project
+from tests.project import KubernetesProject, Project
 from tests.render.rendering import FILES
+from tests.testbed import kubernetes as kubernetes_testbed
 from tests.testbed import users
 
 # A test that uses one of these fixtures gets the marker, by which `make test-fast` leaves it out.
@@ -20,6 +22,7 @@ MARKER_OF_FIXTURE = {
     "slurm": "slurm",
     "cluster": "slurm",
     "own_cluster": "slurm",
+    "kubernetes": "kubernetes",
     "browser": "browser",
     "local": "processes",
     "wheel": "processes",
@@ -39,6 +42,20 @@ def pytest_collection_modifyitems(items):
             item.add_marker(MARKER_OF_FIXTURE[fixture])
         if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.timeout(1800))
+    # These go first and together, so that their cluster lives briefly and they wait for no other.
+    items.sort(key=lambda item: not item.get_closest_marker("kubernetes"))
+
+
+def pytest_sessionfinish(session):
+    """The run's first process stops the cluster, if the last of its tests has not."""
+    if not hasattr(session.config, "workerinput"):
+        kubernetes_testbed.Cluster(_kubernetes_folder(session.config)).stop()
+
+
+def _kubernetes_folder(config):
+    """The same for all the workers of a run."""
+    first_process = os.getppid() if hasattr(config, "workerinput") else os.getpid()
+    return Path(f"/tmp/sweep-kubernetes-{first_process}")
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -68,6 +85,8 @@ def _no_other_cluster(monkeypatch):
         if name.startswith(("SLURM", "SBATCH_", "SWEEP_JOB")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SLURM_CONF", os.devnull)
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("NO_GCE_CHECK", "true")  # Google's library would ask a metadata server.
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
@@ -79,19 +98,25 @@ def _do_without(why, instead=pytest.skip):
 
 
 @pytest.fixture(scope="session")
-def slurm_user(tmp_path_factory, pytestconfig):
+def _open_to_users(tmp_path_factory, pytestconfig):
+    """Lets the ordinary users reach Python, the checkout and the tests' folders."""
+    temporary = tmp_path_factory.getbasetemp()
+    temporary.chmod(0o755)
+    python = map(Path, [sys.prefix, sys.base_prefix, sys._base_executable])
+    with users.reachable([temporary, *python, *pytestconfig.rootpath.glob("[!.]*")]):
+        yield
+
+
+@pytest.fixture(scope="session")
+def slurm_user(request):
     """The name of the user who runs `sweep` and its jobs on a testbed."""
     if why := testbed.obstacle():
         _do_without(why)
     if why := users.obstacle():
         _do_without(f"the Slurm tests can run only as root: {why}", warnings.warn)
-        yield "root"
-        return
-    temporary = tmp_path_factory.getbasetemp()
-    temporary.chmod(0o755)
-    python = map(Path, [sys.prefix, sys.base_prefix, sys._base_executable])
-    with users.reachable([temporary, *python, *pytestconfig.rootpath.glob("[!.]*")]):
-        yield users.USER
+        return "root"
+    request.getfixturevalue("_open_to_users")
+    return users.USER
 
 
 @pytest.fixture
@@ -150,6 +175,48 @@ def slurm(tmp_path, cluster):
     yield Project(tmp_path, "slurm", cluster.env)
     cluster.up()
     cluster.clear()
+
+
+@contextmanager
+def _turn_on_the_cluster(request):
+    """The run has one Kubernetes cluster, which one test uses at a time, and the last one stops."""
+    folder = _kubernetes_folder(request.config)
+    folder.mkdir(exist_ok=True)
+    tests = sum(bool(each.get_closest_marker("kubernetes")) for each in request.session.items)
+    with (folder / "turns").open("ab", buffering=0) as turns:
+        fcntl.flock(turns, fcntl.LOCK_EX)
+        cluster = kubernetes_testbed.Cluster(folder)
+        try:
+            yield cluster
+        finally:
+            turns.write(b".")
+            if turns.tell() == tests:
+                cluster.stop()
+
+
+@pytest.fixture
+def kubernetes(request):
+    """A project on the claim of an empty cluster, which is its `cluster`.
+
+    Not every machine lets a kubelet run, so these tests skip unless they are required.
+    """
+    do_without = pytest.fail if os.environ.get("SWEEP_REQUIRE_KUBERNETES") else pytest.skip
+    if why := kubernetes_testbed.obstacle():
+        do_without(why)
+    request.getfixturevalue("_open_to_users")
+    with _turn_on_the_cluster(request) as cluster:
+        failure = cluster.folder / "failure"
+        if not (cluster.has_started or failure.exists()):
+            try:
+                cluster.start()
+            except RuntimeError as error:
+                cluster.halt()
+                failure.write_text(f"the Kubernetes testbed does not start here: {error}")
+        if failure.exists():
+            do_without(failure.read_text())
+        yield KubernetesProject(cluster)
+        cluster.up()
+        cluster.clear()
 
 
 @pytest.fixture

@@ -160,3 +160,17 @@ class Project:
                 if "orchestrator.runner.agent" not in process.info["cmdline"]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
+
+
+class KubernetesProject(Project):
+    """Its folder is on the claim of the Kubernetes testbed."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        super().__init__(cluster.new_folder(), "kubernetes", cluster.env)
+        self.configure()
+
+    def configure(self, **keys):
+        """Set further keys of `[kubernetes]`, whose values are given as TOML."""
+        table = self.cluster.table(**keys)
+        (self.folder / "sweep.toml").write_text(f'backend = "kubernetes"\n{table}')

@@ -42,6 +42,8 @@ class Requests(Protocol):
 
 
 class OwnWorker(Protocol):
+    keeper_id: str  # That of the keeper which this process is.
+
     def reap(self) -> Collection[str]:
         """The jobs that have ended since the last call."""
 
@@ -53,6 +55,10 @@ class Scheduler(ABC):
     """The static methods need only a site, so they serve before a sweep exists."""
 
     shared: ClassVar[bool] = True  # With other users: jobs wait, and it is asked sparingly.
+    keeper_stays_on: ClassVar[bool] = False  # It makes pass after pass, and is listed as pending.
+    inherits_environment: ClassVar[bool] = True  # Jobs get the variables of the shell that submits.
+    # What to do about a keeper that cannot be queued, or cannot start.
+    keeper_advice: ClassVar[str] = "Leave `sweep watch` running."
 
     def __init__(self, paths: Paths, state: State) -> None:
         self._paths, self.state = paths, state  # A pass keeps `state` up to date.
@@ -91,6 +97,23 @@ class Scheduler(ABC):
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         """Arrange for a pass within `delay` seconds, and return the keeper's id."""
 
+    # Extras for a config that was written for another backend.
+
+    @staticmethod
+    def unused_keys(tables: Tables, resources: Collection[str]) -> list[str]:
+        """Those of the config's keys and of the named resources that mean nothing here."""
+        return []
+
+    @staticmethod
+    def folder_faults(tables: Tables, folders: Collection[Path]) -> list[str]:
+        """Why jobs could not use these folders."""
+        return []
+
+    # An extra for jobs that have ended.
+
+    def remove(self, job_ids: Sequence[str]) -> None:
+        """No run needs these any more. Most backends forget them by themselves."""
+
     # Extras for jobs that are pending.
 
     def release(self, job_ids: Sequence[str]) -> None:
@@ -112,7 +135,7 @@ class Scheduler(ABC):
         raise BackendError("this backend cannot run several rows in one job")
 
     def own_worker(self) -> OwnWorker | None:
-        """The worker that the keeper has to be, if nothing else starts jobs."""
+        """For a keeper that stays on: what it has to do between its passes."""
         return None
 
     # Extras for the keeper.

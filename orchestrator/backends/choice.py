@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from orchestrator.backends.api import Allocation, Scheduler
+from orchestrator.backends.kubernetes import JOB_VARIABLE
 from orchestrator.backends.tables import Tables
 from orchestrator.model.script import Request
 from orchestrator.model.site import Site
@@ -22,6 +24,10 @@ def scheduler_for(site: Site) -> type[Scheduler]:
         from orchestrator.backends.slurm.scheduler import SlurmScheduler
 
         return SlurmScheduler
+    if site.backend == "kubernetes":
+        from orchestrator.backends.kubernetes.scheduler import KubernetesScheduler
+
+        return KubernetesScheduler
     from orchestrator.backends.local.scheduler import LocalScheduler
 
     return LocalScheduler
@@ -41,7 +47,11 @@ def check_tables(tables: Tables, signal: str | int | None) -> None:
 
 
 def allocation_of(paths: Paths, request: Request, job_id: str | None) -> Allocation:
-    """The job that this process is in. A worker names it on the command line."""
+    """The job that this process is in. A worker or a pod names it on the command line."""
+    if job_id and job_id == os.environ.get(JOB_VARIABLE):
+        from orchestrator.backends.kubernetes.allocation import PodAllocation
+
+        return PodAllocation(paths, request, job_id)
     if job_id and not is_a_slot(job_id):
         from orchestrator.backends.local.allocation import LocalAllocation
 

@@ -43,7 +43,9 @@ _MEANINGS = {
 @click.option("--new-code", is_flag=True, help="Unfinished rows go on with the code as it is now.")
 @click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing.")
 @click.option("--wait", is_flag=True, help="Stay until the rows have ended.")
-@click.option("--backend", type=click.Choice(["auto", "slurm", "local"]), help="Where to run.")
+@click.option(
+    "--backend", type=click.Choice(["auto", "slurm", "local", "kubernetes"]), help="Where to run."
+)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--new", is_flag=True, help="For a copy of a filled sheet: run every row again.")
 @click.option("--adopt", is_flag=True, help="Rows with a loss typed in are done, and do not run.")

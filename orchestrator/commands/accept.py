@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrator.backends.choice import scheduler_for
 from orchestrator.config.file import settings_of
 from orchestrator.model.errors import InputError, refusal
 from orchestrator.model.script import Request
@@ -48,7 +49,8 @@ def save_frozen(paths: Paths, plan: Plan, proposal: Proposal, freezer: Freezer) 
     state, needs_jobs = proposal.state, bool(proposal.accepted)
     sheet, libraries = plan.sheet.path, [plan.library, *(s.library for s in plan.stages.values())]
     templates = [sheet.parent / Path(name).expanduser() for x in libraries for name in x.files]
-    freezer.scripts.save(paths, follow_sources(paths, sheet, templates))
+    inherits = scheduler_for(state.site).inherits_environment
+    freezer.scripts.save(paths, follow_sources(paths, sheet, templates), with_environment=inherits)
     try:
         claim_folder(paths.located(state.logs), state.id)
         if needs_jobs:

@@ -45,7 +45,7 @@ def examine(
     sheet = sheet and sheet.expanduser().resolve()
     name = sheet.stem if sheet else None
     config = load_config(sheet or Path.cwd() / SHARED_CONFIG)
-    survey = Survey(config.backend)
+    survey = Survey(config.backend, config)
     site = survey.capped_site(config.resources.qos)
     if survey.unreachable:
         cure = 'Try again later, or set backend = "local" to run on this machine.'
@@ -129,7 +129,7 @@ def mount_probe(folder: Path) -> Probe:
     check = "import orchestrator.store.mounts as m, sys; m.refuse_unsafe_mount(m.Path(sys.argv[1]))"
     return Probe(
         "mount",
-        shlex.join([sys.executable, "-P", "-c", check, str(folder)]),
+        _in_python(check, str(folder)),
         "Jobs see each other's writes there.",
         "No job will start in this folder.",
     )
@@ -139,10 +139,16 @@ def python_probe() -> Probe:
     imports = "import orchestrator.keeper, orchestrator.runner.supervisor"
     return Probe(
         "python",
-        shlex.join([sys.executable, "-P", "-c", imports]),
+        _in_python(imports),
         f"Jobs can run {sys.executable}.",
         "Install sweep with a Python that lies in a shared folder and runs on the nodes.",
     )
+
+
+def _in_python(code: str, *arguments: str) -> str:
+    """A backend whose jobs may have another Python than ours names it in SWEEP_PYTHON."""
+    words = shlex.join(["-P", "-c", code, *arguments])
+    return f'python={shlex.quote(sys.executable)}; "${{SWEEP_PYTHON:-$python}}" {words}'
 
 
 def container_probes(config: Config) -> list[Probe]:

@@ -25,7 +25,7 @@ _QUERY = (
 # It always exits 0, or one node's broken driver would hide the others' answers.
 _SAMPLES = f"""
 {{ echo "visible $CUDA_VISIBLE_DEVICES"; for pause in 1 1 0; do {_QUERY} && sleep $pause; done; }} \
-    2>&1 | sed "s/^/${{SLURMD_NODENAME:-$0}} /"
+    2>&1 | sed "s/^/${{SWEEP_NODE_NAME:-${{SLURMD_NODENAME:-$0}}}} /"
 """
 _READING = re.compile(r"(\d+), ([^,]+), ([^,]+), ([^,]+), ([^,]+), (.+)")
 

@@ -160,7 +160,8 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
         return RowScript(load_script(paths, entry.run.script).text, entry.run.resources, True)
     state = load_state(paths)
     plan = Plan.load(sheet, state)
-    state = state or new_state(paths, sheet, Survey(plan.config.backend, with_cap=False).site)
+    config = plan.config
+    state = state or new_state(paths, sheet, Survey(config.backend, config, with_cap=False).site)
     wanted, chain = (idx, stage or ""), {(idx, stage or "")}
     for match in reversed(matches(plan, state).values()):
         chain.update(match.node.follows if match.node.id in chain else ())

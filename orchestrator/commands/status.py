@@ -188,24 +188,21 @@ def _failures_to_submit(state: State) -> list[str]:
 def _describe_keeper(paths: Paths, seen: Observation, found: Overview) -> None:
     keeper, snapshot = load_keeper(paths), seen.snapshot
     found.keeper = KeeperStatus(None if snapshot.error else bool(snapshot.keepers), keeper.last_ran)
-    late = time.time() - keeper.due
+    late, backend = time.time() - keeper.due, scheduler_for(seen.state.site)
     if found.keeper.alive is False and seen.state.settings.keeper:
         gone = (
             "The keeper is gone, so the queue and the sheet are seen to only as jobs end. "
             f"`{spell_command('submit', found.sheet.name)}` revives it."
         )
-        found.warnings.append(keeper.warning or gone)
+        found.warnings.append(keeper.warning(backend.keeper_advice) or gone)
     elif found.keeper.alive is False and not any(job.live for job in snapshot.listed.values()):
         found.warnings.append(
             "No job is left to send the rows that wait, and there is no keeper. "
             f"Run `{spell_command('submit', found.sheet.name)}`, or leave `sweep watch` running."
         )
     elif (job := snapshot.keepers.get(keeper.job_id or "")) and job.obstacle:
-        found.warnings.append(
-            f"The keeper cannot start: {job.detail}. Each job makes a pass as it ends, but one "
-            "that is killed cannot. Set keeper_options under [slurm]; `sweep doctor` says how."
-        )
-    elif found.shared and is_overdue(keeper, snapshot, time.time()):
+        found.warnings.append(f"The keeper cannot start: {job.detail}. {backend.keeper_advice}")
+    elif not backend.keeper_stays_on and is_overdue(keeper, snapshot, time.time()):
         why = snapshot.keepers[keeper.job_id or ""].detail
         found.warnings.append(
             f"The keeper is {brief_time(late)} overdue ({why}). Give it a quicker keeper_partition."

@@ -126,6 +126,8 @@ def submission_of(
     if proposal.accepted and freezer.project.warning:
         report.warnings.append(freezer.project.warning)
     report.warnings += warnings.messages()
+    if unused := backend.unused_keys(plan.config, {*plan.columns, *plan.values.formulas}):
+        report.warnings.append(f"Passed over, since only Slurm knows them: {', '.join(unused)}.")
     if plan.config.prune.is_used:
         from orchestrator.results.contests import contest_warnings
 

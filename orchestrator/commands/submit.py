@@ -123,7 +123,8 @@ class Submitter:
         started = {*report.started, *(idx for rows in report.stages.values() for idx in rows)}
         runs = [made.state.runs[run.key] for run in accepted]
         jobs = (run.job for run in runs if run.job and run.idx in started)
-        report.arrays = len({job.token for job in jobs if not job.pool})
+        if _has_arrays(made.state):
+            report.arrays = len({job.token for job in jobs if not job.pool})
         report.held = _held(made.state)
         report.warnings += made.warnings
         report.errors = made.errors
@@ -138,7 +139,8 @@ class Submitter:
         decision = respond(state, snapshot, time.time())
         report = replace(planned.report, dry_run=True, held=_held(decision.state))
         submits = (action for action in decision.actions if isinstance(action, Submit))
-        report.arrays = sum(not each.runs[0].resources.pool for each in submits)
+        if _has_arrays(state):
+            report.arrays = sum(not each.runs[0].resources.pool for each in submits)
         if unreachable:
             report.warnings.append(_unchecked(unreachable, seen.state))
         else:
@@ -223,6 +225,10 @@ class Submitter:
         return replace(new_state(self._paths, path, site), columns=inherited)
 
 
+def _has_arrays(state: State) -> bool:
+    return state.site.largest_batch > 1
+
+
 def _numbered(state: State, rows: Sequence[Entry], report: Submission) -> State:
     """Every row keeps the index that it has now, also one that was not chosen."""
     unstarted = state.unstarted | {e.idx: e.row.inputs for e in rows if e.row and not e.runs}
@@ -232,8 +238,10 @@ def _numbered(state: State, rows: Sequence[Entry], report: Submission) -> State:
 
 
 def _unchecked(unreachable: str, state: State) -> str:
-    """What a dry run could not check without Slurm."""
-    if state.site.partitions:
+    """What a dry run could not check without the cluster."""
+    if state.site.backend != "slurm":
+        unchecked = ""
+    elif state.site.partitions:
         unchecked = "Partitions, their limits and your cap on jobs are as at the last submit."
     else:
         unchecked = (
@@ -245,8 +253,8 @@ def _unchecked(unreachable: str, state: State) -> str:
         unchecked += " Not checked: what has become of the jobs that were queued or running."
     return (
         f"{unreachable}, so this dry run checked only the sheet, the "
-        f"config and the scripts. {unchecked}"
-    )
+        f"config and the scripts. {unchecked.strip()}"
+    ).strip()
 
 
 def _held(state: State) -> dict[str, list[int]]:

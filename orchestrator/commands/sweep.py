@@ -81,7 +81,7 @@ class Sweep:
         keep: bool = False,
         new_code: bool = False,
         dry_run: bool = False,
-        backend: Literal["auto", "slurm", "local"] | None = None,
+        backend: Literal["auto", "slurm", "local", "kubernetes"] | None = None,
         new: bool = False,
         adopt: bool = False,
         continues: str | PathLike[str] | None = None,
@@ -104,7 +104,7 @@ class Sweep:
             self.paths = Paths.of_sheet(self.sheet)
         config, stored = load_config(self.sheet), load_state(self.paths)
         refuse_if_remote(self.sheet, config)
-        survey = Survey(backend or config.backend, stored)  # Slurm answers during these imports.
+        survey = Survey(backend or config.backend, config, stored)  # Slurm answers meanwhile.
         from orchestrator.commands.submit import Options, Submitter
         from orchestrator.plan.actions import Action
         from orchestrator.results.selection import Selection

@@ -11,7 +11,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from orchestrator.backends.choice import check_tables, scheduler_for
-from orchestrator.backends.tables import Duration, LocalTable, SlurmTable
+from orchestrator.backends.tables import (
+    BackendName,
+    Duration,
+    KubernetesTable,
+    LocalTable,
+    SlurmTable,
+)
 from orchestrator.model.errors import InputError, explain, nearest
 from orchestrator.model.script import Request
 from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
@@ -142,7 +148,7 @@ class Config(Struct, frozen=True):
     script_args: tuple[Scalar | bool, ...] = ()
     tab: str | None = None
     encoding: str | None = None  # Of a sheet that is not Unicode.
-    backend: Literal["auto", "slurm", "local"] = "auto"
+    backend: BackendName = "auto"
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # Columns that are only for people.
@@ -159,6 +165,7 @@ class Config(Struct, frozen=True):
     resources: ResourcesTable = ResourcesTable()
     slurm: SlurmTable = SlurmTable()
     local: LocalTable = LocalTable()
+    kubernetes: KubernetesTable = KubernetesTable()
     retry: RetryTable = RetryTable()
     logs: LogsTable = LogsTable()
     container: ContainerTable = ContainerTable()
@@ -172,7 +179,11 @@ class Config(Struct, frozen=True):
 _TABLES = {
     f.name: type(f.default) for f in msgspec.structs.fields(Config) if isinstance(f.default, Struct)
 }
-_DURATIONS = {"retry": ("hang_after", "startup", "warn_before"), "slurm": ("keeper_every",)}
+_DURATIONS = {
+    "retry": ("hang_after", "startup", "warn_before"),
+    "slurm": ("keeper_every",),
+    "kubernetes": ("gang_timeout",),
+}
 
 
 def load_config(sheet: Path) -> Config:
@@ -291,7 +302,9 @@ def _hint_for(key: str, complaint: str) -> str:
 
 def _unknown_keys(tables: dict[str, Any]) -> Iterator[str]:
     homes = dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
-    homes |= {key: f"[{name}]" for name, kind in _TABLES.items() for key in kind.__struct_fields__}
+    # A key that Kubernetes shares with another table is more often meant for that one.
+    for name in sorted(_TABLES, key=lambda name: name != "kubernetes"):
+        homes |= dict.fromkeys(_TABLES[name].__struct_fields__, f"[{name}]")
     homes |= dict.fromkeys(["needs", "where", "results"], "[after.NAME]")
     places = [("", tables, Config.__struct_fields__)] + [
         (f" in [{name}]", tables[name], kind.__struct_fields__)

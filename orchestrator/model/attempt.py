@@ -48,6 +48,7 @@ class Cause(StrEnum):
     TIME_IS_UP = "time_is_up"
     SUPERSEDED = "superseded"
     NO_RUNNER = "no_runner"  # The job ended before its runner had claimed an attempt.
+    PARTLY_STARTED = "partly_started"  # The job got only some of its nodes, and gave them back.
     READ_FROM_LOG = "read_from_log"  # It rests only on how the output was read.
     REPARSED = "reparsed"  # The attempt was done, until --reparse read its output otherwise.
 

@@ -50,6 +50,7 @@ class Obstacle(Enum):
 
     LAUNCH_HOLD = auto()
     IMPOSSIBLE = auto()
+    UNTIL_MENDED = auto()  # The job itself is sound, and starts once a person has mended its site.
 
 
 class Listing(Struct, frozen=True):
@@ -84,6 +85,7 @@ class Snapshot(Struct, frozen=True):
     keepers: dict[str, Listing] = {}  # The live ones, by job id.
     other_jobs: int = 0  # The owner's live jobs outside this sweep.
     workers: dict[str, WorkerJob] = {}  # By job id.
+    max_jobs: int | None = None  # The cap on jobs, from a backend that tells it each time.
     shared_gpu_hours: float = 0  # Allocated to workers and keepers so far, if there is a budget.
     error: str | None = None  # The backend could not be asked.
     hidden: bool = False  # The site shows nobody another user's jobs, so only the files can speak.

@@ -249,15 +249,10 @@ class Keeper(Struct, frozen=True):
     crowded_out: bool = False  # The problem is the site's cap on jobs.
     secrets: tuple[str, ...] = ()  # The files of scripts whose secrets it was handed.
 
-    @property
-    def warning(self) -> str | None:
+    def warning(self, advice: str) -> str | None:
         if self.crowded_out:
             return self.problem
-        return self.problem and (
-            f"The keeper could not be queued ({self.problem}). Each job makes a pass as it ends, "
-            "but one that is killed cannot. Set keeper_partition, keeper_account or keeper_options "
-            "under [slurm] and submit again, or leave `sweep watch` running."
-        )
+        return self.problem and f"The keeper could not be queued ({self.problem}). {advice}"
 
 
 class Task(Struct, frozen=True, array_like=True, omit_defaults=True):

@@ -153,7 +153,7 @@ class Pass:
 
     @property
     def warnings(self) -> list[str]:
-        notes = [self.state.sheet_note, self.keeper.record.warning]
+        notes = [self.state.sheet_note, self.keeper.record.warning(self._backend.keeper_advice)]
         return [*filter(None, notes), *self._secret_notes]
 
     @property
@@ -189,6 +189,8 @@ class Pass:
             self._act(submitting=role is not Role.CANCEL)
             self._handle_the_job_cap(role)
         self.save()
+        if role is not Role.REPORT:
+            self._remove_ended_jobs()
         if self._change or self.state.unwritten_since is not None:
             self._write_back(self._change.plan if self._change else None)
         if role is not Role.REPORT:
@@ -208,6 +210,14 @@ class Pass:
             if self._backend.amend([run.job_id or "" for run in runs], old_request, request):
                 amended = (replace(run, job=before.runs[run.key].job) for run in runs)
                 self.state = self.state.with_runs(amended)
+
+    def _remove_ended_jobs(self) -> None:
+        """Only once the stored state has done with them, since they say how their runs ended."""
+        needed, listed = {(job.token, job.task) for job in self.state.jobs}, self.snapshot.listed
+        try:
+            self._backend.remove([j.id for k, j in listed.items() if not (j.live or k in needed)])
+        except BackendError as error:
+            self.problems.append(error)
 
     def _prune(self) -> None:
         if any(run.contest for run in self.state.runs.values()):
@@ -285,7 +295,7 @@ class Pass:
         keeper, crowded_out = self.keeper, is_crowded_out(self.state)
         if (
             role is Role.KEEPER
-            and self._backend.shared
+            and not self._backend.keeper_stays_on
             and (crowded_out or keeper.record.crowded_out)
         ):
             had_successor = keeper.is_queued

@@ -143,7 +143,8 @@ def room_for_jobs(state: State, snapshot: Snapshot) -> float:
     room = math.inf
     if state.settings.max_queued is not None:
         room = max(1, state.settings.max_queued - reserved) - staying
-    if (cap := state.site.max_jobs) is not None:
+    cap = state.site.max_jobs if snapshot.max_jobs is None else snapshot.max_jobs
+    if cap is not None:
         share = max(
             1, cap - reserved - snapshot.other_jobs
         )  # Or two sweeps could block each other.

@@ -2,7 +2,7 @@
 
 from orchestrator.model.formats import FORMAT
 from orchestrator.model.holds import KeeperSends
-from orchestrator.model.site import Phase, Snapshot
+from orchestrator.model.site import Obstacle, Phase, Snapshot
 from orchestrator.model.state import Keeper, Run, State, Status
 
 SOON = 4.0  # Seconds to the next pass while a job is about to end.
@@ -35,7 +35,9 @@ def running(snapshot: Snapshot) -> str | None:
 def is_queued(keeper: Keeper, snapshot: Snapshot) -> bool:
     """Whether the keeper that its file names is yet to run, and able to."""
     job = snapshot.keepers.get(keeper.job_id or "")
-    return job is not None and job.phase is Phase.PENDING and job.obstacle is None
+    if job is None or job.phase is not Phase.PENDING:
+        return False
+    return job.obstacle in (None, Obstacle.UNTIL_MENDED)
 
 
 def serves(keeper: Keeper, snapshot: Snapshot, state: State) -> bool:

@@ -70,6 +70,8 @@ def excluded_for(resources: Request, bad: Sequence[str], site: Site) -> tuple[st
     """The bad nodes to exclude for this request: at most half of its partition's nodes."""
     if not bad or resources.names_its_nodes:
         return ()
+    if not site.partitions:  # A site that does not list its nodes avoids these where it can.
+        return tuple(sorted(bad))
     usable = {node for part in site.partitions_for(resources.queue) for node in part.nodes}
     spare = max(0, min(len(usable) // 2, len(usable) - resources.nodes))
     return tuple(sorted([node for node in bad if node in usable][:spare]))

@@ -149,7 +149,7 @@ def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy, now: float)
         silent = last and not last.ended and now - last.updated > LATE_FILES
         return run.becomes(Status.RUNNING, holds.NoHeartbeat() if silent else None)
     held_for_good = listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases >= MAX_RELEASES
-    if held_for_good or listing.obstacle is Obstacle.IMPOSSIBLE:
+    if held_for_good or listing.obstacle in (Obstacle.IMPOSSIBLE, Obstacle.UNTIL_MENDED):
         return run.becomes(Status.QUEUED, holds.CannotStart(listing.detail, listing.code))
     return run.becomes(Status.QUEUED, holds.BackendSays(listing.detail) if listing.detail else None)
 
@@ -265,10 +265,11 @@ class _GoneJob:
         if fault.reason is Reason.PREEMPTED:
             return replace(self.run.becomes(Status.WAITING), job=None)
         run = replace(self.run, false_starts=self.run.false_starts + 1)
-        if run.false_starts > FALSE_STARTS_A_STALL * self.policy.max_stalls:
+        is_persistent = run.false_starts > FALSE_STARTS_A_STALL * self.policy.max_stalls
+        if is_persistent and fault.cause is not Cause.PARTLY_STARTED:  # The site may only be busy.
             return replace(run.dismiss(Status.FAILED, fault), job=None)
         job = replace(self.job, dismissed=True, gone_since=self.now)
-        hold = holds.BackingOff(fault.message)
+        hold = (holds.CannotStart if is_persistent else holds.BackingOff)(fault.message)
         return replace(run.becomes(Status.WAITING, hold), job=job, fault=fault)
 
     def _by_policy(self, run: Run) -> Run:

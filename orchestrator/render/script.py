@@ -127,10 +127,12 @@ class Renderer:
         workdir = folders.workdir
         # Unlike Path.exists, os.path.exists does not raise on a name that is too long for a file.
         self.exists = cache(lambda path: os.path.exists(workdir / path))  # noqa: PTH110
-        self._container_faults = self.container.faults() if self.container else []
+        scheduler, used = scheduler_for(site), [paths.home, workdir, folders.runs, folders.logs]
+        self._common_faults = self.container.faults() if self.container else []
+        self._common_faults += scheduler.folder_faults(config, used)
         self._budget = TemplateBudget()
         self._preambles: dict[tuple[object, ...], quoting.Raw] = {}
-        self._requests = scheduler_for(site).requests(site, config, config.retry.signal)
+        self._requests = scheduler.requests(site, config, config.retry.signal)
         self._cells_read = cache(self._find_cells_read)
 
     @cached_property
@@ -181,7 +183,7 @@ class Renderer:
     def _render(
         self, row: Row, recipe: Recipe, scope: Scope, branch: Branching | None = None
     ) -> RenderedRow:
-        faults = self._cell_faults(row, recipe) + self._container_faults
+        faults = self._cell_faults(row, recipe) + self._common_faults
         script, resources = None, Request()
         try:
             asked = self._requested(row, scope)

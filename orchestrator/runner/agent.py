@@ -170,7 +170,8 @@ def _short_name(scratch: str) -> str:
 
 def main(command: list[str]) -> int:
     alone = os.environ["SWEEP_NODES"] == "1"  # A local job may itself be inside some allocation.
-    os.environ["SWEEP_NODE_RANK"] = "0" if alone else os.environ["SLURM_NODEID"]
+    rank = "0" if alone else os.environ.pop("SWEEP_STEP_RANK", "") or os.environ["SLURM_NODEID"]
+    os.environ["SWEEP_NODE_RANK"] = rank
     scratch = f"{os.environ.get('TMPDIR') or '/tmp'}/sweep-{os.urandom(4).hex()}"
     os.makedirs(scratch, mode=0o700)  # noqa: PTH103 (pathlib is slow to import)
     os.environ["TMPDIR"] = short = _short_name(scratch)

@@ -12,7 +12,7 @@ import msgspec
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.script import BranchPoint, Script, ScriptRef, Target
 from orchestrator.model.state import Ticket
-from orchestrator.store.environment import freeze_environment
+from orchestrator.store.environment import freeze_environment, save_digests
 from orchestrator.store.files import create_file, names_in, read_file, replace_file
 from orchestrator.store.formats import decode
 from orchestrator.store.paths import Paths
@@ -133,9 +133,12 @@ class ScriptFile:
         self._content += msgspec.json.encode(script) + b"\n"
         return ref
 
-    def save(self, paths: Paths, readers: Readers) -> None:
+    def save(self, paths: Paths, readers: Readers, *, with_environment: bool = True) -> None:
         if self._content:
-            freeze_environment(paths, self._name)
+            if with_environment:
+                freeze_environment(paths, self._name)
+            else:
+                save_digests(paths, self._name, {})
             replace_file(paths.scripts / self._name, bytes(self._content), readers)
 
 

@@ -31,11 +31,13 @@ class Paths:
         self.slots = home / "slots"
         self.allocations = home / "allocations"
         self.local = home / "local"
+        self.gangs = home / "gangs"  # The addresses of each Job's pods.
         self.keeper = home / "keeper.json"
         self.pass_request = home / "pass-requested"
         self.report_request = home / "report-requested"
         self.keeper_woken = home / "keeper.woken"
         self.crowded_out = home / "crowded-out"  # Links to other sweeps that wait for a pass.
+        self.keeper_refusal = home / "keeper.refused"  # Why the backend turns the keeper away.
         self.keeper_log = home / "keeper.log"
         self.google = home / "google.json"  # These two link the sheet to another copy of it.
         self.remote = home / "remote.json"

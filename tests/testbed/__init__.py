@@ -57,7 +57,7 @@ class Testbed:
         self.env["PATH"] = ":".join([str(slurm / "bin"), *path] if slurm else path)
         options["slurm"] = slurm or ""
         self._options = {f"TESTBED_{name.upper()}": str(value) for name, value in options.items()}
-        self._options["TESTBED_PORT"] = str(_free_ports(6))
+        self._options["TESTBED_PORT"] = str(free_ports(6))
 
     def __enter__(self) -> "Testbed":
         try:
@@ -125,7 +125,7 @@ class Testbed:
         self.run("env", *options, str(SCRIPT), verb, str(self.folder), *arguments)
 
 
-def _free_ports(count: int) -> int:
+def free_ports(count: int) -> int:
     """The first of some free ports in a row, below those that jobs are given."""
     while True:
         first = random.SystemRandom().randrange(10000, 19990, 10)

@@ -91,6 +91,7 @@ class LocalLauncher:
 class LocalWorker(Worker):
     def __init__(self, paths: Paths, state: State) -> None:
         """Takes over the jobs of a keeper that died."""
+        self.keeper_id = str(os.getpid())
         self._own, self._ledger = LocalLauncher(paths, state), Ledger(paths)
         taken, runs = self._ledger.entries(), state.runs.values()
         running = {r.job.id: r.resources for r in runs if r.job and r.job.id and r.job.id in taken}

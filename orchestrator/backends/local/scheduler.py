@@ -35,6 +35,7 @@ _OF_PYTHON = ("PYTHON", "LD_LIBRARY_PATH")
 
 class LocalScheduler(Scheduler):
     shared = False
+    keeper_stays_on = True
 
     def __init__(self, paths: Paths, state: State) -> None:
         super().__init__(paths, state)

@@ -99,6 +99,13 @@ class SlurmRequests:
         return self._slurm.gpus_per_node or max(sizes, default=None)
 
 
+def amounts_in(asked: Mapping[str, str], gpus_per_node: int | None) -> Request:
+    """The sizes and the time, for another backend, so that a sheet means the same there."""
+    amounts = {k: v for k, v in asked.items() if k in ("gpus", "nodes", "cpus", "mem", "time")}
+    slurm = SlurmRequests(Site("slurm", "", {}), SlurmTable(gpus_per_node=gpus_per_node))
+    return replace(slurm.resolve(amounts), native=())
+
+
 def _describe(options: Options, most_gpus: int | None) -> Request:
     """Read back from the options the few facts that sweep itself needs."""
 

@@ -53,6 +53,12 @@ _QUEUE_FIELDS = (
 class SlurmScheduler(Scheduler):
     """A job is named `NAME.SWEEP_ID.TOKEN`, and is known by that and never by its id."""
 
+    keeper_advice = (
+        "Each job makes a pass as it ends, but one that is killed cannot. Set keeper_partition, "
+        "keeper_account or keeper_options under [slurm] and submit again, or leave `sweep watch` "
+        "running. `sweep doctor` says which."
+    )
+
     def __init__(self, paths: Paths, state: State) -> None:
         super().__init__(paths, state)
         self._prefix = re.sub(r"[^\w-]", "_", paths.name, flags=re.ASCII) + f".{state.id}."
