@@ -73,12 +73,13 @@ def test_on_a_preemption_every_row_saves_and_continues(slurm, cluster):
         assert (first["reason"], first["step"], second["first_step"]) == ("preempted", 2, 3)
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_and_a_time_limit_each_harm_only_their_own_row(slurm):
     slurm.write(
         "mishap,time,pace\ncrash,10m,0\nhang,10m,0\nnone,40s,0.5\nnone,10m,0.3\n",
         "command = '''{% if mishap == 'crash' %}kill -SEGV $${% endif %}\n"
-        "{% if mishap == 'hang' %}[ $SWEEP_ATTEMPT != 1 ] || { echo on; sleep 600; }{% endif %}\n"
-        f"{STAND_IN} --steps 90 --pace {{{{ pace }}}}'''\n"
+        f"{STAND_IN} --steps 90 --pace {{{{ pace }}}} {{% if mishap == 'hang' %}}--hold-at 5"
+        "{% endif %}'''\n"
         + WHOLE.replace('time = "10m"\n', "")
         + '[retry]\nhang_after = "10s"\nwarn_before = "10s"\n',
     )
@@ -92,6 +93,7 @@ def test_one_packed_row_is_paused_entered_and_edited(slurm, cluster):
     slurm.write(
         "n,gpus\n0,1\n1,1\n",
         f"command = '{SEES}; {STAND_IN} --n {{{{ n }}}} {HOLDS}'\n"
+        + 'tuning = ["gpus"]\n'
         + WHOLE.replace("gpus = 1\n", ""),
     )
     slurm.shim(
@@ -102,7 +104,7 @@ def test_one_packed_row_is_paused_entered_and_edited(slurm, cluster):
     [gpu] = seen_by(slurm, 1)[0]
     assert slurm.sweep("shell", 1, "--", "printenv", "CUDA_VISIBLE_DEVICES").stdout.split() == [gpu]
     used = json.loads(slurm.sweep("gpus", 1, "--json").stdout)["gpus"]
-    assert [str(each["index"]) for each in used] == [gpu]
+    assert [str(each["gpu"]) for each in used] == [gpu]
 
     slurm.sweep("pause", 1, "--now")
     until(lambda: slurm.history(1)[0]["ended"])
@@ -144,10 +146,10 @@ def test_branches_and_stages_run_in_their_trunks_job_without_a_keeper(slurm, clu
         f"command = '{STAND_IN} --steps {{{{ steps }}}}"
         "{% if parent %} --init {{ parent.run_dir }}/step{% endif %}'\n"
         f'{WHOLE}[slurm]\nkeeper = false\n[branch]\nparent = "{{{{ trunk }}}}"\n'
-        "[stages.eval]\ncommand = 'echo {\\\"score\\\": 1}'\n",
+        "[after.eval]\ncommand = 'echo {\\\"score\\\": 1}'\n",
     )
     slurm.submit()
-    until(lambda: [line.get("eval") for line in slurm.cells()] == ["done"] * 2)
+    until(lambda: [line.get("eval_status") for line in slurm.cells()] == ["done"] * 2)
     assert len({each["job_id"] for idx in range(2) for each in slurm.history(idx)}) == 1
     until(lambda: not cluster.jobs(), 20)
 
