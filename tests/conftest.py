@@ -215,7 +215,7 @@ def kubernetes(request):
         if failure.exists():
             do_without(failure.read_text())
         yield KubernetesProject(cluster)
-        cluster.up()
+        cluster.mend()
         cluster.clear()
 
 

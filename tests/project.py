@@ -11,11 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.testbed import users
 
 STAND_IN = f"{sys.executable} -S {Path(__file__).with_name('stand_in.py')}"
 ENDED = {"done", "failed", "cancelled"}
+# For a test that every backend must pass. It gets the name of the backend's fixture.
+on_every_backend = pytest.mark.parametrize(
+    "backend", ["local", "slurm", pytest.param("kubernetes", marks=pytest.mark.slow)]
+)
 
 
 def until(condition, timeout=90, every=0.3):

@@ -131,7 +131,7 @@ def forward(sweep: Sweep) -> NoReturn:
     command, link = _Command(), Laptop(sweep.sheet)
     if command.has("tables") or len(command.given.get("sheets", ())) > 1:
         raise InputError(
-            f"{sweep.sheet.name} runs on {link.remote.host}, so it cannot be fitted with others. "
+            f"{sweep.sheet.name} runs on {link.remote.machine}, so it cannot be fitted with others. "
             "Name it without --sheet, to fit the results that it holds here."
         )
     link.wants_status = command.name == "status"
@@ -169,7 +169,7 @@ def _run_there(link: Laptop, command: _Command, sweep: Sweep) -> int:
     reply = link.export(words, {key: str(path) for key, path in exports.items()})
     files = {Path(name): content for name, content in reply.files.items()}
     if any(not {file, file.parent} & {*exports.values()} for file in files):
-        raise SweepError(f"{link.remote.host} sent a file that was not asked for.")
+        raise SweepError(f"{link.remote.machine} sent a file that was not asked for.")
     if command.name == "report":
         from orchestrator.scaling.report import write_files
 
@@ -201,7 +201,9 @@ def _show_last_status(link: Laptop, command: _Command, error: Unreachable) -> No
 def _warn_of_version(link: Laptop, command: _Command) -> None:
     theirs, ours = link.connection.their_version, version("sweep-orchestrator")
     if command.name in ("submit", "doctor") and theirs not in (None, ours):
-        conclude([f"This is sweep {ours}, and {link.remote.host} has {theirs}, which runs this."])
+        conclude(
+            [f"This is sweep {ours}, and {link.remote.machine} has {theirs}, which runs this."]
+        )
 
 
 def _sync(link: Link[Any], *, strictly: bool) -> None:

@@ -36,7 +36,7 @@ def new_state(paths: Paths, sheet: Path, site: Site) -> State:
         id=sweep_id,
         home=str(paths.home),
         sheet=paths.stored(sheet),
-        owner=pwd.getpwuid(os.getuid()).pw_name,
+        owner=_user_name(),
         uid=os.getuid(),
         python=sys.executable,
         workdir=paths.stored(workdir),
@@ -120,6 +120,13 @@ def _copied(paths: Paths, state: State) -> State:
             f"original, or delete {paths.home} and submit with --new."
         )
     return replace(state, home=str(paths.home), id=_new_id())
+
+
+def _user_name() -> str:
+    """In a container, a user often has no account."""
+    with suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_name
+    return os.environ.get("USER") or str(os.getuid())
 
 
 def _new_id() -> str:

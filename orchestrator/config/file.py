@@ -140,6 +140,11 @@ class RemoteTable(Struct, frozen=True):
     folder: str = ""
     sweep: str = "sweep"
     options: tuple[str, ...] = ()
+    pod: str = ""  # In place of `host`.
+
+    @property
+    def machine(self) -> str:
+        return self.host or self.pod
 
 
 class Config(Struct, frozen=True):
@@ -193,21 +198,24 @@ def load_config(sheet: Path) -> Config:
         shared = {key: value for key, value in shared.items() if key not in replaced}
     tables = {key: shared[key] | own[key] for key in shared if isinstance(own.get(key), dict)}
     config = msgspec.convert(shared | own | tables, Config)
-    if config.remote != RemoteTable() and not (config.remote.host and config.remote.folder):
-        raise InputError(f"{config_path(sheet).name}: [remote] needs both `host` and `folder`.")
+    remote, name = config.remote, config_path(sheet).name
+    if remote.host and remote.pod:
+        raise InputError(f"{name}: [remote] has both `host` and `pod`. Keep one.")
+    if remote != RemoteTable() and not (remote.machine and remote.folder):
+        raise InputError(f"{name}: [remote] needs both `host` and `folder`, or `pod` and `folder`.")
     return config
 
 
 def runs_elsewhere(sheet: Path, config: Config) -> bool:
     """The cluster has the laptop's config, [remote] and all, but must not pass commands on."""
-    return bool(config.remote.host) and not holds_mirrors(sheet.parent)
+    return bool(config.remote.machine) and not holds_mirrors(sheet.parent)
 
 
 def refuse_if_remote(sheet: Path, config: Config) -> None:
     if runs_elsewhere(sheet, config):
         was_submitted = Paths.of_sheet(sheet).state.exists()
         raise InputError(
-            f"By [remote], {sheet.name} runs on {config.remote.host}, "
+            f"By [remote], {sheet.name} runs on {config.remote.machine}, "
             + (
                 "but it was submitted here. Remove [remote], or submit a copy with --new."
                 if was_submitted

@@ -34,7 +34,7 @@ class SharedVersions:
     """What a laptop's folder has sent to one folder of a cluster. Its sheets share `sweep.toml`."""
 
     def __init__(self, folder: Path, remote: RemoteTable) -> None:
-        place = _digest(f"{remote.host}:{remote.folder}".encode())[:16]
+        place = _digest(f"{remote.machine}:{remote.folder}".encode())[:16]
         self._folder, self._file = folder, folder / STATE_FOLDER / ".sent" / f"{place}.json"
 
     def offer(self, contents: dict[str, bytes | None]) -> Files:

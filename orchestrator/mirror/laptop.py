@@ -1,4 +1,4 @@
-"""A sheet on this machine, whose sweep and mirror are on another that ssh reaches."""
+"""A sheet on this machine, whose sweep and mirror are on another that ssh or kubectl reaches."""
 
 import base64
 import os
@@ -23,7 +23,7 @@ from orchestrator.mirror.protocol import (
     Sync,
     Synced,
 )
-from orchestrator.mirror.ssh import Connection
+from orchestrator.mirror.ssh import connection_to
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.sheet import Delayed, replace_sheet, results_beside
 from orchestrator.store.files import replace_file
@@ -51,7 +51,7 @@ class Laptop(Link[LaptopRecord]):
                 raise
             self.remote = record.remote
         super().__init__(sheet, file, record or LaptopRecord(remote=self.remote))
-        self.connection = Connection(self.remote)
+        self.connection = connection_to(self.remote)
         self.wants_status = False  # Whether a sync also fetches the status, for when it is offline.
 
     def run(self, words: list[str], *, terminal: bool, with_input: bool) -> int:
@@ -77,14 +77,14 @@ class Laptop(Link[LaptopRecord]):
         return reply
 
     def _places(self) -> tuple[str, str]:
-        return "your copy", f"{self.remote.host}:{self.remote.folder}/{self.sheet.name}"
+        return "your copy", f"{self.remote.machine}:{self.remote.folder}/{self.sheet.name}"
 
     def _read_original(self) -> bytes:
         self._files = config_files.gather(self.sheet)  # It also refuses a sheet that is half-saved.
         for copy in (self.paths.backup(self.sheet), results_beside(self.sheet)):
             restrict(copy, readers_of(self.sheet))
         last = self.record.remote
-        if (last.host, last.folder) != (self.remote.host, self.remote.folder):
+        if (last.machine, last.folder) != (self.remote.machine, self.remote.folder):
             self.record.base, self.record.sent = None, []  # They were shared with another mirror.
         self.record.remote = self.remote
         return self.sheet.read_bytes()
@@ -109,6 +109,6 @@ class Laptop(Link[LaptopRecord]):
             return False
         if edits := merged.mirror_edits:
             more = f", and {len(edits) - 1:,} more" if len(edits) > 1 else ""
-            what = f"what was edited on {self.remote.host}: {edits[0].text}{more}"
+            what = f"what was edited on {self.remote.machine}: {edits[0].text}{more}"
             self.warnings.append(f"{self.sheet.name} took {what}.")
         return True

@@ -1,11 +1,14 @@
-"""Running `sweep serve` on another machine, through the system's ssh."""
+"""Running `sweep serve` on another machine through ssh, or in a pod through kubectl."""
 
 import os
+import re
 import selectors
 import shlex
+import shutil
 import stat
 import subprocess
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.metadata import version
@@ -33,7 +36,7 @@ def greeting() -> str:
     return f"{GREETING} {PROTOCOL} {version('sweep-orchestrator')}"
 
 
-class Connection:
+class Connection(ABC):
     def __init__(self, remote: RemoteTable) -> None:
         self._remote = remote
         self.their_version: str | None = None
@@ -42,13 +45,89 @@ class Connection:
         """The reply of `sweep serve` to a request on its standard input."""
         reply, said = bytearray(), bytearray()
         if self._run([], reply.extend, said.extend, request=request):
-            raise SweepError(f"sweep failed on {self._remote.host}:\n{_text(said)}")
+            raise SweepError(f"sweep failed on {self._remote.machine}:\n{_text(said)}")
         return bytes(reply)
 
     def stream(self, request: str, *, terminal: bool, with_input: bool) -> int:
         """Pass on the output of `sweep serve REQUEST` as it comes, and return its exit code."""
         out, err = _writer(sys.stdout.fileno()), _writer(sys.stderr.fileno())
         return self._run([request], out, err, terminal, None if terminal or with_input else b"")
+
+    @abstractmethod
+    def _words(self, arguments: Sequence[str], terminal: bool) -> list[str]:
+        """The command that runs `sweep serve` there."""
+
+    @abstractmethod
+    def _has_failed(self, code: int, was_greeted: bool) -> bool:
+        """Whether the exit code is that of the connection, and not of the command."""
+
+    def _without_remarks(self, data: bytes) -> bytes:
+        """Standard error, less what the program that connects adds to it."""
+        return data
+
+    def _serve(self, arguments: Sequence[str]) -> str:
+        """For a shell, which is left to expand a leading `~/`."""
+        program = self._remote.sweep
+        home, rest = ("~/", program[2:]) if program.startswith("~/") else ("", program)
+        return home + shlex.join([rest, "serve", *arguments])
+
+    def _run(
+        self,
+        arguments: Sequence[str],
+        out: Sink,
+        err: Sink,
+        terminal: bool = False,
+        request: bytes | None = None,
+    ) -> int:
+        """Without a `request`, it reads our own standard input."""
+        streams = _AfterGreeting(out), _AfterGreeting(err, self._without_remarks)
+        with subprocess.Popen(
+            self._words(arguments, terminal),
+            bufsize=0,
+            stdin=None if request is None else subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as process:
+            try:
+                _exchange(process, request or b"", *streams)
+            except BaseException:
+                process.terminate()
+                raise
+        self._check(process.returncode, *streams)
+        return process.returncode
+
+    def _check(self, code: int, out: "_AfterGreeting", err: "_AfterGreeting") -> None:
+        host, program = self._remote.machine, self._remote.sweep
+        said = "".join(_text(err.before or out.before).splitlines()[-1:])
+        if code < 0 or self._has_failed(code, out.greeting is not None):
+            if out.greeting is None:
+                raise Unreachable(f"There is no connection to {host}. {said}".strip())
+            raise Unreachable(
+                f"The connection to {host} was lost. The command may have been carried out, and is "
+                "safe to repeat."
+            )
+        if out.greeting is None and code in (_NOT_FOUND, _NOT_EXECUTABLE):
+            raise NotInstalled(
+                f"There is no {program} to run on {host}: {said}\n"
+                'Install sweep there, and give its path under [remote]: sweep = "~/env/bin/sweep"'
+            )
+        protocol, _, self.their_version = (out.greeting or "").partition(" ")
+        if protocol != str(PROTOCOL):
+            what = f"is {self.their_version}" if protocol else f'says "{said}"'
+            raise NotInstalled(
+                f"{program} on {host} is another version of sweep, which cannot work with this "
+                f"one: it {what}. Install the same version on both machines."
+            )
+
+
+class _Ssh(Connection):
+    def _words(self, arguments: Sequence[str], terminal: bool) -> list[str]:
+        """In a login shell, since only that is sure to have Slurm and `module`."""
+        command = f"""bash -lc 'exec "$0" "$@"' {self._serve(arguments)}"""
+        return [*self._ssh, "-t" if terminal else "-T", "--", self._remote.host, command]
+
+    def _has_failed(self, code: int, was_greeted: bool) -> bool:
+        return code == _SSH_FAILED
 
     @cached_property
     def _ssh(self) -> list[str]:
@@ -80,71 +159,36 @@ class Connection:
     def _quietly(self, words: list[str]) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run([*words, "--", self._remote.host], capture_output=True, check=False)
 
-    def _run(
-        self,
-        arguments: Sequence[str],
-        out: Sink,
-        err: Sink,
-        terminal: bool = False,
-        request: bytes | None = None,
-    ) -> int:
-        """Without a `request`, it reads our own standard input."""
-        words = [*self._ssh, "-t" if terminal else "-T", "--", self._remote.host]
-        streams = _AfterGreeting(out), _AfterGreeting(err)
-        with subprocess.Popen(
-            [*words, self._command(arguments)],
-            bufsize=0,
-            stdin=None if request is None else subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        ) as process:
-            try:
-                _exchange(process, request or b"", *streams)
-            except BaseException:
-                process.terminate()
-                raise
-        self._check(process.returncode, *streams)
-        return process.returncode
 
-    def _command(self, arguments: Sequence[str]) -> str:
-        """In a login shell, since only that is sure to have Slurm and `module`."""
-        program = self._remote.sweep
-        home, rest = ("~/", program[2:]) if program.startswith("~/") else ("", program)
-        shell = 'bash -lc \'exec "$0" "$@"\''
-        return f"{shell} {home}{shlex.join([rest, 'serve', *arguments])}"
+class _Kubectl(Connection):
+    def _words(self, arguments: Sequence[str], terminal: bool) -> list[str]:
+        """Not in a login shell, which would replace the image's PATH."""
+        if not shutil.which("kubectl"):
+            raise InputError("[remote] pod needs kubectl, which is not on the PATH.")
+        flags = ["--quiet", "-it" if terminal else "-i", *self._remote.options]
+        command = ["bash", "-c", f"exec {self._serve(arguments)}"]
+        return ["kubectl", "exec", *flags, f"pod/{self._remote.pod}", "--", *command]
 
-    def _check(self, code: int, out: "_AfterGreeting", err: "_AfterGreeting") -> None:
-        host, program = self._remote.host, self._remote.sweep
-        said = "".join(_text(err.before or out.before).splitlines()[-1:])
-        if code == _SSH_FAILED or code < 0:
-            if out.greeting is None:
-                raise Unreachable(f"There is no connection to {host}. {said}".strip())
-            raise Unreachable(
-                f"The connection to {host} was lost. The command may have been carried out, and is "
-                "safe to repeat."
-            )
-        if out.greeting is None and code in (_NOT_FOUND, _NOT_EXECUTABLE):
-            raise NotInstalled(
-                f"There is no {program} to run on {host}: {said}\n"
-                'Install sweep there, and give its path under [remote]: sweep = "~/env/bin/sweep"'
-            )
-        protocol, _, self.their_version = (out.greeting or "").partition(" ")
-        if protocol != str(PROTOCOL):
-            what = f"is {self.their_version}" if protocol else f'says "{said}"'
-            raise NotInstalled(
-                f"{program} on {host} is another version of sweep, which cannot work with this "
-                f"one: it {what}. Install the same version on both machines."
-            )
+    def _has_failed(self, code: int, was_greeted: bool) -> bool:
+        return code == 1 and not was_greeted
+
+    def _without_remarks(self, data: bytes) -> bytes:
+        return re.sub(rb"command terminated with exit code \d+\n\Z", b"", data)
+
+
+def connection_to(remote: RemoteTable) -> Connection:
+    return _Kubectl(remote) if remote.pod else _Ssh(remote)
 
 
 class _AfterGreeting:
     """Holds back a stream up to the end of the greeting's line, and passes on the rest."""
 
-    def __init__(self, sink: Sink) -> None:
-        self.before, self._sink = b"", sink
+    def __init__(self, sink: Sink, cleaned: Callable[[bytes], bytes] = bytes) -> None:
+        self.before, self._sink, self._cleaned = b"", sink, cleaned
         self.greeting: str | None = None
 
     def write(self, data: bytes) -> None:
+        data = self._cleaned(data)
         if self.greeting is None:
             self.before += data
             line, has_ended, data = self.before.partition(GREETING.encode())[2].partition(b"\n")

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.model.errors import InputError
-from tests.project import until
+from tests.project import on_every_backend, until
 
 TRAINER = f"{sys.executable} -S {Path(__file__).parents[1] / 'trunk.py'} --steps {{{{ steps }}}}"
 FROM_THE_PIN = "{% if parent %}--init {{ parent.checkpoint }}{% endif %}"
@@ -42,7 +42,7 @@ def needs_you(project):
     return " ".join(project.sweep("status").stdout.partition("Needs you")[2].split())
 
 
-@pytest.mark.parametrize("backend", ["local", "slurm"])
+@on_every_backend
 def test_a_branch_waits_outside_the_queue_and_starts_while_its_parent_trains(backend, request):
     project = request.getfixturevalue(backend)
     rows = "a,20,,,--hold-at 17 --keep 1 --pace 0.3\nb,8,a,5,\nc,22,0,20,\n"

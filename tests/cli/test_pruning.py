@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project import until
+from tests.project import on_every_backend, until
 
 LEARNER = f"{sys.executable} -S {Path(__file__).parents[1] / 'learner.py'}"
 PRUNE = '[prune]\nby = ["size"]\nover = "lr"\n'
@@ -23,7 +23,7 @@ def stored(project, name="state.json"):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["local", "slurm"])
+@on_every_backend
 def test_a_beaten_row_saves_is_no_failure_and_is_left_alone_after_a_retry(backend, request):
     project = request.getfixturevalue(backend)
     study(project, "1,1e-3,3.2,80\n1,2e-3,3,-1\n", PRUNE + '[after.eval]\ncommand = "true"\n')

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.model.errors import InputError
-from tests.project import until
+from tests.project import on_every_backend, until
 
 STAGES = """
 [after.convert]
@@ -31,7 +31,7 @@ def stages(project, field, idx=0):
     return [stage[field] for stage in project.row(idx)["stages"].values()]
 
 
-@pytest.mark.parametrize("backend", ["local", "slurm"])
+@on_every_backend
 def test_stages_follow_their_rows_unattended_and_their_scores_become_columns(backend, request):
     project = request.getfixturevalue(backend)
     project.trains(3, config=f"slurm.max_queued = 4\n{STAGES}")

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from orchestrator.model.errors import InputError
-from tests.project import STAND_IN, until
+from tests.project import STAND_IN, on_every_backend, until
 
-BOTH = pytest.mark.parametrize("backend", ["local", "slurm"])
-# One row runs at a time, on either backend.
+# One row runs at a time, on any backend.
 ALONE = 'local.jobs = 1\nslurm.options = ["--exclusive"]\nslurm.keeper = false\n'
+ALONE += "kubernetes.max_queued = 1\n"
 
 
 def one_at_a_time(project, rows, flags="--hold-at 2", config=""):
@@ -36,7 +36,7 @@ def started_in_order(project):
     return [int(path.parent.name[4:].partition("-")[0]) for path in by_time]
 
 
-@BOTH
+@on_every_backend
 def test_a_pause_survives_submits_and_resume_brings_back_just_what_it_held(backend, request):
     project = request.getfixturevalue(backend)
     one_at_a_time(project, 3)
@@ -59,7 +59,7 @@ def test_a_pause_survives_submits_and_resume_brings_back_just_what_it_held(backe
     assert project.row(2)["status"] == "cancelled"
 
 
-@BOTH
+@on_every_backend
 def test_pause_now_has_a_row_save_and_costs_it_no_retry(backend, request):
     project = request.getfixturevalue(backend)
     config = "retry.max_stalls = 1\nslurm.keeper = false\n"
@@ -93,7 +93,7 @@ def test_resume_lifts_the_pause_for_failures_and_retry_leaves_a_users(local):
     assert (local.row()["status"], local.row()["note"]) == ("waiting", "the sweep is paused")
 
 
-@BOTH
+@on_every_backend
 def test_rows_start_in_order_and_a_new_order_reaches_those_that_have_not(backend, request):
     project = request.getfixturevalue(backend)
     one_at_a_time(project, 5, config='order = "{{ -n }}"\nresources.time = "{{ 30 + n % 2 }}"\n')
@@ -161,7 +161,7 @@ def test_a_queued_local_row_takes_its_edit(local):
     assert [line["val_loss"] for line in local.wait_for_sheet()] == ["3.0", "4.0"]
 
 
-@BOTH
+@on_every_backend
 def test_out_of_memory_halves_the_value_down_to_one_and_keeps_the_global_batch(backend, request):
     project = request.getfixturevalue(backend)
     config = """

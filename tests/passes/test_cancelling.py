@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from tests.project import until
+from tests.project import on_every_backend, until
 
 # Four rows fill the cluster, so rows 4 to 6 are pending.
 FULL = '[resources]\ngpus = 8\n[slurm]\nkeeper_every = "3s"'
@@ -56,7 +56,7 @@ def test_a_cancel_holds_even_if_slurm_never_hears_of_it(slurm):
     assert slurm.row()["status"] == "cancelled"
 
 
-@pytest.mark.parametrize("backend", ["local", "slurm"])
+@on_every_backend
 def test_retry_at_once_after_cancel_resumes_in_the_same_folder(request, backend):
     project = request.getfixturevalue(backend)
     project.trains(1, "--steps 6 --hold-at 3")

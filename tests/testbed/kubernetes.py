@@ -94,6 +94,12 @@ class Cluster:
     def fail(self, node: str) -> None:
         self._script("fail", node)
 
+    def mend(self) -> None:
+        """Bring back the nodes that have failed, and wait for those that were frozen."""
+        tainted = self.kubectl("get", "nodes", "-o=jsonpath={.items[*].spec.taints}")
+        if tainted or not all((self.folder / "run" / node).exists() for node in NODES):
+            self.up()
+
     @contextmanager
     def frozen(self, daemon: str, *programs: str) -> Iterator[None]:
         """Suspend those processes of a node, or of `control`, that have one of these words."""
@@ -162,10 +168,10 @@ class Cluster:
     def clear(self) -> None:
         """Remove what a test has made. A keeper may create a Job meanwhile."""
         deadline = time.monotonic() + 60
-        while self.names("jobs,pods,resourcequotas,secrets"):
+        kinds = "jobs,pods,resourcequotas,secrets"
+        while self.names(kinds):
             if time.monotonic() > deadline:
                 raise RuntimeError("the cluster will not empty")
-            kinds = "jobs,pods,resourcequotas,secrets"
             self.kubectl("delete", kinds, "--all", "--force", "--grace-period=0", "--wait=false")
 
     def _script(self, verb: str, *arguments: str) -> None:

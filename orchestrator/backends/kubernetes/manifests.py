@@ -1,7 +1,6 @@
 """The Jobs that sweep creates: a row's, the keeper's and doctor's trial."""
 
 import os
-import pwd
 import re
 import shlex
 from collections.abc import Sequence
@@ -157,7 +156,8 @@ def _pod(
 ) -> Manifest:
     script = _PREAMBLE.format(python=shlex.quote(python)) + script
     uid = os.getuid()
-    variables = {JOB_VARIABLE: name, "USER": _user_name()}
+    # PyTorch asks for the user's name, and an image seldom has their account.
+    variables = {JOB_VARIABLE: name, "USER": os.environ.get("USER") or str(uid)}
     if table.gpu_resource not in resources["limits"]:  # CUDA's images would show it every GPU.
         variables["NVIDIA_VISIBLE_DEVICES"] = "void"
     fields = {"SWEEP_POD_NODE": "spec.nodeName", "SWEEP_POD_IP": "status.podIP"}
@@ -198,11 +198,6 @@ def _pod(
         ],
     }
     return {**merged(pod, table.pod), "restartPolicy": restart}
-
-
-def _user_name() -> str:
-    """PyTorch asks for it, and an image seldom has the user's account."""
-    return os.environ.get("USER") or pwd.getpwuid(os.getuid()).pw_name
 
 
 def _preferences(name: str, request: Request, excluded: Sequence[str]) -> Manifest:

@@ -2,6 +2,7 @@
 
 import json
 import pwd
+import re
 
 import pytest
 
@@ -34,11 +35,8 @@ def test_a_row_on_two_pods_saves_on_both_when_one_is_preempted_and_the_keeper_co
     line = finish(kubernetes)
     assert (line["status"], line["val_loss"]) == ("done", "2.5")
     assert saves(kubernetes, 1) == [1, 1] and "rank 1 is up" in kubernetes.log()
-    first, _ = kubernetes.history()
-    assert (first["reason"], first["error"]) == (
-        "preempted",
-        "Kubernetes preempted a pod of the job",
-    )
+    assert [each["reason"] for each in kubernetes.history()] == ["preempted", None]
+    assert "Kubernetes preempted a pod of the job" in kubernetes.log()
     until(lambda: not cluster.names("jobs,pods"))
 
 
@@ -60,11 +58,10 @@ def test_a_row_saves_and_continues_after_an_eviction_a_suspension_and_a_deleted_
     await_training(kubernetes, 4)
     assert finish(kubernetes)["status"] == "done"
     assert [saves(kubernetes, attempt) for attempt in (1, 2, 3)] == [[1, 1]] * 3
-    assert [each["error"] for each in kubernetes.history()] == [
+    assert re.findall("sweep: preempted: (.*)", kubernetes.log()) == [
         "Kubernetes evicted a pod of the job",
         "the Job was suspended",
         "Kubernetes stopped a pod of the job",
-        None,
     ]
 
 
@@ -117,7 +114,6 @@ def test_pods_that_were_given_up_for_dead_kill_their_trainers_without_a_save(kub
 def test_a_row_that_gets_only_some_pods_trains_nothing_and_gives_them_back(kubernetes):
     cluster = kubernetes.cluster
     kubernetes.configure(gang_timeout='"15s"')
-    cluster.kubectl("create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=16")
     cluster.occupy(gpus=8)
     write_row(kubernetes)
     kubernetes.submit()
