@@ -66,3 +66,4 @@ bench: .venv/installed packages
 
 chaos: .venv/installed packages
 	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks.chaos_kubernetes

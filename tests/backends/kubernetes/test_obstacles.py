@@ -11,7 +11,7 @@ from tests.project import STAND_IN, until
 
 def findings(project, code):
     found = json.loads(project.sweep("doctor", "--json", code=code).stdout)
-    return {each["check"]: each for each in found["checks"]}
+    return {each["check"]: each for each in found["findings"]}
 
 
 def test_a_node_that_is_too_small_and_a_missing_image_need_the_user_until_they_are_mended(
