@@ -41,6 +41,17 @@ class Requests(Protocol):
         """Why the site can never grant it, each time with a value that would work."""
 
 
+class InteractiveJob(Struct, frozen=True):
+    """A command for the foreground, as in `sweep debug`. It is no run's, so no pass sees it."""
+
+    name: str
+    request: Request
+    command: list[str]  # It runs once, on the first node.
+    workdir: Path
+    variables: dict[str, str]  # It gets these, and those of this process.
+    terminal: bool
+
+
 class OwnWorker(Protocol):
     def reap(self) -> Collection[str]:
         """The jobs that have ended since the last call."""
@@ -140,6 +151,10 @@ class Scheduler(ABC):
     def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
         """By job id, for those of these attempts whose jobs are running."""
         return {}
+
+    def run_interactively(self, job: InteractiveJob) -> int:
+        """Wait for the job's resources, run it on our standard streams, and give its exit code."""
+        raise BackendError("this backend has no interactive jobs. Use --backend local")
 
     def billed_gpu_hours(self) -> float | None:
         """By the site's own accounts. Without them, it is worked out from the allocations."""

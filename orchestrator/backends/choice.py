@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from orchestrator.backends.api import Allocation, Scheduler
@@ -55,6 +56,13 @@ def trial_allocation(paths: Paths) -> TrialAllocation:
     from orchestrator.backends.slurm.allocation import TrialAllocation
 
     return TrialAllocation(paths)
+
+
+def interactive_allocation(paths: Paths, backend: str) -> Allocation:
+    """The `InteractiveJob` that this process is in."""
+    if backend == "slurm":
+        return trial_allocation(paths)
+    return allocation_of(paths, Request(), f"interactive{os.getpid()}_0")
 
 
 def pack_of(paths: Paths, pool: str) -> Pack:

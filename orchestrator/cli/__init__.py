@@ -21,7 +21,7 @@ from orchestrator.model.errors import SweepError, shortened
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
     "Change a running sweep": ("pause", "resume", "cancel", "retry", "rotate", "clean"),
-    "Set up and look inside": ("init", "doctor", "shell", "gpus"),
+    "Set up and look inside": ("init", "doctor", "shell", "debug", "gpus"),
     "Scaling laws": ("design", "best", "fit", "report"),
 }
 WORDS = "sweep.words"  # In a context's `meta`: the command as it was typed, for [remote].

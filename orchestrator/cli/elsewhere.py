@@ -53,7 +53,7 @@ class _Command:
         self.name, self.given = self.context.info_name or "", self.context.params
         # These act on what the sheet says, so they must not go on with an older copy of it.
         self.deletes = self.name == "clean" and self.has("yes")
-        self.needs_edits = self.name in ("submit", "retry", "init") or self.has("extends")
+        self.needs_edits = self.name in ("submit", "retry", "init", "debug") or self.has("extends")
         self.needs_edits = self.deletes or (self.needs_edits and not self.has("as_submitted"))
         self.waits = self.name == "watch" or (self.name == "submit" and self.has("wait"))
 
@@ -165,7 +165,7 @@ def _run_there(link: Laptop, command: _Command, sweep: Sweep) -> int:
         check_target(exports["output"].resolve(), sweep)
     else:
         terminal = sys.stdin.isatty() and on_terminal() and sys.stderr.isatty()
-        return link.run(words, terminal=terminal, with_input=command.name == "shell")
+        return link.run(words, terminal=terminal, with_input=command.name in ("shell", "debug"))
     reply = link.export(words, {key: str(path) for key, path in exports.items()})
     files = {Path(name): content for name, content in reply.files.items()}
     if any(not {file, file.parent} & {*exports.values()} for file in files):

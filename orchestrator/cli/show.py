@@ -33,6 +33,7 @@ from orchestrator.cli.output import (
     table,
     wrap,
 )
+from orchestrator.model.errors import spell_command
 from orchestrator.model.state import Status
 from orchestrator.model.units import brief_time
 
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @index_argument
-@click.option("--script", is_flag=True, help="Print its script, also before it is submitted.")
+@click.option("--script", is_flag=True, help="Print its script, to read. `debug` runs it.")
 @stage_option
 @sheet_option
 @json_option
@@ -70,6 +71,10 @@ def command(idx: int, script: bool, stage: str | None, sheet: Path | None, as_js
     when = "as submitted" if found.frozen else "as it would be submitted"
     say(click.style(f"{sweep.name}, row {idx}, {when}{asks}", dim=True))
     click.echo(found.text, nl=False)
+    debug = spell_command("debug", idx, *(["--stage", stage] if stage else []))
+    say(
+        click.style(f"To try it, use `{debug}`. Pasted, it writes into the run's folder.", dim=True)
+    )
     return conclude([f"It cannot be submitted yet: {fault}" for fault in found.faults])
 
 

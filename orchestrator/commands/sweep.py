@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from orchestrator.commands.cancel import Changed
     from orchestrator.commands.clean import Cleaning
+    from orchestrator.commands.debug import Debugged
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
     from orchestrator.commands.shell import ShellCommand
@@ -257,6 +258,22 @@ class Sweep:
         from orchestrator.commands.shell import shell_command
 
         return shell_command(self.paths, self.sheet, idx, command, node=node, terminal=terminal)
+
+    def debug(
+        self,
+        idx: int,
+        *,
+        stage: str | None = None,
+        resume: bool = False,
+        backend: Literal["auto", "slurm", "local"] | None = None,
+        terminal: bool = False,
+        tell: Callable[[str], None] = lambda _: None,
+    ) -> Debugged:
+        """Run a row in the foreground and in a scratch folder. The sweep does not change."""
+        from orchestrator.commands.debug import Debugger
+
+        debugger = Debugger(self.paths, self.sheet, backend, tell)
+        return debugger.run(idx, stage or "", resume=resume, terminal=terminal)
 
     def doctor(self) -> Examination:
         """Try a tiny job, to see whether this sweep will work on this site."""

@@ -27,12 +27,13 @@ if TYPE_CHECKING:
 class Freezer:
     """It reads the disk, and writes nothing. The command saves its `scripts` and `project`."""
 
-    def __init__(self, paths: Paths, state: State, plan: Plan) -> None:
+    def __init__(self, paths: Paths, state: State, plan: Plan, scratch: Path | None = None) -> None:
+        """With `scratch`, a branch finds its pin there, and a container mounts that folder."""
         self._paths, self._state, self._plan = paths, state, plan
         workdir = paths.located(state.workdir)
         self.root = own_folder(workdir / _run_root(plan), paths.name, state.id)
         self._stored_root = paths.stored(self.root)
-        self._folders = Folders(workdir, self.root, paths.located(state.logs))
+        self._folders = Folders(workdir, self.root, paths.located(state.logs), scratch)
         self._site = state.site
         self._renderer = Renderer(plan, self._site, paths, self._folders, plan.config)
         self._stage_renderer = cache(self._new_stage_renderer)

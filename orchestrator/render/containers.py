@@ -18,6 +18,7 @@ _JOB_VARIABLES = (
     "MASTER_PORT",
     "WANDB_RUN_ID",
     "WANDB_RESUME",
+    "WANDB_MODE",
     "TMPDIR",
     "PYTHONUNBUFFERED",
 )

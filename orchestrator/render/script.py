@@ -50,6 +50,7 @@ class Folders(Struct, frozen=True):
     workdir: Path
     runs: Path  # Which holds this sweep's run folders.
     logs: Path
+    scratch: Path | None = None  # Of `sweep debug`.
 
 
 class RenderedRow(Struct, frozen=True):
@@ -151,7 +152,7 @@ class Renderer:
             return None
         from orchestrator.render.containers import Container
 
-        mounted = [self.project, self._paths.home]
+        mounted = [self.project, self._paths.home, *filter(None, [self._folders.scratch])]
         if config.after or config.branch.is_used:  # Such jobs read the folders of other runs.
             mounted += [self._folders.runs, self._folders.runs.resolve()]
         return Container(config.container, self.workdir, config.env, mounted)
@@ -170,7 +171,9 @@ class Renderer:
         if branch is None:
             scope = self._study.values.placed(row.scope, row.cells, place)
             return self._render(row, row.recipe, scope)
-        scope = branch.placed(place, self._paths.stored(self._folders.runs))
+        scope = branch.placed(
+            place, self._paths.stored(self._folders.scratch or self._folders.runs)
+        )
         rendered = self._render(row, row.recipe, scope, branch)
         if rendered.script is None:
             return rendered

@@ -11,7 +11,8 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from orchestrator.runner import marks
 from orchestrator.runner.canaries import Canaries
@@ -50,8 +51,7 @@ class Agent:
         self._log_length: int | None = None  # When the script exited.
         self._term_at = self._kill_at = math.inf
         self._check_claim_at = time.monotonic() + RUNNER_SILENCE
-        if sys.platform == "linux":  # Orphans, also in sessions of their own, become our children.
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        adopt_orphans()
         marks.leave(marks.STARTED)
         self._script = os.posix_spawnp(
             command[0],
@@ -156,6 +156,12 @@ class Agent:
         return Trainers(roots, asked_signal()[0], reach, are_tasks=False)
 
 
+def adopt_orphans() -> None:
+    """Orphans, also in sessions of their own, become children of this process."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def _short_name(scratch: str) -> str:
     """The folder, or a link to it if its path leaves too little room for a socket's name."""
     if len(os.fsencode(scratch)) <= LONGEST_TMPDIR:
@@ -168,17 +174,24 @@ def _short_name(scratch: str) -> str:
     return link
 
 
-def main(command: list[str]) -> int:
+@contextmanager
+def on_this_node() -> Iterator[str]:
+    """Set the node's rank, and give a TMPDIR that is removed afterwards."""
     alone = os.environ["SWEEP_NODES"] == "1"  # A local job may itself be inside some allocation.
     os.environ["SWEEP_NODE_RANK"] = "0" if alone else os.environ["SLURM_NODEID"]
     scratch = f"{os.environ.get('TMPDIR') or '/tmp'}/sweep-{os.urandom(4).hex()}"
     os.makedirs(scratch, mode=0o700)  # noqa: PTH103 (pathlib is slow to import)
     os.environ["TMPDIR"] = short = _short_name(scratch)
-    os.environ[marks.EVENTS_VARIABLE] = f"{os.path.realpath(scratch)}/.events"
     try:
-        return Agent(command).run()
+        yield scratch
     finally:
         os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--", scratch, short)
+
+
+def main(command: list[str]) -> int:
+    with on_this_node() as scratch:
+        os.environ[marks.EVENTS_VARIABLE] = f"{os.path.realpath(scratch)}/.events"
+        return Agent(command).run()
 
 
 if __name__ == "__main__":

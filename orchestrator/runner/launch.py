@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.backends.api import Allocation
-from orchestrator.model.script import StopSignal
+from orchestrator.model.script import Request, StopSignal
 from orchestrator.runner import marks
 from orchestrator.runner.claim import Claim
 from orchestrator.runner.orders import SIGNAL_VARIABLE, Order
@@ -23,7 +23,7 @@ from orchestrator.store.readers import readers_of, written_for
 PORTS = range(20000, 32000)  # For MASTER_PORT. Below the kernel's range for outgoing connections.
 LISTEN_AGAIN_AFTER = 30.0  # Seconds, doubled each time that Slurm does not start the listeners.
 _PYTHON = (sys.executable, "-P", "-m")
-_WATCH = Path(__file__).with_name("watch.bash")
+WATCH = Path(__file__).with_name("watch.bash")
 
 
 class Launch:
@@ -42,14 +42,14 @@ class Launch:
             claim.marks.touch()
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
-        env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(_WATCH)}
+        env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(WATCH)}
         env.pop("SWEEP_DEPTH", None)  # The sweep may itself have been submitted by a row's script.
         step = allocation.on_each_node()
         is_spread = len(allocation.nodes) > 1 and not script.makes_its_steps
         self.listeners = Listeners(step, dict(env)) if step and not is_spread else None
         env |= allocation.script_variables(script, file, is_spread=is_spread)
         env |= workplace.variables(env)
-        shell = ["bash", *_shell_flags(script.text), str(file)]
+        shell = ["bash", *shell_flags(script.text), str(file)]
         agent = [*_PYTHON, "orchestrator.runner.agent", *shell]
         with claim.log.open("ab") as log:
             self._process = subprocess.Popen(
@@ -78,24 +78,32 @@ class Launch:
         self._process.kill()
 
     def _variables(self, claim: Claim, allocation: Allocation) -> dict[str, str]:
-        asked = claim.ticket.resources.signal or StopSignal("TERM")
-        variables = {
-            "SWEEP_IDX": claim.task.idx,
-            "SWEEP_RUN_DIR": claim.run_dir,
-            "SWEEP_RUN_ID": claim.run_id,
-            "SWEEP_ATTEMPT": claim.attempt.number,
-            "SWEEP_JOB_ID": claim.attempt.job_id,
-            "SWEEP_LOG": claim.log,
-            "SWEEP_NODES": len(allocation.nodes),
-            "SWEEP_HOSTS": ",".join(allocation.nodes),
-            "SWEEP_GPUS_PER_NODE": claim.ticket.resources.gpus_per_node,
+        asked, port = claim.ticket.resources.signal or StopSignal("TERM"), self._port
+        resources, run_id = claim.ticket.resources, claim.run_id
+        return run_variables(claim.task.idx, claim.run_dir, run_id, resources, allocation, port) | {
+            "SWEEP_ATTEMPT": str(claim.attempt.number),
+            "SWEEP_LOG": str(claim.log),
             SIGNAL_VARIABLE: f"B:{asked.name}" if asked.is_for_the_shell else asked.name,
-            "MASTER_ADDR": allocation.master_addr,
-            "MASTER_PORT": self._port.getsockname()[1],
-            "WANDB_RUN_ID": claim.run_id,
-            "WANDB_RESUME": "allow",
         }
-        return {name: str(value) for name, value in variables.items()}
+
+
+def run_variables(
+    idx: int, run_dir: Path, run_id: str, request: Request, job: Allocation, port: socket.socket
+) -> dict[str, str]:
+    variables = {
+        "SWEEP_IDX": idx,
+        "SWEEP_RUN_DIR": run_dir,
+        "SWEEP_RUN_ID": run_id,
+        "SWEEP_JOB_ID": job.job_id,
+        "SWEEP_NODES": len(job.nodes),
+        "SWEEP_HOSTS": ",".join(job.nodes),
+        "SWEEP_GPUS_PER_NODE": request.gpus_per_node,
+        "MASTER_ADDR": job.master_addr,
+        "MASTER_PORT": port.getsockname()[1],
+        "WANDB_RUN_ID": run_id,
+        "WANDB_RESUME": "allow",
+    }
+    return {name: str(value) for name, value in variables.items()}
 
 
 class Listeners:
@@ -170,7 +178,7 @@ def reserve_port(first: int) -> socket.socket:
     raise OSError(f"no port from {PORTS.start} to {PORTS.stop} is free")
 
 
-def _shell_flags(script: str) -> list[str]:
+def shell_flags(script: str) -> list[str]:
     """The flags in the script's first line, such as the `-l` of `#!/bin/bash -l`."""
     flags = re.match(r"#!.*?sh +(-.*)", script)
     return shlex.split(flags[1]) if flags else []

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from orchestrator import InputError, Sweep
+from tests.commands.test_debug import use_pdb
 from tests.conftest import _do_without
 from tests.mirror import sshd
 from tests.project import STAND_IN, Project, until
@@ -223,6 +224,14 @@ def test_on_a_terminal_submit_asks_and_ctrl_c_stops_only_the_view(laptop):
         finally:
             run.kill()
     assert laptop.row()["status"] == "running"
+
+
+@pytest.mark.slow
+def test_pdb_works_from_the_laptop(laptop):
+    command = f"{sys.executable} -c 'import os; state = []; breakpoint(); print()'"
+    laptop.write("n\n1\n", f'command = "{command}"')
+    use_pdb(laptop, 0, ask="'SLURM_JOB_ID' in os.environ", answer="True")
+    assert laptop.row()["status"] == "new"
 
 
 @pytest.mark.parametrize(

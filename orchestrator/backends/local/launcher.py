@@ -4,11 +4,15 @@ import os
 import subprocess
 from collections.abc import Collection
 
+from orchestrator.backends.api import InteractiveJob
+from orchestrator.backends.foreground import run_in_foreground
 from orchestrator.backends.local.ledger import Ledger, kill_orphans
 from orchestrator.backends.local.machine import cpu_count, gpu_ids, reserve_gpus
 from orchestrator.backends.worker import SharedGpus, Worker
+from orchestrator.model.errors import SweepError
 from orchestrator.model.script import Request
 from orchestrator.model.state import State, Status, Ticket
+from orchestrator.model.units import count
 from orchestrator.policy.packs import Slot
 from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
@@ -109,6 +113,21 @@ class LocalWorker(Worker):
         queued = (run for run in state.runs.values() if run.status is Status.QUEUED)
         jobs = (run.job for run in sorted(queued, key=lambda run: run.turn))
         self.fill(Slot(job.id, job.token, job.task, "") for job in jobs if job and job.id)
+
+
+def run_here(job: InteractiveJob) -> int:
+    """It takes GPUs that none of this user's sweeps has, and keeps them until it ends."""
+    gpus = gpu_ids()
+    if (locks := reserve_gpus(gpus, job.request.gpus)) is None:
+        raise SweepError(
+            f"It needs {count(job.request.gpus, 'GPU')}, and running rows leave too few. "
+            "Wait for one to end, or stop one with `sweep pause ROW --now`."
+        )
+    visible = {"CUDA_VISIBLE_DEVICES": ",".join(locks)} if gpus else {}
+    try:
+        return run_in_foreground(job.command, os.environ | job.variables | visible, job.workdir)
+    finally:
+        _close(locks)
 
 
 def _close(locks: Locks) -> None:

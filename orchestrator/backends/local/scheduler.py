@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import psutil
 from msgspec.structs import replace
 
-from orchestrator.backends.api import Requests, RunInside, Scheduler
+from orchestrator.backends.api import InteractiveJob, Requests, RunInside, Scheduler
 from orchestrator.backends.local.ledger import CANCELLED, Ledger, process_named
 from orchestrator.backends.tables import Tables
 from orchestrator.model.attempt import Attempt, Fault, Reason
@@ -89,6 +89,11 @@ class LocalScheduler(Scheduler):
 
         runners = {attempt.job_id: self._ledger.runner(attempt.job_id) for attempt in attempts}
         return {job_id: with_gpus_of(runner) for job_id, runner in runners.items() if runner}
+
+    def run_interactively(self, job: InteractiveJob) -> int:
+        from orchestrator.backends.local.launcher import run_here
+
+        return run_here(job)
 
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         # The shell leaves at once, so the keeper is nobody's child and has no terminal.

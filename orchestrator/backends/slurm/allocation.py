@@ -264,7 +264,7 @@ class StepAllocation(SlurmAllocation):
 
 
 class TrialAllocation(SlurmAllocation):
-    """`doctor`'s job. It is no row's, so it is not looked up or requeued, and makes no pass."""
+    """A job of `doctor` or `debug`. It is not looked up or requeued, and makes no pass."""
 
     makes_passes = False
 

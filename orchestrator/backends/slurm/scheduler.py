@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from orchestrator.backends.api import Requests, RunInside, Scheduler
+from orchestrator.backends.api import InteractiveJob, Requests, RunInside, Scheduler
 from orchestrator.backends.slurm.commands import env_command, hasten, slurm, slurm_again, table
 from orchestrator.backends.slurm.job_scripts import (
     keeper_script,
@@ -239,6 +239,11 @@ class SlurmScheduler(Scheduler):
             for each in attempts
             if (number := numbers.get(each.shared_job or each.job_id))
         }
+
+    def run_interactively(self, job: InteractiveJob) -> int:
+        from orchestrator.backends.slurm.interactive import run_with_salloc
+
+        return run_with_salloc(job)
 
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         options = [
