@@ -30,6 +30,7 @@ from orchestrator.store.run_references import RunReferences
 from orchestrator.store.state_file import load_state
 
 _LOGS = ("*.log", "*.out", "*.err", "*tfevents*")  # That a trainer keeps in its run folder.
+_SNAPSHOT = re.compile(r"[0-9a-f]+(\.tar)?")
 
 
 class Kind(StrEnum):
@@ -136,13 +137,13 @@ class _Uses:
         return self.state.with_runs(replace(self.superseded[key], cleaned=True) for key in gone)
 
     def uses_snapshot(self, state: State, name: str) -> bool:
-        unfinished = list(filter(cleaning.is_unfinished, state.runs.values()))
-        used = {self._paths.snapshot(run.code.digest).name for run in unfinished if run.code}
-        scripts = (script for run in unfinished for script in self.scripts[run.key])
-        # After `--new-code`, an attempt still has the code that it began with.
-        began_with = (run.attempts[-1].snapshot for run in unfinished if run.attempts)
-        used |= {self._paths.snapshot(digest).name for digest in began_with if digest}
-        return name in used or any(script.snapshot == name for script in scripts)
+        """A finished run keeps its frozen code too, as the only record of what gave its result."""
+        kept = [run for run in state.runs.values() if not run.cleaned]
+        digests = {run.code.digest for run in kept if run.code}
+        digests |= {each.snapshot for run in kept for each in run.attempts if each.snapshot}
+        unfinished = filter(cleaning.is_unfinished, kept)
+        folders = {script.snapshot for run in unfinished for script in self.scripts[run.key]}
+        return name in folders or any(self._paths.snapshot(each).name == name for each in digests)
 
     def notes(self) -> Iterator[str]:
         """Why runs stay that the user may expect to go."""
@@ -294,7 +295,7 @@ class _Finder:
                         yield folder
 
     def _snapshots(self, state: State) -> Iterator[_Offer]:
-        for name in sorted(names_in(self._paths.snapshots)):
+        for name in sorted(filter(_SNAPSHOT.fullmatch, names_in(self._paths.snapshots))):
             folder = self._paths.snapshots / name
             if not (self._uses.uses_snapshot(state, name) or _was_written_to(folder)):
                 yield from self._offer(Kind.SNAPSHOT, name, folder, None, self._paths.home)

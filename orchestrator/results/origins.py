@@ -12,6 +12,8 @@ from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import DecodeError
+
 from orchestrator.model.script import BranchPoint
 from orchestrator.model.state import ENDED, Run, State, Status, run_id
 from orchestrator.store.attempts import load_script
@@ -75,7 +77,7 @@ class Origins:
         return saves is not None and saves.cooled
 
     def _version_at_submit(self, run: Run) -> str | None:
-        with suppress(OSError):
+        with suppress(OSError, DecodeError):
             if commit := load_script(self._paths, run.script).commit:
                 return commit
         return None
@@ -85,7 +87,7 @@ class Origins:
         from orchestrator.frameworks.checkpoints import LAYOUTS
 
         found: dict[int, Path] = {}
-        with suppress(OSError):
+        with suppress(OSError, DecodeError):
             saves = load_script(self._paths, run.script).saves
             top = self._paths.located(saves.folder if saves and saves.folder else run.folder)
             below = (top / name for name in names_in(top) if not LAYOUTS.of(name))

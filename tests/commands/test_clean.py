@@ -162,19 +162,17 @@ def test_a_script_of_an_earlier_release_gets_its_record_of_paths():
     assert decode(stored, Script, Path()).paths == ("runs/s/idx_0-run1/checkpoint-1",)
 
 
-def test_a_snapshot_stays_while_a_row_may_resume_with_it(saving, tmp_path):
+def test_frozen_code_goes_only_with_the_last_run_that_had_it(saving, tmp_path):
     (tmp_path / "train.py").write_text("1")
-    sweep = saving(config="snapshot = true")
+    sweep = saving()
     [snapshot] = sweep.paths.snapshots.iterdir()
-    sweep.pause()
-    sweep.retry(0, fresh=True)
-    assert "snapshot" not in offered(sweep)
-    sweep.resume()
-    settle(sweep)
     (tmp_path / "train.py").write_text("2")
     with sweep.sheet.open("a") as sheet:
         sheet.write("9\n")
     settle(sweep)
+    assert "snapshot" not in offered(sweep)
+    sweep.retry(0, fresh=True)
+    sweep.wait()
     assert offered(sweep, yes=True).count("snapshot") == 1
     assert (snapshot.exists(), len(list(sweep.paths.snapshots.iterdir()))) == (False, 1)
     assert (tmp_path / "state.json").exists()
