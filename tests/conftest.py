@@ -11,7 +11,7 @@ import pytest
 from orchestrator import Sweep
 from orchestrator.model.units import count
 from tests import public_data, testbed
-from tests.project import Project
+from tests.project import Project, await_idle_keepers
 from tests.render.rendering import FILES
 from tests.testbed import users
 
@@ -181,6 +181,13 @@ def small_disk():
         yield lambda folder, **size: stack.enter_context(closing(users.SmallDisk(folder, **size)))
 
 
+class QuietSweep(Sweep):
+    def wait(self, *arguments, **options):
+        overview = super().wait(*arguments, **options)
+        await_idle_keepers(self.paths.base)
+        return overview
+
+
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
     """Writes `s.csv` and its config, for the local backend."""
@@ -189,7 +196,7 @@ def sweep(tmp_path, monkeypatch):
     def make(sheet, config):
         (tmp_path / "s.csv").write_text(sheet)
         (tmp_path / "s.toml").write_text(config)
-        return Sweep("s.csv")
+        return QuietSweep("s.csv")
 
     (tmp_path / "sweep.toml").write_text('backend = "local"')
     return make

@@ -12,6 +12,10 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.model.errors import SweepError
+from orchestrator.policy.keeper import is_wanted
+from orchestrator.store.paths import Paths
+from orchestrator.store.state_file import load_state
 from tests.testbed import users
 
 STAND_IN = f"{sys.executable} -S {Path(__file__).with_name('stand_in.py')}"
@@ -25,6 +29,28 @@ def until(condition, timeout=90, every=0.3):
         assert time.monotonic() < deadline, "the condition did not come true"
         time.sleep(every)
     return value
+
+
+def processes_of(home, module=""):
+    """The keepers and runners of the sweeps in or below a folder of state."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if (words := process.info["cmdline"])
+        and any(word.startswith(f"orchestrator.{module}") for word in words)
+        and any(f"{word}/".startswith(f"{home}/") for word in words)
+    ]
+
+
+def await_idle_keepers(folder):
+    """A keeper goes on writing for a moment after the last row has ended."""
+
+    def is_ending(home):
+        with suppress(OSError, SweepError):
+            state = load_state(Paths(home))
+            return state and not is_wanted(state, time.time()) and processes_of(home, "keeper")
+
+    until(lambda: not any(map(is_ending, folder.glob(".sweep/*/"))), every=0.05)
 
 
 def _finish(process, code, timeout):
@@ -94,7 +120,10 @@ class Project:
 
     def sweep(self, *arguments, code=0, timeout=240, **options):
         """Like `run`, for a command of `sweep`."""
-        return _finish(self.start(*arguments, **options), code, timeout)
+        ended = _finish(self.start(*arguments, **options), code, timeout)
+        if {"--wait", "watch"} & set(arguments):
+            await_idle_keepers(self.folder)
+        return ended
 
     def submit(self, *arguments, code=0):
         return self.sweep("submit", self.sheet.name, *arguments, code=code)
@@ -129,6 +158,7 @@ class Project:
     def wait_for_sheet(self, timeout=120):
         """The sheet's lines, once the keeper has written that every row has ended."""
         until(lambda: all(line.get("status") in ENDED for line in self.cells()), timeout)
+        await_idle_keepers(self.folder)
         return self.cells()
 
     def log(self, idx=0):
@@ -144,14 +174,7 @@ class Project:
 
     def processes(self, module=""):
         """The keepers and runners that this project's commands started."""
-        home = str(self.folder / ".sweep")
-        return [
-            process
-            for process in psutil.process_iter(["cmdline"])
-            if (words := process.info["cmdline"])
-            and any(word.startswith(f"orchestrator.{module}") for word in words)
-            and any(word.startswith(home) for word in words)
-        ]
+        return processes_of(self.folder / ".sweep", module)
 
     def close(self):
         """End what is left. An agent ends its script when its runner is gone."""

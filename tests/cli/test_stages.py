@@ -130,7 +130,7 @@ def test_a_stage_of_a_failed_row_waits_and_keeps_no_keeper(local):
     local.write("n\n0\n", "command = 'false {{ n }}'\nnotify = 'cat >>told'" + STAGES)
     local.submit("--wait", code=1)
     assert stages(local, "status") == ["waiting", "waiting"]
-    until(lambda: not local.processes("keeper"))
+    assert not local.processes("keeper")
     assert "1 row ended: 1 failed" in (local.folder / "told").read_text()
 
 

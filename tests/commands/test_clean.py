@@ -13,7 +13,6 @@ from orchestrator.model.script import Script
 from orchestrator.store.formats import decode
 from tests.cli.test_branches import FROM_THE_PIN, add, tree
 from tests.cli.test_steering import edit
-from tests.project import Project, until
 
 SAVES = (
     "for s in 1 2 3 4; do d={{ run_dir }}/checkpoint-$s; mkdir -p $d; "
@@ -183,9 +182,6 @@ def test_a_copy_whose_runs_are_a_link_to_the_originals_offers_none(
 ):
     (tmp_path / "runs").symlink_to(tmp_path_factory.mktemp("scratch"))
     sweep, copy = saving(), tmp_path_factory.mktemp("copy") / "study"
-    # Until the keeper has stored the row's end, a copy counts as having jobs and is refused.
-    original = Project(tmp_path, "local")
-    until(lambda: not original.processes("keeper"), every=0.05)
     shutil.copytree(tmp_path, copy, symlinks=True)
     assert (
         offered(type(sweep)(copy / "s.csv")) == offered(type(sweep)(copy / "s.csv"), yes=True) == []

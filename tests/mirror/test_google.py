@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from orchestrator.cli import main
 from tests.mirror.google_stand_in import ACCOUNT, GID, TOKEN, URL, Formula, Google, private_key
 from tests.mirror.test_laptop import laptop  # noqa: F401 (a fixture)
-from tests.project import STAND_IN, Project, until
+from tests.project import STAND_IN, await_idle_keepers, until
 
 MIRROR = "scaling_märz.csv"
 
@@ -31,15 +31,13 @@ def google(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def run(google, sweep, tmp_path):
     """Runs a command in this process. The rows have their losses, so none needs a job."""
-    project = Project(tmp_path, "local")
     google.tab.rows = [["lr", "note", "val_loss"], *([2**n, f"n{n}", 3 - n / 8] for n in range(4))]
     Path("sweep.toml").write_text("backend = 'local'\ncommand = 'true {{ lr }}'")
 
     def invoke(*words, code=0):
         result = CliRunner().invoke(main, words, catch_exceptions=False)
         assert result.exit_code == code, result.output
-        # A keeper syncs as it ends, and could take a failure that is meant for the next command.
-        until(lambda: not project.processes("keeper"), every=0.05)
+        await_idle_keepers(tmp_path)
         return result.output
 
     return invoke

@@ -12,7 +12,7 @@ import pytest
 from orchestrator.scaling.report import report
 from orchestrator.store.files import replace_file
 from orchestrator.store.readers import OWNER, Readers, readers_of
-from tests.project import STAND_IN, until
+from tests.project import STAND_IN
 from tests.testbed import users
 
 
@@ -96,7 +96,6 @@ def test_a_colleague_sees_a_sweep_just_while_they_can_read_its_sources(local, co
         (local.folder / name).chmod(mode)
     local.sweep("submit", "t.csv", "--wait")
     local.submit("--wait")
-    until(lambda: not local.processes("keeper"))
     assert sees("status") and sees("tail", 0) and sees("show", 0, "--script")
     assert not sees("status", "--sheet", "t.csv")
     (local.folder / "t.csv").chmod(0o644)
