@@ -13,7 +13,6 @@ from pathlib import Path
 import psutil
 
 from orchestrator.model.errors import SweepError
-from orchestrator.policy.keeper import is_wanted
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 from tests.testbed import users
@@ -47,8 +46,9 @@ def await_idle_keepers(folder):
 
     def is_ending(home):
         with suppress(OSError, SweepError):
-            state = load_state(Paths(home))
-            return state and not is_wanted(state, time.time()) and processes_of(home, "keeper")
+            if (state := load_state(Paths(home))) and not state.sheet_note:
+                has_ended = (run.status in ENDED or run.blocked for run in state.runs.values())
+                return all(has_ended) and processes_of(home, "keeper")
 
     until(lambda: not any(map(is_ending, folder.glob(".sweep/*/"))), every=0.05)
 
