@@ -67,6 +67,13 @@ def trial_allocation(paths: Paths) -> TrialAllocation:
     return TrialAllocation(paths)
 
 
+def interactive_allocation(paths: Paths, backend: str) -> Allocation:
+    """The `InteractiveJob` that this process is in."""
+    if backend == "slurm":
+        return trial_allocation(paths)
+    return allocation_of(paths, Request(), f"interactive{os.getpid()}_0")
+
+
 def pack_of(paths: Paths, pool: str) -> Pack:
     """The job for many runs that this process is in."""
     from orchestrator.backends.slurm.pack import Pack
