@@ -48,7 +48,7 @@ class InteractiveJob(Struct, frozen=True):
     request: Request
     command: list[str]  # It runs once, on the first node.
     workdir: Path
-    variables: dict[str, str]  # It gets these, and those of this process.
+    variables: dict[str, str]  # Over those of this process, if jobs get any of them.
     terminal: bool
 
 

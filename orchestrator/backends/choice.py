@@ -67,10 +67,12 @@ def trial_allocation(paths: Paths) -> TrialAllocation:
     return TrialAllocation(paths)
 
 
-def interactive_allocation(paths: Paths, backend: str) -> Allocation:
+def interactive_allocation(paths: Paths, backend: str, request: Request) -> Allocation:
     """The `InteractiveJob` that this process is in."""
     if backend == "slurm":
         return trial_allocation(paths)
+    if backend == "kubernetes":
+        return allocation_of(paths, request, os.environ[JOB_VARIABLE])
     return allocation_of(paths, Request(), f"interactive{os.getpid()}_0")
 
 

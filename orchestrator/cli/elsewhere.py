@@ -131,7 +131,8 @@ def forward(sweep: Sweep) -> NoReturn:
     command, link = _Command(), Laptop(sweep.sheet)
     if command.has("tables") or len(command.given.get("sheets", ())) > 1:
         raise InputError(
-            f"{sweep.sheet.name} runs on {link.remote.machine}, so it cannot be fitted with others. "
+            f"{sweep.sheet.name} runs on {link.remote.machine}, so it cannot be fitted with "
+            "others. "
             "Name it without --sheet, to fit the results that it holds here."
         )
     link.wants_status = command.name == "status"

@@ -48,7 +48,8 @@ class Debugger:
         self._paths, self._sheet, self._tell = paths, sheet, tell
         stored = load_state(paths)
         self._plan = Plan.load(sheet, stored)
-        survey = Survey(backend or self._plan.config.backend, stored, with_cap=False)
+        config = self._plan.config
+        survey = Survey(backend or config.backend, config, stored, with_cap=False)
         if survey.unreachable:
             raise SweepError(f"{survey.unreachable}. To run on this machine, use --backend local.")
         self._state = replace(stored or new_state(paths, sheet, survey.site), site=survey.site)

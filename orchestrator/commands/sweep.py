@@ -265,7 +265,7 @@ class Sweep:
         *,
         stage: str | None = None,
         resume: bool = False,
-        backend: Literal["auto", "slurm", "local"] | None = None,
+        backend: Literal["auto", "slurm", "local", "kubernetes"] | None = None,
         terminal: bool = False,
         tell: Callable[[str], None] = lambda _: None,
     ) -> Debugged:

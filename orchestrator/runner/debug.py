@@ -36,7 +36,7 @@ def main(scratch: Path, is_a_node: bool) -> int:
     ticket = msgspec.json.decode((scratch / TICKET).read_bytes(), type=DebugTicket)
     if is_a_node:
         return _run_script(ticket.script, scratch / SCRIPT)
-    allocation = interactive_allocation(Paths(Path(ticket.home)), ticket.backend)
+    allocation = interactive_allocation(Paths(Path(ticket.home)), ticket.backend, ticket.request)
     is_spread = len(allocation.nodes) > 1 and not ticket.script.makes_its_steps
     step = allocation.on_each_node()
     with reserve_port(random.choice(PORTS)) as port:

@@ -18,9 +18,10 @@ from orchestrator.backends.kubernetes.links import (
     Link,
     Word,
     announced,
-    gang_timeout,
 )
 from orchestrator.backends.kubernetes.objects import JOB_LABEL, Job, Pod
+from orchestrator.backends.kubernetes.manifests import gang_timeout
+from orchestrator.backends.kubernetes.requests import table_in
 from orchestrator.model.attempt import Fault
 from orchestrator.model.errors import SweepError
 from orchestrator.model.script import Request, Script
@@ -97,7 +98,7 @@ class PodAllocation(Allocation):
             self._runners_handler(number, frame)
 
     def _gather(self, request: Request) -> list[_Sibling]:
-        deadline = time.monotonic() + gang_timeout(request)
+        deadline = time.monotonic() + gang_timeout(table_in(request.native))
         found: dict[int, _Sibling] = {}
         while len(found) < request.nodes - 1:
             for rank, address in announced(self._folder).items():

@@ -114,7 +114,3 @@ def announced(folder: Path) -> dict[int, Address]:
         with suppress(OSError, msgspec.DecodeError):
             found[int(name)] = msgspec.json.decode(read_file(folder / name), type=Address)
     return found
-
-
-def gang_timeout(request: Request) -> float:
-    return parse_duration(str(table_in(request.native).gang_timeout)) or 0

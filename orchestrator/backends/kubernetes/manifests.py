@@ -1,17 +1,20 @@
-"""The Jobs that sweep creates: a row's, the keeper's and doctor's trial."""
+"""The Jobs that sweep creates: a row's, the keeper's, and those of `debug` and `doctor`."""
 
 import os
 import re
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.backends.api import InteractiveJob
 from orchestrator.backends.kubernetes import JOB_VARIABLE
 from orchestrator.backends.kubernetes.objects import CONTAINER, JOB_LABEL, SWEEP_LABEL
 from orchestrator.backends.tables import KubernetesTable
 from orchestrator.model.script import Request
 from orchestrator.model.state import State, Ticket
+from orchestrator.model.units import parse_duration
 from orchestrator.store.paths import Paths, job_log
 
 Manifest = dict[str, Any]
@@ -21,12 +24,16 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 KEPT_FOR = 7 * 24 * 3600  # Seconds after which Kubernetes removes a Job that no pass has.
 _SMALL = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "2Gi"}}
 
-# The Python that submitted is used where the pod has it, and otherwise the image's own.
-_PREAMBLE = """\
-SWEEP_PYTHON=$(command -v {python} || command -v python3) || {{ echo "no Python" >&2; exit 127; }}
-export SWEEP_PYTHON PATH=${{SWEEP_PYTHON%/*}}:$PATH
-[[ -w $HOME ]] || export HOME=/tmp
-"""
+
+
+def preamble(python: str) -> str:
+    """The Python that submitted is used where the pod has it, and otherwise the image's own."""
+    return (
+        f"SWEEP_PYTHON=$(command -v {shlex.quote(python)} || command -v python3) ||\n"
+        '{ echo "it has no Python" >&2; exit 127; }\n'
+        "export SWEEP_PYTHON PATH=${SWEEP_PYTHON%/*}:$PATH\n"
+        "[[ -w $HOME ]] || export HOME=/tmp\n"
+    )
 
 
 def job_name(paths: Paths, state: State, token: str) -> str:
@@ -40,31 +47,55 @@ def token_in(job_name: str) -> str:
 
 
 def row_job(paths: Paths, state: State, ticket: Ticket, table: KubernetesTable) -> Manifest:
-    """Kubernetes never retries it. The first pod runs the runner, and the others serve that."""
     name, request = job_name(paths, state, ticket.token), ticket.resources
-    arguments = shlex.join([state.home, ticket.token, name])
-    script = (
-        f"cd {shlex.quote(str(paths.located(state.workdir)))} || exit\n"
-        "((JOB_COMPLETION_INDEX == 0)) ||\n"
-        f'exec "$SWEEP_PYTHON" -P -m orchestrator.backends.kubernetes.member {arguments}\n'
-        f'exec "$SWEEP_PYTHON" -P -m orchestrator.runner {arguments} '
-        f">>{shlex.quote(str(job_log(paths.located(ticket.logs), name)))} 2>&1"
-    )
+    runner = shlex.join(["-P", "-m", "orchestrator.runner", state.home, ticket.token, name])
+    log = shlex.quote(str(job_log(paths.located(ticket.logs), name)))
+    script = _as_a_member(paths.gangs / name, gang_timeout(table))
+    script += f'exec "$SWEEP_PYTHON" {runner} >>{log} 2>&1'
+    script = f"cd {shlex.quote(str(paths.located(state.workdir)))} || exit\n{script}"
     pod = _pod(table, state.python, name, script, resources_of(request, table))
     grace = request.warned_in_time(ticket.settings.retry).warn_before
     pod = {"terminationGracePeriodSeconds": round(grace)} | pod
     pod = merged(pod, {"affinity": _preferences(name, request, ticket.excluded)})
-    spec = {
+    labels = {SWEEP_LABEL: state.id, "sweep-row": str(ticket.tasks[0].idx)}
+    return _job(name, labels, table.queue, _indexed(request.nodes, KEPT_FOR), pod)
+
+
+def interactive_job(
+    name: str, job: InteractiveJob, lease: Path, table: KubernetesTable
+) -> Manifest:
+    """Its first pod idles for as long as the lease is renewed, so a lost terminal frees its GPUs."""
+    script = _as_a_member(lease.parent, gang_timeout(table))
+    script += f"while [[ $(find {shlex.quote(str(lease))} -mmin -3) ]]; do sleep 5; done; exit 1"
+    pod = _pod(table, sys.executable, name, script, resources_of(job.request, table))
+    pod = merged(pod, {"containers": [{"workingDir": str(job.workdir)}]})
+    pod = merged(pod, {"affinity": _preferences(name, job.request, ())})
+    if job.request.seconds:
+        pod["activeDeadlineSeconds"] = round(job.request.seconds)
+    return _job(name, {}, table.queue, _indexed(job.request.nodes, 60), pod)
+
+
+def gang_timeout(table: KubernetesTable) -> float:
+    return parse_duration(str(table.gang_timeout)) or 0
+
+
+def _as_a_member(folder: Path, patience: float) -> str:
+    """The lines after which only a Job's first pod goes on. The others serve that one."""
+    member = ["-P", "-m", "orchestrator.backends.kubernetes.member", str(folder), str(patience)]
+    return f'((JOB_COMPLETION_INDEX == 0)) || exec "$SWEEP_PYTHON" {shlex.join(member)}\n'
+
+
+def _indexed(pods: int, kept_for: int) -> Manifest:
+    """Kubernetes never retries such a Job."""
+    return {
         "completionMode": "Indexed",
-        "completions": request.nodes,
-        "parallelism": request.nodes,
+        "completions": pods,
+        "parallelism": pods,
         "backoffLimit": 0,
         # A Job that is resumed must not start a pod while the old one is still saving.
         "podReplacementPolicy": "Failed",
-        "ttlSecondsAfterFinished": KEPT_FOR,
+        "ttlSecondsAfterFinished": kept_for,
     }
-    labels = {SWEEP_LABEL: state.id, "sweep-row": str(ticket.tasks[0].idx)}
-    return _job(name, labels, table.queue, spec, pod)
 
 
 def keeper_job(paths: Paths, state: State, name: str, table: KubernetesTable) -> Manifest:
@@ -154,7 +185,7 @@ def _pod(
     resources: Manifest,
     restart: str = "Never",
 ) -> Manifest:
-    script = _PREAMBLE.format(python=shlex.quote(python)) + script
+    script = preamble(python) + script
     uid = os.getuid()
     # PyTorch asks for the user's name, and an image seldom has their account.
     variables = {JOB_VARIABLE: name, "USER": os.environ.get("USER") or str(uid)}

@@ -1,4 +1,4 @@
-"""`python -m orchestrator.backends.kubernetes.member HOME TOKEN JOB`: a row's further pods.
+"""`python -m orchestrator.backends.kubernetes.member FOLDER PATIENCE`: a row's further pods.
 
 The first link to arrive is the runner's, which hears of this pod's SIGTERM, and with which the pod
 ends. The second is that of the step, which has it run the agent.
@@ -23,7 +23,6 @@ from orchestrator.backends.kubernetes.links import (
     Start,
     Word,
     announce,
-    gang_timeout,
 )
 from orchestrator.store.attempts import load_ticket
 from orchestrator.store.paths import Paths
@@ -105,11 +104,6 @@ def _pass_on_output(agent: "subprocess.Popen[bytes]", step: Link, runner: Link) 
     step.send(Word.EXIT, code)
 
 
-def main(home: str, token: str, job: str) -> int:
-    paths = Paths(Path(home))
-    patience = gang_timeout(load_ticket(paths, token).resources)
-    return Member(paths.gangs / job, int(os.environ["JOB_COMPLETION_INDEX"])).serve(patience)
-
-
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    member = Member(Path(sys.argv[1]), int(os.environ["JOB_COMPLETION_INDEX"]))
+    sys.exit(member.serve(float(sys.argv[2])))

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from orchestrator.backends.api import Requests, RunInside, Scheduler
-from orchestrator.backends.kubernetes import JOB_VARIABLE, manifests, objects, requests, states
+from orchestrator.backends.api import InteractiveJob, Requests, RunInside, Scheduler
+from orchestrator.backends.kubernetes import JOB_VARIABLE, kubectl, manifests, objects, requests, states
 from orchestrator.backends.kubernetes.manifests import KEEPER, job_name, token_in
 from orchestrator.backends.tables import Tables
 from orchestrator.model.attempt import Attempt
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 
 RUNNER_SILENCE = 60  # Seconds. A runner writes its attempt's file twice as often.
 _JOB_QUOTA = "count/jobs.batch"
-# As in the pod's own command, the image's Python stands in for one that the pod lacks.
-_OR_PYTHON = 'command -v "$0" >/dev/null && exec "$0" "$@"; exec python3 "$@"'
 
 
 class KubernetesScheduler(Scheduler):
@@ -116,15 +114,19 @@ class KubernetesScheduler(Scheduler):
         return _KeeperPod(self._own_job)
 
     def ways_in(self, attempts: Collection[Attempt]) -> dict[str, RunInside]:
-        if not shutil.which("kubectl"):
-            raise InputError("Entering a pod needs kubectl, which is not on the PATH.")
+        kubectl.require()
         pods, ways = self._pods(), {}
         for attempt in attempts:
             ranks = {pod.rank: pod.name for pod in pods.get(attempt.job_id, ()) if pod.is_running}
             if len(ranks) == len(attempt.nodes):
                 names = {node: ranks[rank] for rank, node in enumerate(attempt.nodes)}
-                ways[attempt.job_id] = partial(_exec_inside, self._api.namespace, names)
+                ways[attempt.job_id] = partial(kubectl.run_inside, self._api.namespace, names)
         return dict(ways)
+
+    def run_interactively(self, job: InteractiveJob) -> int:
+        from orchestrator.backends.kubernetes.interactive import run_in_a_pod
+
+        return run_in_a_pod(self._api, self._paths, job)
 
     @cached_property
     def _api(self) -> Api:
@@ -218,19 +220,3 @@ class _KeeperPod:
 
     def dispatch(self, state: State) -> None:
         pass
-
-
-def _exec_inside(
-    namespace: str, pods: dict[str, str], nodes: Sequence[str], terminal: bool
-) -> list[str]:
-    def words(node: str) -> list[str]:
-        return [
-            *("kubectl", "exec", "-it" if terminal else "-i", f"--namespace={namespace}"),
-            *(f"--container={objects.CONTAINER}", pods[node], "--"),
-            *("env", f"SWEEP_NODE_NAME={node}", "sh", "-c", _OR_PYTHON),
-        ]
-
-    if len(nodes) == 1:
-        return words(nodes[0])
-    each = "".join(f'{shlex.join(words(node))} "$@" &\n' for node in nodes)
-    return ["sh", "-c", f"{each}wait", "sh"]

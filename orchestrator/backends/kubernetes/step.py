@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -30,9 +31,16 @@ class Step:
         self._own = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, bufsize=0)
 
     def run(self) -> int:
+        """Ctrl-C reaches only the first pod's command. If that then ends, so does the step."""
+        interrupts: list[int] = []
+        signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
         threading.Thread(target=self._copy_input, daemon=True).start()
-        with ThreadPoolExecutor(len(self._links)) as pool:
-            codes = [*pool.map(self._follow, self._links), self._own.wait()]
+        codes: list[int] = []
+        for link in self._links:
+            threading.Thread(target=self._follow, args=(link, codes), daemon=True).start()
+        codes.append(self._own.wait())
+        while len(codes) <= len(self._links) and not interrupts:
+            time.sleep(0.05)
         return max(code if code >= 0 else 128 - code for code in codes)
 
     def _copy_input(self) -> None:
@@ -50,14 +58,15 @@ class Step:
         for link in self._links:
             link.send(Word.END_OF_INPUT)
 
-    def _follow(self, link: Link) -> int:
+    def _follow(self, link: Link, codes: list[int]) -> None:
         for word, content in link.messages():
             if word is Word.EXIT:
-                return int(content)
+                codes.append(int(content))
+                return
             with suppress(OSError):  # The runner notices a disk that is full.
                 os.write(1, content)
         self._end_input()
-        return _LOST
+        codes.append(_LOST)
 
 
 def _sendable_variables() -> dict[str, str]:
