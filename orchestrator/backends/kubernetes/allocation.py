@@ -32,7 +32,7 @@ class _Sibling:
     """Kubernetes signals only the pod that it stops, so a member's notice becomes the runner's."""
 
     def __init__(self, address: Address) -> None:
-        self.address, self._link = address, Link.to(address)
+        self.address, self._link = address, Link.to(address, patience=3)  # It may be stale.
         self._has_finished = self._has_gone = False
         threading.Thread(target=self._listen, daemon=True).start()
 

@@ -25,7 +25,6 @@ from orchestrator.store.readers import OWNER
 
 HEARTBEAT = 2.0
 SILENCE = 30.0  # Seconds without a word, after which the other end counts as dead.
-_GREETING = 5.0
 
 
 class Word(Enum):
@@ -61,7 +60,7 @@ class Link:
         with peer:
             self._connection, self._lock = Connection(os.dup(peer.fileno())), threading.Lock()
             os.set_blocking(self._connection.fileno(), True)
-            impatience = threading.Timer(_GREETING, _shut, [peer])
+            impatience = threading.Timer(SILENCE, _shut, [peer])
             impatience.start()
             steps = [deliver_challenge, answer_challenge]
             try:
@@ -75,8 +74,8 @@ class Link:
         threading.Thread(target=self._beat, daemon=True).start()
 
     @classmethod
-    def to(cls, member: Address) -> "Link":
-        peer = socket.create_connection((member.ip, member.port), _GREETING)
+    def to(cls, member: Address, patience: float = SILENCE) -> "Link":
+        peer = socket.create_connection((member.ip, member.port), patience)
         return cls(peer, member.key, is_member=False)
 
     def send(self, word: Word, content: bytes = b"") -> None:

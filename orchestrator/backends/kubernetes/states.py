@@ -1,6 +1,7 @@
 """What a Job, its pods and their events mean for a run."""
 
 import re
+import signal
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
@@ -24,6 +25,10 @@ _DISRUPTIONS = {
     "PreemptionByScheduler": Fault(Reason.PREEMPTED, "Kubernetes preempted a pod of the job"),
     "EvictionByEvictionAPI": Fault(Reason.PREEMPTED, "Kubernetes evicted a pod of the job"),
     "DeletionByPodGC": NODE_LOST,
+}
+_BY_EXIT_CODE = {
+    128 + signal.SIGTERM: POD_STOPPED,
+    128 + signal.SIGKILL: Fault(Reason.NODE_FAILURE, "the runner's pod was killed"),
 }
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -104,7 +109,7 @@ def _fault_of_an_ended_job(pods: Sequence[Pod], first: StateDetail | None) -> Fa
         if end.exit_code and (said := _last_words(end)):
             return Fault(Reason.ERROR, f"its pod could not start: {said}", cause=Cause.NO_RUNNER)
     # A pod that is preempted is deleted, and its reason with it.
-    return POD_STOPPED if first is None or first.exit_code == 143 else None
+    return _BY_EXIT_CODE.get(first.exit_code) if first else POD_STOPPED
 
 
 def _last_words(end: StateDetail) -> str:
