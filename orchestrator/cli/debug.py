@@ -14,7 +14,9 @@ from orchestrator.cli.output import on_terminal, say, short_path
 @index_argument
 @click.option("--resume", is_flag=True, help="Start from a copy of its last checkpoint.")
 @stage_option
-@click.option("--backend", type=click.Choice(["auto", "slurm", "local", "kubernetes"]), help="Where to run.")
+@click.option(
+    "--backend", type=click.Choice(["auto", "slurm", "local", "kubernetes"]), help="Where to run."
+)
 @sheet_option
 def command(
     idx: int,

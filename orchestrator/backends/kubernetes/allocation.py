@@ -19,8 +19,8 @@ from orchestrator.backends.kubernetes.links import (
     Word,
     announced,
 )
-from orchestrator.backends.kubernetes.objects import JOB_LABEL, Job, Pod
 from orchestrator.backends.kubernetes.manifests import gang_timeout
+from orchestrator.backends.kubernetes.objects import JOB_LABEL, Job, Pod
 from orchestrator.backends.kubernetes.requests import table_in
 from orchestrator.model.attempt import Fault
 from orchestrator.model.errors import SweepError

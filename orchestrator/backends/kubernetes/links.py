@@ -17,9 +17,6 @@ from pathlib import Path
 
 import msgspec
 
-from orchestrator.backends.kubernetes.requests import table_in
-from orchestrator.model.script import Request
-from orchestrator.model.units import parse_duration
 from orchestrator.store.files import names_in, read_file, replace_file
 from orchestrator.store.readers import OWNER
 

@@ -25,7 +25,6 @@ KEPT_FOR = 7 * 24 * 3600  # Seconds after which Kubernetes removes a Job that no
 _SMALL = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "2Gi"}}
 
 
-
 def preamble(python: str) -> str:
     """The Python that submitted is used where the pod has it, and otherwise the image's own."""
     return (

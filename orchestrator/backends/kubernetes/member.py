@@ -24,8 +24,6 @@ from orchestrator.backends.kubernetes.links import (
     Word,
     announce,
 )
-from orchestrator.store.attempts import load_ticket
-from orchestrator.store.paths import Paths
 
 _SET_BY_THE_RUNNER = ("PATH", "PYTHONPATH", "PWD")  # For the rest, this pod's own values win.
 _LONGEST_LINE = 1 << 16

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import signal
 import sys
@@ -17,11 +16,18 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from orchestrator.backends.api import InteractiveJob, Requests, RunInside, Scheduler
-from orchestrator.backends.kubernetes import JOB_VARIABLE, kubectl, manifests, objects, requests, states
+from orchestrator.backends.kubernetes import (
+    JOB_VARIABLE,
+    kubectl,
+    manifests,
+    objects,
+    requests,
+    states,
+)
 from orchestrator.backends.kubernetes.manifests import KEEPER, job_name, token_in
 from orchestrator.backends.tables import Tables
 from orchestrator.model.attempt import Attempt
-from orchestrator.model.errors import BackendError, InputError
+from orchestrator.model.errors import BackendError
 from orchestrator.model.script import Request
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import JobKey, Listing, Obstacle, Phase, Site, Snapshot

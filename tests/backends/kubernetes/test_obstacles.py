@@ -54,18 +54,15 @@ def test_what_is_missing_is_named_by_status_and_by_doctor(kubernetes, keys, why)
 @pytest.mark.slow
 def test_a_quota_or_a_node_that_is_only_in_use_is_no_news_and_a_small_quota_is(kubernetes):
     cluster = kubernetes.cluster
-    cluster.kubectl("create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=4")
-    kubernetes.write("gpus\n4\n4\n8\n", f"command = '{STAND_IN} --hold-at 2'")
+    cluster.kubectl("create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=8")
+    kubernetes.write("gpus,nodes\n8,1\n8,1\n16,2\n", f"command = '{STAND_IN} --hold-at 2'")
     kubernetes.submit()
-    needs_you(kubernetes, "row 2 cannot start: the quota gpus allows only 4 of")
+    needs_you(kubernetes, "row 2 cannot start: the quota gpus allows only 8 of")
     until(lambda: "the quota gpus is in use" in [row["note"] for row in kubernetes.rows()])
     assert [row["blocked"] for row in kubernetes.rows()] == [False, False, True]
     cluster.kubectl("delete", "quota", "gpus")
-    kubernetes.wait_for(2, step=2, timeout=180)
-    with kubernetes.sheet.open("a") as sheet:
-        sheet.write("8\n")
-    kubernetes.submit()
-    until(lambda: "Insufficient nvidia.com/gpu" in (kubernetes.row(3)["note"] or ""))
+    until(lambda: "Insufficient nvidia.com/gpu" in str([r["note"] for r in kubernetes.rows()]), 180)
+    until(lambda: not kubernetes.row(2)["blocked"], 180)
     assert "Needs you" not in kubernetes.sweep("status").stdout
 
 

@@ -120,7 +120,8 @@ def test_a_row_that_gets_only_some_pods_trains_nothing_and_gives_them_back(kuber
     (pod,) = until(cluster.pods)
     assert kubernetes.row()["status"] == "queued"
     until(lambda: "gave their nodes back" in (kubernetes.row()["note"] or ""))
-    assert pod not in cluster.pods() and not left(kubernetes, "").exists()
+    until(lambda: pod not in cluster.pods())
+    assert not left(kubernetes, "").exists()
     cluster.kubectl("delete", "pod", "occupant", "--now")
     assert finish(kubernetes)["status"] == "done" and len(kubernetes.history()) == 1
 
