@@ -45,6 +45,10 @@ def open_sweep(sheet: Path | None, *, guess: bool = True) -> Sweep:
             f"{old.name} is the mirror of a Google Sheet. To go on without Google, delete {link} "
             "and run this again."
         )
+    if sheet and click.get_current_context().params.get("take_over"):
+        from orchestrator.commands.take_over import check_readable
+
+        check_readable(Sweep(sheet).paths, Sweep(sheet).sheet)
     sweep = with_google(sheet or Sweep.find(guess=guess).sheet)
     if not sweep.paths.state.exists() and is_remote(sweep.sheet):
         from orchestrator.cli.elsewhere import forward

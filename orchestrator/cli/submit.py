@@ -47,6 +47,7 @@ _MEANINGS = {
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--new", is_flag=True, help="For a copy of a filled sheet: run every row again.")
 @click.option("--adopt", is_flag=True, help="Rows with a loss typed in are done, and do not run.")
+@click.option("--take-over", is_flag=True, help="Go on with a colleague's sweep, as its owner.")
 @click.option("--continues", type=SHEET, metavar="OLD", help="For a renamed sheet: its old name.")
 @json_option
 def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **how: Any) -> None:
@@ -66,7 +67,7 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
     shown: list[str] = []
 
     def ask(preview: Submission) -> None:
-        if preview.shared and (preview.started or preview.stages):
+        if preview.taken_over_from or (preview.shared and (preview.started or preview.stages)):
             say(*_screen(preview))
             conclude(preview.warnings)
             shown.extend(preview.warnings)
@@ -87,7 +88,7 @@ def command(sheet: Path, dry_run: bool, wait: bool, yes: bool, as_json: bool, **
 
 
 def _screen(report: Submission) -> list[str]:
-    lines = [*_skipped_lines(report), *_edits(report), _summary(report)]
+    lines = [*_skipped_lines(report), *_edits(report), *_taken_over(report), _summary(report)]
     if report.started and report.gpus:
         cost = "There is no time limit to reckon GPU-hours by."
         if report.gpu_hours:
@@ -105,6 +106,16 @@ def _screen(report: Submission) -> list[str]:
         f"  {verb} the stage {name} for {name_rows(rows)}." for name, rows in report.stages.items()
     ]
     lines += [f"  {name_rows(rows)} will wait: {why}." for why, rows in report.held.items()]
+    return lines
+
+
+def _taken_over(report: Submission) -> list[str]:
+    if not (former := report.taken_over_from):
+        return []
+    verb = "would take" if report.dry_run else "took"
+    lines = [f"{report.sweep}: {verb} over from {former}. New jobs get your variables."]
+    if rows := report.in_their_jobs:
+        lines.append(f"  Running on in their jobs, until this attempt ends: {name_rows(rows)}.")
     return lines
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from orchestrator.model.attempt import Fault, Reason
-from orchestrator.model.errors import InputError
+from orchestrator.model.errors import InputError, spell_command
 from orchestrator.model.formats import FORMAT
 from orchestrator.model.settings import Settings
 from orchestrator.model.site import Site
@@ -66,7 +66,7 @@ def ours_to_change(
     if state.uid != os.getuid():
         raise InputError(
             f"{paths.name} belongs to {state.owner}, who alone can see all its jobs and change it. "
-            "To run the same rows, copy the sheet and submit the copy with --new."
+            f"To go on with it yourself: `{spell_command('submit', sheet.name, '--take-over')}`."
         )
     if site and (site.backend, site.name) != (state.site.backend, state.site.name) and state.active:
         raise InputError(

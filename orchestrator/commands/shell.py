@@ -69,6 +69,9 @@ def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[L
         raise InputError(f"{paths.name} belongs to {state.owner}, who alone can enter its jobs.")
     entries = Selection(idx).apply(overview(paths, sheet).entries)
     runs = [run for entry in entries for each in entry.with_stages for run in each.runs]
+    runs = [run for run in runs if not (run.job and run.job.sent_by and idx is None)]
+    if senders := [run.job.sent_by for run in runs if run.job and run.job.sent_by]:
+        raise InputError(f"Row {idx} is in a job of {senders[0]}, who alone can enter it.")
     running = (run for run in runs if run.status is Status.RUNNING and run.attempts)
     started = [(run, run.attempts[-1]) for run in running if not run.attempts[-1].ended]
     ways_in = scheduler_of(paths, state).ways_in([a for _, a in started]) if started else {}

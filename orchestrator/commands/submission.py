@@ -49,6 +49,8 @@ class Submission(Struct):
     place: str  # Where the rows go, in words.
     shared: bool  # Whether they take places in a queue that others use.
     started: list[int] = []
+    taken_over_from: str | None = None  # The owner until now.
+    in_their_jobs: list[int] = []  # Rows that finish their attempts in that owner's jobs.
     renewed: list[int] = []  # Live rows that now have a new script or request.
     adopted: list[int] = []  # Rows that are now done by the results that were typed in.
     stages: dict[str, list[int]] = {}  # For each stage, the rows for which it was started.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -55,6 +56,7 @@ class Options(Struct, frozen=True):
     new: bool  # The sheet is a copy of a filled one, whose rows are all to run again.
     adopt: bool
     new_code: bool
+    take_over: bool = False
 
 
 class Planned(Struct, frozen=True):
@@ -83,8 +85,11 @@ class Submitter:
             config,
         )
         self._stored, self._survey, self._options = stored, survey, options
+        self._taken_from: str | None = None
         if stored:  # Say whose sweep it is, rather than that its lock cannot be taken.
-            ours_to_change(paths, stored, sheet)
+            ours_to_change(paths, self._taken_over(stored), sheet)
+        elif options.take_over:
+            raise InputError(f"There is no sweep of {sheet.name} to take over. Name its own sheet.")
 
     def preview(self) -> Submission:
         return self._preview().preview
@@ -113,6 +118,10 @@ class Submitter:
                 )
             report.warnings += secret_warnings(self._paths, made.observation, accepted)
             save_frozen(self._paths, plan, planned.proposal, planned.freezer)
+            if self._taken_from:
+                from orchestrator.commands.take_over import adopt_files
+
+                adopt_files(self._paths)
             remember(Path.cwd(), self._sheet.path)
             made.take(Change(planned.state, None if edited else plan, accepted))
             # The site's cap is slow to come, so the keeper has been queued meanwhile.
@@ -166,6 +175,13 @@ class Submitter:
             starts = {idx for idx in idxs if proposal.steps[idx, ""].action is Action.START}
             refuse_faults(plan, lookalike_faults(plan, starts) if starts else {})
         report = submission_of(paths.name, plan, state, rows, chosen, proposal, freezer)
+        if self._taken_from:
+            from orchestrator.commands.take_over import with_new_scripts
+
+            after, warnings = with_new_scripts(state, after, plan, freezer)
+            running = (run for run in state.runs.values() if run.status is Status.RUNNING)
+            report.in_their_jobs = sorted({r.idx for r in running if r.job and r.job.sent_by})
+            report.taken_over_from, report.warnings = self._taken_from, report.warnings + warnings
         if report.started and after.pause is None:  # Old failures say nothing of these rows.
             after = replace(after, unpaused_at=time.time())
         return Planned(plan, _numbered(after, rows, report), proposal, freezer, report)
@@ -206,10 +222,20 @@ class Submitter:
         again.problems += [each for each in first.problems if doubt or isinstance(each, Refused)]
         return again
 
+    def _taken_over(self, stored: State) -> State:
+        is_taken = self._options.take_over and stored.uid != os.getuid()
+        self._taken_from = stored.owner if is_taken else None
+        if not is_taken:
+            return stored
+        from orchestrator.commands.take_over import check_permissions, with_new_owner
+
+        check_permissions(self._paths, stored, self._sheet.path)
+        return with_new_owner(stored)
+
     def _state_to_change(self, stored: State | None) -> State:
         path, site = self._sheet.path, self._survey.site
         if stored:
-            return ours_to_change(self._paths, stored, path, site)
+            return ours_to_change(self._paths, self._taken_over(stored), path, site)
         inherited = columns_of_another_sweep(self._sheet)
         if inherited and not (self._options.new or self._options.adopt):
             submit = spell_command("submit", path.name)

@@ -85,6 +85,7 @@ class Sweep:
         backend: Literal["auto", "slurm", "local"] | None = None,
         new: bool = False,
         adopt: bool = False,
+        take_over: bool = False,
         continues: str | PathLike[str] | None = None,
         confirm: Callable[[Submission], object] | None = None,
     ) -> Submission:
@@ -98,6 +99,12 @@ class Sweep:
 
         if stale and keep:
             raise InputError("--stale and --keep contradict each other. Give one.")
+        if take_over:
+            from orchestrator.commands.take_over import check_readable
+
+            if new or continues is not None:
+                raise InputError("--take-over goes with neither --new nor --continues.")
+            check_readable(self.paths, self.sheet)
         if continues is not None:
             if new or dry_run:
                 raise InputError("--continues goes with neither --new nor --dry-run.")
@@ -111,7 +118,7 @@ class Sweep:
         from orchestrator.results.selection import Selection
 
         for_stale = Action.START if stale else Action.KEEP if keep else Action.LEAVE
-        options = Options(Selection(rows, where), for_stale, new, adopt, new_code)
+        options = Options(Selection(rows, where), for_stale, new, adopt, new_code, take_over)
         submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
 

@@ -62,6 +62,7 @@ class Listing(Struct, frozen=True):
     code: str = ""  # Its word for an obstacle, of which `detail` is the meaning.
     exit_code: int | None = None  # Of a job that has ended, if the backend tells.
     host: str | None = None  # For a packed run: the id of its worker's job.
+    is_foreign: bool = False  # It is a former owner's, so only its run's permit can stop it.
 
     @property
     def live(self) -> bool:

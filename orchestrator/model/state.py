@@ -46,6 +46,7 @@ class Job(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     saves_until: float | None = None  # It was dismissed, but has until then to save and stop.
     outdated: bool = False  # The run has a new script or request, for its next attempt.
     pool: str = ""  # It is a slot in the job of one of this pool's workers.
+    sent_by: str = ""  # A former owner of the sweep, if it is not today's.
 
 
 class Contest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -210,6 +211,7 @@ class State(Struct, frozen=True, forbid_unknown_fields=True):
     unwritten_since: float | None = None  # Since when the sheet has been behind.
     sheet_note: str | None = None
     upgraded_at: float | None = None  # When it was last written in an earlier format.
+    former_owners: dict[str, int] = {}  # Their uids, by name.
 
     @property
     def active(self) -> bool:
@@ -218,6 +220,10 @@ class State(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def jobs(self) -> list[Job]:
         return [run.job for run in self.runs.values() if run.job]
+
+    @property
+    def own_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if not job.sent_by]
 
     def with_runs(self, runs: Iterable[Run]) -> "State":
         return replace(self, runs=self.runs | {run.key: run for run in runs})

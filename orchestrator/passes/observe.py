@@ -34,7 +34,7 @@ class Observation(Struct, frozen=True):
 
 
 def observe(paths: Paths, state: State) -> Observation:
-    snapshot = scheduler_of(paths, state).snapshot(state.jobs) if state.active else Snapshot()
+    snapshot = scheduler_of(paths, state).snapshot(state.own_jobs) if state.active else Snapshot()
     snapshot = explained_by_files(paths, state, snapshot)
     outcomes = read_outcomes(paths, state, snapshot)
     state = assess(state, snapshot, outcomes, time.time())
@@ -133,7 +133,11 @@ def _with_end_of_log(paths: Paths, state: State, run: Run, attempt: Attempt) -> 
 
 
 def explained_by_files(paths: Paths, state: State, snapshot: Snapshot) -> Snapshot:
-    """The snapshot, with what only files tell: why a job had no runner, and what workers cost."""
+    """The snapshot, with former owners' jobs, why a job had no runner, and what workers cost."""
+    if state.former_owners:
+        from orchestrator.backends.former_owners import with_their_jobs
+
+        snapshot = with_their_jobs(paths, state, snapshot)
     causes = {}
     for job in state.jobs:
         listing = snapshot.listed.get((job.token, job.task))

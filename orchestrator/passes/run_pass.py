@@ -96,6 +96,8 @@ class LockedSweep:
         name = self._paths.name
         if state is None:
             raise InputError(f"{name} has not been submitted.")
+        if os.getuid() in state.former_owners.values():  # This ends their keeper, too.
+            raise InputError(f"{name} was taken over by {state.owner}, whose keeper goes on.")
         backend = scheduler_of(self._paths, state)
         made = self.made = Pass(self._disk, backend, time.time, self.stored, state)
         if made.snapshot.elsewhere and state.active:
@@ -136,7 +138,7 @@ class Pass:
         state: State,
     ) -> None:
         self.state = state
-        self.snapshot = disk.explained(state, backend.snapshot(state.jobs))
+        self.snapshot = disk.explained(state, backend.snapshot(state.own_jobs))
         self.keeper = KeeperJob(disk, backend, self.snapshot)
         self.hired = 0  # Workers.
         self.problems: list[BackendError] = []

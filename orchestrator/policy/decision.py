@@ -111,7 +111,7 @@ def _dismissals(state: State, snapshot: Snapshot, now: float) -> list[Action]:
         listing.id
         for key, listing in snapshot.listed.items()
         if listing.phase not in (Phase.ENDING, Phase.ENDED) and key not in wanted
-        if not (key in saving and listing.phase is Phase.RUNNING)
+        if not (listing.is_foreign or (key in saving and listing.phase is Phase.RUNNING))
     )
     actions: list[Action] = [
         Revoke(key, (job.token, job.task) in saving) for key, job in jobs.items() if job.dismissed

@@ -54,6 +54,7 @@ class Queue(Struct, frozen=True):
     waiting: list[Slot] = []  # In their turn.
     dismissed: list[str] = []  # Slots that were taken, and must end.
     avoided: list[str] = []  # Nodes on which no more runs are to start.
+    uid: int | None = None  # The sweep's owner. A former owner's workers start nothing.
 
 
 class Taken(Struct, frozen=True):
@@ -150,7 +151,7 @@ def queue_of(state: State, bad_nodes: Sequence[str]) -> Queue:
             waiting.append(Slot(slot, run.job.token, run.job.task, run.job.pool, timed_out))
     requests = {run.resources for run in packed} if bad_nodes else ()
     avoided = {node for each in requests for node in excluded_for(each, bad_nodes, state.site)}
-    return Queue(waiting, dismissed, sorted(avoided))
+    return Queue(waiting, dismissed, sorted(avoided), state.uid)
 
 
 def staffing(

@@ -1,6 +1,7 @@
 """Running one attempt: launch it, follow it, record its outcome and, if need be, requeue it."""
 
 import errno
+import os
 import signal
 import threading
 import time
@@ -69,6 +70,7 @@ def _prepare(
 
     def take() -> None:
         try:
+            _take_former_owners_files(claim)
             take_checkpoint(claim)
             workplace.prepare()
         except BaseException as error:
@@ -92,6 +94,15 @@ def _prepare(
     if errors:
         raise errors[0]
     return None
+
+
+def _take_former_owners_files(claim: Claim) -> None:
+    """Their umask may have kept this user from writing to the files that the trainer resumes."""
+    if claim.earlier and claim.run_dir.stat().st_uid != os.getuid():
+        from orchestrator.frameworks.checkpoints import LAYOUTS
+        from orchestrator.store.permissions import make_own_below
+
+        make_own_below(claim.run_dir, LAYOUTS.of)
 
 
 class Supervisor:

@@ -76,6 +76,8 @@ class AttemptFiles:
         replace_file(
             self.folder / "permit", token.encode(), durable=token not in (NOBODY, SAVE_AND_STOP)
         )
+        if token == SAVE_AND_STOP:  # A former owner's job that could not read it would not save.
+            (self.folder / "permit").chmod(0o644)
 
     def permits(self, token: str) -> bool:
         return self.permit_holder() in (token, None)
@@ -85,6 +87,8 @@ class AttemptFiles:
             return read_file(self.folder / "permit").decode()
         except FileNotFoundError:  # A run's first job needs no permit, so none is written for it.
             return None
+        except PermissionError:  # Someone who has taken the sweep over wrote it.
+            return NOBODY
 
     def outdate(self, token: str) -> None:
         """Let the job with this token finish its attempt, and start no other."""

@@ -24,7 +24,6 @@ class Paths:
         self.scripts = home / "scripts"
         self.snapshots = home / "snapshots"
         self.code = home / "code.json"  # Which snapshot each run is to have.
-        self.copies = home / "copies"
         self.written_cells = home / "written-cells"
         self.tickets = home / "tickets"
         self.attempts = home / "attempts"
@@ -49,6 +48,13 @@ class Paths:
     def of_sheet(cls, sheet: Path) -> "Paths":
         # If this sheet continues another sheet's sweep, its home is a link to that sweep's home.
         return cls(home_of(sheet).resolve())
+
+    @property
+    def copies(self) -> Path:
+        """The folder is private, so whoever takes a sweep over gets another."""
+        folder = self.home / "copies"
+        is_closed = not os.access(folder, os.R_OK | os.W_OK) and os.access(folder, os.F_OK)
+        return self.home / f"copies-{os.getuid()}" if is_closed else folder
 
     def old_state(self, version: int) -> Path:
         """The copy that is kept when a state of an earlier format is first replaced."""

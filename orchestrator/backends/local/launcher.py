@@ -7,7 +7,7 @@ from collections.abc import Collection
 from orchestrator.backends.api import InteractiveJob
 from orchestrator.backends.foreground import run_in_foreground
 from orchestrator.backends.local.ledger import Ledger, kill_orphans
-from orchestrator.backends.local.machine import cpu_count, gpu_ids, reserve_gpus
+from orchestrator.backends.local.machine import cpu_count, gpu_ids, is_used_by, reserve_gpus
 from orchestrator.backends.worker import SharedGpus, Worker
 from orchestrator.model.errors import SweepError
 from orchestrator.model.script import Request
@@ -31,7 +31,7 @@ class LocalLauncher:
     def __init__(self, paths: Paths, state: State) -> None:
         self.state = state  # The keeper keeps it up to date.
         self._paths, self._ledger, self._gpus = paths, Ledger(paths), gpu_ids()
-        self._shared = SharedGpus(lambda: reserve_gpus(self._gpus, 1), _close)
+        self._shared = SharedGpus(lambda: self._reserve(1), _close)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def has_room(self, wanted: Request, running: Collection[Request]) -> bool:
@@ -48,7 +48,7 @@ class LocalLauncher:
         if request.gpu_share < 1:
             locks = self._shared.place(slot.id, request.gpu_share)
         else:
-            locks = reserve_gpus(self._gpus, request.gpus)
+            locks = self._reserve(request.gpus)
         if locks is None:
             return False
         try:
@@ -69,6 +69,13 @@ class LocalLauncher:
         if not child or child.returncode not in (0, 1):  # Otherwise it has ended its processes.
             kill_orphans([job_id])
         return True
+
+    def _reserve(self, wanted: int) -> Locks | None:
+        """The jobs of a former owner hold their GPUs by that user's locks."""
+        owners = self.state.former_owners
+        uids = {owners[job.sent_by] for job in self.state.jobs if job.sent_by} if owners else ()
+        free = [gpu for gpu in self._gpus if not any(is_used_by(uid, gpu) for uid in uids)]
+        return reserve_gpus(free, wanted)
 
     def _start(self, slot: Slot, ticket: Ticket, locks: Locks) -> None:
         state, logs = self.state, self._paths.located(ticket.logs)

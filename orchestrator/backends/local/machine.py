@@ -37,13 +37,27 @@ def _lock_name(gpu: str) -> str:
     return name.replace("/", "-")
 
 
+def _locks_of(uid: int) -> Path:
+    return Path(f"/tmp/sweep-gpus-{uid}")
+
+
+def is_used_by(uid: int, gpu: str) -> bool:
+    """Whether that user's sweeps have the GPU. A lock that cannot be read counts as held."""
+    try:
+        with (_locks_of(uid) / _lock_name(gpu)).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
 def reserve_gpus(gpus: list[str], wanted: int) -> dict[str, int] | None:
     """Lock free GPUs against all of this user's sweeps, or none if there are too few.
 
     The locks are open files on the machine's own disk. The runner inherits them, so they last
     exactly as long as it does.
     """
-    folder = Path(f"/tmp/sweep-gpus-{os.getuid()}")
+    folder = _locks_of(os.getuid())
     held: dict[str, int] = {}
     for gpu in gpus:
         if len(held) == wanted:

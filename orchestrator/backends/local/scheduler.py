@@ -70,7 +70,7 @@ class LocalScheduler(Scheduler):
         entries = self._ledger.entries()
         listed = {(job.token, job.task): self._listing(job, entries) for job in jobs}
         # The keeper goes on making passes for as long as its file names it.
-        keeper = process_named(load_keeper(self._paths).job_id, self.state.home)
+        keeper = self._keeper()
         keepers = {str(keeper.pid): Listing(str(keeper.pid), Phase.PENDING)} if keeper else {}
         return Snapshot(listed, keepers=keepers)
 
@@ -112,8 +112,16 @@ class LocalScheduler(Scheduler):
 
         return LocalWorker(self._paths, self.state)
 
+    def _keeper(self) -> psutil.Process | None:
+        """Never that of a former owner, whose variables must not be inherited."""
+        keeper = process_named(load_keeper(self._paths).job_id, self.state.home)
+        with suppress(psutil.Error):
+            if keeper and keeper.uids().real not in self.state.former_owners.values():
+                return keeper
+        return None
+
     def _running_keepers_environment(self) -> dict[str, str]:
-        if keeper := process_named(load_keeper(self._paths).job_id, self.state.home):
+        if keeper := self._keeper():
             with suppress(psutil.Error):
                 return keeper.environ()
         return {}

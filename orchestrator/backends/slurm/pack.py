@@ -1,5 +1,6 @@
 """A job that holds many runs: it takes its pool's slots for as long as it may, and then ends."""
 
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -100,6 +101,8 @@ class Pack:
             self._save(is_taking=is_taking)
 
     def _waiting(self, queue: Queue) -> list[Slot]:
+        if queue.uid != os.getuid():
+            return []
         return [slot for slot in queue.waiting if slot.pool == self._pool]
 
     def _may_start(self, slot: Slot, ticket: Ticket) -> bool:

@@ -157,6 +157,7 @@ class SlurmScheduler(Scheduler):
             return None
         pools = {WORKER + run.resources.pool for run in state.runs.values() if run.resources.pool}
         tokens = {KEEPER, *pools, *(each.token for each in started if not each.shared_job)}
+        owners = ",".join([state.owner, *state.former_owners])
         since = time.time() - min(each.started for each in started) + 3600
         # Past some thousands of names a command line is too long, so all of the owner's are read.
         names = (
@@ -164,7 +165,7 @@ class SlurmScheduler(Scheduler):
         )
         try:
             output = slurm(
-                *("sacct", "-DXnP", "-u", state.owner, *names, "-S", f"now-{since:.0f}"),
+                *("sacct", "-DXnP", "-u", owners, *names, "-S", f"now-{since:.0f}"),
                 *("-o", "ElapsedRaw,AllocTRES,JobName"),
                 timeout=10,
             )
@@ -303,7 +304,8 @@ class SlurmScheduler(Scheduler):
             if job.dismissed and job.token in arrays:
                 gone = Listing(f"{arrays[job.token]}_{job.task}", Phase.ENDED)
                 listed.setdefault((job.token, job.task), gone)
-        if os.environ.get("SLURM_JOB_NAME") == self._prefix + KEEPER and not keepers:
+        is_the_keeper = os.environ.get("SLURM_JOB_NAME") == self._prefix + KEEPER
+        if is_the_keeper and state.uid == os.getuid() and not keepers:
             raise BackendError("squeue does not list even the keeper that asked it")
         return Snapshot(listed, {}, keepers, self._against_the_cap(others), workers)
 
