@@ -20,6 +20,7 @@ from orchestrator.model.errors import SweepError, shortened
 
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
+    "See what happened": ("history",),
     "Change a running sweep": ("pause", "resume", "cancel", "retry", "rotate", "clean"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
     "Scaling laws": ("design", "best", "fit", "report"),

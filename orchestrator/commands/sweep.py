@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from orchestrator.commands.clean import Cleaning
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
+    from orchestrator.commands.history import History, Since
     from orchestrator.commands.shell import ShellCommand
     from orchestrator.commands.show import Detail, RowScript
     from orchestrator.commands.status import Overview
@@ -232,6 +233,14 @@ class Sweep:
         from orchestrator.commands.show import script_of
 
         return script_of(self.paths, self.status(), idx, stage)
+
+    def history(
+        self, rows: Rows = None, *, since: Since = None, last: int | None = None
+    ) -> History:
+        """What happened, in order, or only the newest `last` events. It asks no backend."""
+        from orchestrator.commands.history import history
+
+        return history(self.paths, self.sheet, rows, since, last)
 
     def logs(self, idx: int, *, stage: str | None = None) -> RowLogs:
         from orchestrator.commands.tail import RowLogs

@@ -1,5 +1,6 @@
 """All that a pass reads from the sweep's folder, or writes there."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +13,13 @@ from orchestrator.passes.observe import explained_by_files, read_outcomes, with_
 from orchestrator.passes.secrets import Secrets
 from orchestrator.plan.rows import Plan
 from orchestrator.policy.decision import Outcomes
+from orchestrator.results.events import events_between
 from orchestrator.results.write_back import write_results
 from orchestrator.store.attempts import AttemptFiles, save_ticket
 from orchestrator.store.curves import load_curve
 from orchestrator.store.environment import Environment
 from orchestrator.store.files import names_in
+from orchestrator.store.journal import append_events
 from orchestrator.store.lock import Lease
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper, save_keeper, save_state, was_woken
@@ -25,8 +28,8 @@ from orchestrator.store.state_file import load_keeper, save_keeper, save_state, 
 class Disk:
     """The simulated cluster in the tests has one of its own, which is slow to show a write."""
 
-    def __init__(self, paths: Paths, lease: Lease) -> None:
-        self._paths, self._lease = paths, lease
+    def __init__(self, paths: Paths, lease: Lease, stored: State | None) -> None:
+        self._paths, self._lease, self._stored = paths, lease, stored
 
     def outcomes(self, state: State, snapshot: Snapshot) -> Outcomes:
         return read_outcomes(self._paths, state, snapshot)
@@ -59,6 +62,10 @@ class Disk:
 
     def save_state(self, state: State) -> None:
         save_state(self._paths, self._lease, state)
+        before, self._stored = self._stored, state
+        if events := events_between(before, state, time.time()):
+            with suppress(OSError):  # A journal that cannot be written must not stop the sweep.
+                append_events(self._paths, events)
 
     def save_ticket(self, ticket: Ticket) -> None:
         save_ticket(self._paths, ticket)

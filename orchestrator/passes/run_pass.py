@@ -90,7 +90,7 @@ class LockedSweep:
         if role is not Role.JOB:
             keep_private(paths, self.stored)
         self.made: Pass | None = None
-        self._paths, self._disk, self._role = paths, Disk(paths, lease), role
+        self._paths, self._disk, self._role = paths, Disk(paths, lease, self.stored), role
 
     def begin(self, state: State | None) -> "Pass":
         name = self._paths.name

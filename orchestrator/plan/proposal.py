@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from orchestrator.config.expressions import Blank, why_undefined
 from orchestrator.config.values import ORDER
-from orchestrator.model.attempt import Fault, Progress, Reason
+from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import Request, Script, ScriptRef
 from orchestrator.model.state import ENDED, Halving, Run, State, Status
@@ -19,13 +19,17 @@ from orchestrator.plan.nodes import NodeId
 from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import Match, Matcher, with_settings_recorded
 from orchestrator.policy.admit import out_of_turn
-from orchestrator.policy.edits import given_another_try, needs_new_job, withdrawn
+from orchestrator.policy.edits import (
+    NOT_WANTED,
+    SUPERSEDED,
+    given_another_try,
+    needs_new_job,
+    withdrawn,
+)
 from orchestrator.render.script import RenderedRow
 from orchestrator.render.study import Row
 
-SUPERSEDED = Fault(Reason.CANCELLED, "a later run took its place")
 _NO_SCRIPT = ScriptRef("", 0)
-NOT_WANTED = Fault(Reason.CANCELLED, "the config no longer has this stage for the row")
 
 
 class Step(Struct, frozen=True):

@@ -8,6 +8,8 @@ from orchestrator.model.attempt import Fault, Reason
 from orchestrator.model.state import ENDED, Run, Status
 
 BY_THE_USER = Fault(Reason.CANCELLED, "cancelled with `sweep cancel`")
+SUPERSEDED = Fault(Reason.CANCELLED, "a later run took its place")
+NOT_WANTED = Fault(Reason.CANCELLED, "the config no longer has this stage for the row")
 
 
 def needs_new_job(run: Run) -> bool:

@@ -68,15 +68,19 @@ def hours_left(run: Run, typical: Mapping[str, float]) -> float | None:
     return whole and max(0, whole - (run.attempts[-1].gpu_hours if running else 0))
 
 
-def hours_lost(run: Run) -> float:
-    """GPU-hours spent on steps that were trained again, and on attempts that logged no step."""
+def hours_lost(run: Run, since: float = 0) -> float:
+    """GPU-hours spent on steps that were trained again, and on attempts that logged no step.
+
+    Only the attempts that ended at or after `since` count.
+    """
     stepped = [a for a in run.attempts if a.progress.first_step is not None]
     if not stepped:
         return 0
-    lost = sum(a.gpu_hours for a in run.attempts if a.fault and a.progress.first_step is None)
+    stepless = (a for a in run.attempts if a.fault and a.progress.first_step is None)
+    lost = sum(a.gpu_hours for a in stepless if a.updated >= since)
     for attempt, following in pairwise(stepped):
         first, last = attempt.progress.first_step or 0, attempt.progress.step or 0
         repeated = last - max(first, following.progress.first_step or 0)
-        if repeated > 0:
+        if repeated > 0 and attempt.updated >= since:
             lost += attempt.gpu_hours * repeated / (last - first)
     return lost

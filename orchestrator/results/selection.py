@@ -29,7 +29,7 @@ class Selection(Struct, frozen=True):
     def apply(self, entries: Sequence[Entry]) -> list[Entry]:
         chosen = list(entries)
         if self.rows is not None:
-            picked = _pick(self.rows, {entry.idx for entry in entries})
+            picked = pick_rows(self.rows, {entry.idx for entry in entries})
             chosen = [entry for entry in chosen if entry.idx in picked]
         if self.where is not None:
             chosen = _matching(self.where, chosen, entries)
@@ -80,7 +80,7 @@ def _statuses(text: str) -> set[str]:
     return set(names)
 
 
-def _pick(rows: int | str | Iterable[int], known: Collection[int]) -> set[int]:
+def pick_rows(rows: int | str | Iterable[int], known: Collection[int]) -> set[int]:
     """The known indexes that `39`, `0-5`, `1,4,10-12` or `all` names, or that a list holds."""
     if isinstance(rows, str) or not isinstance(rows, Iterable):
         text = str(rows)

@@ -20,6 +20,7 @@ class Paths:
         self.name = home.name
         self.base = home.parent.parent
         self.state = home / "state.json"
+        self.history = home / "history.jsonl"
         self.lock = home / "lock"
         self.scripts = home / "scripts"
         self.snapshots = home / "snapshots"
