@@ -58,6 +58,7 @@ bench: .venv/installed packages
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.shared_disk
 	$(BIN)/python -m benchmarks.fit

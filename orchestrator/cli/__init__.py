@@ -20,7 +20,7 @@ from orchestrator.model.errors import SweepError, shortened
 
 SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
-    "See what happened": ("history",),
+    "See what happened": ("history", "diff", "plot"),
     "Change a running sweep": ("pause", "resume", "cancel", "retry", "rotate", "clean"),
     "Set up and look inside": ("init", "doctor", "shell", "gpus"),
     "Scaling laws": ("design", "best", "fit", "report"),
@@ -38,6 +38,10 @@ class Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         command.name = cmd_name
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with reporting_errors():
+            return super().parse_args(ctx, args)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         ctx.meta[WORDS] = list(args)
@@ -66,7 +70,7 @@ def reporting_errors() -> Iterator[None]:
     try:
         yield
     except click.UsageError as error:
-        if (message := shortened(error.format_message())) == error.format_message():
+        if (message := shortened(_explained(error))) == error.format_message():
             raise
         raise click.UsageError(message, error.ctx) from None
     except SweepError as error:
@@ -78,6 +82,22 @@ def reporting_errors() -> Iterator[None]:
         place = f"{error.filename}: " if error.filename else ""
         click.echo(shortened(f"{place}{error.strerror or error}."), err=True)
         sys.exit(SweepError.exit_code)
+
+
+def _explained(error: click.UsageError) -> str:
+    """An unknown option may be that of another command."""
+    if not (isinstance(error, click.NoSuchOption) and (ctx := error.ctx)):
+        return error.format_message()
+    commands = ((name, main.get_command(ctx, name)) for name in main.list_commands(ctx))
+    owners = [
+        f"`sweep {name}`"
+        for name, command in commands
+        if command and any(error.option_name in each.opts for each in command.params)
+    ]
+    named = ", ".join(owners[:3]) + (f" and {len(owners) - 3} more" if owners[3:] else "")
+    return (
+        f"{error.message.rstrip('.')}. It belongs to {named}." if owners else error.format_message()
+    )
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -142,8 +142,7 @@ def _added(extension: Extension, sheet: Path) -> Iterator[str]:
     found, added = extension.best, extension.added
     if added:
         yield f"Added {count(len(added), 'row')} to {sheet.name}:"
-        for row in added:
-            yield "  " + _spelt({k: row[k] for k in ("name", *found.by, *found.over) if k in row})
+        yield from (f"  {_spelt(label)}" for label in extension.labels())
         copied = dict.fromkeys(k for row in added for k in row if k not in ("name", *found.over))
         if copied:
             yield f"Copied from the best rows: {', '.join(copied)}."

@@ -35,6 +35,9 @@ index_argument = click.argument("idx", type=click.IntRange(min=0), shell_complet
 rows_argument = click.argument(
     "rows", metavar="[R]", required=False, shell_complete=_complete_index
 )
+several_rows_argument = click.argument(
+    "rows", metavar="[R]...", nargs=-1, shell_complete=_complete_index
+)
 
 
 def open_sweep(sheet: Path | None, *, guess: bool = True) -> Sweep:

@@ -108,6 +108,10 @@ def table(columns: Sequence[Column]) -> list[str]:
     return [GAP.join(line).rstrip() for line in zip(*padded, strict=True)]
 
 
+def section(title: str, lines: list[str]) -> list[str]:
+    return ["", click.style(title, bold=True), *(f"  {line}" for line in lines)] if lines else []
+
+
 def width_of(columns: Sequence[Column]) -> int:
     return sum(column.width + len(GAP) for column in columns)
 

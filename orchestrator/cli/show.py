@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.cli.options import (
-    index_argument,
     json_option,
     open_sweep,
+    several_rows_argument,
     sheet_option,
     stage_option,
 )
@@ -29,6 +29,7 @@ from orchestrator.cli.output import (
     print_json,
     print_lines,
     say,
+    section,
     short_path,
     table,
     wrap,
@@ -37,40 +38,58 @@ from orchestrator.model.state import Status
 from orchestrator.model.units import brief_time
 
 if TYPE_CHECKING:
-    from orchestrator.commands.show import Detail
+    from orchestrator.commands.show import Detail, RowScript
     from orchestrator.model.attempt import Attempt
     from orchestrator.results.view import ParentRef, RowStatus
     from orchestrator.trainer_logs.suggestions import Suggestion
 
 
 @click.command()
-@index_argument
+@several_rows_argument
 @click.option("--script", is_flag=True, help="Print its script, also before it is submitted.")
 @stage_option
 @sheet_option
 @json_option
-def command(idx: int, script: bool, stage: str | None, sheet: Path | None, as_json: bool) -> None:
-    """Show a row's values, attempts and first real error.
+def command(
+    rows: tuple[str, ...], script: bool, stage: str | None, sheet: Path | None, as_json: bool
+) -> None:
+    """Show rows' values, attempts and first real error.
+
+    With --json, one index gives an object, and a list or a range gives a list of them.
 
     \b
     Examples:
       sweep show 39
+      sweep show 16,20-22
       sweep show 39 --script
     """
+    from orchestrator.commands.show import RowScript
+
+    if not (chosen := ",".join(rows)):
+        raise click.UsageError("Say which rows: `sweep show 39`, `sweep show 16,20-22`.")
     sweep = open_sweep(sheet)
-    if not script:
-        detail = sweep.show(idx, stage=stage)
-        if as_json:
-            return print_json(detail.as_json())
-        return print_lines(_screen(sweep.name, detail, shutil.get_terminal_size().columns))
-    found = sweep.script(idx, stage=stage)
+    shown: Mapping[int, Detail | RowScript] = (sweep.scripts if script else sweep.details)(
+        chosen, stage=stage
+    )
     if as_json:
-        return print_json(found.as_json())
+        objects = [each.as_json() for each in shown.values()]
+        return print_json(objects[0] if chosen.strip().isdecimal() else objects)
+    for place, (idx, found) in enumerate(shown.items()):
+        if place:
+            click.echo()
+        if isinstance(found, RowScript):
+            _print_script(f"{sweep.name}, row {idx}", found)
+        else:
+            print_lines(_screen(sweep.name, found, shutil.get_terminal_size().columns))
+    return None
+
+
+def _print_script(name: str, found: RowScript) -> None:
     asks = f", asks for {shlex.join(found.options)}" if found.options else ""
     when = "as submitted" if found.frozen else "as it would be submitted"
-    say(click.style(f"{sweep.name}, row {idx}, {when}{asks}", dim=True))
+    say(click.style(f"{name}, {when}{asks}", dim=True))
     click.echo(found.text, nl=False)
-    return conclude([f"It cannot be submitted yet: {fault}" for fault in found.faults])
+    conclude([f"It cannot be submitted yet: {fault}" for fault in found.faults])
 
 
 def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
@@ -116,16 +135,16 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     paths = {"run folder": row.run_dir, "log": row.log}
     paths["checkpoint"] = detail.origin["checkpoint"]
     lines += [f"  {label:11}{short_path(path)}" for label, path in paths.items() if path]
-    lines += _section("Values", _values(detail.values, width - 2))
-    lines += _section("Branches", _followers({str(b.idx): b for b in detail.branches}, "idx"))
-    lines += _section("Stages", _followers(row.stages, "stage"))
-    lines += _section("Attempts", _attempts(detail.attempts))
+    lines += section("Values", _values(detail.values, width - 2))
+    lines += section("Branches", _followers({str(b.idx): b for b in detail.branches}, "idx"))
+    lines += section("Stages", _followers(row.stages, "stage"))
+    lines += section("Attempts", _attempts(detail.attempts))
     if row.status is Status.FAILED and row.error:
         repeated = any(row.error in line for line in detail.excerpt)
         error = [*detail.excerpt, *[row.error] * (not repeated)]
-        lines += _section("Error", [clip(line, 1000) for line in error])
+        lines += section("Error", [clip(line, 1000) for line in error])
     if detail.suggestion:
-        lines += _section("No step or loss was read", _advice(detail.suggestion, width - 2))
+        lines += section("No step or loss was read", _advice(detail.suggestion, width - 2))
     return lines
 
 
@@ -139,6 +158,7 @@ def _advice(suggestion: Suggestion, width: int) -> list[str]:
     }
     read = ", ".join(f"{k} {v}" for k, v in figures.items() if getattr(progress, k) is not None)
     if suggestion.patterns:
+        read += "".join(f", {name} {number(value)}" for name, value in progress.metrics.items())
         return [
             *lines,
             *wrap(f"Put this in the config. It reads {read or 'a loss that is NaN'}:", width),
@@ -158,10 +178,6 @@ def _advice(suggestion: Suggestion, width: int) -> list[str]:
         '`sweep results --reparse`. Or have it print lines like {"step": 1, "train_loss": 2.5}.',
         width,
     )
-
-
-def _section(title: str, lines: list[str]) -> list[str]:
-    return ["", click.style(title, bold=True), *(f"  {line}" for line in lines)] if lines else []
 
 
 def _place(parent: ParentRef) -> str:

@@ -137,15 +137,10 @@ def _heading(overview: Overview, width: int) -> list[str]:
 
 
 def _finish(finish: Finish) -> str:
-    sources = {
-        "pace": finish.by_pace,
-        "finished rows": finish.by_finished,
-        "time limits": finish.by_time_limit,
-    }
-    basis = ", ".join(f"{number} by {source}" for source, number in sources.items() if number)
     moment = time.strftime("%a %H:%M", time.localtime(time.time() + finish.seconds))
     when = f"{brief_time(finish.seconds)} ({moment})"
-    return f"Ends in about {when}, with {finish.at_once} at a time: {basis}"
+    rest = f", without the {finish.left_out:,} that cannot start" if finish.left_out else ""
+    return f"Ends in about {when}, with {finish.at_once} running at a time{rest}."
 
 
 def _tally(rows: Sequence[RowStatus], plain: bool) -> str:

@@ -1,8 +1,9 @@
 """`show`: one row's values, attempts, error and script."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -21,7 +22,7 @@ from orchestrator.plan.freezing import Freezer
 from orchestrator.plan.proposal import propose
 from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import Match, matches
-from orchestrator.results.selection import Selection
+from orchestrator.results.selection import Rows, Selection
 from orchestrator.results.view import Entry, ParentRef, RowStatus
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
@@ -29,6 +30,8 @@ from orchestrator.store.state_file import load_state
 from orchestrator.trainer_logs.reader import error_excerpt
 from orchestrator.trainer_logs.suggestions import Suggestion, suggest_patterns
 from orchestrator.trainer_logs.tail import last_lines
+
+_Found = TypeVar("_Found")
 
 _OF_AN_ATTEMPT = ("number", "job_id", "nodes", "started", "updated", "ended", "exit_code", "code")
 
@@ -94,6 +97,18 @@ class RowScript(Struct, frozen=True):
 
     def as_json(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in ("text", "options", "frozen", "faults")}
+
+
+def for_each(
+    look: Callable[[Paths, Overview, int, str | None], _Found],
+    paths: Paths,
+    found: Overview,
+    rows: Rows,
+    stage: str | None,
+) -> dict[int, _Found]:
+    """`detail` or `script_of` for several rows, from one look at the backend."""
+    chosen = Selection(rows, stage=stage).apply(found.entries)
+    return {entry.idx: look(paths, found, entry.idx, stage) for entry in chosen}
 
 
 def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail:

@@ -19,7 +19,7 @@ from orchestrator.model.units import brief_time, name_rows
 from orchestrator.passes.observe import Observation, observe
 from orchestrator.plan.rows import Plan
 from orchestrator.policy.decision import respond
-from orchestrator.policy.finish import Finish, finish
+from orchestrator.policy.finish import Finish, Remaining
 from orchestrator.policy.keeper import is_overdue, work_remains
 from orchestrator.policy.nodes import bad_nodes
 from orchestrator.policy.spend import Spend, billed, spend
@@ -113,18 +113,20 @@ def overview(paths: Paths, sheet: Path, seen: Observation | None = None) -> Over
     plan, complaint = tolerant_plan(sheet, state)
     if plan and not state:
         refuse_if_remote(sheet, plan.config)
+    runs = state.runs.values() if state else ()
+    remaining = Remaining(runs)
     found = Overview(
         sweep=paths.name,
         sheet=sheet,
         entries=with_forecasts(paths, entries(paths, state, plan)),
         plan=plan,
-        spend=spend(state.runs.values(), _billed(paths, state)) if state else spend(()),
+        spend=spend(runs, _billed(paths, state) if state else 0, remaining.gpu_hours),
         warnings=[f"Edits cannot be shown: {complaint}"] if complaint else [],
         complaint=complaint,
     )
     if seen and state:
         found.backend, found.site, found.pause = state.site.backend, state.site.name, state.pause
-        found.finish = finish(state.runs.values())
+        found.finish = remaining.finish
         found.shared = scheduler_for(state.site).shared
         found.excluded_nodes = bad_nodes(state, now) if found.shared else []
         if state.sheet_note and not complaint:

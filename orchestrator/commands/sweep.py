@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 
     from orchestrator.commands.cancel import Changed
     from orchestrator.commands.clean import Cleaning
+    from orchestrator.commands.diff import Diff
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
     from orchestrator.commands.history import History, Since
+    from orchestrator.commands.plot import Plot
     from orchestrator.commands.shell import ShellCommand
     from orchestrator.commands.show import Detail, RowScript
     from orchestrator.commands.status import Overview
@@ -233,6 +235,38 @@ class Sweep:
         from orchestrator.commands.show import script_of
 
         return script_of(self.paths, self.status(), idx, stage)
+
+    def details(self, rows: Rows = None, *, stage: str | None = None) -> dict[int, Detail]:
+        """As `show`, for several rows, by their indexes."""
+        from orchestrator.commands.show import detail, for_each
+
+        return for_each(detail, self.paths, self.status(), rows, stage)
+
+    def scripts(self, rows: Rows = None, *, stage: str | None = None) -> dict[int, RowScript]:
+        """As `script`, for several rows, by their indexes."""
+        from orchestrator.commands.show import for_each, script_of
+
+        return for_each(script_of, self.paths, self.status(), rows, stage)
+
+    def diff(self, idx: int, other: int | None = None, *, stage: str | None = None) -> Diff:
+        """How two rows differ, or with no `other`, how a row differs from what it last ran."""
+        from orchestrator.commands.diff import Differ
+
+        differ = Differ(self.paths, self.status(), stage)
+        return differ.since_last_run(idx) if other is None else differ.of_rows(idx, other)
+
+    def plot(
+        self,
+        rows: Rows = None,
+        *,
+        metric: str | None = None,
+        where: str | None = None,
+        first_step: int = 0,
+    ) -> Plot:
+        """The rows' curves of a metric, by default the loss. `print` draws them."""
+        from orchestrator.commands.plot import plot
+
+        return plot(self.paths, self.status(rows, where=where), metric, first_step)
 
     def history(
         self, rows: Rows = None, *, since: Since = None, last: int | None = None

@@ -42,7 +42,7 @@ class Project:
         if config.snapshot is False:
             return None
         try:
-            digest = _digest(self._files)
+            digest = _digest(self.files)
         except TooLargeError as error:
             if config.snapshot:
                 raise
@@ -54,10 +54,10 @@ class Project:
 
     def save(self) -> None:
         if self.code:
-            save_snapshot(self._paths, self.code.digest, self._root, self._files)
+            save_snapshot(self._paths, self.code.digest, self._root, self.files)
 
     @cached_property
-    def _files(self) -> dict[str, CodeFile]:
+    def files(self) -> dict[str, CodeFile]:
         """By their paths below the root."""
         beside = self._plan.sheet.path.parent
         rendered = {beside / name for name in (SHARED_CONFIG, *self._plan.library.files)}
@@ -112,7 +112,7 @@ class Project:
     def _is_as_committed(self) -> bool:
         committed = self._committed
         sources = (path for path in committed if path.suffix.lower() in SOURCE)
-        frozen = {self._root / name: file.content for name, file in self._files.items()}
+        frozen = {self._root / name: file.content for name, file in self.files.items()}
         return (
             bool(self._commit)
             and all(path in frozen or path.exists() for path in sources)

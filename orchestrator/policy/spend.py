@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from orchestrator.model.attempt import latest_progress
-from orchestrator.model.state import ENDED, Run, Status
+from orchestrator.model.state import Run, Status
 
 
 class Spend(Struct, frozen=True):
@@ -22,15 +22,13 @@ def billed(runs: Collection[Run], shared_gpu_hours: float) -> float:
     return shared_gpu_hours + sum(each.billed_gpu_hours for run in runs for each in run.attempts)
 
 
-def spend(runs: Collection[Run], billed_hours: float = 0) -> Spend:
-    typical = typical_hours(runs)
+def spend(runs: Collection[Run], billed_hours: float = 0, left: float | None = 0) -> Spend:
+    """`left` comes from `finish.py`."""
     pruned = {run.key: run for run in runs if run.pruned}
-    live = (r for r in runs if r.status not in ENDED and not (r.stage and r.awaits[0] in pruned))
-    left = [hours_left(run, typical) for run in live]
     return Spend(
         spent=sum(run.gpu_hours for run in runs),
         lost=sum(hours_lost(run) for run in runs if len(run.attempts) > 1),
-        left=None if None in left else sum(hours or 0 for hours in left),
+        left=left,
         billed=billed_hours,
         saved=sum(run.resources.gpus_used * (seconds_left(run) or 0) for run in pruned.values())
         / 3600,
@@ -57,7 +55,7 @@ def seconds_left(run: Run) -> float | None:
 
 
 def hours_left(run: Run, typical: Mapping[str, float]) -> float | None:
-    """GPU-hours still needed: by the run's pace, or else its time limit, or else `typical`."""
+    """What a budget sets aside: by the run's pace, or else its time limit, or else `typical`."""
     if not run.resources.gpus:
         return 0
     seconds = seconds_left(run)

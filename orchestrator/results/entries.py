@@ -14,7 +14,7 @@ from orchestrator.plan.nodes import NodeId
 from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import Match, matches
 from orchestrator.policy.attempts import BY_US, lost_steps, restarted
-from orchestrator.policy.spend import seconds_left
+from orchestrator.policy.finish import measured_seconds_left
 from orchestrator.render.study import Row
 from orchestrator.results.columns import metric_names
 from orchestrator.results.origins import Origins
@@ -162,7 +162,7 @@ def _report(
         diverging=last is not None and last.diverging and not last.ended,
         val_is_old=progress.val_is_old,
         ended_early=run.status is Status.DONE and bool(progress.ended_early),
-        seconds_left=None if run.status in ENDED else seconds_left(run),
+        seconds_left=None if run.status in ENDED else measured_seconds_left(run),
         metrics=with_throughput(progress.metrics, last, values)
         if last and not run.stage
         else progress.metrics,

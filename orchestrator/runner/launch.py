@@ -41,7 +41,7 @@ class Launch:
             file.write_text(workplace.redirected(script.text), encoding="utf-8")
             claim.marks.touch()
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
-        env = {"PYTHONUNBUFFERED": "1"} | os.environ | self._variables(claim, allocation)
+        env = _defaults(claim) | os.environ | self._variables(claim, allocation)
         env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(_WATCH)}
         env.pop("SWEEP_DEPTH", None)  # The sweep may itself have been submitted by a row's script.
         step = allocation.on_each_node()
@@ -96,6 +96,14 @@ class Launch:
             "WANDB_RESUME": "allow",
         }
         return {name: str(value) for name, value in variables.items()}
+
+
+def _defaults(claim: Claim) -> dict[str, str]:
+    """The variables that the user's own outrank."""
+    sweep, task = claim.paths.name, claim.task
+    name = [sweep, str(task.idx), task.stage, f"run{task.number}" if task.number > 1 else ""]
+    wandb = {"WANDB_NAME": "-".join(filter(None, name)), "WANDB_RUN_GROUP": sweep}
+    return {"PYTHONUNBUFFERED": "1"} | wandb
 
 
 class Listeners:

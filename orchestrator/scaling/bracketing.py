@@ -1,7 +1,7 @@
 """`best --extend`: the settings that would bracket each group's best, and their rows in a sheet."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.config.file import load_config
 from orchestrator.model.errors import InputError
-from orchestrator.model.vocabulary import STATUS_COLUMNS
+from orchestrator.model.vocabulary import SEED, SHAPE, SIZE, STATUS_COLUMNS
 from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.results.columns import OUR_PREFIX, STANDARD
 from orchestrator.results.likeness import column_names
@@ -79,6 +79,22 @@ class Extension:
     best: Best
     emptied: set[str]  # The columns that the new rows leave empty.
     added: list[dict[str, Value]] = field(default_factory=list)
+    # For each added row, its group's size and the like, which may be worked out and be in no cell.
+    groups: list[Mapping[str, Any]] = field(default_factory=list)
+
+    def labels(self) -> list[dict[str, Any]]:
+        """For each added row, what tells it from the others: its size, seed and new settings."""
+        labels = []
+        for row, group in zip(self.added, self.groups, strict=True):
+            seeds = filter(SEED.search, row)
+            names = "name", *self.best.by, *filter(self._is_a_size, row), *seeds, *self.best.over
+            known = {**group, **row}
+            labels.append({name: known[name] for name in names if known.get(name) is not None})
+        return labels
+
+    def _is_a_size(self, name: str) -> bool:
+        differs = len({row.values.get(name) for row in self.best.table.rows}) > 1
+        return differs and bool(SHAPE.search(name) or SIZE.search(name))
 
 
 def extend(source: Any, *, clear: str | Sequence[str] = (), **options: Any) -> Extension:
@@ -96,7 +112,7 @@ def extend(source: Any, *, clear: str | Sequence[str] = (), **options: Any) -> E
             for group in copier.result.best.groups:
                 for settings in next_settings(group):
                     for row in group.trials[0].scores:
-                        copier.add(row, settings)
+                        copier.add(row, settings, group)
             lease.confirm()
             return copier.copies
 
@@ -129,7 +145,7 @@ class _Copier:
         self._names = {cell.text for line in sheet.lines if (cell := line.cells.get("name"))}
         self._lines = [_values(line) for line in sheet.lines]
 
-    def add(self, row: Result, settings: Settings) -> None:
+    def add(self, row: Result, settings: Settings, group: Group) -> None:
         line = self._by_number.get(row.line) if row.line else self._by_idx.get(row.idx)
         if line is None:
             raise Delayed(f"{self._sheet.path} changed while it was read. Run the command again.")
@@ -164,7 +180,9 @@ class _Copier:
                     " yet. Give the trunks a `name` column."
                 )
             relinked = {link[0]: name} if link and name is not None else {}
-            name = self._copy(each, shared(each) | relinked, changes)
+            name = self._copy(
+                each, shared(each) | relinked, changes, group.by if each is line else {}
+            )
 
     def _parent(self, line: Line) -> tuple[str, Line] | None:
         """The column that names the line's parent, and that parent."""
@@ -177,7 +195,9 @@ class _Copier:
                 return column, self._by_idx[cell.value]
         return None
 
-    def _copy(self, line: Line, cells: Settings, changes: Settings) -> Value | None:
+    def _copy(
+        self, line: Line, cells: Settings, changes: Settings, group: Mapping[str, Any]
+    ) -> Value | None:
         """Adds a copy of the line unless the sheet has one, and returns the copy's name."""
         emptied = self.result.emptied
         values = {k: v for k, v in _values(line).items() if k not in emptied} | cells
@@ -191,6 +211,7 @@ class _Copier:
             values, cells = values | named, cells | named
         self._lines.append(values)
         self.result.added.append(unspelt(values))
+        self.result.groups.append(group)
         self.copies.append(Copy(line.number, {**dict.fromkeys(emptied), **cells}))
         return values.get("name")
 

@@ -7,15 +7,16 @@ its label and the step by counting up. A pattern is offered only if it reads tho
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import pairwise
+from operator import add
 from pathlib import Path
 
 from msgspec import Struct
 
 from orchestrator.model.attempt import Progress
 from orchestrator.trainer_logs.lines import clean
-from orchestrator.trainer_logs.names import TEST_WORDS, VALIDATION_WORDS, split_of
+from orchestrator.trainer_logs.names import TEST_WORDS, VALIDATION_WORDS, figure_of, split_of
 from orchestrator.trainer_logs.reader import LineReader
 from orchestrator.trainer_logs.reports import number
 
@@ -33,6 +34,10 @@ _LOSS = {"loss", "nll", "xent", "ce", "entropy", "cost", "objective", "mse", "l"
 _NOT_THE_LOSS = {*TEST_WORDS, "best", "min", "aux", "z", "kl", "reg", "balancing"}
 # Labels of a counter, the best first.
 _COUNTERS = ("step", "iter", "it", "update", "upd", "batch", "epoch", "ep")
+_SAYS_NOTHING = {*_FILLER, *_COUNTERS, "lr"}  # Of what the numbers that follow are.
+_UNITS = {"s", "ms", "sec", "min", "h", "gb", "mb", "gib", "mib", "k", "m", "b", "e", "x"}
+# One or two words, and what stands between them and their number.
+_METRIC_LABEL = r"(?<![\w/@.-])((?:[A-Za-z]\w* )?[A-Za-z][\w/@-]*(?: ?\(\w+\))?)(\s*[:=]\s*|\s+)$"
 _GROUPS = {"step": r"\d[\d,]*", "total_steps": r"\d[\d,]*"}
 _LOSS_GROUP = r"[-+.\w]*\w"
 
@@ -48,6 +53,13 @@ class _Line(Struct, frozen=True):
     before: list[str]  # The text before each number.
     values: list[str]
     labels: list[list[str]]  # The words of that text, or of the number's column in a table.
+    end: str  # The text after the last number.
+
+    def after(self, at: int) -> str:
+        return [*self.before, self.end][at + 1]
+
+    def up_to(self, at: int) -> str:
+        return "".join(map(add, self.before[:at], self.values)) + self.before[at]
 
 
 def suggest_patterns(log: Path, reader_with: Callable[[list[str]], LineReader]) -> Suggestion:
@@ -63,13 +75,13 @@ def suggest_patterns(log: Path, reader_with: Callable[[list[str]], LineReader]) 
     for kind, wanted in zip(kinds, roles, strict=True):
         if not (losses := {name for name in wanted.values() if "loss" in name} - read):
             continue
-        if "train_loss" not in losses:  # An evaluation's counter may not be training's.
-            wanted = {at: name for at, name in wanted.items() if name in losses}
-        candidates = _candidates(kind[-1], wanted)
+        candidates = _candidates(kind[-1], _kept(wanted, losses))
         if pattern := next((p for p in candidates if _reads_rightly(p, kind, kinds, roles)), None):
             quoted.append(kind[-1].text)
             patterns.append(pattern)
             read |= losses
+    if patterns:
+        patterns += _for_other_metrics(kinds, roles)
     if _has_loss(progress := _read(sample, reader_with(patterns))):
         return Suggestion(quoted, patterns, progress)
     return Suggestion([kind[-1].text for kind in kinds if len(kind) > 2][:3], [], Progress())
@@ -117,7 +129,7 @@ def _kinds(sample: bytes) -> list[list[_Line]]:
                 labels = [_words(column) for column in headers[len(values)]]
             # Only the last words count, as a line may open with a day's or a host's name.
             kind = repr([words[-3:] for words in labels[1:]] + [_named(labels[0])])
-            kinds[kind].append(_Line(text, before, values, labels))
+            kinds[kind].append(_Line(text, before, values, labels, parts[-1]))
     ranked = sorted(kinds.values(), key=lambda kind: (not _losses(kind[-1]), -len(kind)))
     return ranked[:_MOST_KINDS]
 
@@ -130,14 +142,21 @@ def _named(words: list[str]) -> list[str]:
 def _losses(line: _Line) -> dict[int, str]:
     """Which of the line's numbers are its losses."""
     found: dict[str, int] = {}
-    split = "train_loss"
+    split, of_a_loss = "train_loss", False
     for at, label in enumerate(line.labels):
         if splits := [each for each in map(split_of, label) if each]:
             split = "" if "test" in splits[-2:] else f"{splits[-1]}_loss"
         words = [word for word in label if word not in _FILLER][-2:]
         is_split = bool(words) and words[-1] in (*VALIDATION_WORDS, "train")
-        says_loss = any(_LOSS.intersection(each) for each in line.labels[: at + 1])
-        is_loss = bool(words) and (words[-1] in _LOSS or (is_split and says_loss))
+        # A bare `val` is of what was last named: a loss after `loss`, and not after `accuracy`.
+        if named := [word for word in label if word not in _SAYS_NOTHING and not split_of(word)]:
+            of_a_loss = named[-1] in _LOSS
+        elif is_split and split in found:  # The loss has been given, so this is something else.
+            of_a_loss = False
+        is_percent = line.after(at).lstrip().startswith("%")
+        is_loss = (
+            bool(words) and (words[-1] in _LOSS or (is_split and of_a_loss)) and not is_percent
+        )
         is_count = line.values[at].isdigit() and label[-1:] != ["loss"]
         is_first = split not in found or words == ["total", "loss"]
         if split and is_loss and is_first and not is_count and _NOT_THE_LOSS.isdisjoint(words):
@@ -202,6 +221,84 @@ def _candidates(line: _Line, wanted: dict[int, str]) -> Iterator[str]:
                     anchor = _literal(text.rstrip()[-1:] + " ") if at else f"^{_literal(text)}"
                 pattern += ".*?" * bool(pattern) + anchor + group
         yield pattern
+
+
+def _for_other_metrics(kinds: list[list[_Line]], roles: list[dict[int, str]]) -> list[str]:
+    """A pattern for each other figure beside a loss, so that a line without it is still read."""
+    metrics = [_metrics(kind[-1], wanted) for kind, wanted in zip(kinds, roles, strict=True)]
+    patterns: dict[str, str] = {}
+    for kind, wanted, named in zip(kinds, roles, metrics, strict=True):
+        for at, name in named.items():
+            for pattern in (
+                () if name in patterns else _metric_candidates(kind[-1], at, name, wanted)
+            ):
+                if _reads_only(pattern, name, kind, kinds, metrics):
+                    patterns[name] = pattern
+                    break
+    return list(patterns.values())
+
+
+def _metrics(line: _Line, roles: dict[int, str]) -> dict[int, str]:
+    """A name for each labelled number that has no role, in a line that has a loss."""
+    found: dict[str, int] = {}
+    words: list[str] = []
+    for at in range(len(line.values) if roles else 0):
+        earlier, words = words, _metric_words(line, at)
+        if len(words) == 1 and split_of(words[0]) and at - 1 in found.values():
+            words = [*(word for word in earlier if not split_of(word)), *words]  # `acc 0.7 val 0.6`
+        is_named = any(word not in (*_FILLER, *_COUNTERS) and not split_of(word) for word in words)
+        is_a_device = line.values[at].isdigit() and line.before[at].endswith(":")  # As `cuda:0`.
+        is_a_time = re.match(r"[-:/]\d", line.after(at) + "".join(line.values[at + 1 : at + 2]))
+        if at in roles or not is_named or is_a_time or is_a_device:
+            continue
+        name = "_".join(words)
+        if "train_loss" not in roles.values() and not split_of(name) and name != "lr":
+            name = f"val_{name}"
+        if name.isidentifier() and figure_of(name) in (None, "tokens_per_second"):
+            found.setdefault(name, at)
+    return {at: name for name, at in found.items()}
+
+
+def _metric_words(line: _Line, at: int) -> list[str]:
+    if not any(map(_words, line.before)):  # It is a line of a table.
+        return line.labels[at]
+    match = re.search(_METRIC_LABEL, line.up_to(at))
+    words = re.findall(r"[a-z\d]+", match[1].lower()) if match else []
+    follows_a_number = at > 0 and words[:1] == line.before[at].lower().split()[:1]
+    return words[1:] if follows_a_number and words[:1] and words[0] in _UNITS else words
+
+
+def _metric_candidates(line: _Line, at: int, name: str, roles: dict[int, str]) -> Iterator[str]:
+    """By its label alone, and then together with the line's step and losses."""
+    if match := re.search(_METRIC_LABEL, line.up_to(at)):
+        for group in (_LOSS_GROUP, r"[\d,.]*\d"):  # A unit may follow the number.
+            yield rf"\b{_literal(match[0])}(?P<{name}>{group})"
+    yield from _candidates(line, _kept(roles, roles.values()) | {at: name})
+
+
+def _kept(roles: dict[int, str], losses: Collection[str]) -> dict[int, str]:
+    """Without a training loss only the losses, as an evaluation's counter may not be training's."""
+    if "train_loss" in losses:
+        return roles
+    return {at: name for at, name in roles.items() if "loss" in name and name in losses}
+
+
+def _reads_only(
+    pattern: str,
+    name: str,
+    own: list[_Line],
+    kinds: list[list[_Line]],
+    metrics: list[dict[int, str]],
+) -> bool:
+    """Whether the pattern reads the metric in all of its own lines, and nothing else anywhere."""
+    search = re.compile(pattern).search
+    for kind, named in zip(kinds, metrics, strict=True):
+        at = next((at for at, each in named.items() if each == name), None)
+        for line in kind:
+            read = match[name] if (match := search(line.text)) else None
+            if (read or kind is own) and (at is None or read != line.values[at]):
+                return False
+    return True
 
 
 def _literal(text: str) -> str:

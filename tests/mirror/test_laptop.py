@@ -51,6 +51,17 @@ def edit(path, old, new):
     path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
 
 
+@pytest.mark.slow
+def test_history_diff_plot_and_show_work_from_the_laptop(laptop):
+    laptop.write("level\n3\n4\n", f"command = '{STAND_IN} --loss {{{{ level }}}}'")
+    laptop.submit("--wait")
+    assert json.loads(laptop.sweep("history", "--json").stdout)["summary"]["done"] == 2
+    assert "train_loss by step" in laptop.sweep("plot", "0,1").stdout
+    assert len(json.loads(laptop.sweep("show", 0, 1, "--json").stdout)) == 2
+    edit(laptop.sheet, "4,", "5,")
+    assert json.loads(laptop.sweep("diff", 1, "--json").stdout)["values"] == {"level": [4, 5]}
+
+
 def test_every_command_works_from_the_laptop_with_one_login(laptop):
     (laptop.folder / "jobs").mkdir()
     (laptop.folder / "jobs/part.j2").write_text("echo says {{ word | quote }}\n")

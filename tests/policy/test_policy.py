@@ -200,13 +200,13 @@ def test_a_job_that_can_never_start_is_news_once_whichever_word_slurm_has_for_it
     assert [notice.event for notice in told] == ["attention"]
 
 
-def test_hours_are_spent_lost_and_left():
+def test_hours_are_spent_and_lost():
     lost_half = an_attempt(Reason.PREEMPTED, first=0, last=100, started=0, updated=3600, gpus=2)
     going = an_attempt(None, started=3600, updated=7200, gpus=2, ended=False, step_seconds=36.0)
     going = replace(going, progress=Progress(first_step=50, step=150, total_steps=450))
     running = a_run(0, Request(gpus=2), status=Status.RUNNING, attempts=(lost_half, going))
     found = spend([running, a_run(1, Request(gpus=8, seconds=3600))])
-    assert (found.spent, found.lost, found.left) == (4, 1, 6 + 8)
+    assert (found.spent, found.lost) == (4, 1)
 
 
 def test_an_idle_keeper_backs_off_and_one_without_work_ends():

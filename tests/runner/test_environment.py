@@ -80,6 +80,20 @@ def test_the_wandb_id_belongs_to_the_run(local):
     assert len({first[0], fresh[0], said(local.log(1), "id")[0][0]}) == 3
 
 
+def test_wandb_gets_a_name_and_a_group_unless_the_user_set_them(local):
+    command = "command = 'echo named $WANDB_NAME $WANDB_RUN_GROUP # {{ n }}'\n"
+    local.write("n\n0\n", command + "after.eval.command = 'echo named $WANDB_NAME'")
+    local.submit("--wait")
+    assert said(local.log(0), "named") == [["s-0-eval"], ["s-0", "s"]]
+    local.write("n\n0\n", command + "env.WANDB_RUN_GROUP = 'theirs'")
+    local.submit("--wait", "--stale")
+    assert said(local.log(0), "named")[-1] == ["s-0-run2", "theirs"]
+    local.env["WANDB_NAME"] = "mine"
+    local.sweep("retry", 0, "--fresh")
+    local.submit("--wait")
+    assert said(local.log(0), "named")[-1] == ["mine", "theirs"]
+
+
 def test_requests_that_can_never_be_granted_are_refused_with_ones_that_can(slurm, cluster):
     cures = {
         "40,,,,,": "Use gpus 32 or fewer.",

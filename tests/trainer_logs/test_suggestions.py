@@ -59,6 +59,31 @@ def test_the_suggested_patterns_read_the_step_and_the_losses(style, tmp_path):
     assert (progress.step, progress.train_loss, progress.val_loss) == expected, patterns
 
 
+@pytest.mark.parametrize(
+    ("style", "metrics"),
+    [
+        ("step {n} | loss {t} | acc train 0.71 val 0.65", {"acc_train": 0.71, "acc_val": 0.65}),
+        ("step {n} loss {t} acc/val 0.65 top1 0.5", {"acc_val": 0.65, "top1": 0.5}),
+        ("epoch {n} train_loss {t} accuracy (val): 0.6", {"accuracy_val": 0.6}),
+        ("step loss acc_train acc_val\n{n} {t} 0.7 0.6", {"acc_train": 0.7, "acc_val": 0.6}),
+        ("[{n}] loss {t} train 71.2% val 65.0%", {}),
+        ("step {n} loss {t} 120 ms gnorm 0.3 tok/s 12,000", {"gnorm": 0.3, "tok_s": 12000}),
+        ("step {n} loss {t} grad norm 1.25 dt 120ms", {"grad_norm": 1.25, "dt": 120}),
+        ("step {n}: loss tensor({t}, device='cuda:0')", {}),
+    ],
+)
+def test_a_lines_other_figures_are_kept_and_no_accuracy_is_a_loss(style, metrics, tmp_path):
+    log = write_log(tmp_path / "log", style)
+    progress = read_log(log, suggest_patterns(log, LogReader).patterns).progress
+    assert (progress.step, progress.train_loss, progress.val_loss) == (1200, 2.5, None)
+    assert progress.metrics == metrics
+
+
+def test_one_label_in_training_and_in_validation_gives_two_metrics(tmp_path):
+    log = write_log(tmp_path / "log", "it {n} loss {t} acc 0.7\nvalid loss {v} acc 0.6")
+    assert suggest_patterns(log, LogReader).progress.metrics == {"acc": 0.7, "val_acc": 0.6}
+
+
 def test_a_target_that_the_last_line_falls_short_of_is_left_out(tmp_path):
     log = write_log(tmp_path / "log", "step {n}/1250 loss {t}")
     assert suggest_patterns(log, LogReader).progress.total_steps is None
