@@ -61,6 +61,7 @@ bench: .venv/installed packages
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.shared_disk
+	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.fit
 	$(BIN)/python -m benchmarks.report
 
