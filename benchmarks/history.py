@@ -73,7 +73,8 @@ def main() -> None:
             compare(f"history, {name}", spent.seconds, "import pandas", pandas, most)
             bound(f"history, {name}", spent.megabytes, "MB", 300)
         newest = min(timeit.repeat(lambda: sweep.history(last=50), number=1, repeat=5))
-        bound("history(last=50)", newest, "s", 0.25)
+        whole = min(timeit.repeat(sweep.history, number=1, repeat=3))
+        compare("history(last=50)", newest, "all events", whole, 0.5)
         journal = timeit.repeat(
             lambda: append_events(sweep.paths, events_between(None, state, 0)), number=1, repeat=5
         )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 from uniplot import plot_to_string
 
 from orchestrator.commands.status import Overview
@@ -24,12 +25,21 @@ from orchestrator.trainer_logs.names import figure_of
 COLOURS = ("blue", "red", "green", "yellow", "magenta", "cyan")
 LETTERS = string.ascii_lowercase
 _LOSSES = ("train_loss", "val_loss")
+_STRETCHES = 1000  # More than a terminal has dots across.
 _MARGIN = 12  # Characters for the frame and the labels beside it.
 
 
 class RowCurve(NamedTuple):
     steps: "array[int]"
     values: "array[float]"
+
+    def thinned(self) -> "NDArray[np.float64]":
+        """The steps and values of each stretch's lowest and highest point, so that spikes stay."""
+        points = np.array([self.steps, self.values], dtype=float)
+        kept = {0, len(self.steps) - 1}
+        for places in np.array_split(np.arange(len(self.steps)), min(_STRETCHES, len(self.steps))):
+            kept |= {places[points[1, places].argmin()], places[points[1, places].argmax()]}
+        return points[:, sorted(kept)]
 
 
 class Plot(Struct, frozen=True):
@@ -52,15 +62,19 @@ class Plot(Struct, frozen=True):
             return marks
         return [click.style(mark, fg=name) for mark, name in zip(marks, cycle(COLOURS))]
 
+    @np.errstate(all="ignore")  # The labels of a diverged run's axis may overflow.
     def draw(
         self, width: int = 80, height: int = 16, *, colour: bool = False, log: bool = False
     ) -> str:
         if log and any(min(curve.values) <= 0 for curve in self.curves.values()):
             raise InputError(f"--log needs values above 0, and {self.metric} has others.")
-        letters = self._letters(colour)
+        letters, thinned = (
+            self._letters(colour),
+            [curve.thinned() for curve in self.curves.values()],
+        )
         return plot_to_string(
-            [np.asarray(curve.values) for curve in self.curves.values()],
-            [np.asarray(curve.steps, dtype=float) for curve in self.curves.values()],
+            [values for _, values in thinned],
+            [steps for steps, _ in thinned],
             lines=[len(curve.steps) > 1 for curve in self.curves.values()],
             width=max(10, width - _MARGIN),
             line_length_hard_cap=max(width, 3 * _MARGIN),

@@ -2,11 +2,13 @@
 
 import json
 import re
+from array import array
 
 import click
 import pytest
 
 from orchestrator import InputError, Sweep
+from orchestrator.commands.plot import RowCurve
 from tests.project import Project
 
 pytestmark = pytest.mark.processes
@@ -93,6 +95,13 @@ def test_any_metric_is_drawn_and_one_spike_stays_in_sight(project):
     assert re.search("[⠁-⣿]", top)
     with pytest.raises(InputError, match="Did you mean 'grad_norm'"):
         sweep.plot(0, metric="gradnorm")
+
+
+def test_a_long_curve_is_thinned_without_losing_a_spike():
+    curve = RowCurve(array("q", range(100_000)), array("d", [1.0] * 100_000))
+    curve.values[77_777] = 9
+    steps, values = curve.thinned()
+    assert len(steps) < 3000 and steps[values.argmax()] == 77_777 and steps[-1] == 99_999
 
 
 def test_show_takes_several_rows(project):
