@@ -37,6 +37,7 @@ _KEY = r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*'
 
 
 def scores_in_files(folder: Path, pattern: str) -> Scores:
+    """A runner of 0.1.0 imports this as its stage ends, which may be after an upgrade."""
     return scores_in(folder, score_files(folder, pattern))
 
 

@@ -81,6 +81,19 @@ def test_local_jobs_get_gpus_of_their_own_and_wait_for_them(local, tmp_path):
     local.wait_for(2, status="done")
 
 
+def test_local_rows_share_a_gpu_by_quarters_and_one_that_names_none_gets_one(local, tmp_path):
+    local.env["CUDA_VISIBLE_DEVICES"] = ",".join(f"{tmp_path.name}{n}" for n in range(2))
+    command = f"echo $CUDA_VISIBLE_DEVICES >gpus-{{{{ n }}}}; {STAND_IN} --hold-at 1"
+    lines = (f"{n},{gpus}\n" for n, gpus in enumerate(["", *[0.25] * 5]))
+    local.write("n,gpus\n" + "".join(lines), f"command = '{command}'")
+    local.submit()
+    until(lambda: [row["step"] for row in local.rows()] == [1] * 5 + [None])
+    alone, *shared = [(tmp_path / f"gpus-{idx}").read_text().strip() for idx in range(5)]
+    assert (alone, shared) == (f"{tmp_path.name}0", [f"{tmp_path.name}1"] * 4)
+    (tmp_path / "go").touch()
+    local.wait_for(5, status="done")
+
+
 def test_a_job_knows_who_and_where_it_is(local):
     local.write("command\nenv >env\n")
     local.submit("--wait")

@@ -31,7 +31,7 @@ class LocalRequests(SlurmRequests):
         """One, if there are any. Jobs that were given none would all crowd onto the first."""
         return replace(request, gpus=min(1, self._gpus))
 
-    def _placed(self, request: Request, script: Script | None) -> Request:
-        if script and script.enters_by_step:
+    def _placed(self, request: Request, script: Script) -> Request:
+        if script.enters_by_step:
             raise RowError('Pyxis needs Slurm. Use runtime = "apptainer" under [container].')
         return request

@@ -44,10 +44,17 @@ class SlurmRequests:
     def resolve(self, asked: Mapping[str, str], script: Script | None = None) -> Request:
         lines = directives(script.text) if script and script.own else ()
         request = self._cached(tuple(asked.items()), lines)
-        return self._packing.placed(request, script) if script else request
+        return self._placed(request, script) if script else request
 
     def faults(self, request: Request) -> list[str]:
         return self._faults(request)
+
+    def _placed(self, request: Request, script: Script) -> Request:
+        return self._packing.placed(request, script)
+
+    def _with_default_gpus(self, request: Request) -> Request:
+        """For a request that names none."""
+        return request
 
     def _resolve(self, pairs: tuple[tuple[str, str], ...], lines: tuple[str, ...]) -> Request:
         asked = dict(pairs)
@@ -74,6 +81,8 @@ class SlurmRequests:
             resources = replace(resources, signal=signal)
         if not lines and (even := _spread_evenly(options, resources.nodes)):
             resources = replace(resources, native=spell_options(options | even))
+        if "gpus" not in asked and not resources.gpus:
+            return self._with_default_gpus(resources)
         return replace(resources, gpu_share=share)
 
     def _with_gpus(self, options: Options, asked: Mapping[str, str]) -> Options:
