@@ -150,7 +150,7 @@ class Differ:
                 dict(files_of(self._paths, files)) if isinstance(files, str) else files
                 for files in (side.files for side in sides)
             )
-        except OSError as error:  # `clean` deletes the snapshots of runs that have ended.
+        except OSError as error:  # The snapshot may be gone, or closed to this user.
             self._warnings.append(f"The code's files cannot be compared: {error}")
             return
         for name in sorted({*old, *new}):
