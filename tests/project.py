@@ -49,6 +49,7 @@ def await_idle_keepers(folder):
             if (state := load_state(Paths(home))) and not state.sheet_note:
                 has_ended = (run.status in ENDED or run.blocked for run in state.runs.values())
                 return all(has_ended) and processes_of(home, "keeper")
+        return False
 
     until(lambda: not any(map(is_ending, folder.glob(".sweep/*/"))), every=0.05)
 

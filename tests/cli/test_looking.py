@@ -23,7 +23,8 @@ def test_status_fits_one_screen_for_a_thousand_rows(local):
     lines = "".join(
         f"same,{2 ** (n % 10)},{n // 10}e18,a rather long note on row {n}\n" for n in range(1000)
     )
-    local.write("kind,hidden_size,compute,notes\n" + lines, "command = 'sleep 600'")
+    config = "command = 'sleep 600; true {{ hidden_size }} {{ compute }}'"
+    local.write("kind,hidden_size,compute,notes\n" + lines, config)
     local.submit()
     local.wait_for(status="running")
     screen = local.sweep("status").stdout.splitlines()

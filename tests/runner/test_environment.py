@@ -70,7 +70,7 @@ def test_a_tmpdir_of_the_users_is_made_on_every_node(slurm):
 
 def test_the_wandb_id_belongs_to_the_run(local):
     command = f"echo id $WANDB_RUN_ID $WANDB_RESUME; {STAND_IN} --steps 2 --quit-after 1"
-    local.write("n\n0\n1\n", f"command = '{command}'")
+    local.write("name\na\nb\n", f"command = '{command}'")
     local.submit("--wait")
     local.sweep("retry", 0, "--fresh")
     local.submit("--wait")
@@ -126,7 +126,7 @@ def test_a_scripts_directives_are_refused_only_if_slurm_could_not_spread_them(sl
 def test_a_row_runs_with_the_variables_of_its_own_submit_and_no_secret_is_stored(request, backend):
     project = request.getfixturevalue(backend)
     command = f"echo has $DATA ${{LATER-unset}} $(module) $HF_TOKEN; {STAND_IN} --hold-at 1"
-    project.write("n\n0\n1\n2\n", f"command = '{command}'\nslurm.max_queued = 1\nlocal.jobs = 1")
+    project.write("name\na\nb\nc\n", f"command = '{command}'\nslurm.max_queued = 1\nlocal.jobs = 1")
     project.env |= {
         "DATA": "first",
         "BASH_FUNC_module%%": "() { echo loaded\n}",

@@ -88,7 +88,7 @@ def test_a_cell_with_special_characters_is_refused(local, line):
 def test_a_script_that_goes_to_its_submit_folder_stays_in_the_snapshot(slurm):
     own(slurm, 'cd "$SLURM_SUBMIT_DIR"\nsrun pwd', config="snapshot = true")
     slurm.submit("--wait")
-    assert "/.sweep/s/snapshots/" in slurm.log()
+    assert slurm.log().splitlines()[-2].startswith(f"{slurm.folder}/.sweep/s/copies/")
 
 
 @pytest.mark.parametrize("reason", ["preempted", "timeout"])
