@@ -145,7 +145,15 @@ def _publish(paths: Paths, state: State) -> None:
         _log(f"Google Sheets is behind: {error}")
 
 
+def _end_if_shut_out(paths: Paths) -> None:
+    """A new owner's umask may keep a former one from reading who has the sweep now."""
+    is_closed = not os.access(paths.state, os.R_OK) and os.access(paths.state, os.F_OK)
+    if is_closed and paths.state.stat().st_uid != os.getuid():
+        raise InputError(f"{paths.name} was taken over by another user, whose keeper goes on.")
+
+
 def _load(paths: Paths) -> State:
+    _end_if_shut_out(paths)
     state = load_state(paths)
     if state is None:
         raise InputError(f"There is no sweep in {paths.home}.")
@@ -153,6 +161,7 @@ def _load(paths: Paths) -> State:
 
 
 def _make_pass(paths: Paths, role: Role, write: bool = False) -> Pass:
+    _end_if_shut_out(paths)
     made = run_pass(paths, role, write=write)
     for message in made.errors + made.warnings:
         _log(message)
