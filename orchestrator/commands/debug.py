@@ -100,6 +100,9 @@ class Debugger:
         run.folder.mkdir(0o700)
         for path, target in run.redirected.items():
             (target if path.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
+        for path, link in run.links.items():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
         run.run_dir.mkdir(exist_ok=True)
         # A single file may be read as well as written, so it is always copied.
         own = {path: target for path, target in run.own.items() if resume or path.is_file()}
@@ -196,7 +199,8 @@ class Debugger:
 def _remove_if_empty(folder: Path) -> None:
     """The pin goes in any case, since its links would keep a deleted checkpoint on the disk."""
     shutil.rmtree(folder / "pins", ignore_errors=True)
-    if not any(path.is_file() and path.parent != folder for path in folder.rglob("*")):
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    if all(path.parent == folder for path in files):
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -2,8 +2,10 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,6 +24,7 @@ from orchestrator.store.paths import Paths
 
 CLOCK_SKEW = 2  # Seconds by which a file server's clock may differ from a node's.
 _MOST_ROWS = 50  # Whose scripts are compared, to tell a row's own paths from shared ones.
+_MOST_ENTRIES = 20_000  # A folder with more holds data, and not a folder for each row.
 _SOURCE_CODE = (".py", ".sh")  # Such a file is no output, even if it was edited during the run.
 # The script's own choice of these would lead back to the row's W&B run.
 _SETS_WANDB = re.compile(r"(?<![\w${])WANDB_(?:MODE|RUN_ID|RESUME)=")
@@ -40,6 +43,7 @@ class ScratchRun(Struct, frozen=True):
     own: dict[Path, Path]  # What the node's run wrote, and the place of each in the scratch folder.
     followed: dict[Path, Path]  # The same for the runs that a stage follows.
     redirected: dict[Path, Path]  # What the script named itself.
+    links: dict[Path, Path]  # The rest of a folder that rows share, which the script may read.
     absent: list[Path]  # Only this row names these, and they do not exist. It may create them.
 
 
@@ -79,6 +83,11 @@ class Scratch:
             if not path.is_relative_to(folder.resolve()) and not self._target_of(path):
                 kept = run and self._saved_in(self._freezer.script_of(run))
                 self._targets[path] = (kept and self._target_of(kept)) or run_dir / "output"
+        links: dict[Path, Path] = {}
+        for path, stand_in in self._shared_outputs(match, real.script.text, folder):
+            of_row = _entries_of_row(match, path)
+            own |= {each: stand_in / each.name for each in of_row}
+            links |= {each: stand_in / each.name for each in path.iterdir() if each not in of_row}
         absent = []
         for word, path in self._named_only_by(match, real.script.text).items():
             if not os.path.lexists(path) and not self._target_of(path):
@@ -111,6 +120,7 @@ class Scratch:
             own=own,
             followed=copied,
             redirected={path: self._targets[path] for path in sorted(redirects.used)},
+            links=links,
             absent=absent,
         )
 
@@ -170,17 +180,31 @@ class Scratch:
         followed = list(map(copied, match.followed)) if match.node.stage else match.followed
         return replace(match, followed=followed)
 
-    def _named_only_by(self, match: Match, text: str) -> dict[str, Path]:
-        """The paths that the script names, less those that another row's names too."""
-        idx, stage = match.node.id
+    def _shared_outputs(self, match: Match, text: str, folder: Path) -> Iterator[tuple[Path, Path]]:
+        """Give a target to each folder in which the trainer makes one for the row by itself.
+
+        For a row that has yet to run, another row shows which those are.
+        """
+        alike = (each for (_, stage), each in self._matches.items() if stage == match.node.stage)
+        witness = next((each for each in (match, *alike) if each.run and each.run.attempts), None)
+        for path in sorted(set(self._named_by(match, text).values())):
+            if witness and not self._target_of(path) and _entries_of_row(witness, path):
+                self._add_target(path, folder)
+                yield path, self._targets[path]
+
+    def _named_by(self, match: Match, text: str) -> dict[str, Path]:
+        """By word, less the run folder and the folders above it and the sweep's other files."""
         run_dir = self._real(self._folder(match))
-        named = dict(paths_in(text, self._shell(idx, run_dir)))
         ours = (run_dir, self._workdir.resolve(), self._real(self._logs), self._paths.home)
-        named = {
+        return {
             word: path
-            for word, path in named.items()
+            for word, path in paths_in(text, self._shell(match.node.row.idx, run_dir))
             if not (path.is_relative_to(run_dir) or any(each.is_relative_to(path) for each in ours))
         }
+
+    def _named_only_by(self, match: Match, text: str) -> dict[str, Path]:
+        """The paths that the script names, less those that another row's names too."""
+        (idx, stage), named = match.node.id, self._named_by(match, text)
         if (parent := match.node.row.parent) is not None:  # Its folders are its own to name.
             theirs = self._paths_of(self._matches[parent, ""])
             named = {word: path for word, path in named.items() if path not in theirs}
@@ -202,9 +226,24 @@ def _followed_by_stage(match: Match) -> Iterator[Match]:
         yield from _followed_by_stage(each)
 
 
+def _entries_of_row(match: Match, folder: Path) -> list[Path]:
+    """What the run wrote in a shared folder. Rows run side by side, so names decide among those."""
+    written = []
+    with suppress(OSError):
+        entries = list(islice(folder.iterdir(), _MOST_ENTRIES))
+        is_public = folder.stat().st_mode & stat.S_ISVTX  # As /tmp is.
+        if match.run and len(entries) < _MOST_ENTRIES and not is_public:
+            written = [each for each in entries if _was_written_by(match.run, each)]
+    row = match.node.row
+    values = {str(row.idx), *(str(each.value) for each in row.cells.values())}
+    patterns = [rf"(?<![\d.]){re.escape(value)}(?!\.?\d)" for value in values]
+    scores = {each: sum(bool(re.search(p, each.name)) for p in patterns) for each in written}
+    return [each for each, score in scores.items() if score and score == max(scores.values())]
+
+
 def _was_written_by(run: Run, path: Path) -> bool:
     """Whether the file, or all that the folder holds, dates from the run's attempts."""
-    if not run.attempts or path.suffix in _SOURCE_CODE:
+    if not run.attempts or path.suffix in _SOURCE_CODE or path.name == "__pycache__":
         return False
     with suppress(OSError):
         if not (path.is_dir() or path.is_file()):

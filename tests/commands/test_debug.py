@@ -98,7 +98,7 @@ def spelt(name, script, *, slow=True):
     "script",
     [
         spelt("variables", 'R="$PWD/runs"; D="$R"/s/idx_${SWEEP_IDX}-run1\nT "$D/a"', slow=False),
-        spelt("a value", "T out/{{ name }}", slow=False),
+        spelt("a value", "T out/{{ name }}"),
         spelt("the index", "cd sub\nT ../out/$SWEEP_IDX"),
         spelt("a value in a variable", 'export N={{ name }}\nT "my out/$N"'),
         spelt("a bare word", "T {{ name }}"),
@@ -116,6 +116,19 @@ def test_an_output_that_the_script_names_itself_is_led_to_the_scratch_folder(tmp
     trained(project, "template = 'job.sh'\nlabels = ['name']")
     assert "resumed from 0" in debugged(project, 1).stdout
     assert "resumed from 1" in debugged(project, 1, "--resume").stdout
+
+
+@pytest.mark.slow
+def test_a_folder_that_the_trainer_makes_for_the_row_in_a_shared_one_is_left_alone(local):
+    (local.folder / "out").mkdir()
+    (local.folder / "out/notes").write_text("old\n")
+    (local.folder / "train.py").write_text(TRAINER.replace("argv[1]", "argv[1], sys.argv[2]"))
+    command = f"command = 'cat out/notes; {PYTHON} train.py out {{{{ name }}}}'"
+    local.write("name\nada\nbob\ncat\n", command)
+    local.submit("--rows", "0-1", "--wait")
+    until(lambda: not local.processes())
+    assert debugged(local, 1, "--resume").stdout.startswith("old\nresumed from 1")
+    assert debugged(local, 2).stdout.startswith("old\nresumed from 0")
 
 
 def test_a_path_that_may_be_the_run_folder_is_refused(local):
@@ -146,7 +159,8 @@ def test_an_output_dir_from_the_config_is_neither_resumed_from_nor_written_to(lo
     assert sorted(saved(local.folder / "runs/s/.debug").values()) == ["b", "b", "bb"]
 
 
-@pytest.mark.parametrize("flags", [FROM_THE_PIN, pytest.param("", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [FROM_THE_PIN, ""], ids=["named", "in its folder"])
 def test_a_branch_starts_from_a_copy_of_its_parents_checkpoint(local, flags):
     tree(local, "a,10,,,\nb,8,a,5,\nc,12,a,10,\n", flags)
     local.submit("--rows", "0-1", "--wait")
@@ -157,12 +171,23 @@ def test_a_branch_starts_from_a_copy_of_its_parents_checkpoint(local, flags):
     assert scratch(local, "idx_2-debug/final").read_text() == str([0] * 10 + [2, 2])
 
 
+@pytest.mark.slow
 def test_a_stage_gets_a_copy_of_the_training_that_it_may_write_to(local):
     stage = f"{PYTHON} train.py {{{{ run_dir }}}}; {PYTHON} train.py {{{{ stage_dir }}}}"
     config = f"command = '{PYTHON} train.py {{{{ run_dir }}}}'\nafter.eval.command = '{stage}'"
     trained(local, config, "name\nada\n")
     said = debugged(local, 0, "--stage", "eval").stdout
     assert [line.split()[2] for line in said.splitlines()] == ["2", "0"]
+
+
+@pytest.mark.slow
+def test_resume_copies_no_earlier_checkpoint(local):
+    script = "mkdir -p {{ run_dir }}/step-00000000{1,2}; ls {{ run_dir }} >>{{ run_dir }}/seen"
+    saves = "for each in {{ run_dir }}/step-*; do touch $each/progress.json; done"
+    local.write("name\nada\n", f"command = 'ls {{{{ run_dir }}}}; {script}; {saves}'")
+    local.submit("--wait")
+    until(lambda: not local.processes())
+    assert debugged(local, 0, "--resume").stdout.split() == ["seen", "step-000000002"]
 
 
 @pytest.mark.slow

@@ -91,8 +91,11 @@ def test_running_rows_finish_and_the_rest_go_on_as_the_colleagues(project, backe
     if backend == "slurm":
         until(lambda: not request.getfixturevalue("cluster").jobs())
     assert [who(project, idx) for idx in range(4)] == [[OLD], [OLD], [NEW], [NEW]]
+    events = json.loads(project.sweep("history", "--json").stdout)["events"]
+    assert [each["event"] for each in events if each["by"] == users.COLLEAGUE] == ["taken_over"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["local"])
 def test_a_missing_permission_is_named_with_a_cure_that_works(project):
     rows_that_hold(project, [1, 9], "local.jobs = 1")
