@@ -168,9 +168,10 @@ def test_a_row_that_has_not_started_gets_the_mended_command_and_a_live_one_is_na
     slurm.trains(2, "--hold-at 1 --loss 1", "[slurm]\nmax_queued = 1")
     slurm.submit()
     slurm.trains(2, "--hold-at 1 --loss 5", "[slurm]\nmax_queued = 1")
-    assert json.loads(slurm.submit("--json").stdout)["outdated"] == [0]
+    assert json.loads(slurm.submit("--json").stdout)["stale"] == [0]
     (slurm.folder / "go").touch()
-    assert [line["val_loss"] for line in slurm.wait_for_sheet()] == ["1.0", "5.0"]
+    assert slurm.wait_for(1, status="done")["val_loss"] == 5
+    assert [(row["stale"], row["val_loss"]) for row in slurm.rows()] == [(True, 1), (False, 5)]
 
 
 def test_waiting_and_queued_rows_take_new_sbatch_options(slurm):

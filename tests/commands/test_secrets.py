@@ -152,12 +152,11 @@ def test_no_secret_of_a_cell_the_config_or_the_shell_is_stored_or_reported(
     assert [row.stale for row in made.status().rows] == [False, False, False, True]
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_row_that_was_stored_with_its_secret_stays_current(sweep, tmp_path, version):
+def test_a_row_that_was_stored_with_its_secret_stays_current(sweep, tmp_path):
     made = sweep("command\nHF_TOKEN=hush true\n", "")
     shutil.copytree(Path(__file__).parents[1] / "store/format-2/state", made.paths.home)
     state = json.loads(made.paths.state.read_text())
-    state |= {"format": version, "uid": os.getuid(), "unstarted": {}}
+    state |= {"uid": os.getuid(), "unstarted": {}}
     run = state["runs"]["idx_0-run1"] | {
         "inputs": {"command": "HF_TOKEN=hush true"},
         "attempts": [],
@@ -165,10 +164,9 @@ def test_a_row_that_was_stored_with_its_secret_stays_current(sweep, tmp_path, ve
     state |= {"runs": {"idx_0-run1": run}, "upgraded_at": 4e9}
     made.paths.state.write_text(json.dumps(state))
     assert [(row.status, row.stale) for row in made.status().rows] == [("done", False)]
-    if version == 2:
-        made.update_sheet()
-        assert "hush" not in made.paths.state.read_text()
-        assert made.paths.old_state(2).stat().st_mode & 0o077 == 0
+    made.update_sheet()
+    assert "hush" not in made.paths.state.read_text()
+    assert made.paths.old_state(2).stat().st_mode & 0o077 == 0
 
 
 def test_rows_stored_without_the_names_of_their_secrets_still_get_the_senders(

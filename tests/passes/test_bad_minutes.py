@@ -40,7 +40,7 @@ def test_rows_that_start_on_a_full_disk_are_tried_again(slurm, cluster, small_di
     finally:
         cluster.run("scontrol", "update", "PartitionName=main", "State=UP")
     until(lambda: "will be tried again" in slurm.sweep("status").stdout, every=1)
-    errors = [row["error"] for row in slurm.rows() if row["error"]]
+    errors = until(lambda: [row["error"] for row in slurm.rows() if row["error"]])
     assert ("may be full" if what == "space" else "log") in errors[0]
     disk.free()
     assert {(line["status"], line["attempts"]) for line in slurm.wait_for_sheet()} == {

@@ -132,7 +132,7 @@ def test_each_gpu_gets_a_task_and_one_that_fails_ends_the_rest(slurm):
         "os.write(1, b'task %d %d %d %d\\n' % tuple(int(os.getenv('SLURM_' + n)) for n in names))\n"
         "if '--fail' in sys.argv: sys.exit(3) if os.environ['RANK'] == '1' else time.sleep(600)\n"
     )
-    config = 'template = "tasks"\nvalues.script = "task.py"\nargs.fail = "{{ fail }}"'
+    config = 'template = "tasks"\nvalues.script = "task.py"\nargs.fail = "{{ fail | switch }}"'
     slurm.write("gpus,nodes,fail\n4,2,false\n2,1,true\n", config)
     slurm.submit("--wait", code=1)
     assert sorted(re.findall("task (.*)", slurm.log())) == [f"{n} {n % 2} 4 2" for n in range(4)]
