@@ -1,3 +1,10 @@
+"""The docs, against the product.
+
+A guide with the line `<!-- tested on: FIXTURE -->` has its `sh` blocks run as one script, in the
+empty folder of that fixture's project. A `text` block after one of them shows lines that it prints,
+in their order, where `…` stands for any text. Commands in a `bash` block are not run.
+"""
+
 import json
 import re
 from pathlib import Path
@@ -9,7 +16,10 @@ from orchestrator import Sweep
 from orchestrator.config.file import Config, load_config
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+END_OF_BLOCK = "-- end of block --"
+# The markers of the fixtures that a guide may name. Those of conftest.py need a fixed argument.
+MARKERS = {"local": "processes", "slurm": "slurm"}
 
 
 def blocks(page, language):
@@ -34,7 +44,7 @@ def test_the_tutorial_does_what_it_says(slurm):
     assert (slurm.folder / "study-report.html").exists()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere_and_every_config_loads(page, tmp_path):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -55,14 +65,38 @@ def test_every_config_key_and_every_method_is_in_the_docs():
     assert [name for name in keys + methods if not re.search(rf"[`.\[\n]{name}\b", text)] == []
 
 
-def test_the_guide_to_fixing_a_bug_does_what_it_says(local):
-    script = "\n".join(blocks(ROOT / "docs/fixing-a-bug.md", "sh"))
+def guides():
+    for page in PAGES:
+        if found := re.search(r"<!-- tested on: (\w+) -->", page.read_text()):
+            marker = getattr(pytest.mark, MARKERS[found[1]])
+            yield pytest.param(page, found[1], marks=marker, id=page.stem)
+
+
+def steps_of(page):
+    """Each `sh` block, with the lines that the page says it prints."""
+    steps = []
+    for language, text in re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page.read_text()):
+        if language == "sh":
+            steps.append((text, []))
+        elif language == "text":
+            steps[-1][1].extend(filter(str.strip, text.splitlines()))
+    return steps
+
+
+def is_line(shown, printed):
+    parts = " ".join(shown.split()).split("…")
+    return re.fullmatch(".*".join(map(re.escape, parts)), " ".join(printed.split()))
+
+
+@pytest.mark.parametrize(("page", "fixture"), list(guides()))
+def test_a_guides_commands_work_and_print_what_it_shows(page, fixture, request):
+    project, steps = request.getfixturevalue(fixture), steps_of(page)
     for role in ("AUTHOR", "COMMITTER"):
-        local.env |= {f"GIT_{role}_NAME": "t", f"GIT_{role}_EMAIL": "t@example.org"}
-    said = local.run("bash", "-ec", script).stdout
-    assert "older code is held by 2 unfinished rows" in said and "would retry rows 0-1" in said
-    rows, head = local.rows(), local.run("git", "rev-parse", "HEAD").stdout.strip()
-    assert [(row["val_loss"], row["code"]) for row in rows] == [
-        (loss, head) for loss in (2.9, 2.8, 2.7, 2.6)
-    ]
-    assert [row["run_dir"][-4:] for row in rows] == ["run2", "run2", "run1", "run1"]
+        project.env |= {f"GIT_{role}_NAME": "t", f"GIT_{role}_EMAIL": "t@example.org"}
+    script = "".join(f"{commands}echo '{END_OF_BLOCK}'\n" for commands, _ in steps)
+    outputs = project.run("bash", "-ec", f"exec 2>&1\n{script}").stdout.split(END_OF_BLOCK)
+    for (commands, shown), output in zip(steps, outputs[:-1], strict=True):
+        print(commands, output)
+        printed = iter(output.splitlines())
+        for line in shown:
+            assert any(is_line(line, each) for each in printed), f"{line!r} is not in:\n{output}"
