@@ -6,7 +6,7 @@ DEMO := build/demo
 # process would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q orchestrator
 
-.PHONY: packages demo test test-fast test-slow test-site lint bench chaos
+.PHONY: packages demo test test-fast test-slow test-site lint docs bench chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -53,6 +53,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 bench: .venv/installed packages
 	$(COMPILE)

@@ -12,14 +12,17 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from orchestrator import Sweep
+from docs import generate
 from orchestrator.config.file import Config, load_config
+from tests.mirror.google_stand_in import URL
+from tests.mirror.test_google import google  # noqa: F401 (a fixture)
+from tests.mirror.test_laptop import laptop  # noqa: F401 (a fixture)
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 END_OF_BLOCK = "-- end of block --"
-# The markers of the fixtures that a guide may name. Those of conftest.py need a fixed argument.
-MARKERS = {"local": "processes", "slurm": "slurm"}
+# The fixtures that a guide may name, each with the marker that conftest.py would give it.
+MARKERS = {"local": "processes", "google_sheet": "processes", "slurm": "slurm", "laptop": "slurm"}
 
 
 def blocks(page, language):
@@ -57,12 +60,31 @@ def test_every_link_leads_somewhere_and_every_config_loads(page, tmp_path):
         assert isinstance(load_config(tmp_path / "s.csv"), Config)
 
 
-def test_every_config_key_and_every_method_is_in_the_docs():
-    text = "".join(page.read_text() for page in PAGES)
-    tables = [Config, *(type(field.default) for field in msgspec.structs.fields(Config))]
-    keys = [key for table in tables for key in getattr(table, "__struct_fields__", ())]
-    methods = [name for name in vars(Sweep) if name[0] != "_"]
-    assert [name for name in keys + methods if not re.search(rf"[`.\[\n]{name}\b", text)] == []
+@pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: page.stem)
+def test_the_reference_agrees_with_the_code(page):
+    text = page.read_text()
+    assert text == generate.regenerated(text), "Run `make docs`."
+    assert generate.UNDESCRIBED not in text
+
+
+def test_the_reference_has_the_keys_of_every_table_of_the_config():
+    text = (ROOT / "docs/reference/config.md").read_text()
+    fields = msgspec.structs.fields(Config)
+    tables = {field.name for field in fields if isinstance(field.default, msgspec.Struct)}
+    assert set(re.findall(r"<!-- generated: keys (\w+) -->", text)) == {*tables, "after"}
+
+
+def test_the_readme_lists_every_page():
+    linked = re.findall(r"\]\((docs/[^)#]*\.md)", (ROOT / "README.md").read_text())
+    assert {ROOT / name for name in linked} == set(PAGES[1:])
+
+
+@pytest.fixture
+def google_sheet(google, local):  # noqa: F811
+    """A local project, whose `$URL` names a tab of one row."""
+    google.tab.rows = [["lr"], [0.5]]
+    local.env |= google.env | {"URL": URL}
+    return local
 
 
 def guides():
@@ -95,8 +117,8 @@ def test_a_guides_commands_work_and_print_what_it_shows(page, fixture, request):
         project.env |= {f"GIT_{role}_NAME": "t", f"GIT_{role}_EMAIL": "t@example.org"}
     script = "".join(f"{commands}echo '{END_OF_BLOCK}'\n" for commands, _ in steps)
     outputs = project.run("bash", "-ec", f"exec 2>&1\n{script}").stdout.split(END_OF_BLOCK)
-    for (commands, shown), output in zip(steps, outputs[:-1], strict=True):
-        print(commands, output)
+    print(*outputs)
+    for (_, shown), output in zip(steps, outputs[:-1], strict=True):
         printed = iter(output.splitlines())
         for line in shown:
             assert any(is_line(line, each) for each in printed), f"{line!r} is not in:\n{output}"

@@ -1,4 +1,4 @@
-"""The figures that docs/best.md gives, on 940 real runs over learning rate and batch."""
+"""The figures that docs/reference/best.md gives, on 940 real runs over learning rate and batch."""
 
 import numpy as np
 import pandas as pd

@@ -48,7 +48,7 @@ def measured_line(title):
 
 @pytest.mark.parametrize("title", PUBLIC)
 def test_the_documented_errors_and_coverage_are_the_measured_ones(title):
-    page = (Path(__file__).parents[2] / "docs" / "fitting.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/fitting.md").read_text(encoding="utf-8")
     assert measured_line(title) in page.splitlines()
 
 

@@ -36,7 +36,7 @@ def test_a_public_table_fits_one_screen_with_one_law_for_each_kind(name, options
 
 
 def test_the_documented_screen_is_the_real_one():
-    page = (Path(__file__).parents[2] / "docs" / "fitting.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/fitting.md").read_text(encoding="utf-8")
     assert screen(fit(public("tables/epoch_chinchilla.csv"), drop_worst=5)) in page
 
 
