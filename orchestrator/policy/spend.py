@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from orchestrator.model.attempt import latest_progress
-from orchestrator.model.state import ENDED, Run, Status
+from orchestrator.model.state import Run, Status
 
 
 class Spend(Struct, frozen=True):
@@ -22,15 +22,13 @@ def billed(runs: Collection[Run], shared_gpu_hours: float) -> float:
     return shared_gpu_hours + sum(each.billed_gpu_hours for run in runs for each in run.attempts)
 
 
-def spend(runs: Collection[Run], billed_hours: float = 0) -> Spend:
-    typical = typical_hours(runs)
+def spend(runs: Collection[Run], billed_hours: float = 0, left: float | None = 0) -> Spend:
+    """`left` comes from `finish.py`."""
     pruned = {run.key: run for run in runs if run.pruned}
-    live = (r for r in runs if r.status not in ENDED and not (r.stage and r.awaits[0] in pruned))
-    left = [hours_left(run, typical) for run in live]
     return Spend(
         spent=sum(run.gpu_hours for run in runs),
         lost=sum(hours_lost(run) for run in runs if len(run.attempts) > 1),
-        left=None if None in left else sum(hours or 0 for hours in left),
+        left=left,
         billed=billed_hours,
         saved=sum(run.resources.gpus_used * (seconds_left(run) or 0) for run in pruned.values())
         / 3600,
@@ -57,7 +55,7 @@ def seconds_left(run: Run) -> float | None:
 
 
 def hours_left(run: Run, typical: Mapping[str, float]) -> float | None:
-    """GPU-hours still needed: by the run's pace, or else its time limit, or else `typical`."""
+    """What a budget sets aside: by the run's pace, or else its time limit, or else `typical`."""
     if not run.resources.gpus:
         return 0
     seconds = seconds_left(run)
@@ -68,15 +66,19 @@ def hours_left(run: Run, typical: Mapping[str, float]) -> float | None:
     return whole and max(0, whole - (run.attempts[-1].gpu_hours if running else 0))
 
 
-def hours_lost(run: Run) -> float:
-    """GPU-hours spent on steps that were trained again, and on attempts that logged no step."""
+def hours_lost(run: Run, since: float = 0) -> float:
+    """GPU-hours spent on steps that were trained again, and on attempts that logged no step.
+
+    Only the attempts that ended at or after `since` count.
+    """
     stepped = [a for a in run.attempts if a.progress.first_step is not None]
     if not stepped:
         return 0
-    lost = sum(a.gpu_hours for a in run.attempts if a.fault and a.progress.first_step is None)
+    stepless = (a for a in run.attempts if a.fault and a.progress.first_step is None)
+    lost = sum(a.gpu_hours for a in stepless if a.updated >= since)
     for attempt, following in pairwise(stepped):
         first, last = attempt.progress.first_step or 0, attempt.progress.step or 0
         repeated = last - max(first, following.progress.first_step or 0)
-        if repeated > 0:
+        if repeated > 0 and attempt.updated >= since:
             lost += attempt.gpu_hours * repeated / (last - first)
     return lost
