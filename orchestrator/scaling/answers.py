@@ -170,7 +170,8 @@ class Fit:
 
     def _best_run(self, flops: float) -> BestRun:
         product = flops / FLOPS_PER_PARAM_TOKEN
-        size, (low, high) = float(self.form.law.optimal_params(flops)), self.form.sizes_for(flops)
+        size = float(self.form.law.optimal_params(flops))
+        low, high = self.form.sizes_for(np.array([flops])).ravel().tolist()
         tokens = Estimate(product / size, product / high, product / low)
         return BestRun(Estimate(size, low, high), tokens, self._prediction(size, tokens.value).loss)
 

@@ -35,15 +35,16 @@ class Form:
         """The standard deviation of the law's log L."""
         return _spread(_log_mean(self.refits, params, tokens))
 
-    def sizes_for(self, flops: float) -> tuple[float, float]:
-        """The 95% interval of the optimal size for this budget."""
+    def sizes_for(self, flops: Floats) -> Floats:
+        """The low and the high ends of the optimal size's 95% interval, for each budget."""
         sizes = np.log([law.optimal_params(flops) for law in self.refits]).mean(axis=0)
         if self.name == "plain":
-            low, high = interval(np.exp(sizes)).ravel()
+            ends = interval(np.exp(sizes))
         else:
-            low, high = self.law.optimal_params(flops) * np.exp(Z_95 * _spread(sizes) * [-1, 1])
+            reach = np.exp(Z_95 * np.outer([-1, 1], _spread(sizes)))
+            ends = self.law.optimal_params(flops) * reach
         # A nearly flat term has no optimum to speak of, so keep N and D at least 1.
-        return max(float(low), 1.0), min(float(high), flops / FLOPS_PER_PARAM_TOKEN)
+        return np.asarray(ends.clip(1, flops / FLOPS_PER_PARAM_TOKEN))
 
     def run_spread(self, params: ArrayLike, tokens: ArrayLike) -> Floats:
         """That of one real run, which also scatters about the law and drifts away from it."""

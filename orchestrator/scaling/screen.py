@@ -10,9 +10,6 @@ from orchestrator.scaling.diagnostics import tally_left_out
 from orchestrator.scaling.runs import Exclusion
 from orchestrator.scaling.summary import Cells, abbreviated, aligned, figures, scientific, wrap
 
-_TESTED_DECADES = 1.5  # How far ahead the interval of a run was checked on real tables.
-_DISAGREE = 2.0  # Another estimate of the best size is a doubt if it is off by this factor.
-
 Paragraphs = list[list[str]]
 
 
@@ -42,7 +39,7 @@ def _one_law(fit: Fit) -> Paragraphs:
     notes = [summary.sources(fit), summary.filters(fit.options), tally and f"Left out: {tally}."]
     return [
         *([*answers, law] if fit.options.at or fit.options.predict else [law, *answers]),
-        _doubt_lines(_doubts(fit, optima)),
+        _doubt_lines(summary.doubts(fit, optima)),
         [wrap(note) for note in notes if note],
     ]
 
@@ -84,14 +81,12 @@ def _compared(comparison: Comparison) -> Paragraphs:
     if not comparison.pairs:
         alone = f"Every row has the same `{comparison.options.by}`, so there is nothing to compare."
         return [[wrap(line) for line in (lead if comparison.why_split else [alone]) if line]]
-    legend = "A pair is two runs of one size and token count."
-    if any(map(comparison.multiplier, comparison.pairs)):
-        legend += f" At 2×, {comparison.baseline} needs twice the compute for the same loss."
-    if comparison.is_asked and comparison.options.baseline is None:
-        legend += " --baseline picks the baseline."
     return [
         [wrap(line) for line in lead if line],
-        [*_named_lines(summary.comparison_cells(comparison)), wrap(legend)],
+        [
+            *_named_lines(summary.comparison_cells(comparison)),
+            wrap(summary.comparison_legend(comparison)),
+        ],
     ]
 
 
@@ -154,31 +149,6 @@ def _doubt_lines(doubts: Iterable[str]) -> list[str]:
     return ["What to doubt:", *lines] if lines else []
 
 
-def _doubts(fit: Fit, optima: list[Optimum]) -> Iterator[str]:
-    if fit.unpinned:
-        yield " ".join([summary.NOT_PINNED, *(reason.of_any_form for reason in fit.unpinned)])
-    yield from fit.cautions
-    if optima:
-        yield from _other_best_size(max(optima, key=lambda optimum: optimum.flops))
-    ahead = [prediction.decades_ahead for prediction in fit.predictions()]
-    ahead += [float(fit.form.decades_ahead(o.form_params, o.form_tokens)) for o in optima]
-    if max(ahead, default=0) > _TESTED_DECADES:
-        yield (
-            f"This looks {max(ahead):.1f} decades of compute beyond the largest run. The intervals"
-            f" were tested to {_TESTED_DECADES}."
-        )
-
-
-def _other_best_size(optimum: Optimum) -> Iterator[str]:
-    """The IsoFLOP minima are the better check on it. Without them, the plain law is one."""
-    other = optimum.isoflop_params or optimum.params.value
-    ratio = other / optimum.form_params
-    if max(ratio, 1 / ratio) > _DISAGREE:
-        check = "the IsoFLOP parabolas" if optimum.isoflop_params else "the plain form of the law"
-        side = "larger" if ratio > 1 else "smaller"
-        yield f"By {check}, the best size is over {_DISAGREE:.0f} times {side}."
-
-
 def _doubts_of_groups(comparison: Comparison, optima: dict[str, list[Optimum]]) -> Iterator[str]:
     """A doubt that several laws share is said once."""
     yield from dict.fromkeys(text for pairs in comparison.pairs.values() for text in pairs.warnings)
@@ -189,7 +159,7 @@ def _doubts_of_groups(comparison: Comparison, optima: dict[str, list[Optimum]]) 
         yield comparison.blank_warning
     names = defaultdict(list)
     for name, fit in comparison.groups.items():
-        for doubt in _doubts(fit, optima[name]):
+        for doubt in summary.doubts(fit, optima[name]):
             names[doubt].append(name)
     for doubt, sharing in names.items():
         are_all = len(sharing) == len(comparison.groups) and not comparison.without_law

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from orchestrator.config.file import FitTable
 from orchestrator.model.units import count, spans
@@ -16,6 +16,8 @@ from orchestrator.scaling.runs import Excluded
 NOT_PINNED = "These runs do not pin the law down."
 
 WIDTH = 80
+_TESTED_DECADES = 1.5  # How far ahead the interval of a run was checked on real tables.
+_DISAGREE = 2.0  # Another estimate of the best size is a doubt if it is off by this factor.
 _SUFFIXES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
 _CONCLUSIONS = {
     Verdict.LOWER: "{groups} reached a lower loss than {baseline}.",
@@ -73,6 +75,15 @@ def comparison_cells(comparison: Comparison) -> Cells:
     return cells
 
 
+def comparison_legend(comparison: Comparison) -> str:
+    legend = "A pair is two runs of one size and token count."
+    if any(map(comparison.multiplier, comparison.pairs)):
+        legend += f" At 2×, {comparison.baseline} needs twice the compute for the same loss."
+    if comparison.is_asked and comparison.options.baseline is None:
+        legend += " --baseline picks the baseline."
+    return legend
+
+
 def _difference(pairs: Pairs) -> str:
     """It is rounded to where the interval's width has two figures."""
     if pairs.difference is None:
@@ -82,6 +93,32 @@ def _difference(pairs: Pairs) -> str:
     low, high = pairs.interval
     decimals = max(0, 1 - math.floor(math.log10(high - low)))
     return f"{pairs.difference:+.{decimals}f} ({low:+.{decimals}f} to {high:+.{decimals}f})"
+
+
+def doubts(fit: Fit, optima: Sequence[Optimum]) -> Iterator[str]:
+    """What to doubt about the law that predicts, and about these answers of it."""
+    if fit.unpinned:
+        yield " ".join([NOT_PINNED, *(reason.of_any_form for reason in fit.unpinned)])
+    yield from fit.cautions
+    if optima:
+        yield from _other_best_size(max(optima, key=lambda optimum: optimum.flops))
+    ahead = [prediction.decades_ahead for prediction in fit.predictions()]
+    ahead += [float(fit.form.decades_ahead(o.form_params, o.form_tokens)) for o in optima]
+    if max(ahead, default=0) > _TESTED_DECADES:
+        yield (
+            f"This looks {max(ahead):.1f} decades of compute beyond the largest run. The intervals"
+            f" were tested to {_TESTED_DECADES}."
+        )
+
+
+def _other_best_size(optimum: Optimum) -> Iterator[str]:
+    """The IsoFLOP minima are the better check on it. Without them, the plain law is one."""
+    other = optimum.isoflop_params or optimum.params.value
+    ratio = other / optimum.form_params
+    if max(ratio, 1 / ratio) > _DISAGREE:
+        check = "the IsoFLOP parabolas" if optimum.isoflop_params else "the plain form of the law"
+        side = "larger" if ratio > 1 else "smaller"
+        yield f"By {check}, the best size is over {_DISAGREE:.0f} times {side}."
 
 
 def formula(law: Law) -> str:

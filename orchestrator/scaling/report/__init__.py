@@ -21,8 +21,9 @@ from orchestrator.results.needs_you import Notice
 from orchestrator.results.table import Result, Table
 from orchestrator.results.view import RowStatus
 from orchestrator.scaling import summary
+from orchestrator.scaling.answers import Comparison, Fit
 from orchestrator.scaling.columns import CannotFit, Columns
-from orchestrator.scaling.fitting import Fit, fit
+from orchestrator.scaling.fitting import NoBaselineLaw, fit
 from orchestrator.scaling.report import law_charts, run_charts
 from orchestrator.scaling.report.chart import MAKER, Chart
 from orchestrator.scaling.report.groups import (
@@ -55,7 +56,8 @@ class Report:
     filters: str = ""
     gpu_hours: dict[str, float] = field(default_factory=dict)  # "spent", "lost" and "left".
     columns: Columns | None = None
-    fit: Fit | None = None
+    fit: Fit | None = None  # Of the baseline, if there are groups.
+    comparison: Comparison | None = None
     why_no_fit: str | None = None
     score: Columns | None = None  # It names the loss, also where the sizes are not known.
     by: list[str] = field(default_factory=list)  # The columns that tell the groups apart.
@@ -160,6 +162,10 @@ def _add_law(made: Report, options: FitTable, given: dict[str, Any]) -> None:
     try:
         _, made.columns = join([made.table], options)
         made.fit = fit(made.table, **given)
+        made.comparison = made.fit.comparison
+    except NoBaselineLaw as error:
+        baseline, made.comparison = error.comparison.baseline, error.comparison
+        made.why_no_fit = f"{baseline}: {error.comparison.without_law[baseline]}"
     except CannotFit as error:
         made.why_no_fit = str(error).removeprefix(f"{made.table.name}: ")
     made.filters = summary.filters(options)
@@ -169,7 +175,7 @@ def _add_law(made: Report, options: FitTable, given: dict[str, Any]) -> None:
 
 def _add_groups(made: Report, options: FitTable, prune: PruneTable) -> None:
     made.by = group_columns(made.table, options, made.columns, made.score)
-    made.groups = row_groups(made.table, made.by, options, made.columns, made.fit)
+    made.groups = row_groups(made.table, made.by, options, made.columns, made.fit, made.comparison)
     if score := made.score:
         for group in made.groups:
             group.winner = winner_of(group.table, score)

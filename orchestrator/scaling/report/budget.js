@@ -52,7 +52,7 @@ function startBudget(box) {
     else status.textContent = isBudget ? remark(fit, flops) : "Give FLOPs, such as 1e21.";
     if (isBudget) slider.value = Math.log10(flops);
   };
-  const largest = Math.round(Math.log10(view.group.fit?.largest ?? DATA.groups[0].fit.largest));
+  const largest = Math.round(Math.log10((view.group.fit ?? DATA.groups.find((group) => group.fit).fit).largest));
   Object.assign(slider, { min: largest - 3, max: largest + 4 });
   slider.oninput = () => {
     typed.value = scientific(10 ** slider.value, 2);

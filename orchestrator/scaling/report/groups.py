@@ -13,8 +13,8 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.vocabulary import RECIPE, Outcome
 from orchestrator.results.likeness import column_names, grouped, kinds_in, unlike_kinds, values_in
 from orchestrator.results.table import FINISHED, Result, Table
+from orchestrator.scaling.answers import Comparison, Fit
 from orchestrator.scaling.columns import FLOPS_NAMES, PARAMS_NAMES, Columns
-from orchestrator.scaling.fitting import Fit
 from orchestrator.scaling.mixtures import unlike_columns
 from orchestrator.scaling.runs import Excluded, Runs, by_setting, select_runs
 from orchestrator.scaling.tuning import Best, best
@@ -60,21 +60,26 @@ def group_columns(
 
 
 def row_groups(
-    table: Table, by: Sequence[str], options: FitTable, columns: Columns | None, fit: Fit | None
+    table: Table,
+    by: Sequence[str],
+    options: FitTable,
+    columns: Columns | None,
+    fit: Fit | None,
+    comparison: Comparison | None,
 ) -> list[RowGroup]:
     """The first is the one that the page opens with: the baseline, or else one with results."""
     wanted = table.where(options.where)
     named: dict[str, list[Result]] = {}
-    for rows in grouped(wanted.rows, values_in(by) if fit else kinds_in(by)) or [[]]:
+    for rows in grouped(wanted.rows, values_in(by) if comparison else kinds_in(by)) or [[]]:
         name = " · ".join(str(row.values.get(c, _NO_VALUE)) for row in rows[:1] for c in by)
         named.setdefault(name, []).extend(rows)
-    fits = (fit.groups or {"": fit}) if fit else {}
+    fits = comparison.groups if comparison else {"": fit}
     groups = [RowGroup(n, replace(table, rows=rows), fits.get(n)) for n, rows in named.items()]
     if columns:
         for group in groups:
             selection = select_runs(group.table, columns, drop_worst=options.drop_worst)
             group.runs, group.excluded = selection
-    baseline = fit.group if fit else options.baseline
+    baseline = comparison.baseline if comparison else options.baseline
     return sorted(groups, key=lambda group: (group.name != baseline, not group.runs))
 
 

@@ -266,7 +266,7 @@ def _against_the_law(report: Report, columns: Columns) -> dict[str, Column]:
     rows, unmatched = report.table.rows, f"{Exclusion.FILTERED}: not matched by --where"
     found: dict[str, Column] = {"in the fit": [reasons.get(row, unmatched) for row in rows]}
     rounded: Column = [_brief(misses.get(row, math.nan)) for row in rows]
-    return ({"residual %": rounded} if report.fit else {}) | found
+    return ({"residual %": rounded} if misses else {}) | found
 
 
 def _tally(table: Table) -> dict[str, int]:

@@ -3,9 +3,10 @@ import pytest
 
 from orchestrator.scaling import fit
 from orchestrator.scaling.law import Law
-from orchestrator.scaling.summary import abbreviated, figures
+from orchestrator.scaling.screen import screen
+from orchestrator.scaling.summary import abbreviated, figures, span
 from tests.scaling.report.reader import answer, column
-from tests.scaling.synthetic import isoflop_table
+from tests.scaling.synthetic import isoflop_table, table_of
 
 COUPLED = Law(E=1.6, A=9e4, B=3e4, alpha=0.31, beta=0.24, k=0.5)
 
@@ -26,12 +27,21 @@ def test_any_budget_gets_the_answer_of_the_form_that_predicts(visit, form):
         (size, sizes), (tokens, _), loss = answer(page)
         assert (size, tokens) == (abbreviated(best.form_params), abbreviated(best.form_tokens))
         assert loss == [figures(run.value), f"{figures(run.low)} to {figures(run.high)}"]
-        if form == "plain":
-            assert sizes == f"{abbreviated(best.params.low)} to {abbreviated(best.params.high)}"
+        assert sizes == span(best.form.params, abbreviated)
     page.fill("#budget input[type=text]", "1e40")
     assert answer(page)[0][1] == "too far to tell"
     page.fill("#budget input[type=text]", "lots")
     assert "such as 1e21" in page.inner_text("#budget")
+
+
+def test_the_budget_has_the_answer_and_the_doubts_of_the_screen_of_fit(visit):
+    sizes = [1e8 * 1.3**n for n in range(9)]
+    table = table_of(sizes, [20 * size for size in sizes], noise=0.01)
+    page, said = visit(table, predict=[1e24]), " ".join(screen(fit(table, predict=[1e24])).split())
+    (size, sizes), (tokens, _), (loss, losses) = answer(page)
+    assert f"1e24 {size} ({sizes}) {tokens} {loss} ({losses})" in said
+    doubts = page.locator("#budget li").all_inner_texts()
+    assert f"What to doubt: - {' - '.join(doubts)} 9 runs." in said
 
 
 def test_after_back_or_a_reload_the_fields_and_their_answers_are_as_they_were(visit):

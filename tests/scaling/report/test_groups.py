@@ -1,10 +1,18 @@
 import pandas as pd
 import pytest
 
-from orchestrator.scaling import fit
+from orchestrator.scaling import compare, fit
 from orchestrator.scaling.report import report
-from orchestrator.scaling.summary import abbreviated, figures
-from tests.scaling.report.reader import answer, click_dot, column, figures_in, matching, tuned_table
+from orchestrator.scaling.summary import abbreviated, comparison_cells, figures
+from tests.scaling.report.reader import (
+    PHONE,
+    answer,
+    click_dot,
+    column,
+    figures_in,
+    matching,
+    tuned_table,
+)
 from tests.scaling.synthetic import isoflop_table, table_of
 
 
@@ -92,6 +100,52 @@ def test_rates_are_told_apart_by_the_other_settings():
     [rates] = [chart for chart in made.charts if chart.name == "rates"]
     labels = [series.label for series in rates.series if series.label]
     assert (rates.legend, labels) == ("batch", ["32", "64"])
+
+
+def two_optimizers(adamw_runs=9):
+    adamw = isoflop_table([1e18, 1e19, 1e20], sizes=3, noise=0.002).assign(optimizer="adamw")
+    muon = adamw.assign(optimizer="muon", val_loss=adamw.val_loss * 0.98)
+    return pd.concat([adamw[:adamw_runs], muon], ignore_index=True)
+
+
+def pair_cells(page):
+    return [line.split("\t") for line in page.locator("#pairs tr").all_inner_texts()]
+
+
+def test_matched_pairs_come_before_the_multipliers_and_fit_a_phone(visit):
+    page = visit(two_optimizers(), PHONE, by="optimizer")
+    assert page.inner_text("#conclusions") == "muon reached a lower loss than adamw."
+    assert pair_cells(page) == comparison_cells(compare(two_optimizers(), by="optimizer"))
+    assert pair_cells(page)[1][:2] == ["muon", "9 of 9"]
+    assert (
+        page.locator("#pairs").bounding_box()["y"] < page.locator("div.groups").bounding_box()["y"]
+    )
+    assert page.locator("#pairs .wide").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+def test_a_baseline_with_no_law_still_has_its_pairs_and_the_other_groups_their_laws(visit):
+    page = visit(two_optimizers(adamw_runs=4), by="optimizer")
+    name, won, _, multiplier = pair_cells(page)[1]
+    assert (name, won, multiplier) == ("muon", "4 of 4", "cannot be estimated")
+    assert "No law yet for this group" in page.inner_text("#law")
+    assert answer(page) == []
+    page.select_option("#budget select", "muon")
+    law = compare(two_optimizers(adamw_runs=4), by="optimizer").groups["muon"].form.law
+    flops = float(page.input_value("#budget input[type=text]"))
+    assert answer(page)[0][0] == abbreviated(float(law.optimal_params(flops)))
+
+
+def test_pairs_are_shown_with_no_law_at_all_and_there_is_no_table_without_pairs():
+    table = two_optimizers()
+    assert "<td>3 of 3</td>" in report(table[table.index % 9 < 3], by="optimizer").html()
+    table.loc[table.optimizer == "muon", "params"] *= 1.5
+    page = report(table, by="optimizer").html()
+    assert 'id="pairs"' not in page
+    assert "there are no pairs" in page
+
+
+def test_a_comparison_of_datasets_warns_of_their_scales_once():
+    assert report(two_datasets(), by="dataset").html().count("on different scales") == 1
 
 
 def two_datasets():
