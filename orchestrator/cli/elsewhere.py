@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -158,6 +158,13 @@ def forward(sweep: Sweep) -> NoReturn:
 
 def _run_there(link: Laptop, command: _Command, sweep: Sweep) -> int:
     words, given = command.context.meta[WORDS], command.given
+    if command.has("live"):
+        from orchestrator.cli.live import serve_page
+        from orchestrator.mirror.live import RemoteFeed
+
+        with closing(RemoteFeed(link, [words[0], "--feed", *words[1:]])) as feed:
+            serve_page(feed, given["port"], given["as_json"])
+        return 0
     exports = {key: given[key] for key in ("output", "figures") if given.get(key)}
     if command.name == "report":
         exports.setdefault("output", Path(f"{sweep.name}-report.html"))

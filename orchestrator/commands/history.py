@@ -87,6 +87,14 @@ def history(paths: Paths, sheet: Path, rows: Rows, since: Since, last: int | Non
     return History(paths.name, start, _summary(events, runs), events, warnings)
 
 
+def latest_events(paths: Paths, runs: Collection[Run], last: int) -> list[Event]:
+    """At least the `last` newest, for a caller that has the runs. No line of the journal is cut."""
+    events = _of_attempts(runs, 0, last)
+    with suppress(OSError):
+        events += read_events(paths, last + len(runs))
+    return sorted(events, key=attrgetter("time"))
+
+
 def _of_attempts(runs: Collection[Run], start: float, last: int | None) -> list[Event]:
     """Only the newest `last` of them are put into words, which is most of the work."""
     attempts = [(a.updated, run, a) for run in runs for a in run.attempts if a.updated >= start]

@@ -132,7 +132,7 @@ def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail
         resources=run.resources if run else None,
         origin={name: text and str(text) for name, text in entry.origin().items()},
         attempts=run.attempts if run else (),
-        excerpt=_excerpt(entry),
+        excerpt=excerpt_of(entry),
         suggestion=None if stage else _suggestion(entry),
         stage=entry.stage,
         lineage=_lineage(entry, found.entries),
@@ -157,7 +157,7 @@ def _suggestion(entry: Entry) -> Suggestion | None:
     return None
 
 
-def _excerpt(entry: Entry) -> list[str]:
+def excerpt_of(entry: Entry) -> list[str]:
     run, log = entry.run, entry.report.log
     if run is None or log is None or run.status is not Status.FAILED or not Path(log).exists():
         return []

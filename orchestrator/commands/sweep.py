@@ -143,6 +143,7 @@ class Sweep:
         self, rows: Rows = None, *, each: Callable[[Overview], None] | None = None
     ) -> Overview:
         """Make passes until these rows have ended or need a person. `each` sees every one."""
+        from orchestrator.policy.looks import seconds_between_passes
         from orchestrator.results.selection import Selection
 
         began = time.monotonic()
@@ -153,8 +154,7 @@ class Sweep:
                 each(found)
             if found.settled:
                 return found
-            most = 20 if found.shared else 2  # Seconds.
-            time.sleep(min(most, most / 10 + (time.monotonic() - began) / 60))
+            time.sleep(seconds_between_passes(found.shared, time.monotonic() - began))
 
     def cancel(
         self,

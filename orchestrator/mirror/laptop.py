@@ -23,7 +23,7 @@ from orchestrator.mirror.protocol import (
     Sync,
     Synced,
 )
-from orchestrator.mirror.ssh import Connection
+from orchestrator.mirror.ssh import Connection, Dialogue
 from orchestrator.model.errors import InputError, SweepError
 from orchestrator.sheet import Delayed, replace_sheet, results_beside
 from orchestrator.store.files import replace_file
@@ -56,8 +56,15 @@ class Laptop(Link[LaptopRecord]):
 
     def run(self, words: list[str], *, terminal: bool, with_input: bool) -> int:
         """Run a command there. Its words travel as data, which no shell can take for code."""
-        request = base64.b64encode(msgspec.json.encode(self._command(words, {}))).decode()
+        request = self._encoded(words)
         return self.connection.stream(request, terminal=terminal, with_input=with_input)
+
+    def converse(self, words: list[str]) -> Dialogue:
+        """Start a command there that answers each line of its input with a line."""
+        return self.connection.converse(self._encoded(words))
+
+    def _encoded(self, words: list[str]) -> str:
+        return base64.b64encode(msgspec.json.encode(self._command(words, {}))).decode()
 
     def export(self, words: list[str], exports: dict[str, str]) -> Exported:
         """Run a command there, and return the files that it wrote for these parameters."""

@@ -50,6 +50,10 @@ class Connection:
         out, err = _writer(sys.stdout.fileno()), _writer(sys.stderr.fileno())
         return self._run([request], out, err, terminal, None if terminal or with_input else b"")
 
+    def converse(self, request: str) -> "Dialogue":
+        """Start `sweep serve REQUEST`, and leave it running."""
+        return Dialogue(self._start([request], False, subprocess.PIPE), self._check)
+
     @cached_property
     def _ssh(self) -> list[str]:
         """Of two settings of an option ssh takes the first, so the user's come before ours."""
@@ -89,15 +93,9 @@ class Connection:
         request: bytes | None = None,
     ) -> int:
         """Without a `request`, it reads our own standard input."""
-        words = [*self._ssh, "-t" if terminal else "-T", "--", self._remote.host]
         streams = _AfterGreeting(out), _AfterGreeting(err)
-        with subprocess.Popen(
-            [*words, self._command(arguments)],
-            bufsize=0,
-            stdin=None if request is None else subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        ) as process:
+        stdin = None if request is None else subprocess.PIPE
+        with self._start(arguments, terminal, stdin) as process:
             try:
                 _exchange(process, request or b"", *streams)
             except BaseException:
@@ -105,6 +103,18 @@ class Connection:
                 raise
         self._check(process.returncode, *streams)
         return process.returncode
+
+    def _start(
+        self, arguments: Sequence[str], terminal: bool, stdin: int | None
+    ) -> subprocess.Popen[bytes]:
+        words = [*self._ssh, "-t" if terminal else "-T", "--", self._remote.host]
+        return subprocess.Popen(
+            [*words, self._command(arguments)],
+            bufsize=0,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
 
     def _command(self, arguments: Sequence[str]) -> str:
         """In a login shell, since only that is sure to have Slurm and `module`."""
@@ -153,10 +163,49 @@ class _AfterGreeting:
             self._sink(data)
 
 
+class Dialogue:
+    """A command on the other machine that answers each line with a line."""
+
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        check: Callable[[int, _AfterGreeting, _AfterGreeting], None],
+    ) -> None:
+        self._process, self._check = process, check
+        self._reply, self._said = bytearray(), bytearray()
+        self._streams = _AfterGreeting(self._reply.extend), _AfterGreeting(self._said.extend)
+
+    def ask(self, line: bytes) -> bytes:
+        """Raises SweepError if the command has ended."""
+
+        def is_answered() -> bool:
+            return self._reply.endswith(b"\n")
+
+        self._reply.clear()
+        _exchange(self._process, line + b"\n", *self._streams, until=is_answered)
+        if is_answered():
+            return bytes(self._reply)
+        code = self._process.wait()
+        self._check(code, *self._streams)
+        error = InputError if code == InputError.exit_code else SweepError
+        raise error(_text(self._said) or f"sweep has ended there, with exit code {code}.")
+
+    def close(self) -> None:
+        with self._process:
+            self._process.terminate()
+
+
 def _exchange(
-    process: subprocess.Popen[bytes], request: bytes, out: _AfterGreeting, err: _AfterGreeting
+    process: subprocess.Popen[bytes],
+    request: bytes,
+    out: _AfterGreeting,
+    err: _AfterGreeting,
+    until: Callable[[], bool] | None = None,
 ) -> None:
-    """Unlike `communicate`, it ends with ssh, though the shared login may keep a pipe open."""
+    """Unlike `communicate`, it ends with ssh, though the shared login may keep a pipe open.
+
+    Given `until`, it returns once that holds, and leaves standard input open for more.
+    """
     assert process.stdout and process.stderr
     unsent = memoryview(request)
     with selectors.DefaultSelector() as selector:
@@ -165,7 +214,7 @@ def _exchange(
         if process.stdin:
             os.set_blocking(process.stdin.fileno(), False)
             selector.register(process.stdin, selectors.EVENT_WRITE)
-        while selector.get_map():
+        while selector.get_map() and not (until and until()):
             has_ended = process.poll() is not None
             if not (ready := selector.select(0 if has_ended else 0.2)) and has_ended:
                 return
@@ -174,7 +223,8 @@ def _exchange(
                     unsent = _send(key.fd, unsent)
                     if not unsent and process.stdin:
                         selector.unregister(key.fileobj)
-                        process.stdin.close()
+                        if not until:
+                            process.stdin.close()
                 elif data := os.read(key.fd, 1 << 16):
                     key.data.write(data)
                 else:

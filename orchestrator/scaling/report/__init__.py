@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -97,28 +97,56 @@ class Report:
         return list(plots)
 
 
+class Laws(NamedTuple):
+    fit: Fit | None = None
+    comparison: Comparison | None = None
+    why_no_fit: str | None = None
+
+
 def report(source: Source, **given: Any) -> Report:
     """Takes the options of `fit`. Where no fit can be made yet, the report says why."""
-    table = _without_secrets(load(source))
-    options = options_for(table, **given)
-    made = Report(table, pd.Timestamp.now("UTC"), options.predict)
-    _add_law(made, options, given)
+    table = without_secrets(load(source))
     overview = source.status() if isinstance(source, SweepLike) else None
-    prune = PruneTable()
+    stored = overview if isinstance(source, StoredSweep) else None
+    made = report_of_results(table, options_for(table, **given), laws_of(table, given), stored)
+    made.gpu_hours = gpu_hours_of(table, overview)
     if isinstance(source, str | PathLike):
         made.readers = readers_of(*sources_of(Path(source).expanduser()))
-    if isinstance(source, StoredSweep) and overview:
-        made.readers = readers_of(*sources_of(overview.sheet))
-        made.notices, made.statuses, prune = (
-            overview.notices(),
-            overview.rows,
-            overview.plan.config.prune,
-        )
-    _add_groups(made, options, prune)
+    if isinstance(source, StoredSweep) and stored:
+        made.readers = readers_of(*sources_of(stored.sheet))
+        # A frame of every step would take gigabytes.
+        lines = curve_lines(source.paths, stored.entries, stored.plan)
+    elif isinstance(source, SweepLike):
+        lines = source.curves()[CURVE_COLUMNS].itertuples(index=False, name=None)
+    else:
+        return made
+    made.charts += charts_of_runs(made, run_charts.by_row(lines), source.attempts())
+    return made
+
+
+def laws_of(table: Table, given: dict[str, Any]) -> Laws:
+    try:
+        found = fit(table, **given)
+    except NoBaselineLaw as error:
+        baseline = error.comparison.baseline
+        return Laws(None, error.comparison, f"{baseline}: {error.comparison.without_law[baseline]}")
+    except CannotFit as error:
+        return Laws(why_no_fit=str(error).removeprefix(f"{table.name}: "))
+    return Laws(found, found.comparison)
+
+
+def report_of_results(table: Table, options: FitTable, laws: Laws, overview: Any) -> Report:
+    """All of the report that needs no log. `overview` is the status of a sweep, or None."""
+    made = Report(table, pd.Timestamp.now("UTC"), options.predict, summary.filters(options))
+    made.fit, made.comparison, made.why_no_fit = laws
+    with suppress(CannotFit):
+        _, made.columns = join([table], options)
+    with suppress(InputError):  # No column of losses is known.
+        made.score = made.columns or score_columns(table, options.loss)
+    if overview:
+        made.notices, made.statuses = overview.notices(), overview.rows
+    _add_groups(made, options, overview.plan.config.prune if overview else PruneTable())
     made.charts += _result_charts(made)
-    if isinstance(source, SweepLike):
-        made.charts += filter(None, _run_charts(made, source, overview))
-    made.gpu_hours = _gpu_hours(table, overview)
     return made
 
 
@@ -139,7 +167,7 @@ def write_files(files: dict[Path, bytes], readers: Readers, *, force: bool) -> N
         raise InputError(f"{error.filename}: cannot be written: {error.strerror}.") from None
 
 
-def _without_secrets(table: Table) -> Table:
+def without_secrets(table: Table) -> Table:
     """Secrets are numbered, so that rows which differ in one are still told apart."""
     numbers: dict[str, int] = {}
     known = own_secrets().values()
@@ -156,21 +184,6 @@ def _without_secrets(table: Table) -> Table:
         return replace(row, values=row.values | texts)
 
     return replace(table, rows=list(map(shown, table.rows)))
-
-
-def _add_law(made: Report, options: FitTable, given: dict[str, Any]) -> None:
-    try:
-        _, made.columns = join([made.table], options)
-        made.fit = fit(made.table, **given)
-        made.comparison = made.fit.comparison
-    except NoBaselineLaw as error:
-        baseline, made.comparison = error.comparison.baseline, error.comparison
-        made.why_no_fit = f"{baseline}: {error.comparison.without_law[baseline]}"
-    except CannotFit as error:
-        made.why_no_fit = str(error).removeprefix(f"{made.table.name}: ")
-    made.filters = summary.filters(options)
-    with suppress(InputError):  # No column of losses is known.
-        made.score = made.columns or score_columns(made.table, options.loss)
 
 
 def _add_groups(made: Report, options: FitTable, prune: PruneTable) -> None:
@@ -198,19 +211,20 @@ def _result_charts(made: Report) -> Iterator[Chart]:
         yield from law_charts.score_charts(made.table, groups, columns)
 
 
-def _run_charts(made: Report, sweep: SweepLike, overview: Any) -> Iterator[Chart | None]:
+def charts_of_runs(
+    made: Report, curves: Iterable[run_charts.RowCurve], attempts: pd.DataFrame
+) -> list[Chart]:
     rows, columns = {row.idx: row for row in made.table.rows}, made.columns
     sizes = {n: columns.params_of(r) if columns else r.number("params") for n, r in rows.items()}
-    if isinstance(sweep, StoredSweep):  # A frame of every step would take gigabytes.
-        lines = curve_lines(sweep.paths, overview.entries, overview.plan)
-    else:
-        lines = sweep.curves()[CURVE_COLUMNS].itertuples(index=False, name=None)
-    yield from run_charts.curve_charts(lines, rows, {n: s for n, s in sizes.items() if s and s > 0})
-    yield run_charts.branches_chart(made.statuses, rows)
-    yield run_charts.timeline(sweep.attempts(), rows, made.made)
+    charts = (
+        *run_charts.curve_charts(curves, rows, {n: s for n, s in sizes.items() if s and s > 0}),
+        run_charts.branches_chart(made.statuses, rows),
+        run_charts.timeline(attempts, rows, made.made),
+    )
+    return list(filter(None, charts))
 
 
-def _gpu_hours(table: Table, overview: Any) -> dict[str, float]:
+def gpu_hours_of(table: Table, overview: Any) -> dict[str, float]:
     if overview:
         hours = {name: getattr(overview.spend, name) for name in ("spent", "lost", "left")}
     else:

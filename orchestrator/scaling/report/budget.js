@@ -41,24 +41,26 @@ function remark(fit, flops) {
   return `${far}The interval of the loss is for one run.`;
 }
 
-function startBudget(box) {
+function showBudget() {
+  const box = document.getElementById("budget");
+  if (!box) return;
   const [typed, slider] = box.querySelectorAll("input");
-  const answer = () => {
-    const [fit, flops] = [view.group.fit, parseNumber(typed.value.trim())];
-    const isBudget = flops > 6 && flops < Infinity;
-    const status = box.querySelector("[role=status]");
-    box.querySelector("output").replaceChildren(fit && isBudget ? answerTable(fit, flops) : "");
-    if (!fit) status.textContent = "This group has no law yet.";
-    else status.textContent = isBudget ? remark(fit, flops) : "Give FLOPs, such as 1e21.";
-    if (isBudget) slider.value = Math.log10(flops);
-  };
-  const largest = Math.round(Math.log10((view.group.fit ?? DATA.groups.find((group) => group.fit).fit).largest));
+  const [fit, flops] = [view.group.fit, parseNumber(typed.value.trim())];
+  const isBudget = flops > 6 && flops < Infinity;
+  const status = box.querySelector("[role=status]");
+  patchChildren(box.querySelector("output"), fit && isBudget ? [answerTable(fit, flops)] : []);
+  if (!fit) status.textContent = "This group has no law yet.";
+  else status.textContent = isBudget ? remark(fit, flops) : "Give FLOPs, such as 1e21.";
+  const largest = Math.round(Math.log10(DATA.groups.find((group) => group.fit).fit.largest));
   Object.assign(slider, { min: largest - 3, max: largest + 4 });
-  slider.oninput = () => {
-    typed.value = scientific(10 ** slider.value, 2);
-    answer();
-  };
-  typed.oninput = answer;
-  view.addEventListener("group", answer);
-  answer();
+  if (isBudget) slider.value = Math.log10(flops);
+}
+
+function startBudget() {
+  onEvent("input", "#budget input", (field) => {
+    if (field.type === "range") document.querySelector("[name=budget]").value = scientific(10 ** field.value, 2);
+    showBudget();
+  });
+  for (const change of ["group", "data"]) view.addEventListener(change, showBudget);
+  showBudget();
 }

@@ -19,6 +19,7 @@ class Axis:
     log: bool = True
     limits: tuple[float, float] | None = None
     names: dict[int, str] = field(default_factory=dict)  # Labels in place of numbers.
+    unit: float = 1  # A timeline's grows from seconds to days, and a zoom has to follow it.
 
 
 COMPUTE = Axis("Training FLOPs (6ND)", "power")

@@ -87,7 +87,8 @@ function scaleTrace({ axis, low, high }) {
   return { x: [null], y: [null], mode: "markers", marker, showlegend: false, hoverinfo: "skip" };
 }
 
-function axisLayout({ label, log, limits, names }) {
+/** `zoom` is the range that the reader chose, times the unit of the axis. */
+function axisLayout({ label, log, limits, names, unit }, zoom) {
   const named = Object.keys(names);
   return {
     title: { text: escaped(label.length > 34 ? `…${label.slice(-33)}` : label), standoff: 6 },
@@ -96,6 +97,8 @@ function axisLayout({ label, log, limits, names }) {
     zeroline: false,
     gridcolor: themed("rule"),
     ...(limits && { range: limits.map((end) => (log ? Math.log10(end) : end)) }),
+    ...(zoom && { range: zoom.map((end) => end / unit) }),
+    uirevision: Math.random(), // Plotly would keep a zoom only for as long as `limits` stay the same.
     ...(named.length && { tickvals: named.map(Number), ticktext: Object.values(names).map(escaped), showgrid: false }),
   };
 }
@@ -105,12 +108,12 @@ async function plot(place, chart, data, layout = {}) {
   const legendLetters = chart.series.reduce((sum, { label }) => sum + (label ? label.length + 10 : 0), 0);
   const legendLines = Math.floor((LETTER * legendLetters) / place.clientWidth) + Boolean(chart.legend);
   place.style.minHeight = `${Math.max(310 + 22 * legendLines, 120 + 16 * Object.keys(chart.y.names).length)}px`;
-  const isFirst = !place.chart;
+  if (chart.name !== place.chart?.name || chart.x.log !== place.chart.x.log) place.zoom = {};
   place.chart = chart;
   await Plotly.react(place, data, {
-    xaxis: axisLayout(chart.x),
-    yaxis: axisLayout(chart.y),
-    uirevision: chart.name + chart.x.log, // A zoom outlasts a change of the filter.
+    xaxis: axisLayout(chart.x, place.zoom.x),
+    yaxis: axisLayout(chart.y, place.zoom.y),
+    uirevision: chart.name, // The chosen tool, and the lines hidden by the legend, outlast a redrawing.
     // On a touch screen a drag scrolls the page, until one of the chart's buttons is pressed.
     dragmode: touch.matches ? false : "zoom",
     margin: { l: 8, r: 8, t: 28, b: 8 },
@@ -130,28 +133,47 @@ async function plot(place, chart, data, layout = {}) {
     // Plotly takes any two quick touches for a double click, which would undo the zoom.
     doubleClick: touch.matches ? false : "reset+autosize",
   });
-  if (isFirst) place.on("plotly_relayout", (changes) => Object.keys(changes).some((key) => key.endsWith("tickvals")) || setTicks(place));
   await setTicks(place);
+}
+
+/** Notes what the reader did to the axes, and returns whether that was to reset them. */
+function noteZoom(place, changes) {
+  const isReset = Object.keys(changes).some((key) => /axis\.(autorange|range)$/.test(key));
+  for (const side of ["x", "y"]) {
+    const isMoved = Object.keys(changes).some((key) => key.startsWith(`${side}axis.range[`));
+    if (isMoved) place.zoom[side] = place.layout[`${side}axis`].range.map((end) => end * place.chart[side].unit);
+  }
+  if (isReset) place.zoom = {};
+  return isReset;
 }
 
 /** Returns a function that draws the figure. After a filter, only what is on screen is redrawn. */
 function keepDrawn(figure, draw, onClick) {
   const [menu, place] = [figure.querySelector("figcaption select"), figure.querySelector(".plot")];
   const whenSeen = new IntersectionObserver((entries) => entries.some((each) => each.isIntersecting) && now());
-  let timer;
+  const inputs = () => IS_LIVE && JSON.stringify([DATA.charts[menu.value], [...(view.matching ?? [-1])]]);
+  let timer, drawnInputs;
   async function now() {
     whenSeen.disconnect();
-    if (figure.hidden) return;
+    if (figure.hidden || !figure.isConnected) return;
     const [chart, isFirst] = [DATA.charts[menu.value], !place.chart];
+    drawnInputs = inputs();
     figure.querySelector("figcaption p").textContent = chart.caption;
     await draw(chart, place);
-    if (isFirst) place.on("plotly_click", ({ points: [point] }) => onClick(point, place));
+    if (!isFirst) return;
+    place.on("plotly_click", ({ points: [point] }) => onClick(point, place));
+    place.on("plotly_relayout", (changes) => {
+      // Plotly resets the axes to what they were at first, and the chart may have grown since.
+      if (noteZoom(place, changes)) setTimeout(now);
+      else if (!Object.keys(changes).some((key) => key.endsWith("tickvals"))) setTicks(place);
+    });
   }
   view.addEventListener("filter", () => {
     clearTimeout(timer);
     timer = setTimeout(() => whenSeen.observe(figure), 250);
   });
-  if (figure.matches("[data-group], .curves")) view.addEventListener("group", () => setTimeout(now));
+  view.addEventListener("data", () => setTimeout(() => inputs() === drawnInputs || now()));
+  view.addEventListener("group", () => figure.matches("[data-group], .curves") && setTimeout(now));
   dark.addEventListener("change", now);
   menu.onchange = now;
   return now;

@@ -61,12 +61,12 @@ async function startCurves(figure) {
     const lines = shown.map((curve, n) => {
       const key = element("i");
       key.style.background = themed(n);
-      const remove = element("button", ["×"], { title: "Remove", onclick: () => compare(shown.filter((each) => each !== curve).map(rowOf)) });
+      const remove = element("button", ["×"], { title: "Remove", value: n });
       const [loss, smooth] = [curve, drawn(curve)].map((each) => lossAt(each, step.valueAsNumber)?.toPrecision(4) ?? "–");
       const aside = element("span", [smooth === loss ? "" : ` smoothed ${smooth}`], { className: "aside" });
       return element("tr", [[key, rowName(rowOf(curve))], [element("b", [loss]), aside], [remove]].map((cell) => element("td", cell)));
     });
-    figure.querySelector("tbody").replaceChildren(...lines);
+    patchChildren(figure.querySelector("tbody"), lines);
   }
 
   function compare(rows) {
@@ -93,7 +93,7 @@ async function startCurves(figure) {
     ];
     if (grey.length < others.length) figure.querySelector("figcaption p").append(` ${grey.length} of the other ${others.length} are in grey.`);
     const options = others.map((curve) => element("option", [rowName(rowOf(curve))], { value: rowOf(curve) }));
-    adder.replaceChildren(element("option", ["Add a curve…"]), ...options);
+    patchChildren(adder, [element("option", ["Add a curve…"]), ...options]);
     read();
     const scaled = { ...chart, x: { ...chart.x, log: logSteps.checked } };
     return plot(place, scaled, data, { showlegend: false, hovermode: "x unified" });
@@ -104,7 +104,12 @@ async function startCurves(figure) {
 
   for (const change of ["filter", "group"]) view.addEventListener(change, () => (compared = null));
   view.addEventListener("pick", () => view.picked.length && compare(view.picked));
-  adder.onchange = () => compare([...shown.map(rowOf), Number(adder.value)]);
+  view.addEventListener("data", ({ detail: moved }) => (compared &&= moved(compared)));
+  figure.querySelector("tbody").onclick = ({ target }) => target.matches("button") && compare(shown.toSpliced(target.value, 1).map(rowOf));
+  adder.onchange = () => {
+    compare([...shown.map(rowOf), Number(adder.value)]);
+    adder.selectedIndex = 0;
+  };
   logSteps.onchange = smooths.onchange = draw;
   step.oninput = read;
   await draw();

@@ -1,6 +1,7 @@
 // Numbers as people type and read them, and the helpers that every other script uses.
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
+const IS_LIVE = Boolean(document.getElementById("connection"));
 const UNITS = { T: 1e12, B: 1e9, M: 1e6, k: 1e3 };
 const GROUPED = new Intl.NumberFormat("en", { maximumFractionDigits: 9 }); // Made once, since that is slow.
 
@@ -9,6 +10,14 @@ function element(tag, children = [], properties = {}) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
+}
+
+/** It also hears the elements that a live page gets later. */
+function onEvent(type, selector, handle) {
+  document.addEventListener(type, ({ target }) => {
+    const found = target.closest(selector);
+    if (found) handle(found);
+  });
 }
 
 /** 3e18, 589,824 or 1.3B as a number. Anything else is NaN. */

@@ -9,9 +9,10 @@ import math
 import re
 from collections import Counter
 from dataclasses import fields, is_dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import msgspec
@@ -24,7 +25,7 @@ from orchestrator.results.table import STALE, Result, Table
 from orchestrator.scaling import summary
 from orchestrator.scaling.columns import Columns
 from orchestrator.scaling.fitting import Fit
-from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS
+from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats
 from orchestrator.scaling.report.chart import MAKER, Chart
 from orchestrator.scaling.report.law_charts import as_runs, residuals
 from orchestrator.scaling.report.names import (
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _SCRIPTS = (
-    *("numbers.js", "rows.js", "filter.js", "table.js", "budget.js"),
+    *("numbers.js", "patch.js", "rows.js", "filter.js", "table.js", "budget.js"),
     *("ticks.js", "charts.js", "curves.js", "start.js"),
 )
 
@@ -60,17 +61,57 @@ _MOST_OTHER_CELLS = 120_000  # Of the columns beyond those, such as scores. They
 Column = list[Value | None]
 
 
-def render(report: Report) -> str:
+class Content(NamedTuple):
+    """What differs from one report to the next, and so what a live page is sent again."""
+
+    html: str
+    data: bytes  # JSON, for the table and the filter.
+    drawings: bytes  # JSON, for the charts.
+
+
+@cache
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
     environment.filters["prose"] = _prose
-    script = "\n".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    plotly = _plotly() if report.charts else b""
+    environment.globals.update(
+        summary=summary, spell=_spell, plural=count, known_statuses=_STATUSES
+    )
+    return environment
+
+
+def render(report: Report) -> str:
+    return page_of(report.table.name, content_of(report), has_charts=bool(report.charts))
+
+
+def page_of(name: str, content: Content, *, has_charts: bool, live_version: str = "") -> str:
+    """With a `live_version`, which names this content, the page asks its server for newer ones."""
+    names = (*_SCRIPTS, "live.js") if live_version else _SCRIPTS
+    script = "\n".join((_HERE / each).read_text(encoding="utf-8") for each in names)
+    plotly = _plotly() if has_charts else b""
+    hashes = (hashlib.sha256(each).digest() for each in (script.encode(), plotly))
+    template = templates().get_template("page.html.j2")
+    return template.render(
+        name=name,
+        maker=MAKER,
+        live_version=live_version,
+        content=content.html,
+        data=content.data.decode().replace("<", "\\u003c"),
+        drawings=_packed(content.drawings),
+        script=script,
+        plotly=_packed(plotly),
+        hashes=[base64.b64encode(each).decode() for each in hashes],
+    )
+
+
+def content_of(report: Report, live_html: str = "") -> Content:
+    """`live_html` is the section that only a live page has."""
     figures: dict[str, list[Chart]] = {}
     for chart in report.charts:
         figures.setdefault(chart.family or chart.name, []).append(chart)
@@ -79,11 +120,11 @@ def render(report: Report) -> str:
     name = name_column(report.table)
     columns, left_off = _columns(report, name)
     places = {row: place for place, row in enumerate(report.table.rows)}
-    return environment.get_template("page.html.j2").render(
+    template = templates().get_template("content.html.j2")
+    html = template.render(
         vars(report),
-        maker=MAKER,
+        live_html=live_html,
         tally=_tally(report.table),
-        known_statuses=_STATUSES,
         figures=figures.values(),
         curves=CURVES,
         keys=keys,
@@ -91,23 +132,15 @@ def render(report: Report) -> str:
         settings=settings,
         left_off=left_off,
         column_count=len(columns),
-        data=_data(report, columns, places, keys=keys, settings=settings, name=name),
         places_of=lambda rows: " ".join(str(places[row]) for row in rows),
         name_rows=lambda rows: name_rows([row.idx for row in rows], 4),
         shared_cells=shared_cells,
         differing_columns=differing_columns,
         brief=brief,
         optimum_cells=_optimum_cells,
-        script=script,
-        plotly=_packed(plotly),
-        drawings=_packed(_drawings(report, places)),
-        hashes=[
-            base64.b64encode(hashlib.sha256(s).digest()).decode() for s in (script.encode(), plotly)
-        ],
-        summary=summary,
-        spell=_spell,
-        plural=count,
     )
+    data = _data(report, columns, places, keys=keys, settings=settings, name=name)
+    return Content(html, data, _drawings(report, places))
 
 
 def _plotly() -> bytes:
@@ -126,8 +159,10 @@ def _drawings(report: Report, places: dict[Result, int]) -> bytes:
     def plain(value: Any) -> Any:
         if isinstance(value, float):
             return _brief(value)
-        if isinstance(value, list | tuple | np.ndarray):
-            return list(map(plain, value.tolist() if isinstance(value, np.ndarray) else value))
+        if isinstance(value, np.ndarray):
+            return _all_brief(value)
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
         if isinstance(value, Result):
             return places[value]
         if is_dataclass(value):
@@ -140,8 +175,7 @@ def _drawings(report: Report, places: dict[Result, int]) -> bytes:
 
 def _data(
     report: Report, columns: dict[str, Column], places: dict[Result, int], **naming: Any
-) -> str:
-    """JSON for a script element."""
+) -> bytes:
     rows, score = report.table.rows, report.score
     by_idx = {row.idx: place for row, place in places.items()}
     data = {
@@ -173,7 +207,7 @@ def _data(
             if each.forecast and each.idx in by_idx
         },
     }
-    return msgspec.json.encode(data).decode().replace("<", "\\u003c")
+    return msgspec.json.encode(data)
 
 
 def _brief(number: float) -> float | None:
@@ -181,6 +215,18 @@ def _brief(number: float) -> float | None:
     if not math.isfinite(number):
         return None
     return int(number) if number.is_integer() and abs(number) < 1e9 else float(f"{number:.6g}")
+
+
+def _all_brief(numbers: Floats) -> Any:
+    """As `_brief` for each, but quickly. JSON has null for those that are not finite."""
+    sizes, whole = np.abs(numbers), numbers.round()
+    is_kept = (numbers == whole) & (sizes < 1e9)
+    if is_kept.all():
+        return whole.astype(int).tolist()
+    with np.errstate(all="ignore"):
+        decimals = 5 - np.floor(np.log10(sizes))
+        up, down = 10 ** decimals.clip(0), 10 ** (-decimals).clip(0)
+        return np.where(is_kept, numbers, (numbers * up / down).round() * down / up).tolist()
 
 
 def _law(fit: Fit) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 // The rows: their cells, their names, and which of them the reader has chosen. A row is known by its place.
 
-const NAMES = DATA.names;
-const ALL_ROWS = DATA.columns.idx.map((_, row) => row);
+let NAMES = DATA.names;
+let ALL_ROWS = DATA.columns.idx.map((_, row) => row);
 
-/** `matching` is null without a filter. The events `filter`, `pick` and `group` say that a field has changed. */
-const view = Object.assign(new EventTarget(), { matching: null, picked: [], group: DATA.groups[0] });
+/**
+ * `matching` is null without a filter. The events `filter`, `pick` and `group` say that a field has changed.
+ * On a live page, `data` says that DATA has, and its detail is a function from rows' old places to their new ones.
+ */
+const view = Object.assign(new EventTarget(), { matching: null, dots: [], picked: [], score: null, group: DATA.groups[0] });
 
 function value(name, row) {
   const cell = DATA.columns[name]?.[row];
@@ -36,6 +39,11 @@ function rowName(row) {
   return [`row ${text("idx", row)}`, ...labelled(DATA.keys, row)].join(" · ");
 }
 
+/** On a live page these words are a button that opens the row. */
+function opener(row, words) {
+  return IS_LIVE ? element("button", [words], { className: "open", value: text("idx", row) }) : words;
+}
+
 /** The row's `score` if a chart shows one, its loss, its place in a tree, and what the fit made of it. */
 function rowResult(row, score) {
   const [miss, use] = ["residual %", "in the fit"].map((name) => text(name, row));
@@ -60,17 +68,21 @@ function meanOfSeeds(rows) {
 
 /** Each of the `dots` is a row, or the seeds of a mean. The table then shows just these, whatever the filter says. */
 function pick(dots, score) {
-  view.picked = [...new Set(dots.flat())];
-  const line = (row) => element("div", [element("b", [rowName(row)]), element("div", [rowResult(row, score)])]);
+  showPicked(dots, score);
+  document.querySelector("#picked ul").scrollTop = 0;
+  view.dispatchEvent(new Event("pick"));
+}
+
+function showPicked(dots, score) {
+  Object.assign(view, { dots, score, picked: [...new Set(dots.flat())] });
+  const line = (row) => element("div", [element("b", [opener(row, rowName(row))]), element("div", [rowResult(row, score)])]);
   const item = (rows) => (rows.length > 1
     ? element("li", [element("b", [meanOfSeeds(rows)]), ...rows.map(line)], { className: "seeds" })
     : element("li", rows.map(line)));
   const card = document.getElementById("picked");
   card.hidden = !dots.length;
-  card.querySelector("ul").replaceChildren(...dots.map(item));
-  card.querySelector("ul").scrollTop = 0;
+  patchChildren(card.querySelector("ul"), dots.map(item));
   card.querySelector("span").textContent = view.picked.length > 1 ? `${view.picked.length} rows` : "";
-  view.dispatchEvent(new CustomEvent("pick", { detail: score }));
 }
 
 function startCard() {
@@ -79,26 +91,24 @@ function startCard() {
     document.getElementById("rows").scrollIntoView();
   };
   for (const button of document.querySelectorAll("#picked button, #rows .all")) button.onclick = () => pick([]);
-  for (const button of document.querySelectorAll("[data-rows]")) button.onclick = () => pick([button.dataset.rows.split(" ").map(Number)]);
+  onEvent("click", "[data-rows]", (button) => pick([button.dataset.rows.split(" ").map(Number)]));
 }
 
 /** Whatever has `data-group` is shown only with its group. There may be several menus, which move together. */
+function showGroup(name, root = document) {
+  view.group = DATA.groups.find((group) => group.name === name) ?? DATA.groups[0];
+  for (const menu of root.querySelectorAll("select[name=group]")) menu.value = view.group.name;
+  for (const part of root.querySelectorAll("[data-group]")) part.hidden = part.dataset.group !== view.group.name;
+}
+
 function startGroups() {
-  const menus = document.querySelectorAll("select[name=group]");
-  const choose = (name) => {
-    view.group = DATA.groups.find((group) => group.name === name);
-    for (const menu of menus) menu.value = name;
-    for (const part of document.querySelectorAll("[data-group]")) part.hidden = part.dataset.group !== name;
+  onEvent("change", "select[name=group]", (menu) => {
+    // What lies above the menu may change its height, and the menu should stay under the finger.
+    const top = menu.getBoundingClientRect().top;
+    showGroup(menu.value);
     pick([]);
     view.dispatchEvent(new Event("group"));
-  };
-  for (const menu of menus) {
-    menu.onchange = () => {
-      // What lies above the menu may change its height, and the menu should stay under the finger.
-      const top = menu.getBoundingClientRect().top;
-      choose(menu.value);
-      scrollBy(0, menu.getBoundingClientRect().top - top);
-    };
-  }
-  if (menus.length) choose(menus[0].value);
+    scrollBy(0, menu.getBoundingClientRect().top - top);
+  });
+  showGroup(document.querySelector("select[name=group]")?.value);
 }

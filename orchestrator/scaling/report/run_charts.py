@@ -17,6 +17,9 @@ from orchestrator.scaling.report.chart import PARAMETERS, Axis, Chart, Scale, Se
 
 CURVES = "Loss curves"
 
+RowCurve = tuple[int, Floats]
+"""An index, and lines of a step, its training loss and its validation loss. Either may be NaN."""
+
 _STEP = Axis("Step", "amount")
 _ALL_POINTS, _MOST_POINTS = 100_000, 1000  # Of one kind of loss: in the whole page, and in a curve.
 _MOST_NAMED_LANES = 24
@@ -29,15 +32,20 @@ _ENDING_OF: dict[str, str] = {
 }
 
 
+def by_row(lines: Iterable[CurveLine]) -> Iterator[RowCurve]:
+    for idx, points in groupby(lines, itemgetter(0)):
+        yield idx, np.array(list(points), float)[:, 2:]
+
+
 def curve_charts(
-    lines: Iterable[CurveLine], rows: Mapping[int, Result], sizes: Mapping[int, float]
+    curves: Iterable[RowCurve], rows: Mapping[int, Result], sizes: Mapping[int, float]
 ) -> Iterator[Chart]:
     """`rows` and `sizes` are by index. Only one run's whole curve is in memory at a time."""
     most = int(np.clip(_ALL_POINTS // max(1, len(rows)), 10, _MOST_POINTS))
     kinds: dict[str, list[Series]] = {"Training loss": [], "Validation loss": []}
     thinned = set()
-    for idx, points in groupby(lines, itemgetter(0)):
-        _, _, steps, *losses = np.array(list(points), float).T
+    for idx, points in curves:
+        steps, *losses = points.T
         for (kind, series), loss in zip(kinds.items(), losses, strict=True):
             logged = (steps > 0) & (loss > 0) & np.isfinite(loss)
             if logged.any() and idx in rows:
@@ -124,7 +132,7 @@ def timeline(attempts: pd.DataFrame, rows: Mapping[int, Result], now: pd.Timesta
     for ending, idx, (start, end) in zip(endings, idxs, seconds.T / _UNITS[unit], strict=True):
         bars[ending].append((start, end, idx, rows[idx]))
     series = [_bars(each, f"{name} ({len(each)})", name) for name, each in bars.items() if each]
-    x = Axis(f"{unit} since {began:%Y-%m-%d %H:%M} UTC", log=False)
+    x = Axis(f"{unit} since {began:%Y-%m-%d %H:%M} UTC", log=False, unit=_UNITS[unit])
     y = Axis("Row", log=False, limits=(max(idxs) + 0.7, min(idxs) - 0.7))
     y = replace(y, names={idx: str(idx) for idx in idxs} if max(idxs) - min(idxs) < 8 else {})
     caption = "Each bar is an attempt. Interrupted means a timeout, a hang or a cluster fault."

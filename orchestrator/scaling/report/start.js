@@ -22,20 +22,27 @@ function keepFields() {
     kept[field.name] = field[key(field)];
     history.replaceState(kept, "");
   };
-  for (const field of fields) field.addEventListener("input", () => keep(field));
-  document.querySelector("#budget [type=range]")?.addEventListener("change", () => keep(document.querySelector("[name=budget]")));
+  onEvent("input", "input[name], select[name]", keep);
+  onEvent("change", "#budget [type=range]", () => keep(document.querySelector("[name=budget]")));
+}
+
+const startedFigures = new WeakSet();
+
+async function startNewFigures() {
+  for (const figure of document.querySelectorAll("figure")) {
+    if (startedFigures.has(figure)) continue;
+    startedFigures.add(figure);
+    await (figure.matches(".curves") ? startCurves(figure) : startChart(figure));
+    await new Promise(setTimeout); // Between two charts, the page answers its reader.
+  }
 }
 
 keepFields();
 startCard();
 startGroups();
 startTable();
-for (const box of document.querySelectorAll("#budget")) startBudget(box);
-const figures = document.querySelectorAll("figure");
+startBudget();
 DATA.charts = await unpacked("drawings").json();
-if (figures.length) document.head.append(element("script", [await unpacked("plotly").text()]));
-for (const figure of figures) {
-  await (figure.matches(".curves") ? startCurves(figure) : startChart(figure));
-  await new Promise(setTimeout); // Between two charts, the page answers its reader.
-}
+if (IS_LIVE || document.querySelector("figure")) document.head.append(element("script", [await unpacked("plotly").text()]));
+await startNewFigures();
 document.body.classList.add("drawn");

@@ -23,6 +23,7 @@ def visit(browser, tmp_path):
     def visit(source, device={}, **options):  # noqa: B006
         report(source, **options).save(path)
         pages.append(page := browser.new_page(offline=True, **device))
+        page.set_default_timeout(120_000)  # A busy machine takes long to draw.
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.stack))

@@ -1,0 +1,41 @@
+"""How often a command that follows a sweep looks at its scheduler and its files."""
+
+from dataclasses import dataclass
+
+_SHORTEST_GAP = 1.0  # Seconds.
+_QUIET = 1.25  # While no file changes, a live page waits so many times as long as `watch`.
+_MOST_SAVED = 10  # Looks.
+_WHEN_SETTLED = 60.0  # Seconds.
+
+
+def seconds_between_passes(shared: bool, watched_for: float) -> float:
+    """For `watch`. `shared` says that others use the scheduler too."""
+    most = 20 if shared else 2
+    return min(most, most / 10 + watched_for / 60)
+
+
+@dataclass
+class LookBudget:
+    """A live page never has had more looks than `watch` would have had by then.
+
+    It saves some while nothing happens, and spends them as soon as something does.
+    """
+
+    began: float
+    shared: bool
+    last: float  # The end of the last look.
+    saved: float = 0
+
+    def is_due(self, now: float, *, has_news: bool, is_settled: bool) -> bool:
+        if now - self.last < _SHORTEST_GAP:
+            return False
+        if has_news:
+            return self.saved + self._earned(now) >= 1
+        return now - self.last >= _WHEN_SETTLED if is_settled else self._earned(now) >= _QUIET
+
+    def spend(self, began: float, ended: float) -> None:
+        self.saved = min(_MOST_SAVED, self.saved + self._earned(began) - 1)
+        self.last = ended
+
+    def _earned(self, now: float) -> float:
+        return (now - self.last) / seconds_between_passes(self.shared, now - self.began)
