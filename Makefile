@@ -64,6 +64,7 @@ bench: .venv/installed packages
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.fit
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.live
 
 chaos: .venv/installed packages
 	$(BIN)/python -m benchmarks.chaos

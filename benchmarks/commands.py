@@ -153,7 +153,7 @@ def counting(cluster: Testbed) -> None:
             write_sweep(folder, rows)
             cost([SWEEP, "submit", "s.csv"], folder, cluster.env)
             age(folder)
-            env = cluster.env | _all_listed_as_running(folder)
+            env = cluster.env | all_listed_as_running(folder)
             keeper = [sys.executable, "-m", "orchestrator.keeper", str(folder / ".sweep/s")]
             status = subprocess.check_output([SWEEP, "status", "--json"], cwd=folder, env=env)
             assert {row["status"] for row in json.loads(status)["rows"]} == {"running"}
@@ -171,7 +171,7 @@ def counting(cluster: Testbed) -> None:
     bound("cancel all, 1,000 rows", many["cancel all"].count("fsync"), "fsyncs", 10)
 
 
-def _all_listed_as_running(folder: Path) -> dict[str, str]:
+def all_listed_as_running(folder: Path) -> dict[str, str]:
     """Variables under which squeue calls pending rows running. Four nodes cannot run 1,000."""
     squeue = folder / "bin/squeue"
     squeue.parent.mkdir()

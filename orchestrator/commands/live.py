@@ -70,13 +70,14 @@ class LiveFeed:
         is_settled = self._found.settled and not (self._report.is_law_behind or self._failure)
         if not budget.is_due(began, has_news=self._marks() != self._seen, is_settled=is_settled):
             return
+        cpu = time.thread_time()
         try:
             self._look()
             self._failure, budget.shared = None, self._found.shared
         except (SweepError, OSError) as error:  # A file may be half-saved, or its disk away.
             self._failure = redacted(explain(error), own_secrets().values())
         finally:
-            budget.spend(began, time.monotonic())
+            budget.spend(began, time.monotonic(), time.thread_time() - cpu)
 
     def _marks(self) -> list[int | None]:
         """A pass or an edit changes one of the files, and a start one of the folders."""

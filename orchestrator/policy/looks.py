@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 _SHORTEST_GAP = 1.0  # Seconds.
+_REST = 4  # After a look, it rests for so many times the processor time that looks take.
 _QUIET = 1.25  # While no file changes, a live page waits so many times as long as `watch`.
 _MOST_SAVED = 10  # Looks.
 _WHEN_SETTLED = 60.0  # Seconds.
@@ -25,17 +26,18 @@ class LookBudget:
     shared: bool
     last: float  # The end of the last look.
     saved: float = 0
+    cpu_seconds: tuple[float, float] = (0, 0)  # Of the last two looks. One may have had a fit.
 
     def is_due(self, now: float, *, has_news: bool, is_settled: bool) -> bool:
-        if now - self.last < _SHORTEST_GAP:
+        if now - self.last < max(_SHORTEST_GAP, _REST * min(self.cpu_seconds)):
             return False
         if has_news:
             return self.saved + self._earned(now) >= 1
         return now - self.last >= _WHEN_SETTLED if is_settled else self._earned(now) >= _QUIET
 
-    def spend(self, began: float, ended: float) -> None:
+    def spend(self, began: float, ended: float, cpu_seconds: float) -> None:
         self.saved = min(_MOST_SAVED, self.saved + self._earned(began) - 1)
-        self.last = ended
+        self.last, self.cpu_seconds = ended, (self.cpu_seconds[1], cpu_seconds)
 
     def _earned(self, now: float) -> float:
         return (now - self.last) / seconds_between_passes(self.shared, now - self.began)

@@ -121,7 +121,8 @@ def test_a_laptop_serves_it_through_its_one_login_and_comes_back_after_a_cut(lap
 
     def on_the_cluster():
         sessions = psutil.Process(laptop.server._process.pid).children(recursive=True)
-        return [each for each in sessions if "serve" in each.cmdline()]
+        words = {each: each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"])}
+        return [each for each in sessions if "serve" in words.get(each, [])]
 
     assert "no column" in laptop.sweep("report", "--live", "--loss", "x", code=2).stderr
     with served(laptop) as live:

@@ -29,6 +29,7 @@ from orchestrator.scaling.report.chart import MAKER, Chart
 from orchestrator.scaling.report.groups import (
     RowGroup,
     group_columns,
+    is_awaited,
     rates_of,
     row_groups,
     winner_of,
@@ -190,7 +191,7 @@ def _add_groups(made: Report, options: FitTable, prune: PruneTable) -> None:
     made.by = group_columns(made.table, options, made.columns, made.score)
     made.groups = row_groups(made.table, made.by, options, made.columns, made.fit, made.comparison)
     if score := made.score:
-        for group in made.groups:
+        for group in (each for each in made.groups if not all(map(is_awaited, each.table.rows))):
             group.winner = winner_of(group.table, score)
             group.rates = rates_of(group.table, score, options, prune)
 

@@ -83,6 +83,11 @@ def row_groups(
     return sorted(groups, key=lambda group: (group.name != baseline, not group.runs))
 
 
+def is_awaited(row: Result) -> bool:
+    """Whether it is known to be running or waiting."""
+    return row.standing is not None and row.standing.outcome is Outcome.AWAITED
+
+
 def winner_of(table: Table, score: Columns) -> Winner | None:
     """As in `best`, settings of which a seed diverged or was pruned come after all the others."""
     amounts = [score.params, score.tokens, score.flops, *PARAMS_NAMES, *FLOPS_NAMES]

@@ -15,7 +15,11 @@ async function ask(path, parameters) {
   return response.text();
 }
 
-function showLocalTimes(root) {
+/** Times are given in the reader's zone, and rows are named as on the rest of the page. */
+function fillIn(root) {
+  for (const name of root.querySelectorAll("[data-keys-of]")) {
+    name.textContent = labelled(DATA.keys, DATA.columns.idx.indexOf(Number(name.dataset.keysOf))).join(" · ");
+  }
   for (const time of root.querySelectorAll("time")) {
     const moment = new Date(time.dateTime);
     const isToday = moment.toDateString() === new Date().toDateString();
@@ -27,16 +31,17 @@ function showLocalTimes(root) {
 /** The server has escaped every text of the user's. */
 function parsed(html) {
   const { content } = element("template", [], { innerHTML: html });
-  showLocalTimes(content);
+  fillIn(content);
   return content;
 }
 
 function takeUpdate({ version, html, data, charts }) {
-  const [oldIndexes, content] = [DATA.columns.idx, parsed(html)];
+  const oldIndexes = DATA.columns.idx;
   const places = new Map(data.columns.idx.map((idx, row) => [idx, row]));
   const moved = (rows) => rows.map((row) => places.get(oldIndexes[row])).filter((row) => row !== undefined);
   Object.assign(DATA, data, { charts });
   [NAMES, ALL_ROWS] = [DATA.names, [...places.values()]];
+  const content = parsed(html);
   showGroup(view.group.name, content);
   patchChildren(document.querySelector("main"), content.childNodes);
   showGroup(view.group.name);
@@ -86,7 +91,7 @@ dialog.onclick = ({ target }) => target.matches("dialog, .close") && dialog.clos
 for (const type of ["pointerdown", "pointermove", "pointerup", "pointercancel"]) {
   addEventListener(type, (event) => (live.isPressed = event.buttons === 1 && !event.target.closest?.("select")), true);
 }
-showLocalTimes(document);
+fillIn(document);
 for (;;) {
   if (!document.hidden) await refresh(); // A tab that nobody sees costs the cluster nothing.
   await new Promise((wake) => setTimeout(wake, ASK_EVERY));

@@ -14,7 +14,6 @@ from orchestrator.model.attempt import Attempt
 from orchestrator.model.event import Event
 from orchestrator.model.state import Status
 from orchestrator.model.units import brief_ranges, brief_time
-from orchestrator.model.vocabulary import Outcome
 from orchestrator.results.frames import attempts_frame
 from orchestrator.results.table import Table
 from orchestrator.results.view import Entry
@@ -27,6 +26,7 @@ from orchestrator.scaling.report import (
     report_of_results,
     without_secrets,
 )
+from orchestrator.scaling.report.groups import is_awaited
 from orchestrator.scaling.report.live_curves import LiveCurves
 from orchestrator.scaling.report.page import Content, content_of, templates
 from orchestrator.scaling.report.run_charts import CURVES
@@ -72,7 +72,8 @@ class LiveReport:
         listed = sorted(runs, key=lambda entry: _LISTED.index(entry.report.status))
         history = list(islice(_grouped(events), HISTORY_LINES))
         more, is_sheet_old = len(listed[_MOST_LISTED:]), overview.plan is None
-        return content_of(made, _macros().now(listed[:_MOST_LISTED], more, history, is_sheet_old))
+        now = _macros().now(listed[:_MOST_LISTED], more, overview.finish, history, is_sheet_old)
+        return content_of(made, now)
 
     def _report_of(self, overview: Any) -> Report:
         table = without_secrets(replace(overview.table(), name=self._name))
@@ -89,19 +90,15 @@ class LiveReport:
 
     def _laws_of(self, table: Table) -> Laws:
         """A fit takes seconds, so it is made again only for new results, and after a rest."""
-        ended = [
-            (row.values, row.standing)
-            for row in table.rows
-            if row.standing is None or row.standing.outcome is not Outcome.AWAITED
-        ]
+        ended = [(row.values, row.standing) for row in table.rows if not is_awaited(row)]
         inputs = table.options, ended
-        has_a_law = self._laws.fit or self._laws.comparison
-        is_resting = bool(has_a_law) and time.monotonic() < self._may_fit_at
-        self.is_law_behind = is_resting and inputs != self._fitted
-        if not has_a_law or (inputs != self._fitted and not is_resting):
+        # Why there is no law also depends on the rows that have not ended.
+        is_wanted = inputs != self._fitted or not (self._laws.fit or self._laws.comparison)
+        if is_wanted and time.monotonic() >= self._may_fit_at:
             began = time.thread_time()
             self._laws, self._fitted = laws_of(table, self._given), inputs
             self._may_fit_at = time.monotonic() + _REST_AFTER_A_FIT * (time.thread_time() - began)
+        self.is_law_behind = inputs != self._fitted
         return self._laws
 
 

@@ -109,8 +109,9 @@ def test_a_law_appears_and_the_readers_choices_outlast_new_rows_on_a_phone(brows
 
 
 @pytest.mark.slow
-def test_a_laptops_page_follows_a_preemption_on_slurm(browser, laptop, cluster):  # noqa: F811
+def test_a_laptops_page_follows_a_preemption_on_slurm(browser, laptop, slurm, cluster):  # noqa: F811
     laptop.write("n\n0\n1\n", write_trainer(laptop.there))
+    slurm.run("true")  # This gives the new folder to the testbed's user.
     with served(laptop, "--sheet", "s.csv") as live, opened(browser, live) as page:
         assert column(page, "status") == ["new", "new"]
         laptop.submit()
