@@ -29,6 +29,7 @@ from orchestrator.trainer_logs.tail import last_lines, strip_colour
 
 _LOG_LINES = 60
 _LINES_BEFORE = 60  # They are read but not shown, since a private key may begin in them.
+_LOG_BYTES = 1 << 19  # A progress bar may fill megabytes with one line.
 _LONGEST_LINE = 1000  # Characters.
 _ROW_EVERY = 2.0  # Seconds for which an opened row is not read again.
 _WORD_ENDS = (r"\s", r"\s\"'`,;=:@()\[\]{}<>", r"\s\"'")
@@ -70,7 +71,7 @@ class LiveFeed:
         is_settled = self._found.settled and not (self._report.is_law_behind or self._failure)
         if not budget.is_due(began, has_news=self._marks() != self._seen, is_settled=is_settled):
             return
-        cpu = time.thread_time()
+        cpu, self._failure = time.thread_time(), "sweep report --live has printed an error."
         try:
             self._look()
             self._failure, budget.shared = None, self._found.shared
@@ -112,7 +113,7 @@ class LiveFeed:
             try:
                 if row.log:
                     why_no_log = "Its log is empty."
-                    log = last_lines(Path(row.log), _LINES_BEFORE + _LOG_LINES)[0]
+                    log = last_lines(Path(row.log), _LINES_BEFORE + _LOG_LINES, _LOG_BYTES)[0]
                     error = excerpt_of(entry)
             except OSError as failure:
                 why_no_log = f"Its log cannot be read: {failure.strerror}."
@@ -129,7 +130,7 @@ class LiveFeed:
         known = {cell.text for name, cell in cells if masked(cell.text, name=name) != cell.text}
         known.update(own_secrets().values())
         if entry.run and entry.run.attempts and not entry.report.imported:
-            with suppress(OSError):  # A colleague may not be allowed to read these.
+            with suppress(OSError, msgspec.DecodeError):  # A colleague may not read these.
                 known.update(known_secrets(load_script(self._paths, entry.run.script).text))
                 # Only a digest of each is stored, so every word of the log is tried against it.
                 digests = load_digests(self._paths, entry.run.script.file).items()

@@ -8,6 +8,7 @@ import time
 import msgspec
 
 from orchestrator.mirror.laptop import Laptop
+from orchestrator.mirror.link import Unreachable
 from orchestrator.mirror.ssh import Dialogue
 from orchestrator.model.errors import SweepError
 from orchestrator.model.live import LiveReply, LiveRequest
@@ -31,7 +32,9 @@ class RemoteFeed:
                 reply, self._wait = self._ask(request), _FIRST_WAIT
                 return reply
             except SweepError as error:
-                self._failure = f"{error} It will be tried again."
+                lost = f"There is no connection to {self._link.remote.host}."
+                why = lost if isinstance(error, Unreachable) else error
+                self._failure = f"{why} It will be tried again."
                 self._retry_at = time.monotonic() + self._wait
                 self._wait = min(2 * self._wait, _LONGEST_WAIT)
         return LiveReply(failure=self._failure)

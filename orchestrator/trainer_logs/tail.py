@@ -18,12 +18,12 @@ def strip_colour(text: str) -> str:
     return re.sub(_ESCAPE, "", text) if "\x1b" in text else text
 
 
-def last_lines(path: Path, n: int) -> tuple[list[str], int]:
-    """The last `n` lines within the file's final 32 MB, and the offset at which they end."""
+def last_lines(path: Path, n: int, most: int = _MOST_READ) -> tuple[list[str], int]:
+    """The last `n` lines within the file's final `most` bytes, and the offset at which they end."""
     with path.open("rb") as file:
         end = file.seek(0, os.SEEK_END)
         size, data = _FIRST_READ, b""
-        while len(data) < end and size <= _MOST_READ and data.count(b"\n") <= n:
+        while len(data) < end and size <= most and data.count(b"\n") <= n:
             start = file.seek(max(0, end - size))
             data = file.read(end - start)
             size *= 2
