@@ -68,7 +68,7 @@ class LiveFeed:
 
     def _look_if_due(self) -> None:
         began, budget = time.monotonic(), self._budget
-        is_settled = self._found.settled and not (self._report.is_law_behind or self._failure)
+        is_settled = self._found.settled and not (self._report.is_behind or self._failure)
         if not budget.is_due(began, has_news=self._marks() != self._seen, is_settled=is_settled):
             return
         cpu, self._failure = time.thread_time(), "sweep report --live has printed an error."

@@ -53,7 +53,7 @@ def charts_of(
 
 
 class LawCharts:
-    """`others` are the runs that were left out."""
+    """`others` are the runs that were left out. On a live page, a fit may be of earlier runs."""
 
     def __init__(self, runs: Runs, others: Runs) -> None:
         self._runs, self._all_others = runs, others
@@ -112,12 +112,12 @@ class LawCharts:
 
     def _frontier(self, fit: Fit, flops: Floats) -> Chart:
         series = _with_band(fit, flops, optima_of(fit.form, flops).loss, "95% for one run")
-        series += self._dots(lambda each: each.flops, fit.runs.loss, self._other_losses)
+        series += self._dots(lambda each: each.flops, self._runs.loss, self._other_losses)
         caption = "The lowest loss that each budget can reach. It is dashed beyond the largest run."
         return Chart("frontier", "Compute frontier", caption, COMPUTE, LOSS, series, self._sizes)
 
     def _optimal_size(self, fit: Fit, flops: Floats) -> Chart:
-        runs, others = fit.runs, self._all_others
+        runs, others = self._runs, self._all_others
         series = [
             *_with_band(fit, flops, optima_of(fit.form, flops).params, "95% interval"),
             Series("hollow", others.flops, others.params, "", "grey", rows=others.rows),

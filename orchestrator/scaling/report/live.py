@@ -60,7 +60,12 @@ class LiveReport:
         self._laws = Laws()
         self._fitted: object = None  # What the laws were fitted to.
         self._may_fit_at = 0.0
-        self.is_law_behind = False
+        self._is_law_behind = False
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the last content left a fit or some curves for a later one."""
+        return self._is_law_behind or self._curves.is_behind
 
     def content(self, overview: Any, events: Sequence[Event]) -> Content:
         """`overview` is the sweep's status, and `events` the end of its history."""
@@ -98,7 +103,7 @@ class LiveReport:
             began = time.thread_time()
             self._laws, self._fitted = laws_of(table, self._given), inputs
             self._may_fit_at = time.monotonic() + _REST_AFTER_A_FIT * (time.thread_time() - began)
-        self.is_law_behind = inputs != self._fitted
+        self._is_law_behind = inputs != self._fitted
         return self._laws
 
 

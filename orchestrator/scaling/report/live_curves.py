@@ -20,10 +20,8 @@ from orchestrator.scaling.report.run_charts import RowCurve, by_row, thinned_cur
 from orchestrator.store.curves import load_curve
 from orchestrator.store.paths import Paths
 
-# For each update. The first one reads the brief curve of every row.
-_MOST_BRIEF_CURVES = 100
-_MOST_LOGS = 20
-_SECONDS_FOR_LOGS = 0.5
+_MOST_READ = 100  # Curves, in each update but the first.
+_SECONDS_FOR_LOGS, _AT_FIRST = 0.3, 3.0  # Of processor time, in one update.
 
 _MOST_POINTS = 300  # Of each kind of loss in one curve.
 _GAP = 0.02  # A row that got this share of its steps further between two updates is read again.
@@ -44,6 +42,7 @@ class LiveCurves:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._held: dict[str, _Held] = {}  # By the key of the run.
+        self.is_behind = False  # Whether the last update left curves to be read by the next.
 
     def update(self, entries: Sequence[Entry], plan: Plan) -> list[RowCurve]:
         shown = {
@@ -51,19 +50,23 @@ class LiveCurves:
             for entry in entries
             if entry.run and entry.row and entry.report.step and not entry.report.stale
         }
-        most = _MOST_BRIEF_CURVES if self._held else len(shown)
+        most, seconds = (_MOST_READ, _SECONDS_FOR_LOGS) if self._held else (None, _AT_FIRST)
         self._held = {key: self._held.get(key) or _Held() for key in shown}
         due = [key for key, held in self._held.items() if _is_due(held, shown[key].report)]
         due.sort(key=lambda key: self._held[key].read_at)
-        for key, points in self._read({key: shown[key] for key in due[:most]}, plan):
+        read = dict(self._read({key: shown[key] for key in due[:most]}, plan, seconds))
+        self.is_behind = len(read) < len(due)
+        for key, points in read.items():
             row = shown[key].report
             step = row.step or 0
-            self._held[key] = _Held(_thinned(points), _attempt(row), time.time(), step, step)
+            self._held[key] = _Held(points, _attempt(row), time.time(), step, step)
         for key, held in self._held.items():
             _extend(held, shown[key].report)
         return [(shown[key].idx, held.points) for key, held in self._held.items()]
 
-    def _read(self, due: dict[str, Entry], plan: Plan) -> Iterator[tuple[str, Floats]]:
+    def _read(
+        self, due: dict[str, Entry], plan: Plan, seconds: float
+    ) -> Iterator[tuple[str, Floats]]:
         """The curves of as many of these runs as one update may read."""
         by_log: dict[int, str] = {}
         for key, entry in due.items():
@@ -72,14 +75,14 @@ class LiveCurves:
             if brief and (brief.train or brief.val):
                 train = [(step, loss, math.nan) for step, loss in brief.train]
                 yield key, np.array(train + [(step, math.nan, loss) for step, loss in brief.val])
-            elif len(by_log) < _MOST_LOGS:
+            else:
                 by_log[entry.idx] = key
         if not by_log:
             return
-        deadline = time.process_time() + _SECONDS_FOR_LOGS
+        deadline = time.process_time() + seconds
         entries = [due[key] for key in by_log.values()]
         for idx, points in by_row(curve_lines(self._paths, entries, plan)):
-            yield by_log.pop(idx), points
+            yield by_log.pop(idx), _thinned(points)
             if time.process_time() > deadline:
                 return
         yield from ((key, np.empty((0, 3))) for key in by_log.values())  # Their logs are gone.

@@ -21,6 +21,7 @@ def opened(browser, live, **device):
         page.set_default_timeout(120_000)
         page.on("request", lambda request: requests.append(request))
         page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on("response", lambda response: response.ok or errors.append(response.status))
         page.goto(live.url)
         page.locator("#connection", has_text="Live").wait_for()
         yield page
@@ -100,7 +101,7 @@ def test_a_law_appears_and_the_readers_choices_outlast_new_rows_on_a_phone(brows
         plot = page.locator("#residuals .plot")
         before = answer(page), column(page, "n"), plot.evaluate(RANGES)
         adopt(lines[20:])
-        page.locator("#law", has_text="28 runs").wait_for()
+        page.locator("#law", has_text="28 runs").wait_for(timeout=600_000)
         soon(page, lambda: plot.evaluate("plot => plot.data.at(-2).x.length") == 28)
         assert answer(page) != before[0] and page.input_value("[name=budget]") == "7e22"
         assert (column(page, "n"), plot.evaluate(RANGES)) == before[1:]

@@ -5,7 +5,8 @@ import pytest
 from orchestrator import Sweep
 from orchestrator.model.errors import InputError
 from orchestrator.scaling import fit
-from orchestrator.scaling.report import report
+from orchestrator.scaling.report import laws_of, report, report_of_results
+from orchestrator.scaling.sources import load
 from tests.cli.test_pruning import study
 from tests.project import until
 from tests.public_data import public
@@ -135,6 +136,14 @@ def test_a_sweep_too_young_to_fit_still_gets_a_page(done, plots):
     assert made.fit is None
     assert [plot.name for plot in made.plots] == plots
     assert f"{done} of 28" in made.html()
+
+
+def test_a_law_that_was_fitted_to_earlier_rows_is_drawn_with_todays():
+    earlier, table = load(isoflop_table()[:20]), load(isoflop_table())
+    made = report_of_results(table, table.options, laws_of(earlier, {"resamples": 20}), None)
+    dots = [s for chart in made.charts for s in chart.series if s.kind == "dots" and s.rows]
+    assert {(len(each.x), len(each.y)) for each in dots[-3:]} == {(28, 28)}
+    assert "20 runs." in made.html()
 
 
 def test_a_sheet_with_no_results_is_listed(visit):
