@@ -79,7 +79,8 @@ def measure(folder: Path) -> None:
         {k: statistics.median(e[k] for e in all_) for k in ours[0]} for all_ in (ours, theirs)
     )
     assert live[COMMANDS]
-    compare("a live look, CPU", live["CPU"], "watch", watch["CPU"], 2.5)
+    compare("a live look, CPU", live["CPU"], "watch", watch["CPU"], 1)
+    bound("a look every 20 s", 100 * live["CPU"] / 20, "% of a processor", 5)
     for kind in (FILES, COMMANDS):
         bound("a live look", live[kind], kind, watch[kind])
     bound("a live update", max(sizes) / 1e6, "MB", 1)
