@@ -56,7 +56,7 @@ lint: .venv/installed
 
 bench: .venv/installed packages
 	$(COMPILE)
-	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.commands all
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.shared_disk

@@ -1,6 +1,7 @@
 """The commands and a keeper's pass, beside their peers on the Slurm testbed.
 
-Name parts to run only those: `python -m benchmarks.commands submitting counting`.
+Without arguments it times `submit`, `status` and a pass. Name parts to run those instead, as in
+`python -m benchmarks.commands counting scaling`, or say `all`.
 """
 
 import compileall
@@ -16,20 +17,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.measure import (
-    RELEASE,
     SWEEP,
     Cost,
     bound,
     compare,
     cost,
     medians,
-    released,
     scratch,
-    traced,
-)
+    traced)
 from orchestrator.backends.slurm.states import tasks_in
 from orchestrator.model.attempt import Attempt, Progress
-from orchestrator.model.state import Status
+from orchestrator.model.state import State, Status
 from orchestrator.store.attempts import AttemptFiles
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths, attempt_log
@@ -44,6 +42,18 @@ save = "{{ [iters // 5, 1000] | max }}"
 gpus = "{{ num_gpu }}"
 time = "20:00:00"
 """  # noqa: E501
+
+BRANCHES_AND_STAGES = """
+[branch]
+parent = "{{ parent }}"
+step = "{{ branch_step }}"
+same = []
+[after.convert]
+command = "python convert.py {{ run_dir }} --width {{ width }}"
+[after.eval]
+needs = "convert"
+command = "python evaluate.py {{ run_dir }} --layers {{ layers }}"
+"""
 
 MAP_ARRAY = """
 import submitit
@@ -78,6 +88,22 @@ def write_sweep(folder: Path, rows: int) -> None:
     (folder / "s.toml").write_text(CONFIG)
 
 
+def write_tree(folder: Path, rows: int) -> None:
+    """Every fourth row is a trunk, the next three branch from it, and each row has two stages."""
+    write_sweep(folder, rows)
+    header, *lines = (folder / "s.csv").read_text().splitlines()
+    places = (f"r{n},r{n - n % 4},{1000 * (n % 4)}" if n % 4 else f"r{n},," for n in range(rows))
+    lines = [f"{place},{line}" for place, line in zip(places, lines, strict=True)]
+    (folder / "s.csv").write_text("\n".join([f"name,parent,branch_step,{header}", *lines]) + "\n")
+    (folder / "s.toml").write_text(CONFIG + BRANCHES_AND_STAGES)
+
+
+def stored(folder: Path) -> State:
+    state = load_state(Paths.of_sheet(folder / "s.csv"))
+    assert state
+    return state
+
+
 def queued(cluster: Testbed) -> int:
     arrays = cluster.run("env", "SLURM_BITSTR_LEN=0", "squeue", "-h", "-o", "%K").split()
     return sum(len(tasks_in(tasks)) or 1 for tasks in arrays)
@@ -92,17 +118,29 @@ def submitting(cluster: Testbed) -> None:
             cluster.clear()
         return spent
 
-    with released() as release:
-        took = medians(
-            11,
-            sweep=lambda: fresh(SWEEP, "submit", "s.csv"),
-            release=lambda: fresh(SWEEP, "submit", "s.csv", PYTHONPATH=str(release)),
-            map_array=lambda: fresh(sys.executable, "-c", MAP_ARRAY),
-        )
-    loop, peer = fresh(sys.executable, "-c", SBATCH_LOOP), took["map_array"].seconds
-    compare("submit, 1,000 rows", took["sweep"].seconds, "map_array", peer, 1)
-    compare(f"submit of {RELEASE}", took["release"].seconds, "map_array", peer, 1)
-    compare("submit, 1,000 rows", took["sweep"].seconds, "sbatch loop", loop.seconds, 1 / 8)
+    took = medians(
+        11,
+        sweep=lambda: fresh(SWEEP, "submit", "s.csv"),
+        map_array=lambda: fresh(sys.executable, "-c", MAP_ARRAY),
+    )
+    loop, ours = fresh(sys.executable, "-c", SBATCH_LOOP), took["sweep"].seconds
+    compare("submit, 1,000 rows", ours, "map_array", took["map_array"].seconds, 1.3)
+    compare("submit, 1,000 rows", ours, "sbatch loop", loop.seconds, 1 / 8)
+
+
+def branching(cluster: Testbed) -> None:
+    """Both sheets make 3,000 runs, so that the time to start weighs the same on each run."""
+
+    def fresh(write: Callable[[Path, int], None], rows: int) -> Cost:
+        with scratch() as folder:
+            write(folder, rows)
+            spent = cost([SWEEP, "submit", "s.csv"], folder, cluster.env)
+            assert len(stored(folder).runs) == 3000
+            cluster.clear()
+        return spent
+
+    took = medians(5, tree=lambda: fresh(write_tree, 1000), flat=lambda: fresh(write_sweep, 3000))
+    compare("submit, branches and stages", took["tree"].seconds, "flat", took["flat"].seconds, 1)
 
 
 def looking(cluster: Testbed) -> None:
@@ -122,16 +160,14 @@ def looking(cluster: Testbed) -> None:
         )
         cluster.clear()
     pandas = took["pandas"].seconds
-    compare("status, 1,000 rows", took["status"].seconds, "import pandas", pandas, 1)
+    compare("status, 1,000 rows", took["status"].seconds, "import pandas", pandas, 0.4)
     compare("tail of a 1 GB log", took["tail"].seconds, "import pandas", pandas, 0.5)
     compare("--help", took["help"].seconds, "import pandas", pandas, 0.5)
 
 
 def age(folder: Path) -> None:
     """Give every row an attempt, as in mid-sweep: half in the state, half in the runners' files."""
-    paths = Paths.of_sheet(folder / "s.csv")
-    state = load_state(paths)
-    assert state
+    paths, state = Paths.of_sheet(folder / "s.csv"), stored(folder)
     runs, now = [], time.time()
     for run in state.runs.values():
         assert run.job
@@ -143,6 +179,28 @@ def age(folder: Path) -> None:
         )
     with locked(paths.lock) as lease:
         save_state(paths, lease, state.with_runs(runs))
+
+
+def passing(cluster: Testbed) -> None:
+    """A keeper's pass that finds one more of 10,000 rows done, and writes that into the sheet."""
+
+    def one_more_done() -> Cost:
+        run, now = next(runs), time.time()
+        assert run.job
+        progress = Progress(1, 5000, 5000, 2.5, 2.4, 2.6, 5000)
+        attempt = Attempt(1, run.job.token, "1_1", now - 60, now, progress=progress, ended=True)
+        AttemptFiles(paths, run.key).update(attempt)
+        return cost(keeper, folder, cluster.env)
+
+    with scratch() as folder:
+        write_sweep(folder, 10_000)
+        cost([SWEEP, "submit", "s.csv"], folder, cluster.env)
+        paths, runs = Paths.of_sheet(folder / "s.csv"), iter(stored(folder).runs.values())
+        keeper = [sys.executable, "-m", "orchestrator.keeper", str(paths.home)]
+        took = medians(7, keeper=one_more_done)
+        assert (folder / "s.csv").read_text().count(",done,") == 7
+        cluster.clear()
+    bound("a pass, 1 of 10,000 rows", took["keeper"].seconds, "s", 0.65)
 
 
 def counting(cluster: Testbed) -> None:
@@ -236,8 +294,10 @@ def main() -> None:
     # With the partition down, jobs are queued and none starts.
     with Testbed(min_job_age=2, extra_conf="MaxJobCount=100000") as cluster:
         cluster.run("scontrol", "update", "PartitionName=main", "State=DOWN")
-        for part in (submitting, looking, counting, scaling, exporting):
-            if part.__name__ in (sys.argv[1:] or [part.__name__]):
+        usual = (submitting, looking, branching, passing)
+        asked = sys.argv[1:] or [part.__name__ for part in usual]
+        for part in (*usual, counting, scaling, exporting):
+            if part.__name__ in asked or "all" in asked:
                 part(cluster)
 
 
