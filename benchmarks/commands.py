@@ -16,15 +16,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.measure import (
-    SWEEP,
-    Cost,
-    bound,
-    compare,
-    cost,
-    medians,
-    scratch,
-    traced)
+from benchmarks.measure import SWEEP, Cost, bound, compare, cost, medians, scratch, traced
 from orchestrator.backends.slurm.states import tasks_in
 from orchestrator.model.attempt import Attempt, Progress
 from orchestrator.model.state import State, Status

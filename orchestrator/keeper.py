@@ -6,6 +6,7 @@ pinned a checkpoint.
 
 from __future__ import annotations
 
+import gc
 import os
 import subprocess
 import sys
@@ -175,4 +176,7 @@ def main(home: str, run_key: str | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    gc.set_threshold(200_000)  # A pass makes many small objects, and hardly any garbage.
+    code = main(*sys.argv[1:])
+    gc.freeze()  # Or Python would search them all once more as it exits.
+    sys.exit(code)

@@ -4,7 +4,8 @@ Branches and stages differ only in how their nodes are made here.
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -37,8 +38,13 @@ class Node(Struct, frozen=True, gc=False):
         return self.row.idx, self.stage
 
 
-def nodes_of(plan: Plan) -> Iterator[Node]:
+@lru_cache(maxsize=1)  # A submit matches them before, while and after it plans.
+def nodes_of(plan: Plan) -> Sequence[Node]:
     """Each after all those that it follows."""
+    return list(_nodes(plan))
+
+
+def _nodes(plan: Plan) -> Iterator[Node]:
     stages = [_StageNodes(plan, stage) for stage in plan.stages.values()]
     as_text = read_as_text(plan.values, plan.library.read_as_text)
     for row in plan.parents_first:

@@ -28,15 +28,15 @@ def spellings(fingerprint: Fingerprint, scope: Scope, as_text: Collection[str] =
     for name, usual in fingerprint:
         value = scope.get(name)
         is_plain = type(value) is int or type(value) is float
-        if (is_plain and name not in as_text) or not _USUAL.fullmatch(usual):
+        if value is None or (is_plain and name not in as_text):
             continue
-        if not isinstance(value, str | int | float):
+        if not (isinstance(value, (str, int, float)) and _USUAL.fullmatch(usual)):
             continue
         if _PADDED.fullmatch(text := getattr(value, "text", str(value))):
             found[name + AS_TYPED] = text
         elif name in as_text or isinstance(value, str):
             found[name + AS_TYPED] = usual
-    return dict(sorted(found.items()))
+    return dict(sorted(found.items())) if found else found
 
 
 def padded_among(settings: Inputs | None) -> Inputs:

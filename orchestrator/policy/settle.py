@@ -69,9 +69,12 @@ def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run
     listed = snapshot.listed.get((job.token, job.task))
     listing = listed or snapshot.accounted.get((job.token, job.task))
     gone_since = None if listed and listed.live else job.gone_since or now
-    job = replace(job, id=listing.id if listing else job.id, gone_since=gone_since)
+    job_id = listing.id if listing else job.id
+    if (job_id, gone_since) != (job.id, job.gone_since):
+        job = replace(job, id=job_id, gone_since=gone_since)
     shown = (listing and listing.host) or (None if job.pool and job.dismissed else job.id)
-    run = replace(run, job=job, job_id=shown or run.job_id)
+    if job is not run.job or (shown and shown != run.job_id):
+        run = replace(run, job=job, job_id=shown or run.job_id)
     if listed and listed.live:
         return _seems_cancelled(run, listed, snapshot) or _live(run, job, listed, policy, now)
     if _is_backing_off(run, now):

@@ -129,7 +129,7 @@ class Renderer:
         self.exists = cache(lambda path: os.path.exists(workdir / path))  # noqa: PTH110
         self._container_faults = self.container.faults() if self.container else []
         self._budget = TemplateBudget()
-        self._preambles: dict[tuple[object, ...], quoting.Raw] = {}
+        self._preambles: dict[bool, str] = {}  # By whether the script is the user's own.
         self._requests = scheduler_for(site).requests(site, config, config.retry.signal)
         self._cells_read = cache(self._find_cells_read)
 
@@ -274,12 +274,13 @@ class Renderer:
     def _preamble(self, context: Scope, api: TemplateApi) -> quoting.Raw:
         """The preamble is most of a short script, so rows share it unless `setup` reads the row."""
         library = self._library
-        key = api.own, *map(quoting.word, api.env.values())
-        if key not in self._preambles or library.named("_preamble").reads != {"sweep"}:
-            self._preambles[key] = quoting.Raw(
-                library.environment.get_template("_preamble").render(context)
-            )
-        return self._preambles[key]
+        if api.own not in self._preambles or library.setup_reads:
+            self._preambles[api.own] = library.environment.get_template("_preamble").render(context)
+        exports = "".join(
+            f"export {quoting.word(name)}={quoting.word(value)}\n"
+            for name, value in api.env.items()
+        )
+        return quoting.Raw(self._preambles[api.own].replace("(exports)\n", exports, 1))
 
     def _find_cells_read(self, recipe: Recipe) -> list[str]:
         values = self._study.values

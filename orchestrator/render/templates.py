@@ -100,6 +100,11 @@ class TemplateLibrary:
             self._recipes[name] = Recipe(self, name)
         return self._recipes[name]
 
+    @cached_property
+    def setup_reads(self) -> set[str]:
+        """The names that `setup` reads, also through the templates that it includes."""
+        return Recipe(self, "_setup").reads_alone
+
     def for_command(self, command: str) -> "Recipe":
         # Jinja pastes a template's name into the Python that it generates, so it is not the text.
         name = self._commands.setdefault(command, f"command {len(self._commands) + 1}")
@@ -172,9 +177,9 @@ class Recipe:
         self._library, self._name = library, name
         self.file_name = name.rpartition("/")[2]
         self.sources: dict[str, str] = {}
-        reads = self._gather(name)
+        self.reads_alone = self._gather(name)  # Without the preamble.
         self.own = "base" not in self.sources  # The user's own sbatch script.
-        self.reads = frozenset(reads | self._gather("_preamble"))
+        self.reads = frozenset(self.reads_alone | self._gather("_preamble"))
 
     @cached_property
     def template(self) -> Template | RowError:

@@ -4,7 +4,7 @@ A cell is ours if we ever wrote it on that row, or if it came with the copy of a
 """
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from orchestrator.model.state import State, Status
 from orchestrator.plan.rows import Plan
@@ -90,6 +90,7 @@ def _copied(rows: Mapping[str, Collection[int]], cells: Cells) -> Collection[str
     return ()
 
 
+@lru_cache(maxsize=1 << 10, typed=True)  # Most cells are words and counts that many rows have.
 def _spelt(value: Value) -> str:
     """With no more digits than a spreadsheet keeps."""
     return f"{value:.8g}" if isinstance(value, float) and abs(value) < 1e8 else canonical(value)

@@ -2,6 +2,8 @@
 
 import os
 from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -26,12 +28,17 @@ def load_state(paths: Paths) -> State | None:
             raise _damaged(paths, "it is missing, though jobs were submitted") from None
         return None
     try:
-        state = decode(content, State, paths.state)
+        state = _decoded(content, paths.state)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise _damaged(paths, str(error)) from None
     if state.format < FORMAT:
         return replace(state, upgraded_at=paths.state.stat().st_mtime)
     return state
+
+
+@lru_cache(maxsize=1)  # A keeper or a command reads the state, and then again under the lock.
+def _decoded(content: bytes, path: Path) -> State:
+    return decode(content, State, path)
 
 
 def save_state(paths: Paths, lease: Lease, state: State) -> None:
