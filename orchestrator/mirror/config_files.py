@@ -94,7 +94,7 @@ def _templates(sheet: Path) -> set[str]:
     for read in readings + [partial(library.named, name) for name in [config.template] if name]:
         with suppress(RowError):  # The cluster reports it, unless it has the missing template.
             read()
-    return library.files
+    return set(library.files)
 
 
 def receive(folder: Path, files: Files) -> None:

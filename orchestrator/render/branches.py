@@ -132,9 +132,7 @@ class Branching:
             return None
         if script.saves and script.saves.start_copy:
             return point
-        if origin.run.key in script.text and re.search(
-            rf"{re.escape(origin.run.key)}\b", script.text
-        ):
+        if origin.run.key in re.findall(r"idx_\d+-run\d+\b", script.text):
             return point if point.name or point.step is not None else replace(point, pin="")
         own_folder = not point.name and script.saves and script.saves.folder
         return replace(point, into=own_folder or self._paths.stored(Path(run_dir)))

@@ -277,8 +277,7 @@ class Renderer:
         if api.own not in self._preambles or library.setup_reads:
             self._preambles[api.own] = library.environment.get_template("_preamble").render(context)
         exports = "".join(
-            f"export {quoting.word(name)}={quoting.word(value)}\n"
-            for name, value in api.env.items()
+            f"export {name}={quoting.word(value)}\n" for name, value in api.env.items()
         )
         return quoting.Raw(self._preambles[api.own].replace("(exports)\n", exports, 1))
 

@@ -73,7 +73,7 @@ class TemplateLibrary:
     def __init__(self, config: Config, folder: Path) -> None:
         self._folder = folder
         self._generated = {"_setup": "".join(f"{line}\n" for line in config.setup)}
-        self.files: set[str] = set()  # The names of the user's templates that were read.
+        self.files: dict[str, str] = {}  # The user's templates that were read, by name.
         self.read_as_text: set[str] = set()  # By any of the templates that were read.
         self._trainers = Trainers()
         self._recipes: dict[str, Recipe] = {}
@@ -160,14 +160,15 @@ class TemplateLibrary:
                 f"there is no template {name!r}, built in or in {self._folder}. "
                 + nearest(name, built_in_names(), "built-in template")
             )
-        if name not in _built_in_files():
-            self.files.add(name)
         try:
             if path.stat().st_size > MOST_CHARACTERS:
                 raise RowError(f"the template {name} is larger than {MOST_CHARACTERS:,} bytes.")
-            return path.read_text(encoding="utf-8-sig", errors="replace")
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
             raise RowError(f"the template {name} cannot be read: {error.strerror}.") from None
+        if name not in _built_in_files():
+            self.files.setdefault(name, text)
+        return text
 
 
 class Recipe:

@@ -14,6 +14,7 @@ from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.plan.staleness import with_settings_recorded
 from orchestrator.results.columns import ORIGIN_COLUMNS, OUR_PREFIX, RESULTS, STATUSES, free_name
 from orchestrator.results.entries import entries
+from orchestrator.results.settled import SettledRows
 from orchestrator.results.view import Entry
 from orchestrator.sheet import Cell, Delayed, Edits, Line, Sheet, Value, canonical, write_back
 from orchestrator.sheet.cells import MAX_COLUMNS
@@ -36,6 +37,16 @@ def write_results(
 
     def merge(sheet: Sheet) -> Edits:
         nonlocal state, moved
+        moved, settled = [], SettledRows(paths, sheet, config, state)
+        if not known and (rest := settled.plan_the_rest()):
+            plan, rows = rest
+            inputs.update(plan.inputs)
+            edits = {
+                e.row.line.number: _line_edits(e, e.sheet_cells(), state) for e in rows if e.row
+            }
+            _remember(rows, edits, state)
+            settled.save(_unsettled(rows, edits))
+            return edits
         plan = known if known and known.sheet == sheet else Plan(sheet, config, state)
         inputs.update(plan.inputs)
         if (recorded := with_settings_recorded(state, plan)) != state:
@@ -48,7 +59,7 @@ def write_results(
         columns = _claim_columns(
             state.columns, _worth_a_column(rows, cells, state, plan), rows, plan
         )
-        if columns != state.columns:
+        if has_new_columns := columns != state.columns:
             # Record new columns before writing them, or after a crash they would seem the user's.
             save(state := replace(state, columns=columns))
             rows = [entry for entry in entries(paths, state, plan) if entry.row]
@@ -56,8 +67,7 @@ def write_results(
             each.name for each in sheet.columns
         }
         asked -= {*plan.inputs, *state.columns.values()}
-        edits: Edits = {}
-        moved = []
+        edits = {}
         for entry, results in zip(rows, cells, strict=True):
             assert entry.row
             if aside := _moved_aside(entry, results, state, plan):
@@ -66,6 +76,9 @@ def write_results(
             if asked:
                 edits[entry.row.line.number] |= _provenance_edits(entry, asked)
         _remember(rows, edits, state)
+        # What is asked for, such as the last checkpoint, may change while the run does not.
+        if not (has_new_columns or asked) and settled.note_the_whole(plan, rows):
+            settled.save(_unsettled(rows, edits))
         return edits
 
     backup = paths.backup(sheet_path)
@@ -100,6 +113,21 @@ def _line_edits(
         index["idx"] = None  # A copied row has its original's index. `submit` gives it its own.
     typed = entry.typed_in_place
     return index | {c: results.get(name) for name, c in state.columns.items() if name not in typed}
+
+
+def _unsettled(rows: Sequence[Entry], edits: Edits) -> set[int]:
+    """The rows whose lines do not yet show what the edits ask for."""
+
+    def shows(line: Line, column: str, value: Value | None) -> bool:
+        cell = line.cells.get(column)
+        return value is None if cell is None else cell.value == value or _holds(cell, value)
+
+    lines = {entry.idx: entry.row.line for entry in rows if entry.row}
+    return {
+        idx
+        for idx, line in lines.items()
+        if not all(shows(line, column, value) for column, value in edits[line.number].items())
+    }
 
 
 def _provenance_edits(entry: Entry, columns: set[str]) -> dict[str, Value | None]:

@@ -53,6 +53,7 @@ _ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/_0]+[!?]|#N/[ABD]|#NV|#{3,}|Er
 _FORMULA = re.compile(r"=[-+]?[\w($'…].*", re.DOTALL)
 _PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # Exporters write ="007" so that Excel keeps the zeros.
 _PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(\.[0-9]{0,20}[1-9])?")
+_SMALL_NUMBER = re.compile(r"[1-9](?:\.[0-9]{1,20})?[eE]-0?[1-9][0-9]?")  # As learning rates are.
 _PADDED = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]*0")
 _NUMBER_OR_LIST = re.compile(r"[1-9][0-9]{0,2}(?:[,_][1-9][0-9]{2})+|[1-9][0-9]+,[1-9][0-9]+")
 _HIGHEST_VERSION = 99  # A larger whole number with .0 is a count, as pandas writes one.
@@ -80,6 +81,9 @@ class Notation(Struct, frozen=True):
 
     decimal: str = "."
     ambiguous_marks: str = ""  # The marks that make a number such as 1,024 or 1.024 ambiguous.
+
+
+_WITH_POINT = Notation()
 
 
 class Numeral(Struct, frozen=True):
@@ -225,7 +229,7 @@ def read_column(texts: set[str], notation: Notation) -> dict[str, Cell]:
 
 def _with_spellings(column: Collection[Cell]) -> dict[str, Cell]:
     """The cells of a column of numbers that a script must not simply get as their values."""
-    numbers = {cell.text: cell.value for cell in column if not isinstance(cell.value, str | Spelt)}
+    numbers = {c.text: c.value for c in column if not isinstance(c.value, (str, Spelt))}
     spellings = _of_padded(numbers) | _of_grouped(numbers)
     return {
         cell.text: replace(cell, spelling=spellings[cell.text])
@@ -236,7 +240,7 @@ def _with_spellings(column: Collection[Cell]) -> dict[str, Cell]:
 
 def _of_padded(numbers: dict[str, int | float]) -> dict[str, Spelling]:
     # With a decimal comma, 1.100 is another number than its text is to a trainer.
-    padded = [t for t, n in numbers.items() if _PADDED.fullmatch(t) and float(t) == n]
+    padded = [t for t, n in numbers.items() if "." in t and _PADDED.fullmatch(t) and float(t) == n]
     if not padded:
         return {}
     if all(isinstance(number, int) for number in numbers.values()):
@@ -267,6 +271,8 @@ def read_cell(text: str, notation: Notation) -> Cell:
             return Cell(text, int(text))
         if notation.decimal == ".":
             return Cell(text, float(text))
+    if notation == _WITH_POINT and _SMALL_NUMBER.fullmatch(text):
+        return Cell(text, float(text))
     try:
         numeral = read_numeral(text, notation)
     except Ambiguous as error:

@@ -26,6 +26,7 @@ class Paths:
         self.code = home / "code.json"  # Which snapshot each run is to have.
         self.copies = home / "copies"
         self.written_cells = home / "written-cells"
+        self.settled_rows = home / "settled-rows"
         self.tickets = home / "tickets"
         self.attempts = home / "attempts"
         self.slots = home / "slots"

@@ -27,7 +27,7 @@ def _keep_copies_private(paths: Paths, state: State) -> None:
         ignore_claimed_folder(paths.located(folder))
     readers = readers_of(*sources_of(paths.located(state.sheet)))
     if not readers.everyone:
-        for copy in (*paths.home.glob("state.*"), paths.google, paths.remote):
+        for copy in (*paths.home.glob("state.*"), paths.google, paths.remote, paths.settled_rows):
             restrict(copy, readers)
         restrict(paths.backup(Path(state.sheet)), readers_of(paths.located(state.sheet)))
         _restrict_scripts(paths, readers)
