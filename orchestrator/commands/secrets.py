@@ -1,13 +1,15 @@
 """`rotate`, and the warning for rows whose secrets the keeper does not hold."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from orchestrator.backends.choice import scheduler_of
-from orchestrator.commands.cancel import Changed
 from orchestrator.commands.ownership import changing
 from orchestrator.model.errors import InputError, nearest, spell_command
 from orchestrator.model.state import ENDED, Run, Status
@@ -20,9 +22,14 @@ from orchestrator.store.environment import digest_of, load_digests, own_digests,
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_keeper
 
+if TYPE_CHECKING:
+    from orchestrator.commands.cancel import Changed
+
 
 def rotate(paths: Paths, sheet: Path, names: Sequence[str]) -> Changed:
     """Give the rows that are not done this shell's values of these secrets, set or unset."""
+    from orchestrator.commands.cancel import Changed  # `submit` imports this module, and not that.
+
     report = Changed(paths.name)
     with changing(paths, sheet) as made:
         runs = [run for run in made.state.runs.values() if run.status is not Status.DONE]

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import Enum, auto
 
@@ -373,6 +372,8 @@ def _submit_all(backend: Scheduler, tickets: Sequence[Ticket], at_once: int) -> 
 
     if at_once == 1:
         return list(map(submit, tickets))
+    from concurrent.futures import ThreadPoolExecutor  # It imports `logging`, which is slow.
+
     with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(submit, tickets))
 

@@ -62,7 +62,7 @@ class Fingerprints:
         return inputs | formulas
 
     def of(self, inputs: Inputs) -> Fingerprint:
-        return frozenset(pair for pair in inputs.items() if pair[0] not in self._ignored)
+        return frozenset([pair for pair in inputs.items() if pair[0] not in self._ignored])
 
     def _what_to_store(self, reads: frozenset[str]) -> tuple[list[str], list[str], Inputs]:
         values = self._values
@@ -87,6 +87,8 @@ def tuning_key(name: str) -> str:
 def as_text(value: Any) -> str | None:
     if type(value) is int:  # The commonest by far.
         return str(value)
+    if type(value) is str or type(value) is float:
+        return _canonical(value)
     if value is None or isinstance(value, Undefined):
         return None
     value = compared(value)

@@ -168,8 +168,10 @@ class Plan(Study):
             alone = [replace(row, idx=idx) for row, idx in zip(alone, indexes, strict=True)]
 
     def _numbered(self, described: list[Row], state: State | None) -> list[Row]:
-        candidates = [Candidate(typed_index(row.line), _key_of(row)) for row in described]
-        indexes = identify(candidates, self._stored_keys(state), state.next_idx if state else 0)
+        indexes = state and _indexes_if_unedited(described, state)
+        if not indexes:
+            lines = [Candidate(typed_index(row.line), _key_of(row)) for row in described]
+            indexes = identify(lines, self._stored_keys(state), state.next_idx if state else 0)
         return [replace(row, idx=idx) for row, idx in zip(described, indexes, strict=True)]
 
     def _stored_keys(self, state: State | None) -> dict[int, list[MatchKey]]:
@@ -182,6 +184,17 @@ class Plan(Study):
             key = MatchKey(self.fingerprints.of(inputs), inputs | padded_among(settings))
             known.setdefault(idx, []).append(key)
         return known
+
+
+def _indexes_if_unedited(rows: list[Row], state: State) -> list[int] | None:
+    """The usual case needs no search: each line has its own index, and that row's latest inputs."""
+    latest = state.unstarted | {run.idx: run.inputs for run in state.trainings}
+    indexes = []
+    for row in rows:
+        if (idx := typed_index(row.line)) is None or latest.pop(idx, None) != row.inputs:
+            return None
+        indexes.append(idx)
+    return indexes
 
 
 def _key_of(row: Row) -> MatchKey:

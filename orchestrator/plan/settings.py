@@ -21,6 +21,7 @@ from orchestrator.store.environment import is_secret
 # The sbatch options by which the number of GPUs can change.
 _SIZE_OPTION = r"(?:--(?:gres|gpus[\w-]*|nodes|ntasks[\w-]*)[= ]+|(?<!\S)-[NGn] *)[^\s#]+"
 _GPU_TYPE = r"(?<=gpu):[^:,]+(?=:)"
+_PART_OF_A_GPU = re.compile(r"0\.\d+|1/\d+")
 
 
 class Settings:
@@ -48,7 +49,7 @@ class Settings:
         if not holds_global_batch(row):
             name = "gpus" if as_text(row.scope.get("gpus")) else "nodes"
             size = as_text(row.scope.get(name))
-            is_a_part = size is not None and re.fullmatch(r"0\.\d+|1/\d+", size)  # It sees one GPU.
+            is_a_part = size is not None and _PART_OF_A_GPU.fullmatch(size)  # It sees one GPU.
             settings |= {name: "1" if is_a_part else size} if size else {}
         return settings
 
@@ -58,7 +59,7 @@ class Settings:
         for key, name in self._study.values.env.items():
             if (text := self._by_formula.get(name) or as_text(row.scope.get(name))) is not None:
                 variables[name] = f"(digest {digest_of([text])})" if is_secret(key, text) else text
-        return masked_values(variables)
+        return masked_values(variables) if variables else {}
 
     def are_alike(self, one: Inputs, other: Inputs) -> bool:
         """Today's `tuning` decides which count, so adding a name to it makes no row stale."""

@@ -20,7 +20,7 @@ from orchestrator.results.columns import metric_names
 from orchestrator.results.origins import Origins
 from orchestrator.results.user_cells import UserCells
 from orchestrator.results.view import Entry, LostSteps, ParentRef, RowStatus
-from orchestrator.store.paths import Paths, attempt_log, job_log
+from orchestrator.store.paths import Paths, attempt_log_name, job_log
 
 
 def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:
@@ -184,7 +184,7 @@ def _halved(run: Run) -> dict[str, int]:
 def _log(logs: Path, run: Run) -> str | None:
     """The latest attempt's log, or the job's own if it failed before any attempt began."""
     if run.attempts:
-        return str(attempt_log(logs, run.key, run.attempts[-1].number))
+        return f"{logs}/{attempt_log_name(run.key, run.attempts[-1].number)}"
     if run.status is Status.FAILED and run.job_id:
         return str(job_log(logs, run.job_id))
     return None

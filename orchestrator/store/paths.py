@@ -102,7 +102,11 @@ def mark_for_mirrors(folder: Path) -> None:
 
 
 def attempt_log(logs: Path, run_key: str, attempt: int) -> Path:
-    return logs / f"{run_key}-attempt{attempt}.out"
+    return logs / attempt_log_name(run_key, attempt)
+
+
+def attempt_log_name(run_key: str, attempt: int) -> str:
+    return f"{run_key}-attempt{attempt}.out"
 
 
 def latest_log(logs: Path, idx: int, stage: str = "") -> Path:
