@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import Sweep
+from orchestrator.backends.local.scheduler import LocalScheduler
 from orchestrator.model.units import count
 from tests import public_data, testbed
 from tests.project import Project
@@ -193,6 +194,12 @@ def sweep(tmp_path, monkeypatch):
 
     (tmp_path / "sweep.toml").write_text('backend = "local"')
     return make
+
+
+@pytest.fixture
+def no_keeper(monkeypatch):
+    """Rows that are submitted to the local backend stay queued."""
+    monkeypatch.setattr(LocalScheduler, "start_keeper", lambda *_: "0")
 
 
 @pytest.fixture

@@ -41,6 +41,14 @@ def test_setup_and_env_may_differ_by_row(sweep):
     assert "export B=4\nload 3\n" in made.script(1).text
 
 
+def test_setup_sees_each_rows_own_resources(sweep, no_keeper):
+    config = "command = 'x {{ n }}'\nsetup = ['use {{ sweep.resources.cpus }}']"
+    made = sweep("n,cpus\n1,1\n2,2\n", config)
+    made.submit()
+    assert "use 1\n" in made.script(0).text
+    assert "use 2\n" in made.script(1).text
+
+
 def test_an_empty_cell_is_false_and_takes_a_default(sweep):
     config = "command = 'x {{ wd | default(0.1) }} {% if wd %}--decay{% endif %}'"
     assert launch(sweep("n,wd\n1,\n", config)).strip() == "x 0.1"
