@@ -13,7 +13,6 @@ from orchestrator.model.script import Script
 from orchestrator.store.formats import decode
 from tests.cli.test_branches import FROM_THE_PIN, add, tree
 from tests.cli.test_steering import edit
-from tests.project import Project, until
 
 SAVES = (
     "for s in 1 2 3 4; do d={{ run_dir }}/checkpoint-$s; mkdir -p $d; "
@@ -162,19 +161,17 @@ def test_a_script_of_an_earlier_release_gets_its_record_of_paths():
     assert decode(stored, Script, Path()).paths == ("runs/s/idx_0-run1/checkpoint-1",)
 
 
-def test_a_snapshot_stays_while_a_row_may_resume_with_it(saving, tmp_path):
+def test_frozen_code_goes_only_with_the_last_run_that_had_it(saving, tmp_path):
     (tmp_path / "train.py").write_text("1")
-    sweep = saving(config="snapshot = true")
+    sweep = saving()
     [snapshot] = sweep.paths.snapshots.iterdir()
-    sweep.pause()
-    sweep.retry(0, fresh=True)
-    assert "snapshot" not in offered(sweep)
-    sweep.resume()
-    settle(sweep)
     (tmp_path / "train.py").write_text("2")
     with sweep.sheet.open("a") as sheet:
         sheet.write("9\n")
     settle(sweep)
+    assert "snapshot" not in offered(sweep)
+    sweep.retry(0, fresh=True)
+    sweep.wait()
     assert offered(sweep, yes=True).count("snapshot") == 1
     assert (snapshot.exists(), len(list(sweep.paths.snapshots.iterdir()))) == (False, 1)
     assert (tmp_path / "state.json").exists()
@@ -185,9 +182,6 @@ def test_a_copy_whose_runs_are_a_link_to_the_originals_offers_none(
 ):
     (tmp_path / "runs").symlink_to(tmp_path_factory.mktemp("scratch"))
     sweep, copy = saving(), tmp_path_factory.mktemp("copy") / "study"
-    # Until the keeper has stored the row's end, a copy counts as having jobs and is refused.
-    original = Project(tmp_path, "local")
-    until(lambda: not original.processes("keeper"), every=0.05)
     shutil.copytree(tmp_path, copy, symlinks=True)
     assert (
         offered(type(sweep)(copy / "s.csv")) == offered(type(sweep)(copy / "s.csv"), yes=True) == []
