@@ -37,7 +37,7 @@ test: .venv/installed packages
 test-fast: .venv/installed
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/trainers \
-		-m 'not (slow or site or slurm or torch or browser or processes)'
+		-m 'not (slow or site or slurm or torch or browser or processes or thorough)'
 
 test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed lm-eval

@@ -98,6 +98,7 @@ def test_an_expression_that_runs_away_is_refused_wherever_it_stands(
 
 
 @pytest.mark.parametrize("template", STATEMENTS, ids=brief)
+@pytest.mark.thorough
 def test_a_template_that_runs_away_on_a_thousand_rows_is_refused(sweep, small_reserve, template):
     assert refusal(sweep(SHEET, f"command = 'x {{{{ v }}}}'\nvalues.v = {json.dumps(template)}"))
     assert refusal(sweep(SHEET, f"command = {json.dumps('x ' + template)}"))
@@ -106,6 +107,7 @@ def test_a_template_that_runs_away_on_a_thousand_rows_is_refused(sweep, small_re
 @pytest.mark.parametrize(
     "double", ['"{{{{ v{0} ~ v{0} }}}}"', '["{{{{ v{0} }}}}", "{{{{v{0}}}}}"]']
 )
+@pytest.mark.thorough
 def test_values_that_double_each_other_are_refused(sweep, small_reserve, double):
     values = "".join(f"v{k + 1} = {double.format(k)}\n" for k in range(60))
     config = f"command = 'x {{{{ v60 }}}}'\n[values]\nv0 = 'x'\n{values}"

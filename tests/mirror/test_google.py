@@ -77,6 +77,7 @@ def test_a_sheet_runs_from_its_url_and_the_keeper_brings_its_results(google, loc
 
 @pytest.mark.parametrize("write", range(5))
 @pytest.mark.parametrize("meddling", ["sort", "insert a column", "insert a row"])
+@pytest.mark.thorough
 def test_the_owners_cells_survive_whatever_is_done_as_we_write(google, run, write, meddling):
     def meddle():
         if meddling == "sort":
@@ -253,6 +254,7 @@ def test_a_tab_of_results_from_an_earlier_release_is_marked_by_its_sweep(google,
     assert sum("owner" in name for name in google.ranges) == 1
 
 
+@pytest.mark.thorough
 def test_a_large_table_of_results_goes_in_several_requests(google, run):
     google.tab.height = 9000
     google.tab.rows[1:] = [[n, f"n{n}", 2.5] for n in range(1, 8001)]

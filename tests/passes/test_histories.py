@@ -21,7 +21,9 @@ def check_promises(world):
         assert run.status is not Status.CANCELLED or run.key in world.maybe_cancelled
 
 
-@pytest.mark.parametrize("hundred", range(10))
+@pytest.mark.parametrize(
+    "hundred", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(1, 10))]
+)
 @pytest.mark.parametrize("kind", [World, PackedWorld])
 def test_every_row_ends_once_and_as_it_should(kind, hundred):
     for seed in range(100 * hundred, 100 * hundred + 100):

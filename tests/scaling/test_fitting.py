@@ -72,6 +72,7 @@ def test_a_general_optimiser_finds_nothing_better(seed):
         pytest.param(8, 10, 500, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.thorough
 def test_95_percent_intervals_cover_the_truth_about_that_often(budgets, sizes, tables):
     def quantities(law):
         return [*(getattr(law, name) for name in PARAMETERS), law.optimal_params(1e22)]

@@ -121,6 +121,7 @@ def test_unlike_data_are_kept_apart_also_where_there_is_no_law(dropped):
     assert [g.winner.rows[0].idx for g in report(table, pool="dataset").groups] == [12]
 
 
+@pytest.mark.thorough
 def test_each_groups_figures_are_saved_under_names_of_their_own(tmp_path):
     table = two_datasets()[::2]
     table = pd.concat([table, table[:2].assign(dataset="../Code")])

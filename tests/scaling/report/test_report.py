@@ -152,6 +152,7 @@ def test_a_column_that_was_asked_for_must_exist():
 @pytest.mark.parametrize(
     ("format", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")]
 )
+@pytest.mark.thorough
 def test_a_report_replaces_its_own_files_and_no_others(tmp_path, format, magic):
     made, page = report(isoflop_table()[:5]), tmp_path / "page.html"
     for _ in range(2):
@@ -189,6 +190,7 @@ def test_any_of_1200_scores_is_found_in_a_table_that_shows_few_at_once(visit, tm
     assert headers == ["idx", "val_loss", "eval_mmlu_task777_acc"]
 
 
+@pytest.mark.thorough
 def test_a_page_stays_small_and_says_how_many_columns_it_leaves_out():
     made = report(export_with_scores(240, 1200))
     page = made.html()
