@@ -4,7 +4,7 @@ import hashlib
 import os
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import (
     FunctionLoader,
@@ -67,6 +67,17 @@ FILTERS: dict[str, Function] = {
 }
 
 
+class Analysis(NamedTuple):
+    """Of one template's own text."""
+
+    reads: set[str]
+    reads_as_text: set[str]
+    parts: list[str]  # The templates that it refers to.
+
+
+_OF_BUILT_INS: dict[str, Analysis] = {}  # Each stage has a library, and they all extend `base`.
+
+
 class TemplateLibrary:
     """The built-in templates and the user's, which lie relative to the config."""
 
@@ -77,7 +88,7 @@ class TemplateLibrary:
         self.read_as_text: set[str] = set()  # By any of the templates that were read.
         self._trainers = Trainers()
         self._recipes: dict[str, Recipe] = {}
-        self._analysed: dict[str, tuple[set[str], list[str]]] = {}
+        self._analysed: dict[str, Analysis] = {}
         self.digested_config = repr(
             [sorted(config.env.items()), config.container.image, config.container.wrapper]
         )
@@ -117,14 +128,13 @@ class TemplateLibrary:
         # Bash's ${#list[@]} would open a Jinja comment.
         return self._read(name).replace("${#", '${{ "{" | raw }}#')
 
-    def analyse(self, name: str, source: str) -> tuple[set[str], list[str]]:
-        """The names that one template reads, and the templates that it refers to."""
-        if name not in self._analysed:
+    def analyse(self, name: str, source: str) -> Analysis:
+        known = _OF_BUILT_INS if name in _built_in_files() else self._analysed
+        if name not in known:
             try:
                 tree = self.environment.parse(source)
                 parts = [part for part in meta.find_referenced_templates(tree) if part]
-                self._analysed[name] = names_read(tree), parts
-                self.read_as_text |= names_read_as_text(tree)
+                known[name] = Analysis(names_read(tree), names_read_as_text(tree), parts)
             except TemplateSyntaxError as error:
                 raise RowError(
                     f"{_spoken(name)}, line {error.lineno}: {error.message} "
@@ -132,7 +142,8 @@ class TemplateLibrary:
                 ) from None
             except Exception as error:
                 raise RowError(f"{_spoken(name)}: {explain(error)}.") from None
-        return self._analysed[name]
+        self.read_as_text |= known[name].reads_as_text
+        return known[name]
 
     @pass_context
     def _flags(self, context: Context, args: Args, switches: bool | None = None) -> quoting.Raw:
@@ -207,7 +218,7 @@ class Recipe:
         if name in self.sources:
             return set()
         source = self.sources[name] = self._library.source(name)
-        reads, parts = self._library.analyse(name, source)
+        reads, _, parts = self._library.analyse(name, source)
         return reads.union(*map(self._gather, parts))
 
 

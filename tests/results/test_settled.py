@@ -184,9 +184,8 @@ def test_the_file_is_no_more_readable_than_the_sheet(study):
     assert not study.file.stat().st_mode & 0o077
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in (1, 2))]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(3))
 def test_after_any_history_a_plan_of_every_row_finds_nothing_to_mend(study, seed):
     chance, copies = random.Random(seed), [study.lines()]
 
