@@ -4,7 +4,7 @@ import hashlib
 import os
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import (
     FunctionLoader,
@@ -67,17 +67,28 @@ FILTERS: dict[str, Function] = {
 }
 
 
+class Analysis(NamedTuple):
+    """Of one template's own text."""
+
+    reads: set[str]
+    reads_as_text: set[str]
+    parts: list[str]  # The templates that it refers to.
+
+
+_OF_BUILT_INS: dict[str, Analysis] = {}  # Each stage has a library, and they all extend `base`.
+
+
 class TemplateLibrary:
     """The built-in templates and the user's, which lie relative to the config."""
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._folder = folder
         self._generated = {"_setup": "".join(f"{line}\n" for line in config.setup)}
-        self.files: set[str] = set()  # The names of the user's templates that were read.
+        self.files: dict[str, str] = {}  # The user's templates that were read, by name.
         self.read_as_text: set[str] = set()  # By any of the templates that were read.
         self._trainers = Trainers()
         self._recipes: dict[str, Recipe] = {}
-        self._analysed: dict[str, tuple[set[str], list[str]]] = {}
+        self._analysed: dict[str, Analysis] = {}
         self.digested_config = repr(
             [sorted(config.env.items()), config.container.image, config.container.wrapper]
         )
@@ -100,6 +111,11 @@ class TemplateLibrary:
             self._recipes[name] = Recipe(self, name)
         return self._recipes[name]
 
+    @cached_property
+    def setup_reads(self) -> set[str]:
+        """The names that `setup` reads, also through the templates that it includes."""
+        return Recipe(self, "_setup").reads_alone
+
     def for_command(self, command: str) -> "Recipe":
         # Jinja pastes a template's name into the Python that it generates, so it is not the text.
         name = self._commands.setdefault(command, f"command {len(self._commands) + 1}")
@@ -112,14 +128,13 @@ class TemplateLibrary:
         # Bash's ${#list[@]} would open a Jinja comment.
         return self._read(name).replace("${#", '${{ "{" | raw }}#')
 
-    def analyse(self, name: str, source: str) -> tuple[set[str], list[str]]:
-        """The names that one template reads, and the templates that it refers to."""
-        if name not in self._analysed:
+    def analyse(self, name: str, source: str) -> Analysis:
+        known = _OF_BUILT_INS if name in _built_in_files() else self._analysed
+        if name not in known:
             try:
                 tree = self.environment.parse(source)
                 parts = [part for part in meta.find_referenced_templates(tree) if part]
-                self._analysed[name] = names_read(tree), parts
-                self.read_as_text |= names_read_as_text(tree)
+                known[name] = Analysis(names_read(tree), names_read_as_text(tree), parts)
             except TemplateSyntaxError as error:
                 raise RowError(
                     f"{_spoken(name)}, line {error.lineno}: {error.message} "
@@ -127,7 +142,8 @@ class TemplateLibrary:
                 ) from None
             except Exception as error:
                 raise RowError(f"{_spoken(name)}: {explain(error)}.") from None
-        return self._analysed[name]
+        self.read_as_text |= known[name].reads_as_text
+        return known[name]
 
     @pass_context
     def _flags(self, context: Context, args: Args, switches: bool | None = None) -> quoting.Raw:
@@ -155,14 +171,15 @@ class TemplateLibrary:
                 f"there is no template {name!r}, built in or in {self._folder}. "
                 + nearest(name, built_in_names(), "built-in template")
             )
-        if name not in _built_in_files():
-            self.files.add(name)
         try:
             if path.stat().st_size > MOST_CHARACTERS:
                 raise RowError(f"the template {name} is larger than {MOST_CHARACTERS:,} bytes.")
-            return path.read_text(encoding="utf-8-sig", errors="replace")
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
             raise RowError(f"the template {name} cannot be read: {error.strerror}.") from None
+        if name not in _built_in_files():
+            self.files.setdefault(name, text)
+        return text
 
 
 class Recipe:
@@ -172,9 +189,9 @@ class Recipe:
         self._library, self._name = library, name
         self.file_name = name.rpartition("/")[2]
         self.sources: dict[str, str] = {}
-        reads = self._gather(name)
+        self.reads_alone = self._gather(name)  # Without the preamble.
         self.own = "base" not in self.sources  # The user's own sbatch script.
-        self.reads = frozenset(reads | self._gather("_preamble"))
+        self.reads = frozenset(self.reads_alone | self._gather("_preamble"))
 
     @cached_property
     def template(self) -> Template | RowError:
@@ -201,7 +218,7 @@ class Recipe:
         if name in self.sources:
             return set()
         source = self.sources[name] = self._library.source(name)
-        reads, parts = self._library.analyse(name, source)
+        reads, _, parts = self._library.analyse(name, source)
         return reads.union(*map(self._gather, parts))
 
 

@@ -26,6 +26,7 @@ class Paths:
         self.snapshots = home / "snapshots"
         self.code = home / "code.json"  # Which snapshot each run is to have.
         self.written_cells = home / "written-cells"
+        self.settled_rows = home / "settled-rows"
         self.tickets = home / "tickets"
         self.attempts = home / "attempts"
         self.slots = home / "slots"
@@ -108,7 +109,11 @@ def mark_for_mirrors(folder: Path) -> None:
 
 
 def attempt_log(logs: Path, run_key: str, attempt: int) -> Path:
-    return logs / f"{run_key}-attempt{attempt}.out"
+    return logs / attempt_log_name(run_key, attempt)
+
+
+def attempt_log_name(run_key: str, attempt: int) -> str:
+    return f"{run_key}-attempt{attempt}.out"
 
 
 def latest_log(logs: Path, idx: int, stage: str = "") -> Path:
