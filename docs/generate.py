@@ -95,7 +95,8 @@ def methods(_: str, meanings: Meanings) -> str:
                 for each in inspect.signature(member).parameters.values()
                 if each.name != "self"
             ]
-            call += str(inspect.Signature(parameters))
+            # A default that is a function would be printed with its address in memory.
+            call += re.sub(r"<function .*? at 0x\w+>", "...", str(inspect.Signature(parameters)))
         lines.append([f"`{call}`", meanings.get(name, UNDESCRIBED)])
     return _table(["Member", "Gives"], lines)
 
