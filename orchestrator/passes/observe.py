@@ -73,19 +73,22 @@ def with_checkpoints(paths: Paths, state: State, *, pin: bool) -> State:
     return state.with_runs(found) if found else state
 
 
-def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:
-    """Read after the snapshot, so that a job seen to have ended has already written its outcome."""
+def read_outcomes(paths: Paths, state: State, snapshot: Snapshot | None) -> Outcomes:
+    """Read after the snapshot, so that a job seen to have ended has already written its outcome.
+
+    Without a snapshot no job is known to have ended, so no log is read.
+    """
     started = set(names_in(paths.attempts))
     outcomes = {}
     for key, run in state.runs.items():
         if run.job and key in started:
             files, start = AttemptFiles(paths, key), _first_unsettled(run)
-            listing = snapshot.listed.get((run.job.token, run.job.task))
+            listing = snapshot.listed.get((run.job.token, run.job.task)) if snapshot else None
             # A running job is never replaced, so news of it may be late. For any other job the
             # folder is listed, which refreshes the NFS cache.
             running = listing is not None and listing.phase is Phase.RUNNING
             found = files.read_cheaply(start) if running else files.read(start)
-            if found and not found[-1].ended and not (listing and listing.live):
+            if snapshot and found and not found[-1].ended and not (listing and listing.live):
                 found[-1] = _with_end_of_log(paths, state, run, found[-1])
             outcomes[key] = found
         elif key in started and run.lacks_outcome:
