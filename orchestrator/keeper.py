@@ -66,6 +66,7 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
 
 def keep_running(paths: Paths, worker: OwnWorker) -> int:
     """Run the queue for as long as the keeper's file names this process."""
+    gc.set_threshold(10_000)  # This process lives long, and each write-back leaves some garbage.
     written = succeeded = time.monotonic()
     installed = _installation()
     while (began := time.monotonic()) < succeeded + PATIENCE and paths.home.exists():
@@ -176,7 +177,7 @@ def main(home: str, run_key: str | None = None) -> int:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(200_000)  # A pass makes many small objects, and hardly any garbage.
+    gc.set_threshold(200_000)  # One pass makes many small objects, and hardly any garbage.
     code = main(*sys.argv[1:])
     gc.freeze()  # Or Python would search them all once more as it exits.
     sys.exit(code)

@@ -154,7 +154,9 @@ class Run(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         return bool(self.false_starts) or not self.attempts or self.attempts[-1].inferred
 
     def becomes(self, status: Status, hold: AnyHold | None = None) -> "Run":
-        """The run with another status, and no fault."""
+        """The run with another status, and no fault. It is the same object if nothing changes."""
+        if self.status is status and self.fault is None and self.hold == hold:
+            return self
         return replace(self, status=status, fault=None, hold=hold)
 
     @property
