@@ -6,7 +6,7 @@ DEMO := build/demo
 # process would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q orchestrator
 
-.PHONY: packages demo test test-fast test-slow test-site lint bench chaos
+.PHONY: packages demo test test-fast test-slow test-site lint docs bench chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -54,6 +54,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
+
 bench: .venv/installed packages
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.commands all
@@ -64,6 +67,7 @@ bench: .venv/installed packages
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.fit
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.live
 
 chaos: .venv/installed packages
 	$(BIN)/python -m benchmarks.chaos

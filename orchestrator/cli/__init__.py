@@ -22,7 +22,7 @@ SECTIONS = {
     "Run a sheet": ("submit", "status", "watch", "tail", "show", "results"),
     "See what happened": ("history", "diff", "plot"),
     "Change a running sweep": ("pause", "resume", "cancel", "retry", "rotate", "clean"),
-    "Set up and look inside": ("init", "doctor", "shell", "gpus"),
+    "Set up and look inside": ("init", "doctor", "shell", "debug", "gpus"),
     "Scaling laws": ("design", "best", "fit", "report"),
 }
 WORDS = "sweep.words"  # In a context's `meta`: the command as it was typed, for [remote].

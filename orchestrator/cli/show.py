@@ -34,6 +34,7 @@ from orchestrator.cli.output import (
     table,
     wrap,
 )
+from orchestrator.model.errors import spell_command
 from orchestrator.model.state import Status
 from orchestrator.model.units import brief_time
 
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @several_rows_argument
-@click.option("--script", is_flag=True, help="Print its script, also before it is submitted.")
+@click.option("--script", is_flag=True, help="Print its script, to read. `debug` runs it.")
 @stage_option
 @sheet_option
 @json_option
@@ -79,6 +80,9 @@ def command(
             click.echo()
         if isinstance(found, RowScript):
             _print_script(f"{sweep.name}, row {idx}", found)
+            debug = spell_command("debug", idx, *(["--stage", stage] if stage else []))
+            advice = f"To try it, use `{debug}`. Pasted, it writes into the run's folder."
+            say(click.style(advice, dim=True))
         else:
             print_lines(_screen(sweep.name, found, shutil.get_terminal_size().columns))
     return None

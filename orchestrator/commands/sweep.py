@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from orchestrator.commands.cancel import Changed
     from orchestrator.commands.clean import Cleaning
+    from orchestrator.commands.debug import Debugged
     from orchestrator.commands.diff import Diff
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
@@ -87,6 +88,7 @@ class Sweep:
         backend: Literal["auto", "slurm", "local"] | None = None,
         new: bool = False,
         adopt: bool = False,
+        take_over: bool = False,
         continues: str | PathLike[str] | None = None,
         confirm: Callable[[Submission], object] | None = None,
     ) -> Submission:
@@ -100,6 +102,12 @@ class Sweep:
 
         if stale and keep:
             raise InputError("--stale and --keep contradict each other. Give one.")
+        if take_over:
+            from orchestrator.commands.take_over import check_readable
+
+            if new or continues is not None:
+                raise InputError("--take-over goes with neither --new nor --continues.")
+            check_readable(self.paths, self.sheet)
         if continues is not None:
             if new or dry_run:
                 raise InputError("--continues goes with neither --new nor --dry-run.")
@@ -113,7 +121,7 @@ class Sweep:
         from orchestrator.results.selection import Selection
 
         for_stale = Action.START if stale else Action.KEEP if keep else Action.LEAVE
-        options = Options(Selection(rows, where), for_stale, new, adopt, new_code)
+        options = Options(Selection(rows, where), for_stale, new, adopt, new_code, take_over)
         submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
 
@@ -143,6 +151,7 @@ class Sweep:
         self, rows: Rows = None, *, each: Callable[[Overview], None] | None = None
     ) -> Overview:
         """Make passes until these rows have ended or need a person. `each` sees every one."""
+        from orchestrator.policy.looks import seconds_between_passes
         from orchestrator.results.selection import Selection
 
         began = time.monotonic()
@@ -153,8 +162,7 @@ class Sweep:
                 each(found)
             if found.settled:
                 return found
-            most = 20 if found.shared else 2  # Seconds.
-            time.sleep(min(most, most / 10 + (time.monotonic() - began) / 60))
+            time.sleep(seconds_between_passes(found.shared, time.monotonic() - began))
 
     def cancel(
         self,
@@ -300,6 +308,22 @@ class Sweep:
         from orchestrator.commands.shell import shell_command
 
         return shell_command(self.paths, self.sheet, idx, command, node=node, terminal=terminal)
+
+    def debug(
+        self,
+        idx: int,
+        *,
+        stage: str | None = None,
+        resume: bool = False,
+        backend: Literal["auto", "slurm", "local"] | None = None,
+        terminal: bool = False,
+        tell: Callable[[str], None] = lambda _: None,
+    ) -> Debugged:
+        """Run a row in the foreground and in a scratch folder. The sweep does not change."""
+        from orchestrator.commands.debug import Debugger
+
+        debugger = Debugger(self.paths, self.sheet, backend, tell)
+        return debugger.run(idx, stage or "", resume=resume, terminal=terminal)
 
     def doctor(self) -> Examination:
         """Try a tiny job, to see whether this sweep will work on this site."""

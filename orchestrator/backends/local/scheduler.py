@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import psutil
 from msgspec.structs import replace
 
-from orchestrator.backends.api import Requests, RunInside, Scheduler
+from orchestrator.backends.api import InteractiveJob, Requests, RunInside, Scheduler
 from orchestrator.backends.local.ledger import CANCELLED, Ledger, process_named
 from orchestrator.backends.tables import Tables
 from orchestrator.model.attempt import Attempt, Fault, Reason
@@ -70,7 +70,7 @@ class LocalScheduler(Scheduler):
         entries = self._ledger.entries()
         listed = {(job.token, job.task): self._listing(job, entries) for job in jobs}
         # The keeper goes on making passes for as long as its file names it.
-        keeper = process_named(load_keeper(self._paths).job_id, self.state.home)
+        keeper = self._keeper()
         keepers = {str(keeper.pid): Listing(str(keeper.pid), Phase.PENDING)} if keeper else {}
         return Snapshot(listed, keepers=keepers)
 
@@ -90,6 +90,11 @@ class LocalScheduler(Scheduler):
         runners = {attempt.job_id: self._ledger.runner(attempt.job_id) for attempt in attempts}
         return {job_id: with_gpus_of(runner) for job_id, runner in runners.items() if runner}
 
+    def run_interactively(self, job: InteractiveJob) -> int:
+        from orchestrator.backends.local.launcher import run_here
+
+        return run_here(job)
+
     def start_keeper(self, delay: float, options: Sequence[str]) -> str:
         # The shell leaves at once, so the keeper is nobody's child and has no terminal.
         command = [self.state.python, "-P", "-m", "orchestrator.keeper", self.state.home]
@@ -107,8 +112,16 @@ class LocalScheduler(Scheduler):
 
         return LocalWorker(self._paths, self.state)
 
+    def _keeper(self) -> psutil.Process | None:
+        """Never that of a former owner, whose variables must not be inherited."""
+        keeper = process_named(load_keeper(self._paths).job_id, self.state.home)
+        with suppress(psutil.Error):
+            if keeper and keeper.uids().real not in self.state.former_owners.values():
+                return keeper
+        return None
+
     def _running_keepers_environment(self) -> dict[str, str]:
-        if keeper := process_named(load_keeper(self._paths).job_id, self.state.home):
+        if keeper := self._keeper():
             with suppress(psutil.Error):
                 return keeper.environ()
         return {}
