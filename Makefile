@@ -6,7 +6,7 @@ DEMO := build/demo
 # process would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q orchestrator
 
-.PHONY: packages demo test test-fast test-slow test-site lint bench chaos
+.PHONY: packages demo test test-fast test-slow test-site lint docs bench chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -37,7 +37,7 @@ test: .venv/installed packages
 test-fast: .venv/installed
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/trainers \
-		-m 'not (slow or site or slurm or kubernetes or torch or browser or processes)'
+		-m 'not (slow or site or slurm or kubernetes or torch or browser or processes or thorough)'
 
 test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed lm-eval
@@ -54,15 +54,20 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
+
 bench: .venv/installed packages
 	$(COMPILE)
-	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.commands all
 	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.shared_disk
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.fit
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.live
 
 chaos: .venv/installed packages
 	$(BIN)/python -m benchmarks.chaos

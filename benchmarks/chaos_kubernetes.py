@@ -60,7 +60,7 @@ class Faults:
             self.keeper_killed: 1,
             self.submit_killed: 2,
             self.api_hangs: 0.7,
-            self.node_failure: 0.4,
+            self.node_failure: 1,
         }
 
     def sweep(self, *arguments: str) -> "subprocess.Popen[bytes]":
@@ -69,7 +69,7 @@ class Faults:
 
     def preemption(self) -> bool:
         pod = self._a_pod()
-        return bool(pod) and self._for_a_while("node", lambda: self.cluster.preempt(pod))
+        return bool(pod) and self._for_a_while("preemption", lambda: self.cluster.preempt(pod))
 
     def eviction(self) -> bool:
         if pod := self._a_pod():
@@ -114,8 +114,9 @@ class Faults:
 
         def fail() -> None:
             self.cluster.fail(node)
-            time.sleep(45)
+            time.sleep(30)
             self.cluster.up()
+            time.sleep(20)
 
         return self._for_a_while("node", fail)
 

@@ -6,6 +6,7 @@ pinned a checkpoint.
 
 from __future__ import annotations
 
+import gc
 import os
 import subprocess
 import sys
@@ -65,6 +66,7 @@ def pass_for_job(paths: Paths, run_key: str) -> int:
 
 def keep_running(paths: Paths, worker: OwnWorker) -> int:
     """Run the queue for as long as the keeper's file names this process."""
+    gc.set_threshold(10_000)  # This process lives long, and each write-back leaves some garbage.
     written = succeeded = time.monotonic()
     installed = _installation()
     while (began := time.monotonic()) < succeeded + PATIENCE and paths.home.exists():
@@ -145,7 +147,15 @@ def _publish(paths: Paths, state: State) -> None:
         _log(f"Google Sheets is behind: {error}")
 
 
+def _end_if_shut_out(paths: Paths) -> None:
+    """A new owner's umask may keep a former one from reading who has the sweep now."""
+    is_closed = not os.access(paths.state, os.R_OK) and os.access(paths.state, os.F_OK)
+    if is_closed and paths.state.stat().st_uid != os.getuid():
+        raise InputError(f"{paths.name} was taken over by another user, whose keeper goes on.")
+
+
 def _load(paths: Paths) -> State:
+    _end_if_shut_out(paths)
     state = load_state(paths)
     if state is None:
         raise InputError(f"There is no sweep in {paths.home}.")
@@ -153,6 +163,7 @@ def _load(paths: Paths) -> State:
 
 
 def _make_pass(paths: Paths, role: Role, write: bool = False) -> Pass:
+    _end_if_shut_out(paths)
     made = run_pass(paths, role, write=write)
     for message in made.errors + made.warnings:
         _log(message)
@@ -175,4 +186,7 @@ def main(home: str, run_key: str | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    gc.set_threshold(200_000)  # One pass makes many small objects, and hardly any garbage.
+    code = main(*sys.argv[1:])
+    gc.freeze()  # Or Python would search them all once more as it exits.
+    sys.exit(code)

@@ -24,8 +24,11 @@ if TYPE_CHECKING:
     from orchestrator.commands.cancel import Changed
     from orchestrator.commands.clean import Cleaning
     from orchestrator.commands.debug import Debugged
+    from orchestrator.commands.diff import Diff
     from orchestrator.commands.doctor import Examination
     from orchestrator.commands.gpus import GpuUse
+    from orchestrator.commands.history import History, Since
+    from orchestrator.commands.plot import Plot
     from orchestrator.commands.shell import ShellCommand
     from orchestrator.commands.show import Detail, RowScript
     from orchestrator.commands.status import Overview
@@ -85,6 +88,7 @@ class Sweep:
         backend: Literal["auto", "slurm", "local", "kubernetes"] | None = None,
         new: bool = False,
         adopt: bool = False,
+        take_over: bool = False,
         continues: str | PathLike[str] | None = None,
         confirm: Callable[[Submission], object] | None = None,
     ) -> Submission:
@@ -98,6 +102,12 @@ class Sweep:
 
         if stale and keep:
             raise InputError("--stale and --keep contradict each other. Give one.")
+        if take_over:
+            from orchestrator.commands.take_over import check_readable
+
+            if new or continues is not None:
+                raise InputError("--take-over goes with neither --new nor --continues.")
+            check_readable(self.paths, self.sheet)
         if continues is not None:
             if new or dry_run:
                 raise InputError("--continues goes with neither --new nor --dry-run.")
@@ -111,7 +121,7 @@ class Sweep:
         from orchestrator.results.selection import Selection
 
         for_stale = Action.START if stale else Action.KEEP if keep else Action.LEAVE
-        options = Options(Selection(rows, where), for_stale, new, adopt, new_code)
+        options = Options(Selection(rows, where), for_stale, new, adopt, new_code, take_over)
         submitter = Submitter(self.paths, self.sheet, config, stored, survey, options)
         return submitter.preview() if dry_run else submitter.submit(confirm)
 
@@ -141,6 +151,7 @@ class Sweep:
         self, rows: Rows = None, *, each: Callable[[Overview], None] | None = None
     ) -> Overview:
         """Make passes until these rows have ended or need a person. `each` sees every one."""
+        from orchestrator.policy.looks import seconds_between_passes
         from orchestrator.results.selection import Selection
 
         began = time.monotonic()
@@ -151,8 +162,7 @@ class Sweep:
                 each(found)
             if found.settled:
                 return found
-            most = 20 if found.shared else 2  # Seconds.
-            time.sleep(min(most, most / 10 + (time.monotonic() - began) / 60))
+            time.sleep(seconds_between_passes(found.shared, time.monotonic() - began))
 
     def cancel(
         self,
@@ -233,6 +243,46 @@ class Sweep:
         from orchestrator.commands.show import script_of
 
         return script_of(self.paths, self.status(), idx, stage)
+
+    def details(self, rows: Rows = None, *, stage: str | None = None) -> dict[int, Detail]:
+        """As `show`, for several rows, by their indexes."""
+        from orchestrator.commands.show import detail, for_each
+
+        return for_each(detail, self.paths, self.status(), rows, stage)
+
+    def scripts(self, rows: Rows = None, *, stage: str | None = None) -> dict[int, RowScript]:
+        """As `script`, for several rows, by their indexes."""
+        from orchestrator.commands.show import for_each, script_of
+
+        return for_each(script_of, self.paths, self.status(), rows, stage)
+
+    def diff(self, idx: int, other: int | None = None, *, stage: str | None = None) -> Diff:
+        """How two rows differ, or with no `other`, how a row differs from what it last ran."""
+        from orchestrator.commands.diff import Differ
+
+        differ = Differ(self.paths, self.status(), stage)
+        return differ.since_last_run(idx) if other is None else differ.of_rows(idx, other)
+
+    def plot(
+        self,
+        rows: Rows = None,
+        *,
+        metric: str | None = None,
+        where: str | None = None,
+        first_step: int = 0,
+    ) -> Plot:
+        """The rows' curves of a metric, by default the loss. `print` draws them."""
+        from orchestrator.commands.plot import plot
+
+        return plot(self.paths, self.status(rows, where=where), metric, first_step)
+
+    def history(
+        self, rows: Rows = None, *, since: Since = None, last: int | None = None
+    ) -> History:
+        """What happened, in order, or only the newest `last` events. It asks no backend."""
+        from orchestrator.commands.history import history
+
+        return history(self.paths, self.sheet, rows, since, last)
 
     def logs(self, idx: int, *, stage: str | None = None) -> RowLogs:
         from orchestrator.commands.tail import RowLogs

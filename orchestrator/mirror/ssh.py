@@ -53,6 +53,10 @@ class Connection(ABC):
         out, err = _writer(sys.stdout.fileno()), _writer(sys.stderr.fileno())
         return self._run([request], out, err, terminal, None if terminal or with_input else b"")
 
+    def converse(self, request: str) -> "Dialogue":
+        """Start `sweep serve REQUEST`, and leave it running."""
+        return Dialogue(self._start([request], False, subprocess.PIPE), self._check)
+
     @abstractmethod
     def _words(self, arguments: Sequence[str], terminal: bool) -> list[str]:
         """The command that runs `sweep serve` there."""
@@ -81,13 +85,8 @@ class Connection(ABC):
     ) -> int:
         """Without a `request`, it reads our own standard input."""
         streams = _AfterGreeting(out), _AfterGreeting(err, self._without_remarks)
-        with subprocess.Popen(
-            self._words(arguments, terminal),
-            bufsize=0,
-            stdin=None if request is None else subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        ) as process:
+        stdin = None if request is None else subprocess.PIPE
+        with self._start(arguments, terminal, stdin) as process:
             try:
                 _exchange(process, request or b"", *streams)
             except BaseException:
@@ -95,6 +94,17 @@ class Connection(ABC):
                 raise
         self._check(process.returncode, *streams)
         return process.returncode
+
+    def _start(
+        self, arguments: Sequence[str], terminal: bool, stdin: int | None
+    ) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            self._words(arguments, terminal),
+            bufsize=0,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
 
     def _check(self, code: int, out: "_AfterGreeting", err: "_AfterGreeting") -> None:
         host, program = self._remote.machine, self._remote.sweep
@@ -197,10 +207,49 @@ class _AfterGreeting:
             self._sink(data)
 
 
+class Dialogue:
+    """A command on the other machine that answers each line with a line."""
+
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        check: Callable[[int, _AfterGreeting, _AfterGreeting], None],
+    ) -> None:
+        self._process, self._check = process, check
+        self._reply, self._said = bytearray(), bytearray()
+        self._streams = _AfterGreeting(self._reply.extend), _AfterGreeting(self._said.extend)
+
+    def ask(self, line: bytes) -> bytes:
+        """Raises SweepError if the command has ended."""
+
+        def is_answered() -> bool:
+            return self._reply.endswith(b"\n")
+
+        self._reply.clear()
+        _exchange(self._process, line + b"\n", *self._streams, until=is_answered)
+        if is_answered():
+            return bytes(self._reply)
+        code = self._process.wait()
+        self._check(code, *self._streams)
+        error = InputError if code == InputError.exit_code else SweepError
+        raise error(_text(self._said) or f"sweep has ended there, with exit code {code}.")
+
+    def close(self) -> None:
+        with self._process:
+            self._process.terminate()
+
+
 def _exchange(
-    process: subprocess.Popen[bytes], request: bytes, out: _AfterGreeting, err: _AfterGreeting
+    process: subprocess.Popen[bytes],
+    request: bytes,
+    out: _AfterGreeting,
+    err: _AfterGreeting,
+    until: Callable[[], bool] | None = None,
 ) -> None:
-    """Unlike `communicate`, it ends with ssh, though the shared login may keep a pipe open."""
+    """Unlike `communicate`, it ends with ssh, though the shared login may keep a pipe open.
+
+    Given `until`, it returns once that holds, and leaves standard input open for more.
+    """
     assert process.stdout and process.stderr
     unsent = memoryview(request)
     with selectors.DefaultSelector() as selector:
@@ -209,7 +258,7 @@ def _exchange(
         if process.stdin:
             os.set_blocking(process.stdin.fileno(), False)
             selector.register(process.stdin, selectors.EVENT_WRITE)
-        while selector.get_map():
+        while selector.get_map() and not (until and until()):
             has_ended = process.poll() is not None
             if not (ready := selector.select(0 if has_ended else 0.2)) and has_ended:
                 return
@@ -218,7 +267,8 @@ def _exchange(
                     unsent = _send(key.fd, unsent)
                     if not unsent and process.stdin:
                         selector.unregister(key.fileobj)
-                        process.stdin.close()
+                        if not until:
+                            process.stdin.close()
                 elif data := os.read(key.fd, 1 << 16):
                     key.data.write(data)
                 else:

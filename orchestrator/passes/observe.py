@@ -34,7 +34,7 @@ class Observation(Struct, frozen=True):
 
 
 def observe(paths: Paths, state: State) -> Observation:
-    snapshot = scheduler_of(paths, state).snapshot(state.jobs) if state.active else Snapshot()
+    snapshot = scheduler_of(paths, state).snapshot(state.own_jobs) if state.active else Snapshot()
     snapshot = explained_by_files(paths, state, snapshot)
     outcomes = read_outcomes(paths, state, snapshot)
     state = assess(state, snapshot, outcomes, time.time())
@@ -73,19 +73,22 @@ def with_checkpoints(paths: Paths, state: State, *, pin: bool) -> State:
     return state.with_runs(found) if found else state
 
 
-def read_outcomes(paths: Paths, state: State, snapshot: Snapshot) -> Outcomes:
-    """Read after the snapshot, so that a job seen to have ended has already written its outcome."""
+def read_outcomes(paths: Paths, state: State, snapshot: Snapshot | None) -> Outcomes:
+    """Read after the snapshot, so that a job seen to have ended has already written its outcome.
+
+    Without a snapshot no job is known to have ended, so no log is read.
+    """
     started = set(names_in(paths.attempts))
     outcomes = {}
     for key, run in state.runs.items():
         if run.job and key in started:
             files, start = AttemptFiles(paths, key), _first_unsettled(run)
-            listing = snapshot.listed.get((run.job.token, run.job.task))
+            listing = snapshot.listed.get((run.job.token, run.job.task)) if snapshot else None
             # A running job is never replaced, so news of it may be late. For any other job the
             # folder is listed, which refreshes the NFS cache.
             running = listing is not None and listing.phase is Phase.RUNNING
             found = files.read_cheaply(start) if running else files.read(start)
-            if found and not found[-1].ended and not (listing and listing.live):
+            if snapshot and found and not found[-1].ended and not (listing and listing.live):
                 found[-1] = _with_end_of_log(paths, state, run, found[-1])
             outcomes[key] = found
         elif key in started and run.lacks_outcome:
@@ -133,7 +136,11 @@ def _with_end_of_log(paths: Paths, state: State, run: Run, attempt: Attempt) -> 
 
 
 def explained_by_files(paths: Paths, state: State, snapshot: Snapshot) -> Snapshot:
-    """The snapshot, with what only files tell: why a job had no runner, and what workers cost."""
+    """The snapshot, with former owners' jobs, why a job had no runner, and what workers cost."""
+    if state.former_owners:
+        from orchestrator.backends.former_owners import with_their_jobs
+
+        snapshot = with_their_jobs(paths, state, snapshot)
     causes = {}
     for job in state.jobs:
         listing = snapshot.listed.get((job.token, job.task))

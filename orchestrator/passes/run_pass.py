@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import Enum, auto
 
@@ -90,12 +89,14 @@ class LockedSweep:
         if role is not Role.JOB:
             keep_private(paths, self.stored)
         self.made: Pass | None = None
-        self._paths, self._disk, self._role = paths, Disk(paths, lease), role
+        self._paths, self._disk, self._role = paths, Disk(paths, lease, self.stored), role
 
     def begin(self, state: State | None) -> "Pass":
         name = self._paths.name
         if state is None:
             raise InputError(f"{name} has not been submitted.")
+        if os.getuid() in state.former_owners.values():  # This ends their keeper, too.
+            raise InputError(f"{name} was taken over by {state.owner}, whose keeper goes on.")
         backend = scheduler_of(self._paths, state)
         made = self.made = Pass(self._disk, backend, time.time, self.stored, state)
         if made.snapshot.elsewhere and state.active:
@@ -136,7 +137,7 @@ class Pass:
         state: State,
     ) -> None:
         self.state = state
-        self.snapshot = disk.explained(state, backend.snapshot(state.jobs))
+        self.snapshot = disk.explained(state, backend.snapshot(state.own_jobs))
         self.keeper = KeeperJob(disk, backend, self.snapshot)
         self.hired = 0  # Workers.
         self.problems: list[BackendError] = []
@@ -383,6 +384,8 @@ def _submit_all(backend: Scheduler, tickets: Sequence[Ticket], at_once: int) -> 
 
     if at_once == 1:
         return list(map(submit, tickets))
+    from concurrent.futures import ThreadPoolExecutor  # It imports `logging`, which is slow.
+
     with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(submit, tickets))
 

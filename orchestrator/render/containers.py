@@ -19,6 +19,8 @@ _JOB_VARIABLES = (
     "WANDB_RUN_ID",
     "WANDB_RESUME",
     "WANDB_MODE",
+    "WANDB_NAME",
+    "WANDB_RUN_GROUP",
     "TMPDIR",
     "PYTHONUNBUFFERED",
 )

@@ -14,13 +14,13 @@ from orchestrator.plan.nodes import NodeId
 from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import Match, matches
 from orchestrator.policy.attempts import BY_US, lost_steps, restarted
-from orchestrator.policy.spend import seconds_left
+from orchestrator.policy.finish import measured_seconds_left
 from orchestrator.render.study import Row
 from orchestrator.results.columns import metric_names
 from orchestrator.results.origins import Origins
 from orchestrator.results.user_cells import UserCells
 from orchestrator.results.view import Entry, LostSteps, ParentRef, RowStatus
-from orchestrator.store.paths import Paths, attempt_log, job_log
+from orchestrator.store.paths import Paths, attempt_log_name, job_log
 
 
 def entries(paths: Paths, state: State | None, plan: Plan | None) -> list[Entry]:
@@ -162,7 +162,7 @@ def _report(
         diverging=last is not None and last.diverging and not last.ended,
         val_is_old=progress.val_is_old,
         ended_early=run.status is Status.DONE and bool(progress.ended_early),
-        seconds_left=None if run.status in ENDED else seconds_left(run),
+        seconds_left=None if run.status in ENDED else measured_seconds_left(run),
         metrics=with_throughput(progress.metrics, last, values)
         if last and not run.stage
         else progress.metrics,
@@ -184,7 +184,7 @@ def _halved(run: Run) -> dict[str, int]:
 def _log(logs: Path, run: Run) -> str | None:
     """The latest attempt's log, or the job's own if it failed before any attempt began."""
     if run.attempts:
-        return str(attempt_log(logs, run.key, run.attempts[-1].number))
+        return f"{logs}/{attempt_log_name(run.key, run.attempts[-1].number)}"
     if run.status is Status.FAILED and run.job_id:
         return str(job_log(logs, run.job_id))
     return None

@@ -70,7 +70,7 @@ def test_a_tmpdir_of_the_users_is_made_on_every_node(slurm):
 
 def test_the_wandb_id_belongs_to_the_run(local):
     command = f"echo id $WANDB_RUN_ID $WANDB_RESUME; {STAND_IN} --steps 2 --quit-after 1"
-    local.write("n\n0\n1\n", f"command = '{command}'")
+    local.write("name\na\nb\n", f"command = '{command}'")
     local.submit("--wait")
     local.sweep("retry", 0, "--fresh")
     local.submit("--wait")
@@ -78,6 +78,20 @@ def test_the_wandb_id_belongs_to_the_run(local):
     assert first == again
     assert first[1] == "allow"
     assert len({first[0], fresh[0], said(local.log(1), "id")[0][0]}) == 3
+
+
+def test_wandb_gets_a_name_and_a_group_unless_the_user_set_them(local):
+    command = "command = 'echo named $WANDB_NAME $WANDB_RUN_GROUP # {{ n }}'\n"
+    local.write("n\n0\n", command + "after.eval.command = 'echo named $WANDB_NAME'")
+    local.submit("--wait")
+    assert said(local.log(0), "named") == [["s-0-eval"], ["s-0", "s"]]
+    local.write("n\n0\n", command + "env.WANDB_RUN_GROUP = 'theirs'")
+    local.submit("--wait", "--stale")
+    assert said(local.log(0), "named")[-1] == ["s-0-run2", "theirs"]
+    local.env["WANDB_NAME"] = "mine"
+    local.sweep("retry", 0, "--fresh")
+    local.submit("--wait")
+    assert said(local.log(0), "named")[-1] == ["mine", "theirs"]
 
 
 def test_requests_that_can_never_be_granted_are_refused_with_ones_that_can(slurm, cluster):
@@ -112,7 +126,7 @@ def test_a_scripts_directives_are_refused_only_if_slurm_could_not_spread_them(sl
 def test_a_row_runs_with_the_variables_of_its_own_submit_and_no_secret_is_stored(request, backend):
     project = request.getfixturevalue(backend)
     command = f"echo has $DATA ${{LATER-unset}} $(module) $HF_TOKEN; {STAND_IN} --hold-at 1"
-    project.write("n\n0\n1\n2\n", f"command = '{command}'\nslurm.max_queued = 1\nlocal.jobs = 1")
+    project.write("name\na\nb\nc\n", f"command = '{command}'\nslurm.max_queued = 1\nlocal.jobs = 1")
     project.env |= {
         "DATA": "first",
         "BASH_FUNC_module%%": "() { echo loaded\n}",

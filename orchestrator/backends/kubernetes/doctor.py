@@ -94,7 +94,6 @@ def _trial(api: Api, table: KubernetesTable, checkup: Checkup) -> Iterator[Findi
     probes = [*checkup.probes, *_probes(api, table)]
     name, row = f"sweep-doctor-{os.urandom(4).hex()}", checkup.request
     request = replace(row, nodes=1, gpus=row.gpus_per_node)
-    table = table_in(row.native) if row.native else table
     longest = checkup.wait + PATIENCE * len(probes)
     job = manifests.trial_job(name, sys.executable, script_of(probes), request, table, longest)
     checkup.tell(f"Waiting for the trial Job {name}, which asks for one node of a row.")
@@ -140,7 +139,7 @@ def _probes(api: Api, table: KubernetesTable) -> list[Probe]:
     ours = shlex.quote(sys.executable)
     return [
         Probe(
-            "{{ python }}",
+            "interpreter",
             f'[ -x {ours} ] || {{ echo Pods lack {ours}, and use "$SWEEP_PYTHON".; '
             f"exit {WARNING_EXIT_CODE}; }}",
             "Pods have the same Python as this machine.",

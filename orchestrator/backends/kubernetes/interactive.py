@@ -1,4 +1,4 @@
-"""An interactive job: pods like a row's, whose first idles while `kubectl exec` runs the command."""
+"""An interactive job: a row's pods, whose first idles while `kubectl exec` runs the command."""
 
 import os
 import shutil

@@ -63,7 +63,7 @@ def row_job(paths: Paths, state: State, ticket: Ticket, table: KubernetesTable) 
 def interactive_job(
     name: str, job: InteractiveJob, lease: Path, table: KubernetesTable
 ) -> Manifest:
-    """Its first pod idles for as long as the lease is renewed, so a lost terminal frees its GPUs."""
+    """Its first pod idles while the lease is renewed, so a lost terminal frees its GPUs."""
     script = _as_a_member(lease.parent, gang_timeout(table))
     script += f"while [[ $(find {shlex.quote(str(lease))} -mmin -3) ]]; do sleep 5; done; exit 1"
     pod = _pod(table, sys.executable, name, script, resources_of(job.request, table))

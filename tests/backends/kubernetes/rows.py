@@ -47,7 +47,7 @@ def needs_you(project, *words):
         return all(word in screens[-1].partition("Needs you")[2] for word in words)
 
     try:
-        until(has_them, every=1)
+        until(has_them, 240, every=1)
     except AssertionError:
         raise AssertionError(f"{words} are not in: {screens[-1]}") from None
     return screens[-1]

@@ -30,7 +30,7 @@ def test_a_node_that_is_too_small_and_a_missing_image_need_the_user_until_they_a
     kubernetes.configure()
     kubernetes.sheet.write_text(kubernetes.sheet.read_text().replace("0,9,a", "0,8,a"))
     kubernetes.submit()
-    assert {line["status"] for line in kubernetes.wait_for_sheet()} == {"done"}
+    assert {line["status"] for line in kubernetes.wait_for_sheet(240)} == {"done"}
 
 
 @pytest.mark.slow

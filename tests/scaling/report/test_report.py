@@ -5,7 +5,8 @@ import pytest
 from orchestrator import Sweep
 from orchestrator.model.errors import InputError
 from orchestrator.scaling import fit
-from orchestrator.scaling.report import report
+from orchestrator.scaling.report import laws_of, report, report_of_results
+from orchestrator.scaling.sources import load
 from tests.cli.test_pruning import study
 from tests.project import until
 from tests.public_data import public
@@ -137,6 +138,14 @@ def test_a_sweep_too_young_to_fit_still_gets_a_page(done, plots):
     assert f"{done} of 28" in made.html()
 
 
+def test_a_law_that_was_fitted_to_earlier_rows_is_drawn_with_todays():
+    earlier, table = load(isoflop_table()[:20]), load(isoflop_table())
+    made = report_of_results(table, table.options, laws_of(earlier, {"resamples": 20}), None)
+    dots = [s for chart in made.charts for s in chart.series if s.kind == "dots" and s.rows]
+    assert {(len(each.x), len(each.y)) for each in dots[-3:]} == {(28, 28)}
+    assert "20 runs." in made.html()
+
+
 def test_a_sheet_with_no_results_is_listed(visit):
     page = visit(public("tables/bigcode_sheet.csv"))
     assert "no row has a loss yet" in page.inner_text("#law")
@@ -152,6 +161,7 @@ def test_a_column_that_was_asked_for_must_exist():
 @pytest.mark.parametrize(
     ("format", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")]
 )
+@pytest.mark.thorough
 def test_a_report_replaces_its_own_files_and_no_others(tmp_path, format, magic):
     made, page = report(isoflop_table()[:5]), tmp_path / "page.html"
     for _ in range(2):
@@ -189,6 +199,7 @@ def test_any_of_1200_scores_is_found_in_a_table_that_shows_few_at_once(visit, tm
     assert headers == ["idx", "val_loss", "eval_mmlu_task777_acc"]
 
 
+@pytest.mark.thorough
 def test_a_page_stays_small_and_says_how_many_columns_it_leaves_out():
     made = report(export_with_scores(240, 1200))
     page = made.html()
