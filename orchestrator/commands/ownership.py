@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pwd
 import shutil
 import sys
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from orchestrator.model.site import Site
 from orchestrator.model.state import State, Status
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths, home_of, own_folder
+from orchestrator.store.permissions import user_name
 from orchestrator.store.state_file import load_state, save_state
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def new_state(paths: Paths, sheet: Path, site: Site) -> State:
         id=sweep_id,
         home=str(paths.home),
         sheet=paths.stored(sheet),
-        owner=_user_name(),
+        owner=user_name(os.getuid()),
         uid=os.getuid(),
         python=sys.executable,
         workdir=paths.stored(workdir),
@@ -120,13 +120,6 @@ def _copied(paths: Paths, state: State) -> State:
             f"original, or delete {paths.home} and submit with --new."
         )
     return replace(state, home=str(paths.home), id=_new_id())
-
-
-def _user_name() -> str:
-    """In a container, a user often has no account."""
-    with suppress(KeyError):
-        return pwd.getpwuid(os.getuid()).pw_name
-    return os.environ.get("USER") or str(os.getuid())
 
 
 def _new_id() -> str:

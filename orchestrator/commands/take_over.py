@@ -5,7 +5,6 @@ outdated, and so ends with its attempt. A pending one loses its permit, and its 
 """
 
 import os
-import pwd
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -22,7 +21,15 @@ from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import matches
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths, sources_of
-from orchestrator.store.permissions import Access, Lack, explained, lacks_at, lacks_below, make_own
+from orchestrator.store.permissions import (
+    Access,
+    Lack,
+    explained,
+    lacks_at,
+    lacks_below,
+    make_own,
+    user_name,
+)
 
 
 def check_readable(paths: Paths, sheet: Path) -> None:
@@ -78,7 +85,7 @@ def _lacks(paths: Paths, state: State, sheet: Path) -> Iterator[Lack]:
 
 
 def with_new_owner(state: State) -> State:
-    owner = pwd.getpwuid(os.getuid()).pw_name
+    owner = user_name(os.getuid())
     former = {name: uid for name, uid in state.former_owners.items() if name != owner}
 
     def marked(run: Run) -> Run:

@@ -32,7 +32,7 @@ class RemoteFeed:
                 reply, self._wait = self._ask(request), _FIRST_WAIT
                 return reply
             except SweepError as error:
-                lost = f"There is no connection to {self._link.remote.host}."
+                lost = f"There is no connection to {self._link.remote.machine}."
                 why = lost if isinstance(error, Unreachable) else error
                 self._failure = f"{why} It will be tried again."
                 self._retry_at = time.monotonic() + self._wait
@@ -51,7 +51,7 @@ class RemoteFeed:
             return msgspec.json.decode(line, type=LiveReply)
         except msgspec.DecodeError:  # The command has ended, and a logout file has printed.
             self.close()
-            raise SweepError(f"sweep has stopped on {self._link.remote.host}.") from None
+            raise SweepError(f"sweep has stopped on {self._link.remote.machine}.") from None
         except BaseException:
             self.close()
             raise

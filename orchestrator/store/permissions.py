@@ -82,7 +82,7 @@ def explained(lacks: Iterable[Lack]) -> tuple[list[str], list[str]]:
             names = " -o ".join(f"-name {shlex.quote(name)}" for name in _PRIVATE_FOLDERS + files)
             commands.append(
                 f"find {shlex.quote(str(top))} \\( {names} \\) -prune -o -type {kind} "
-                f"-user {_user(uid)} -exec {grant} {{}} +"
+                f"-user {user_name(uid)} -exec {grant} {{}} +"
             )
         else:
             commands.append(f"{grant} {shlex.quote(str(first.path))}")
@@ -94,18 +94,18 @@ def _grant(access: Access, gid: int) -> str:
         return "chmod -t"
     if gid in (os.getegid(), *os.getgroups()):
         return f"chmod g+{access.bits}"
-    return f"setfacl -m u:{_user(os.getuid())}:{access.bits}"
+    return f"setfacl -m u:{user_name(os.getuid())}:{access.bits}"
 
 
 def _described(path: Path) -> str:
     status, group = path.stat(), None
     with suppress(KeyError):
         group = grp.getgrgid(status.st_gid).gr_name
-    return f"{stat.filemode(status.st_mode)} {_user(status.st_uid)} {group or status.st_gid}"
+    return f"{stat.filemode(status.st_mode)} {user_name(status.st_uid)} {group or status.st_gid}"
 
 
-def _user(uid: int) -> str:
-    with suppress(KeyError):  # The account of someone who has left may be gone.
+def user_name(uid: int) -> str:
+    with suppress(KeyError):  # Someone who has left, or a pod's user, may have no account.
         return pwd.getpwuid(uid).pw_name
     return str(uid)
 

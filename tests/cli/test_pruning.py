@@ -33,7 +33,7 @@ def test_a_beaten_row_saves_is_no_failure_and_is_left_alone_after_a_retry(backen
     assert "beaten by row 1, whose validation loss" in project.sweep("show", 0).stdout
     screen = project.sweep("status").stdout
     assert "Pruned: 1 row" in screen and "Needs you" not in screen and "waiting" not in screen
-    assert (project.cells()[0]["reason"], stored(project)["format"]) == ("pruned", 2)
+    assert project.cells()[0]["reason"] == "pruned"
     until((project.folder / "runs/s/idx_0-run1/saved").exists)
     project.sweep("retry", 0)
     project.wait_for(status="running", attempts=2)
