@@ -50,10 +50,16 @@ def absorb(run: Run, found: Sequence[Attempt]) -> Run:
     merged = {attempt.number: attempt for attempt in run.attempts}
     for attempt in found:
         known = merged.get(attempt.number)
-        if attempt.ended or known is None or not known.ended:
+        if attempt.ended or known is None or not known.ended or _goes_on(run, known, attempt):
             merged[attempt.number] = attempt
     *earlier, last = (merged[number] for number in sorted(merged))
     return replace(run, attempts=(*(a.closed(NO_OUTCOME) for a in earlier), last))
+
+
+def _goes_on(run: Run, known: Attempt, found: Attempt) -> bool:
+    """A job that started just after it was listed as pending was taken for one that is requeued."""
+    is_current = run.job is not None and run.job.token == found.token
+    return is_current and known.inferred and known.requeued and found.updated > known.updated
 
 
 def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run:

@@ -160,8 +160,9 @@ class KubernetesScheduler(Scheduler):
         for name in jobs.keys() | pods.keys():
             job, own, token = jobs.get(name), pods.get(name, []), token_in(name)
             if not token.startswith(KEEPER):
-                lives = any(pod.is_unreachable for pod in own) and self._runner_lives(token)
-                entry = states.row_listing(name, job, own, warnings, runner_lives=lives)
+                entry = states.row_listing(
+                    name, job, own, warnings, partial(self._runner_lives, token)
+                )
                 if job or entry.live:
                     listed[token, 0] = entry
             elif job and (keeper := states.keeper_listing(job, own, warnings)):
@@ -189,7 +190,7 @@ class KubernetesScheduler(Scheduler):
         return next(((hard, used) for hard, used in sorted(caps)), (None, 0))
 
     def _runner_lives(self, token: str) -> bool:
-        """A node that is cut off from the API alone goes on training, and is left to."""
+        """By its own file, which may know more than the API, as of a node cut off from that."""
         runs = (run for run in self.state.runs.values() if run.job and run.job.token == token)
         attempts = [each for run in runs for each in AttemptFiles(self._paths, run.key).read()[-1:]]
         since = time.time() - RUNNER_SILENCE

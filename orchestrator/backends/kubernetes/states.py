@@ -49,10 +49,14 @@ class Wait(Struct, frozen=True):
 
 
 def row_listing(
-    name: str, job: Job | None, pods: Sequence[Pod], warnings: Warnings, *, runner_lives: bool
+    name: str,
+    job: Job | None,
+    pods: Sequence[Pod],
+    warnings: Warnings,
+    runner_lives: Callable[[], bool],
 ) -> Listing:
     """A dead node's pod stays Running for ever. It counts only while its runner shows life."""
-    lost = [pod for pod in pods if pod.is_unreachable and not runner_lives]
+    lost = [pod for pod in pods if pod.is_unreachable and not runner_lives()]
     running = [pod for pod in pods if pod.is_running and pod not in lost]
     if job is None or job.is_deleted:
         return Listing(name, Phase.ENDING if running else Phase.ENDED, fault=DELETED)
@@ -66,6 +70,9 @@ def row_listing(
         fault = NODE_LOST if lost else _fault_of_an_ended_job(pods, first)
         return Listing(name, Phase.ENDED, fault=fault, exit_code=first.exit_code if first else None)
     if len(running) == job.spec.completions or any(pod.is_deleted for pod in running):
+        return Listing(name, Phase.RUNNING)
+    # A kubelet takes a moment to report that a pod runs, in which its runner may have begun.
+    if any(pod.spec.node_name for pod in pods) and runner_lives():
         return Listing(name, Phase.RUNNING)
     return wait_of(job, staying, warnings).listing(name)
 
