@@ -44,7 +44,7 @@ class Crash(BaseException):
 class World:
     """It serves a pass as its backend and as its disk."""
 
-    shared = True
+    shared, keeper_stays_on, keeper_advice = True, False, ""
 
     def __init__(self, random, rows=4):
         self.random, self.now, self.calm = random, 1000.0, False
@@ -315,6 +315,9 @@ class World:
         if not answered:
             raise Unanswered("no reply")
         return {task: f"{ticket.token}_{task}" for task in ticket.tasks}
+
+    def remove(self, job_ids):
+        pass
 
     def cancel(self, job_ids):
         self._may_crash()
