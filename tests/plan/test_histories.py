@@ -89,6 +89,7 @@ class Study:
             return False
         run = self.chance.choice(queued)
         (self.folder / "fate.txt").write_text(self.chance.choice(fates))
+        paths.local.mkdir(exist_ok=True)
         (paths.local / run.job.id).symlink_to("0")
         runner = [
             sys.executable,

@@ -11,7 +11,8 @@ from orchestrator.model.site import Site
 
 def resolve(line, **asked):
     script = Script(f"#!/bin/bash\n#SBATCH {line}\n", own=True)
-    return SlurmRequests(Site("slurm", "site"), SlurmTable(gpus_per_node=8)).resolve(asked, script)
+    requests = SlurmRequests(Site("slurm", "site", {}), SlurmTable(gpus_per_node=8))
+    return requests.resolve(asked, script)
 
 
 @pytest.mark.parametrize(
