@@ -174,6 +174,9 @@ def run(cluster: kubernetes.Cluster, seed: int) -> bool:
     struck = strike(faults)
     deadline = time.monotonic() + 1800
     while (left := cluster.names("jobs")) and time.monotonic() < deadline:
+        suspended = "-o=jsonpath={.items[?(@.spec.suspend==true)].metadata.name}"
+        for job in cluster.kubectl("get", "jobs", suspended).split():
+            cluster.suspend(job, False)  # Another fault kept the request to resume it from the API.
         time.sleep(5)
     with (folder / "s.csv").open() as sheet:
         rows = list(csv.DictReader(sheet))
