@@ -18,7 +18,6 @@ from msgspec.structs import asdict
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.model.errors import InputError
 from orchestrator.model.event import Event
-from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Run
 from orchestrator.model.units import parse_duration
 from orchestrator.passes.observe import read_outcomes
@@ -68,7 +67,7 @@ def history(paths: Paths, sheet: Path, rows: Rows, since: Since, last: int | Non
         raise InputError(f"{paths.name} has not been submitted yet, so it has no history.")
     check_sheet(paths, state, sheet)
     keep_private(paths, state)
-    outcomes = read_outcomes(paths, state, Snapshot())
+    outcomes = read_outcomes(paths, state, None)
     runs = [absorb(run, outcomes.get(key, ())) for key, run in state.runs.items()]
     events, warnings = [], []
     try:

@@ -128,15 +128,6 @@ def formula(law: Law) -> str:
     return f"L = {e} + {terms}" if law.k == 1 else f"L = {e} + ({terms})^{figures(float(law.k))}"
 
 
-def form_lines(fit: Fit) -> list[str]:
-    form, held = fit.form, fit.form_holdout
-    choice = wrap(f"The {form.name} form predicts losses: {form.why}.")
-    if form.name == "plain":
-        return [choice]
-    tested = [f"Its held-out error is {held.error_pct:.2f}%."] if held else []
-    return [choice, f"  {formula(form.law)}", *tested]
-
-
 def prediction_cells(fit: Fit) -> Cells:
     cells = [["parameters", "tokens", "loss", "95% for one run", "95% for the law"]]
     for p in fit.predictions():
