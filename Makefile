@@ -10,7 +10,7 @@ COMPILE := $(BIN)/python -m compileall -q orchestrator
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,google,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,megatron,google,kubernetes,dev]'
 	$(COMPILE)
 	touch $@
 
@@ -37,7 +37,7 @@ test: .venv/installed packages
 test-fast: .venv/installed
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/trainers \
-		-m 'not (slow or site or slurm or torch or browser or processes or thorough)'
+		-m 'not (slow or site or slurm or kubernetes or torch or browser or processes or thorough)'
 
 test-slow: .venv/installed packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed lm-eval
@@ -71,3 +71,4 @@ bench: .venv/installed packages
 
 chaos: .venv/installed packages
 	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks.chaos_kubernetes

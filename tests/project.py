@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from orchestrator.model.errors import SweepError
 from orchestrator.store.paths import Paths
@@ -19,6 +20,10 @@ from tests.testbed import users
 
 STAND_IN = f"{sys.executable} -S {Path(__file__).with_name('stand_in.py')}"
 ENDED = {"done", "failed", "cancelled"}
+# For a test that every backend must pass. It gets the name of the backend's fixture.
+on_every_backend = pytest.mark.parametrize(
+    "backend", ["local", "slurm", pytest.param("kubernetes", marks=pytest.mark.slow)]
+)
 
 
 def until(condition, timeout=90, every=0.3):
@@ -184,3 +189,17 @@ class Project:
                 if "orchestrator.runner.agent" not in process.info["cmdline"]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
+
+
+class KubernetesProject(Project):
+    """Its folder is on the claim of the Kubernetes testbed."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        super().__init__(cluster.new_folder(), "kubernetes", cluster.env)
+        self.configure()
+
+    def configure(self, **keys):
+        """Set further keys of `[kubernetes]`, whose values are given as TOML."""
+        table = self.cluster.table(**keys)
+        (self.folder / "sweep.toml").write_text(f'backend = "kubernetes"\n{table}')

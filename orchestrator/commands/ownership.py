@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pwd
 import shutil
 import sys
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from orchestrator.model.site import Site
 from orchestrator.model.state import State, Status
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths, home_of, own_folder
+from orchestrator.store.permissions import user_name
 from orchestrator.store.state_file import load_state, save_state
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def new_state(paths: Paths, sheet: Path, site: Site) -> State:
         id=sweep_id,
         home=str(paths.home),
         sheet=paths.stored(sheet),
-        owner=pwd.getpwuid(os.getuid()).pw_name,
+        owner=user_name(os.getuid()),
         uid=os.getuid(),
         python=sys.executable,
         workdir=paths.stored(workdir),

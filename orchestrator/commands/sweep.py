@@ -85,7 +85,7 @@ class Sweep:
         keep: bool = False,
         new_code: bool = False,
         dry_run: bool = False,
-        backend: Literal["auto", "slurm", "local"] | None = None,
+        backend: Literal["auto", "slurm", "local", "kubernetes"] | None = None,
         new: bool = False,
         adopt: bool = False,
         take_over: bool = False,
@@ -115,7 +115,7 @@ class Sweep:
             self.paths = Paths.of_sheet(self.sheet)
         config, stored = load_config(self.sheet), load_state(self.paths)
         refuse_if_remote(self.sheet, config)
-        survey = Survey(backend or config.backend, stored)  # Slurm answers during these imports.
+        survey = Survey(backend or config.backend, config, stored)  # Slurm answers meanwhile.
         from orchestrator.commands.submit import Options, Submitter
         from orchestrator.plan.actions import Action
         from orchestrator.results.selection import Selection
@@ -315,7 +315,7 @@ class Sweep:
         *,
         stage: str | None = None,
         resume: bool = False,
-        backend: Literal["auto", "slurm", "local"] | None = None,
+        backend: Literal["auto", "slurm", "local", "kubernetes"] | None = None,
         terminal: bool = False,
         tell: Callable[[str], None] = lambda _: None,
     ) -> Debugged:

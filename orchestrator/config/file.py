@@ -11,7 +11,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from orchestrator.backends.choice import check_tables, scheduler_for
-from orchestrator.backends.tables import Duration, LocalTable, SlurmTable
+from orchestrator.backends.tables import (
+    BackendName,
+    Duration,
+    KubernetesTable,
+    LocalTable,
+    SlurmTable,
+)
 from orchestrator.model.errors import InputError, explain, nearest
 from orchestrator.model.script import Request
 from orchestrator.model.settings import DivergenceRule, RetryPolicy, Settings
@@ -134,6 +140,11 @@ class RemoteTable(Struct, frozen=True):
     folder: str = ""
     sweep: str = "sweep"
     options: tuple[str, ...] = ()
+    pod: str = ""  # In place of `host`.
+
+    @property
+    def machine(self) -> str:
+        return self.host or self.pod
 
 
 class Config(Struct, frozen=True):
@@ -142,7 +153,7 @@ class Config(Struct, frozen=True):
     script_args: tuple[Scalar | bool, ...] = ()
     tab: str | None = None
     encoding: str | None = None  # Of a sheet that is not Unicode.
-    backend: Literal["auto", "slurm", "local"] = "auto"
+    backend: BackendName = "auto"
     setup: tuple[str, ...] = ()
     tuning: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # Columns that are only for people.
@@ -159,6 +170,7 @@ class Config(Struct, frozen=True):
     resources: ResourcesTable = ResourcesTable()
     slurm: SlurmTable = SlurmTable()
     local: LocalTable = LocalTable()
+    kubernetes: KubernetesTable = KubernetesTable()
     retry: RetryTable = RetryTable()
     logs: LogsTable = LogsTable()
     container: ContainerTable = ContainerTable()
@@ -172,7 +184,11 @@ class Config(Struct, frozen=True):
 _TABLES = {
     f.name: type(f.default) for f in msgspec.structs.fields(Config) if isinstance(f.default, Struct)
 }
-_DURATIONS = {"retry": ("hang_after", "startup", "warn_before"), "slurm": ("keeper_every",)}
+_DURATIONS = {
+    "retry": ("hang_after", "startup", "warn_before"),
+    "slurm": ("keeper_every",),
+    "kubernetes": ("gang_timeout",),
+}
 
 
 def load_config(sheet: Path) -> Config:
@@ -182,21 +198,24 @@ def load_config(sheet: Path) -> Config:
         shared = {key: value for key, value in shared.items() if key not in replaced}
     tables = {key: shared[key] | own[key] for key in shared if isinstance(own.get(key), dict)}
     config = msgspec.convert(shared | own | tables, Config)
-    if config.remote != RemoteTable() and not (config.remote.host and config.remote.folder):
-        raise InputError(f"{config_path(sheet).name}: [remote] needs both `host` and `folder`.")
+    remote, name = config.remote, config_path(sheet).name
+    if remote.host and remote.pod:
+        raise InputError(f"{name}: [remote] has both `host` and `pod`. Keep one.")
+    if remote != RemoteTable() and not (remote.machine and remote.folder):
+        raise InputError(f"{name}: [remote] needs both `host` and `folder`, or `pod` and `folder`.")
     return config
 
 
 def runs_elsewhere(sheet: Path, config: Config) -> bool:
     """The cluster has the laptop's config, [remote] and all, but must not pass commands on."""
-    return bool(config.remote.host) and not holds_mirrors(sheet.parent)
+    return bool(config.remote.machine) and not holds_mirrors(sheet.parent)
 
 
 def refuse_if_remote(sheet: Path, config: Config) -> None:
     if runs_elsewhere(sheet, config):
         was_submitted = Paths.of_sheet(sheet).state.exists()
         raise InputError(
-            f"By [remote], {sheet.name} runs on {config.remote.host}, "
+            f"By [remote], {sheet.name} runs on {config.remote.machine}, "
             + (
                 "but it was submitted here. Remove [remote], or submit a copy with --new."
                 if was_submitted
@@ -291,7 +310,9 @@ def _hint_for(key: str, complaint: str) -> str:
 
 def _unknown_keys(tables: dict[str, Any]) -> Iterator[str]:
     homes = dict.fromkeys(Config.__struct_fields__, "the top, above every [table]")
-    homes |= {key: f"[{name}]" for name, kind in _TABLES.items() for key in kind.__struct_fields__}
+    # A key that Kubernetes shares with another table is more often meant for that one.
+    for name in sorted(_TABLES, key=lambda name: name != "kubernetes"):
+        homes |= dict.fromkeys(_TABLES[name].__struct_fields__, f"[{name}]")
     homes |= dict.fromkeys(["needs", "where", "results"], "[after.NAME]")
     places = [("", tables, Config.__struct_fields__)] + [
         (f" in [{name}]", tables[name], kind.__struct_fields__)

@@ -50,10 +50,16 @@ def absorb(run: Run, found: Sequence[Attempt]) -> Run:
     merged = {attempt.number: attempt for attempt in run.attempts}
     for attempt in found:
         known = merged.get(attempt.number)
-        if attempt.ended or known is None or not known.ended:
+        if attempt.ended or known is None or not known.ended or _goes_on(run, known, attempt):
             merged[attempt.number] = attempt
     *earlier, last = (merged[number] for number in sorted(merged))
     return replace(run, attempts=(*(a.closed(NO_OUTCOME) for a in earlier), last))
+
+
+def _goes_on(run: Run, known: Attempt, found: Attempt) -> bool:
+    """A job that started just after it was listed as pending was taken for one that is requeued."""
+    is_current = run.job is not None and run.job.token == found.token
+    return is_current and known.inferred and known.requeued and found.updated > known.updated
 
 
 def settle(run: Run, snapshot: Snapshot, policy: RetryPolicy, now: float) -> Run:
@@ -152,7 +158,7 @@ def _live(run: Run, job: Job, listing: Listing, policy: RetryPolicy, now: float)
         silent = last and not last.ended and now - last.updated > LATE_FILES
         return run.becomes(Status.RUNNING, holds.NoHeartbeat() if silent else None)
     held_for_good = listing.obstacle is Obstacle.LAUNCH_HOLD and job.releases >= MAX_RELEASES
-    if held_for_good or listing.obstacle is Obstacle.IMPOSSIBLE:
+    if held_for_good or listing.obstacle in (Obstacle.IMPOSSIBLE, Obstacle.UNTIL_MENDED):
         return run.becomes(Status.QUEUED, holds.CannotStart(listing.detail, listing.code))
     return run.becomes(Status.QUEUED, holds.BackendSays(listing.detail) if listing.detail else None)
 
@@ -268,10 +274,11 @@ class _GoneJob:
         if fault.reason is Reason.PREEMPTED:
             return replace(self.run.becomes(Status.WAITING), job=None)
         run = replace(self.run, false_starts=self.run.false_starts + 1)
-        if run.false_starts > FALSE_STARTS_A_STALL * self.policy.max_stalls:
+        is_persistent = run.false_starts > FALSE_STARTS_A_STALL * self.policy.max_stalls
+        if is_persistent and fault.cause is not Cause.PARTLY_STARTED:  # The site may only be busy.
             return replace(run.dismiss(Status.FAILED, fault), job=None)
         job = replace(self.job, dismissed=True, gone_since=self.now)
-        hold = holds.BackingOff(fault.message)
+        hold = (holds.CannotStart if is_persistent else holds.BackingOff)(fault.message)
         return replace(run.becomes(Status.WAITING, hold), job=job, fault=fault)
 
     def _by_policy(self, run: Run) -> Run:
