@@ -136,7 +136,8 @@ def _billing(site: Site, rows: Request, settings: Settings) -> Iterator[Finding]
     if settings.keeper and node.whole_nodes and node.gpus:
         detail = f"Each pass of the keeper would be billed for {count(node.gpus, 'GPU')}."
         cure = "Do without it, and leave `sweep watch` running on a login node:" + _NO_KEEPER
-        by_size = sorted(site.partitions.items(), key=lambda each: (each[1].gpus, each[1].cpus))
+        offers = sorted(site.partitions.items(), key=lambda p: p[0] != site.default_partition)
+        by_size = sorted(offers, key=lambda each: (each[1].gpus, each[1].cpus))
         for name in (name for name, offer in by_size if not (offer.whole_nodes and offer.gpus)):
             if not _refusal(spell_options(asked | {"partition": name})):
                 cure = "This takes no GPU:" + config_lines("slurm", keeper_partition=name)
