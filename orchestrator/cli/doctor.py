@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from orchestrator.commands.doctor import Examination
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "magenta"}
-_INDENT = " " * 22
+_INDENT = " " * 24
 
 
 @click.command()
@@ -72,7 +72,7 @@ def _screen(found: Examination, width: int) -> list[str]:
         texts = [finding.detail, *(finding.cure or "").splitlines()]
         first, *rest = [line for text in texts for line in _wrapped(text, room)]
         verdict = click.style(f"{finding.verdict:7}", fg=_COLOURS[finding.verdict])
-        lines += [f"  {verdict} {finding.check:12}{first}", *(_INDENT + line for line in rest)]
+        lines += [f"  {verdict} {finding.check:13} {first}", *(_INDENT + line for line in rest)]
     return [*lines, _conclusion(found)]
 
 

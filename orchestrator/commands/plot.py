@@ -26,7 +26,7 @@ COLOURS = ("blue", "red", "green", "yellow", "magenta", "cyan")
 LETTERS = string.ascii_lowercase
 _LOSSES = ("train_loss", "val_loss")
 _STRETCHES = 1000  # More than a terminal has dots across.
-_MARGIN = 12  # Characters for the frame and the labels beside it.
+_MARGIN = 15  # Characters for the frame and the labels beside it.
 
 
 class RowCurve(NamedTuple):
@@ -68,29 +68,42 @@ class Plot(Struct, frozen=True):
     ) -> str:
         if log and any(min(curve.values) <= 0 for curve in self.curves.values()):
             raise InputError(f"--log needs values above 0, and {self.metric} has others.")
-        letters, thinned = (
-            self._letters(colour),
-            [curve.thinned() for curve in self.curves.values()],
-        )
-        return plot_to_string(
-            [values for _, values in thinned],
+        letters = self._letters(colour)
+        thinned = [curve.thinned() for curve in self.curves.values()]
+        heights = [np.log10(values) if log else values for _, values in thinned]
+        low, high = min(map(min, heights)), max(map(max, heights))
+        margin = (high - low) / 1000 or abs(high) / 10 or 1
+        low, high = low - margin, high + margin
+        lines = plot_to_string(
+            heights,
             [steps for steps, _ in thinned],
             lines=[len(curve.steps) > 1 for curve in self.curves.values()],
             width=max(10, width - _MARGIN),
-            line_length_hard_cap=max(width, 3 * _MARGIN),
             height=height,
             color=list(COLOURS) if colour else False,
             character_set="ascii" if letters else "braille",
             force_ascii_characters=letters or ["+"],
             x_gridlines=[],
             y_gridlines=[],
-            y_as_log=log,
-        )
+            y_min=low,
+            y_max=high,
+            y_labels=False,  # uniplot would label 2.25 and 2.75 as 2 and 3.
+        ).splitlines()
+        middles = high - (np.arange(height) + 0.5) * (high - low) / height
+        for line, label in _labels(10**middles if log else middles).items():
+            lines[1 + line] = f"{lines[1 + line].rstrip()} {label}"
+        return "\n".join(lines)
 
     def _letters(self, colour: bool) -> list[str]:
         """Curves that colours cannot tell apart are drawn in letters, which are coarser."""
         distinct = len(COLOURS) if colour else 1
         return list(LETTERS[: len(self.curves)]) if len(self.curves) > distinct else []
+
+
+def _labels(values: "NDArray[np.float64]") -> dict[int, str]:
+    """For every third line, with the digits that tell it from its neighbours."""
+    digits = next((n for n in (3, 4, 5) if len({f"{v:.{n}g}" for v in values}) == len(values)), 6)
+    return {line: f"{values[line]:.{digits}g}" for line in range(len(values) - 1, -1, -3)}
 
 
 def plot(paths: Paths, found: Overview, metric: str | None, first_step: int) -> Plot:

@@ -164,6 +164,7 @@ def _describe_step(report: Submission, step: Step) -> None:
     if run is None or action is Action.ADOPT:
         return
     if match.stale:
+        action = Action.KEEP if action is Action.REFRESH and not stage else action
         effect = _EFFECTS.get(action) if match.is_ready or not stage else None
     else:
         effect = None if stage else effect_on(match)

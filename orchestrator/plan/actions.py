@@ -35,6 +35,9 @@ class Effect(StrEnum):
     NONE = "none"  # It is done, and its results stand.
 
 
+APPLIED_EFFECTS = (Effect.APPLIED, Effect.NEXT_ATTEMPT)
+
+
 class SubmitRules(Struct, frozen=True):
     rows: Collection[int]
     for_stale: Action = Action.LEAVE  # START with --stale, and KEEP with --keep.
@@ -57,8 +60,7 @@ class SubmitRules(Struct, frozen=True):
             return Action.LEAVE if is_refused else self.for_stale
         if was_refused(run):
             return Action.RESUME
-        is_applied = effect_on(match) in (Effect.APPLIED, Effect.NEXT_ATTEMPT)
-        return Action.REFRESH if is_applied else Action.LEAVE
+        return Action.REFRESH if effect_on(match) in APPLIED_EFFECTS else Action.LEAVE
 
 
 class RetryRules(Struct, frozen=True):

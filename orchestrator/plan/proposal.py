@@ -12,7 +12,7 @@ from orchestrator.model.attempt import Progress
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import Request, Script, ScriptRef
 from orchestrator.model.state import ENDED, Halving, Run, State, Status
-from orchestrator.plan.actions import Action
+from orchestrator.plan.actions import APPLIED_EFFECTS, Action, effect_on
 from orchestrator.plan.fingerprint import differences
 from orchestrator.plan.freezing import Freezer
 from orchestrator.plan.nodes import NodeId
@@ -123,8 +123,17 @@ class _Actor:
         if run and action is Action.REFRESH:
             return self._refreshed(run)
         if run and action is Action.KEEP:
-            return Step(match, action, run.kept_as(node.inputs, node.settings))
+            return self._kept(run.kept_as(node.inputs, node.settings))
         return Step(match, action)
+
+    def _kept(self, run: Run) -> Step:
+        """A live run still takes a new request, such as for more GPUs."""
+        is_applied = effect_on(replace(self._match, run=run)) in APPLIED_EFFECTS
+        if is_applied and not self._node.stage:
+            step = self._refreshed(run)
+            if step.action is not Action.LEAVE:
+                return step
+        return Step(self._match, Action.KEEP, run)
 
     def _new_run(self, number: int | None = None) -> Run:
         """With no script yet. A pause of the row holds it too."""

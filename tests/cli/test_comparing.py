@@ -8,7 +8,7 @@ import click
 import pytest
 
 from orchestrator import InputError, Sweep
-from orchestrator.commands.plot import RowCurve
+from orchestrator.commands.plot import Plot, RowCurve
 from tests.project import Project
 
 pytestmark = pytest.mark.processes
@@ -126,3 +126,11 @@ def test_best_says_which_size_and_seed_each_new_row_has(local):
     said = local.sweep("best", "s.csv", "--over", "lr", "--extend").stderr
     for width, seed in ((64, 1), (64, 2), (128, 1), (128, 2)):
         assert f"  width {width}, seed {seed}, lr 0.4\n" in said
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_each_label_of_a_plot_is_the_value_of_its_line(log):
+    curve = RowCurve(array("q", [1, 2]), array("d", [2.99, 2.14]))
+    lines = Plot("loss", {0: curve}, None, []).draw(log=log).splitlines()
+    labels = [float(text) for line in lines if (text := line.rpartition("│")[2]) and "│" in line]
+    assert labels == pytest.approx([2.96, 2.8, 2.64, 2.48, 2.33, 2.17], abs=0.04)

@@ -259,3 +259,17 @@ def test_an_upload_that_stalls_in_mid_line_is_left_to_finish(local):
         upload.write(SHEET[46:])
     local.sweep("results")
     assert [line["val_loss"] for line in local.cells()] == ["0.0003", "0.5", "2.0"]
+
+
+def test_a_kept_edit_of_the_gpus_reaches_the_next_attempt(local, tmp_path):
+    local.env["CUDA_VISIBLE_DEVICES"] = f"{tmp_path.name}0,{tmp_path.name}1"
+    command = f"echo $SWEEP_GPUS_PER_NODE >>seen; {STAND_IN} --hold-at 1 --quit-after 2"
+    local.write("gpus\n1\n", f"command = '{command}'")
+    local.submit()
+    local.wait_for(step=1)
+    edit(local, "\n1,", "\n2,")
+    [change] = json.loads(local.submit("--keep", "--json").stdout)["changed"]
+    assert change["effect"] == "kept"
+    (tmp_path / "go").touch()
+    local.wait_for(status="done", stale=False)
+    assert (tmp_path / "seen").read_text().split() == ["1", "2"]
