@@ -168,7 +168,8 @@ def test_a_row_that_has_not_started_gets_the_mended_command_and_a_live_one_is_na
     slurm.trains(2, "--hold-at 1 --loss 1", "[slurm]\nmax_queued = 1")
     slurm.submit()
     slurm.trains(2, "--hold-at 1 --loss 5", "[slurm]\nmax_queued = 1")
-    assert json.loads(slurm.submit("--json").stdout)["stale"] == [0]
+    changed = json.loads(slurm.submit("--json").stdout)["changed"]
+    assert [each["idx"] for each in changed if each["effect"] == "stale"] == [0]
     (slurm.folder / "go").touch()
     assert slurm.wait_for(1, status="done")["val_loss"] == 5
     assert [(row["stale"], row["val_loss"]) for row in slurm.rows()] == [(True, 1), (False, 5)]

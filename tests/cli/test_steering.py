@@ -119,6 +119,7 @@ def test_a_pending_row_takes_its_time_and_partition_in_place_and_its_gpus_in_a_n
     slurm, cluster
 ):
     config = 'command = "true"\nslurm.options = ["--begin=now+900"]\nslurm.keeper = false'
+    config += '\ntuning = ["gpus"]'
     slurm.write("time,partition,gpus\n1h,main,1\n2h,main,1\n2h,main,2\n", config)
     slurm.submit()
     before = [row["job_id"] for row in slurm.rows()]
@@ -140,7 +141,7 @@ def test_a_pending_row_takes_its_time_and_partition_in_place_and_its_gpus_in_a_n
 @pytest.mark.parametrize("ending", ["preempted", "exits short"])
 def test_a_running_row_takes_its_edit_at_its_next_attempt(slurm, cluster, ending):
     command = f"echo has $SWEEP_GPUS_PER_NODE; {STAND_IN} --steps 4 --hold-at 2 --quit-after 3"
-    slurm.write("gpus\n1\n", f"command = '{command}'\nslurm.keeper_every = '3s'")
+    slurm.write("gpus\n1\n", f"command = '{command}'\ntuning = ['gpus']\nslurm.keeper_every = '3s'")
     slurm.submit()
     job_id = slurm.wait_for(step=2)["job_id"]
     edit(slurm.sheet, "\n1,", "\n2,")

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.gpt import gpt_params
+from orchestrator.model.site import Site
 from orchestrator.plan.rows import Plan
 from orchestrator.render.script import Folders, Renderer
 from tests.public_data import public
@@ -45,7 +46,9 @@ def test_every_bigcode_row_renders_with_flags_that_megatron_has(bigcode, dialect
     config.write_text(config.read_text().replace('"nvidia"', f'"{dialect}"'))
     (bigcode.folder / "sweep.toml").write_text("[slurm]\ngpus_per_node = 8\n")
     plan, paths = Plan.load(bigcode.sheet, None), Sweep(bigcode.sheet).paths
-    renderer = Renderer(plan, None, paths, Folders(*[bigcode.folder] * 3), plan.config)
+    renderer = Renderer(
+        plan, Site("slurm", "site", {}), paths, Folders(*[bigcode.folder] * 3), plan.config
+    )
     rows = [renderer.render(row, bigcode.folder / "run") for row in plan.rows]
 
     assert [row.faults for row in rows] == [[]] * 116

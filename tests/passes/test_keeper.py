@@ -51,7 +51,7 @@ def test_the_keeper_is_small_has_its_own_place_and_is_revived_by_submit(slurm, c
 
 def test_what_the_keeper_submits_inherits_nothing_of_its_job(slurm):
     config = '[slurm]\nmax_queued = 1\nkeeper_options = ["--mem=700M", "--cpus-per-task=3"]'
-    slurm.write("n\n0\n1\n", f"command = 'env >env-$SWEEP_IDX; {STAND_IN}'\n{config}")
+    slurm.write("n\n0\n1\n", f"command = 'env >env-{{{{ n }}}}; {STAND_IN}'\n{config}")
     slurm.submit()
     slurm.wait_for_sheet()
 
