@@ -163,8 +163,9 @@ def _describe_step(report: Submission, step: Step) -> None:
         report.renewed.append(idx)
     if run is None or action is Action.ADOPT:
         return
-    if match.stale:
-        action = Action.KEEP if action is Action.REFRESH and not stage else action
+    if match.stale and action is Action.REFRESH and not stage:
+        effect: Effect | None = Effect.KEPT if run.attempts else Effect.APPLIED
+    elif match.stale:
         effect = _EFFECTS.get(action) if match.is_ready or not stage else None
     else:
         effect = None if stage else effect_on(match)

@@ -53,6 +53,8 @@ class SubmitRules(Struct, frozen=True):
             return Action.START
         if node.stage and run.status not in ENDED and not run.attempts:
             return Action.REFRESH  # It has done nothing yet, so an edit costs nothing.
+        if match.stale and self.for_stale is Action.LEAVE and _needs_only_a_new_script(match, run):
+            return Action.REFRESH
         if match.stale:
             # No word of the user's can make a run the child of another than its own parent.
             cannot_be_kept = match.follows_another or not match.is_ready
@@ -128,6 +130,13 @@ def effect_on(match: Match) -> Effect:
     if run.status in ENDED or not is_same_recipe:
         return Effect.ON_RETRY
     return Effect.APPLIED if run.status is Status.QUEUED else Effect.NEXT_ATTEMPT
+
+
+def _needs_only_a_new_script(match: Match, run: Run) -> bool:
+    """A run that was never sent has trained nothing, so it takes a mended command unasked."""
+    is_unsent = run.status is Status.WAITING and not (run.attempts or run.job)
+    is_same_row = run.inputs == match.node.inputs and match.is_ready and not match.follows_another
+    return is_unsent and is_same_row and run.recipe != match.node.digest
 
 
 def was_refused(run: Run) -> bool:
