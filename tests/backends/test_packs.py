@@ -127,6 +127,20 @@ def test_the_rows_of_a_worker_that_is_killed_continue_in_another(slurm, cluster)
     assert [len({each["job_id"] for each in slurm.history(idx)}) for idx in range(2)] == [2, 2]
 
 
+@pytest.mark.parametrize(("wall", "least"), [(-1, "00:44:00"), (30, "00:30:00")])
+def test_a_worker_accepts_no_less_time_than_several_rows_take_unless_a_qos_says_so(
+    slurm, cluster, wall, least
+):
+    limit = ("sacctmgr", "-i", "modify", "qos", "normal", "set")
+    slurm.trains(64, config=f"{WHOLE}[slurm]\noptions = ['--begin=now+900']\nkeeper = false")
+    cluster.run(*limit, f"MaxWall={wall}", check=False)
+    try:
+        slurm.submit()
+    finally:
+        cluster.run(*limit, "MaxWall=-1", check=False)
+    assert f"TimeMin={least}" in cluster.run("scontrol", "show", "job", workers(cluster)[0][0])
+
+
 def test_four_rows_share_a_gpu_on_any_partition(slurm, cluster):
     slurm.write(
         "n,gpus\n" + "".join(f"{n},0.25\n" for n in range(6)) + "6,1\n",

@@ -39,9 +39,10 @@ def pause_a_rank(project):
     [("accelerate", "accelerate"), pytest.param("torchrun", "megatron", marks=pytest.mark.slow)],
 )
 def test_a_preempted_run_on_two_nodes_ends_at_the_loss_of_an_undisturbed_one(
-    slurm, cluster, example, needs
+    own_cluster, example, needs
 ):
     pytest.importorskip(needs)
+    slurm, cluster = own_cluster(accounting=0, grace_time=60)  # A first save starts Python anew.
     length = ("tokens = 32768", f"tokens = {STEPS * 16 * 32}\nlog-every = 5")
     copy_example(slurm, example, on_fake_gpus(1), length, more=TWO_NODES)
     header, line, _ = slurm.sheet.read_text().splitlines()

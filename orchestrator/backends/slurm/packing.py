@@ -4,7 +4,7 @@ import math
 import re
 import shlex
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Literal
 
@@ -74,8 +74,14 @@ class Packing:
         return alone, replace(request, pool=f"{zlib.crc32(shared.encode()):08x}")
 
 
-def worker_options(hire: Hire, site: Site) -> Iterator[tuple[str, ...]]:
-    """The best request for the pool's workers, then plainer ones for a site that refuses it."""
+def worker_options(
+    hire: Hire, site: Site, walls: Collection[float] | None
+) -> Iterator[tuple[str, ...]]:
+    """The best request for the pool's workers, then plainer ones for a site that refuses it.
+
+    Slurm's backfill often grants only `--time-min`, and a node stands partly idle at the end of each
+    job. So that is half of the time wanted, unless one of the `walls` might then bar the job.
+    """
     requests = [run.resources for run in hire.runs]
     node, options = node_for(requests[0], site), parse_options(map(shlex.quote, requests[0].native))
     gpu = ":".join(filter(None, ["gpu", _gpu_type(options)]))
@@ -92,7 +98,8 @@ def worker_options(hire: Hire, site: Site) -> Iterator[tuple[str, ...]]:
     plain = {name: value for name, value in best.items() if (name, value) != ("mem", "0")}
     if limit := max(each.seconds or 0 for each in requests):
         wanted = min((limit + _HAND_OVER) * hire.waves, max(limit, node.max_seconds or math.inf))
-        best |= {"time": clock_time(wanted), "time-min": clock_time(limit)}
+        least = limit if walls is None else min([wanted / 2, *(w for w in walls if w >= limit)])
+        best |= {"time": clock_time(wanted), "time-min": clock_time(max(limit, least))}
         plain["time"] = clock_time(limit)
     less_memory = {name: value for name, value in best.items() if (name, value) != ("mem", "0")}
     yield from dict.fromkeys(

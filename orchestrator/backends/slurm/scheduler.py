@@ -142,11 +142,13 @@ class SlurmScheduler(Scheduler):
 
     def hire(self, hire: Hire) -> None:
         from orchestrator.backends.slurm.packing import worker_options
+        from orchestrator.backends.slurm.site import wall_limits
 
         longest = max((run.resources for run in hire.runs), key=lambda each: each.seconds or 0)
         common = self._for_rows(longest, range(hire.count), hire.excluded)
         script, refusals = worker_script(self.state, hire.pool), []
-        for options in worker_options(hire, self.state.site):
+        walls = wall_limits(self.state.owner) if self.state.site.accounting else []
+        for options in worker_options(hire, self.state.site, walls):
             try:
                 self._sbatch(script, WORKER + hire.pool, [*options, *common], hire.runs[0].script)
             except Refused as refusal:

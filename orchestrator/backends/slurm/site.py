@@ -176,6 +176,16 @@ def _default_qos(associations: list[Association]) -> str:
     return next(filter(None, defaults), "normal")
 
 
+def wall_limits(owner: str) -> list[float] | None:
+    """Each limit that a QOS or association may put on a job's time. None if Slurm does not say."""
+    questions = (
+        _ask("qos", "format=Name,MaxWall"),
+        _ask("assoc", f"user={owner}", "format=User,MaxWall"),
+    )
+    lines = [line for question in questions for line in _lines(question, 2)]
+    return list(filter(None, (parse_duration(wall) for _, wall in lines))) if lines else None
+
+
 def _ask(*query: str) -> Question:
     return Question("sacctmgr", "-nP", "show", *query)
 
