@@ -79,8 +79,8 @@ def worker_options(
 ) -> Iterator[tuple[str, ...]]:
     """The best request for the pool's workers, then plainer ones for a site that refuses it.
 
-    Slurm's backfill often grants only `--time-min`, and a node stands partly idle at the end of each
-    job. So that is half of the time wanted, unless one of the `walls` might then bar the job.
+    Slurm's backfill often grants only `--time-min`, and a node stands partly idle at the end of
+    each job. So that is half of the time wanted, unless one of the `walls` might then bar the job.
     """
     requests = [run.resources for run in hire.runs]
     node, options = node_for(requests[0], site), parse_options(map(shlex.quote, requests[0].native))
