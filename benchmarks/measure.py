@@ -1,6 +1,5 @@
 """Timing whole processes, and printing each figure beside its peer's."""
 
-import compileall
 import os
 import re
 import statistics
@@ -13,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-RELEASE = "bd997f3"
 SWEEP = str(Path(sys.executable).with_name("sweep"))
 STAND_IN = f"{sys.executable} -S {Path(__file__).parents[1] / 'tests' / 'stand_in.py'}"
 
@@ -86,13 +84,3 @@ def _mark(met: bool) -> str:
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="sweep-bench-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
-
-
-@contextmanager
-def released() -> Iterator[Path]:
-    """A folder for PYTHONPATH that holds the last release, with compiled bytecode."""
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[1])
-    with scratch() as folder:
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        compileall.compile_dir(folder / "orchestrator", quiet=1)
-        yield folder

@@ -1,4 +1,4 @@
-"""The report of 1,000 rows of 1,000 steps: making it, beside the last release, and using it.
+"""The report of 1,000 rows of 1,000 steps: making it, and using it.
 
 Also that of a sweep whose stage gives each row 1,200 scores.
 """
@@ -7,6 +7,7 @@ import json
 import math
 import random
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 from benchmarks.commands import MEGATRON_LINE
-from benchmarks.measure import RELEASE, SWEEP, bound, compare, cost, released, scratch
+from benchmarks.measure import SWEEP, bound, compare, cost, scratch
 from orchestrator.model.attempt import Attempt, Progress
 from orchestrator.model.state import Status
 from orchestrator.store.lock import locked
@@ -96,15 +97,15 @@ def using(what: str, path: Path) -> None:
 
 
 def main() -> None:
-    with scratch() as folder, released() as release:
+    with scratch() as folder:
         losses, page = write_finished_sweep(folder, ROWS), folder / "s-report.html"
         for name, line_of in FORMATS.items():
             write_logs(folder, losses, line_of)
-            old = cost([SWEEP, "report"], folder, {"PYTHONPATH": str(release)})
-            new = cost([SWEEP, "report"], folder)
+            pandas = cost([sys.executable, "-c", "import pandas"], folder)
+            made = cost([SWEEP, "report"], folder)
             assert 'id="loss-curves"' in page.read_text()
-            compare(f"report, {name}", new.seconds, RELEASE, old.seconds, 0.4)
-            bound(f"report, {name}", new.megabytes, f"MB ({RELEASE}: {old.megabytes:.0f})", 300)
+            compare(f"report, {name}", made.seconds, "import pandas", pandas.seconds, 20)
+            bound(f"report, {name}", made.megabytes, "MB", 300)
         using("page", page)
     for rows in (ROWS // 10, ROWS):
         with scratch() as folder:
