@@ -10,8 +10,6 @@ from orchestrator.model.state import ENDED, Run, Status
 from orchestrator.plan.nodes import NodeId
 from orchestrator.plan.staleness import Match
 
-_CRASHES = (Reason.ERROR, Reason.OUT_OF_MEMORY)
-
 
 class Action(Enum):
     LEAVE = auto()
@@ -145,8 +143,4 @@ def was_refused(run: Run) -> bool:
 
 
 def _may_have_saved(run: Run) -> bool:
-    """A trainer whose log cannot be read may have saved too, unless it only ever crashed."""
-    return run.progressed or any(
-        attempt.script_started and not (attempt.fault and attempt.fault.reason in _CRASHES)
-        for attempt in run.attempts
-    )
+    return run.progressed or any(attempt.may_have_saved for attempt in run.attempts)

@@ -13,7 +13,6 @@ from orchestrator.model.script import BranchPoint, Script
 from orchestrator.model.state import Run, State, Status
 
 UNEVEN_SLACK = 3  # A trainer that logs by the clock may take so many times its usual steps.
-_CRASHES = (Reason.ERROR, Reason.OUT_OF_MEMORY)
 
 
 class Start(Struct, frozen=True):
@@ -30,11 +29,7 @@ class Start(Struct, frozen=True):
 
 def start_of(script: Script, point: BranchPoint | None, earlier: Sequence[Attempt]) -> Start | None:
     """None if nothing is known of it."""
-    may_resume = any(
-        each.progress.step is not None
-        or (each.script_started and not (each.fault and each.fault.reason in _CRASHES))
-        for each in earlier
-    )
+    may_resume = any(each.may_have_saved for each in earlier)
     if isinstance(script.first_step, int):
         return Start(script.first_step, None, may_resume)
     if point and point.pinned is not None and (script.first_step or point.into):
