@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,7 @@ def test_the_runner_pins_a_checkpoint_that_the_trainer_then_deletes_with_no_pass
     local.submit()
     [keeper] = local.processes("keeper")
     keeper.kill()
+    time.sleep(6)  # A runner looks for new branches every 4 seconds.
     (local.folder / "go").touch()
     until((local.folder / "runs/s/idx_0-run1/final").exists)
     assert not (local.folder / "runs/s/idx_0-run1/ckpt-10").exists()
