@@ -93,7 +93,7 @@ def test_packed_rows_each_save_and_one_that_runs_out_of_memory_harms_no_other(si
     config = site.folder / "s.toml"
     grows = "{% if n == 2 %}exec python grows.py 1{% else %}case"
     config.write_text(config.read_text().replace("case", grows).replace("esac", "esac{% endif %}"))
-    site.sheet.write_text(site.sheet.read_text() + ",2\n")
+    site.sheet.write_text(site.sheet.read_text() + "2\n")
     site.submit("--keep")
     assert site.wait_for(2, 600, status="failed", job_id=job)["reason"] == "out_of_memory"
     assert [row["status"] for row in site.rows()[:2]] == ["running"] * 2
