@@ -1,8 +1,6 @@
 """One pass: lock, read, observe, decide, act, write back."""
 
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +19,7 @@ from orchestrator.model.site import Snapshot
 from orchestrator.model.state import Run, State, Status, Task, Ticket
 from orchestrator.passes.disk import Disk
 from orchestrator.passes.keeper_job import KeeperJob
+from orchestrator.passes.notify import notify
 from orchestrator.passes.observe import Observation
 from orchestrator.passes.secrets import Secrets
 from orchestrator.plan.rows import Plan
@@ -53,9 +52,8 @@ from orchestrator.store.lock import Lease, locked
 from orchestrator.store.pass_request import take_requests
 from orchestrator.store.paths import Paths
 from orchestrator.store.privacy import keep_private
-from orchestrator.store.state_file import load_state, notify_command
+from orchestrator.store.state_file import load_state
 
-NOTIFY_TIMEOUT = 60
 JOB_PATIENCE = 30
 SUBMITS_AT_ONCE = 4  # Most of a submission is waiting, but the controller is shared.
 
@@ -113,7 +111,7 @@ def locked_sweep(paths: Paths, role: Role = Role.COMMAND) -> Iterator[LockedSwee
         assert sweep.made
         sweep.made.finish()
     for notice in sweep.made.notices:  # Without the lock, since the command may itself call sweep.
-        _notify(paths, sweep.made.state, notice)
+        notify(paths, sweep.made.state, notice)
 
 
 def run_pass(paths: Paths, role: Role = Role.COMMAND, *, write: bool = False) -> "Pass":
@@ -388,21 +386,3 @@ def _submit_all(backend: Scheduler, tickets: Sequence[Ticket], at_once: int) -> 
 
     with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(submit, tickets))
-
-
-def _notify(paths: Paths, state: State, notice: Notify) -> None:
-    assert state.settings.notify
-    message = f"{paths.name}: {notice.message}"
-    variables = {"SWEEP_NAME": paths.name, "SWEEP_EVENT": notice.event, "SWEEP_MESSAGE": message}
-    try:
-        subprocess.run(
-            ["bash", "-c", notify_command(paths, state.settings.notify)],
-            input=f"{message}\n".encode(),
-            stdout=sys.__stderr__,
-            env=os.environ | variables,
-            cwd=paths.located(state.workdir),
-            timeout=NOTIFY_TIMEOUT,
-            check=True,
-        )
-    except (OSError, ValueError, subprocess.SubprocessError) as error:
-        print(f"sweep: the notify command failed: {redacted(str(error))}", file=sys.stderr)
