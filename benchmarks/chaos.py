@@ -37,6 +37,7 @@ time = "1h"
 keeper_every = "15s"
 keeper_partition = "cancel"
 max_queued = 40
+pack_nodes = 3
 [retry]
 hang_after = "15s"
 [branch]
