@@ -8,17 +8,21 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.exceptions import TemplateRuntimeError, UndefinedError
+from jinja2.filters import do_float, do_int
 
 from orchestrator.config import spelling
 from orchestrator.config.limits import TemplateBudget, charged
 from orchestrator.config.sandbox import Function, Rewrite, Sandbox
 from orchestrator.gpt import gpt_flops, gpt_params
 from orchestrator.model.errors import InputError, explain, nearest
+from orchestrator.sheet.values import Boolean
 
 Scope = dict[str, Any]
 """The names that a template sees for one row."""
 
-_SOLE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}|\{\{).)*)\}\}\s*", re.DOTALL)
+# The dashes of `{{- x -}}` only control the space around it, and are no minus signs.
+_SOLE_EXPRESSION = re.compile(r"\s*\{\{(?:-\s)?((?:(?!\}\}|\{\{).)*?)-?\}\}\s*", re.DOTALL)
+_JSON_TEXT_OR_SHORT_FLOAT = r'("(?:[^"\\]|\\.)*")|(?<![\d.])(\d)e'
 
 
 class Blank(StrictUndefined):
@@ -58,10 +62,21 @@ def _as_yaml(value: Any) -> str | Undefined:
     if doubt := spelling.doubt_about(value):  # A script that prints the result is refused.
         doubted: str = spelling.paired(str(value), _as_yaml(spelling.compared(value)), doubt)
         return doubted
-    if isinstance(value, float):
-        return re.sub(r"^(-?\d)e", r"\1.0e", str(value))
     is_bare = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
-    return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
+    if is_bare:
+        return str(value)
+    text = str(value) if isinstance(value, float) else _as_json(value, ensure_ascii=False)
+    return re.sub(_JSON_TEXT_OR_SHORT_FLOAT, lambda found: found[1] or f"{found[2]}.0e", text)
+
+
+def _as_json(value: Any, **options: Any) -> str:
+    """The cell FALSE is written as false, since the text "FALSE" would be true to a trainer."""
+
+    def leaf(item: Any) -> Any:
+        is_switch = isinstance(item, Boolean) and item.lower() in ("true", "false")
+        return bool(item) if is_switch else spelling.checked(item)
+
+    return json.dumps(spelling.map_leaves(leaf, value), **options)
 
 
 def new_environment(
@@ -71,11 +86,14 @@ def new_environment(
         "text": spelling.as_typed,
         "switch": spelling.as_stated_switch,
         "yaml": _as_yaml,
+        "int": spelling.strict_conversion(do_int),
+        "float": spelling.strict_conversion(do_float),
+        spelling.IN_A_NAME: spelling.in_a_name,
     }
-    ours[spelling.IN_A_NAME] = spelling.in_a_name
-    environment = Sandbox(
-        filters={**ours, **filters}, rewrites=[spelling.mark_names, *rewrites], **options
-    )
+    rewrites = [spelling.mark_literal_digits, spelling.mark_names, *rewrites]
+    environment = Sandbox(filters={**ours, **filters}, rewrites=rewrites, **options)
+    environment.tests.update(true=spelling.is_true, false=spelling.is_false)
+    environment.policies["json.dumps_function"] = _as_json
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})
     return environment
@@ -124,9 +142,9 @@ class Formula:
         reads = names_read(tree := _VALUES.parse(definition))
         self.reads |= reads
         self.reads_as_text |= spelling.names_read_as_text(tree)
-        if (name := definition.strip("{ }")) in reads:  # A bare `{{ name }}` needs no Jinja.
-            return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
         if sole := _SOLE_EXPRESSION.fullmatch(definition):
+            if (name := sole[1].strip()) in reads:  # A bare `{{ name }}` needs no Jinja.
+                return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
             expression = _VALUES.compile_expression(sole[1], undefined_to_none=False)
             return _in_both_forms(lambda scope: _result(expression(scope)), reads)
         return _in_both_forms(_VALUES.from_string(definition).render, reads)

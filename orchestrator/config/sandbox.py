@@ -24,6 +24,7 @@ from orchestrator.config.limits import (
     check_operator,
     check_size,
 )
+from orchestrator.config.spelling import filtered, refuse_arithmetic_on_text
 
 Function = Callable[..., Any]
 Rewrite = Callable[[nodes.Template], None]  # It changes a template's tree before it is compiled.
@@ -51,7 +52,7 @@ class _InsertCharges(NodeTransformer):
 
 
 def _charge(node: nodes.Expr) -> nodes.Expr:
-    return nodes.Filter(node, _CHARGE, [], [], None, None, lineno=node.lineno)
+    return filtered(node, _CHARGE)
 
 
 def _step() -> nodes.Stmt:
@@ -131,6 +132,8 @@ class Sandbox(SandboxedEnvironment):
         return self._text_type("".join(parts))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, str) or isinstance(right, str):
+            refuse_arithmetic_on_text(operator, left, right)
         check_operator(operator, left, right)
         return charged(self.binop_table[operator](left, right))
 

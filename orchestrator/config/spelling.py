@@ -5,10 +5,10 @@ since a spreadsheet may save it as `1.1`. That also goes for a text which a form
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from jinja2 import Undefined, nodes
+from jinja2 import StrictUndefined, Undefined, nodes
 
 from orchestrator.model.errors import RowError
 from orchestrator.sheet import Cell, Spelling, Value, parse_value
@@ -19,6 +19,7 @@ IN_A_NAME = "(in a name)"  # A filter's name. The brackets keep templates from u
 _NAME_BEFORE = re.compile(r"[\w/.-]\Z")
 _SHORT_OPTION = re.compile(r"(?<!\S)-\w\Z")  # As in -j4.
 _NAME_AFTER = re.compile(r"[/_-]|\.\w")
+_DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _LABEL = re.compile(r"0[0-9]+|[1-9][0-9]*\.[0-9]*[1-9]0+")
 
 
@@ -108,6 +109,68 @@ def as_stated_switch(value: Any, off: str | None = None) -> Any:
     return stated
 
 
+def strict_conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja's `| int` or `| float`, which would turn TRUE or a word into 0 without an error."""
+
+    def converted(value: Any, default: Any = ..., *args: Any, **kwargs: Any) -> Any:
+        if isinstance(value, Boolean):
+            value = bool(value)
+        if (number := convert(value, default, *args, **kwargs)) is not ...:
+            return number
+        return StrictUndefined(
+            hint=f"{str(value)[:40]!r} is not a number. Write one, or give the filter a number to "
+            "use in its place, as in `| int(0)`."
+        )
+
+    return converted
+
+
+def is_true(value: Any) -> bool:
+    """The test `is true`. Jinja's own passes only Python's True, and so no cell."""
+    return isinstance(value, bool | Boolean) and bool(value)
+
+
+def is_false(value: Any) -> bool:
+    return isinstance(value, bool | Boolean) and not value
+
+
+def refuse_arithmetic_on_text(operator: str, left: Any, right: Any) -> None:
+    """Python makes "3232" of `"32" * 2`, and a trainer would take that for the product."""
+    digits = [each for each in (left, right) if type(each) in (str, _Derived)]
+    digits = list(filter(_DIGITS.fullmatch, digits))
+    is_repeated = operator == "*" and digits and 1 not in (left, right)
+    if is_repeated or (operator == "+" and len(digits) == 2):
+        raise RowError(
+            f"{digits[0]!r} is a text, which {operator} would make longer. For a number, write it "
+            "without quotes, or add `| int` or `| float`. For a text, add `| text`."
+        )
+
+
+def mark_literal_digits(tree: nodes.Template) -> None:
+    """Digits that stand between quotes in the expression itself, as in `"0" * 3`, are text."""
+    for node in list(tree.find_all((nodes.Add, nodes.Mul))):
+        for side in ("left", "right"):
+            operand = getattr(node, side)
+            is_text = isinstance(operand, nodes.Const) and isinstance(operand.value, str)
+            if is_text and _DIGITS.fullmatch(operand.value):
+                setattr(node, side, filtered(operand, "text"))
+
+
+def filtered(node: nodes.Expr, name: str, *arguments: object) -> nodes.Filter:
+    """The expression `node | name(*arguments)`."""
+    given: list[nodes.Expr] = [nodes.Const(each, lineno=node.lineno) for each in arguments]
+    return nodes.Filter(node, name, given, [], None, None, lineno=node.lineno)
+
+
+def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of nested lists and tables, in which each single value is converted."""
+    if isinstance(value, list):
+        return [map_leaves(convert, item) for item in value]
+    if isinstance(value, dict):
+        return {key: map_leaves(convert, item) for key, item in value.items()}
+    return convert(value)
+
+
 def is_label(text: str) -> bool:
     """Whether its zeros may make this number another name, as those of `007` and `1.10` do."""
     return bool(_LABEL.fullmatch(text))
@@ -134,11 +197,7 @@ def compared(value: Any) -> Any:
         return value.compared
     if isinstance(value, HasValues):
         return value._compared()
-    if isinstance(value, list):
-        return [compared(item) for item in value]
-    if isinstance(value, dict):
-        return {key: compared(item) for key, item in value.items()}
-    return value
+    return map_leaves(compared, value) if isinstance(value, list | dict) else value
 
 
 def paired(value: Any, usual: Any, doubt: str | None) -> Any:
@@ -163,7 +222,7 @@ def in_a_name(value: Any) -> Any:
 def mark_names(tree: nodes.Template) -> None:
     """Send each value that the template makes part of a name or a path through `in_a_name`."""
     for parts, at in list(_parts_of_names(tree)):
-        parts[at] = nodes.Filter(parts[at], IN_A_NAME, [], [], None, None, lineno=parts[at].lineno)
+        parts[at] = filtered(parts[at], IN_A_NAME)
 
 
 def names_read_as_text(tree: nodes.Template) -> set[str]:

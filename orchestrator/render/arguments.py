@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Undefined
 
 from orchestrator.config.expressions import plain
-from orchestrator.config.spelling import StatedSwitch, checked, is_label
+from orchestrator.config.spelling import StatedSwitch, checked, is_label, map_leaves
 from orchestrator.frameworks.args import Args, as_switch
 from orchestrator.model.errors import RowError
 from orchestrator.render.quoting import CONTINUED, Raw, refused, word
@@ -36,7 +36,7 @@ def flags(args: Args, switches: bool | None = True, trainer: Trainer | None = No
         if (words := _switch_words(flag, value, switches, trainer)) is not None:
             lines.append(word(words))
         elif value is not None:
-            text = word(json.dumps(_for_json(value), default=str) if type(value) is dict else value)
+            text = word(_as_json(value) if type(value) is dict else value)
             lines.append(f"{word(flag)} {text or _empty(value)}".rstrip())
     return Raw(CONTINUED.join(filter(None, lines)))
 
@@ -83,13 +83,13 @@ def _empty(value: Any) -> str:
     return "" if isinstance(value, list) else "''"
 
 
-def _for_json(value: Any) -> Any:
-    """JSON would take the cell FALSE for a text, which is true."""
-    if isinstance(value, dict):
-        return {key: _for_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_for_json, value))
-    return checked(value) if (is_on := as_switch(value)) is None else is_on
+def _as_json(table: dict[str, Any]) -> str:
+    """FALSE is written as false, since the text "FALSE" would be true to a trainer."""
+
+    def leaf(value: Any) -> Any:
+        return checked(value) if (is_on := as_switch(value)) is None else is_on
+
+    return json.dumps(map_leaves(leaf, table), default=str)
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Undefined, nodes
 
 from orchestrator.config.expressions import SweepPath, plain, why_undefined
-from orchestrator.config.spelling import EmptyText, doubt_about, printed_values
+from orchestrator.config.spelling import EmptyText, doubt_about, filtered, printed_values
 
 
 class Raw(str):
@@ -83,9 +83,8 @@ def mark_arguments(tree: nodes.Template) -> None:
             variable = part.node
         if isinstance(variable, nodes.Name) and before[-1:].isspace() and not after[:1].strip():
             option = _ENDS_IN_OPTION.search(before[-200:])
-            facts = (variable.name, option[1] if option else "", variable is not part)
-            given: list[nodes.Expr] = [nodes.Const(fact, lineno=part.lineno) for fact in facts]
-            parts[at] = nodes.Filter(part, AS_ARGUMENT, given, [], None, None, lineno=part.lineno)
+            flag, has_default = option[1] if option else "", variable is not part
+            parts[at] = filtered(part, AS_ARGUMENT, variable.name, flag, has_default)
 
 
 def as_argument(value: Any, name: str, option: str, has_default: bool) -> Any:

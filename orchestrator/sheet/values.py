@@ -171,10 +171,23 @@ class SpeltFloat(Spelt, float):
 
 
 class Boolean(str):
-    """A word such as FALSE or no, which prints as typed but is false in `{% if %}`."""
+    """A word such as FALSE or no, which prints as typed but is false in `{% if %}`.
+
+    It equals the Python boolean, and the same word in any case, since Excel saves true as TRUE.
+    """
+
+    __hash__ = str.__hash__
 
     def __bool__(self) -> bool:
         return _TRUTH[self.lower()]
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, bool):
+            return bool(self) is other
+        return self.lower() == other.lower() if isinstance(other, str) else NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 def is_placeholder(text: str) -> bool:

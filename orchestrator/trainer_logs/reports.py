@@ -14,6 +14,7 @@ Figures = dict[str, float]
 STANDARD = frozenset({"step", "total_steps", "train_loss", "val_loss", "val_step"})
 NUMBER = r"[-+]?(?:\d[\d,]*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 
+_WITH_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)? ?[KkMGBTP]?"
 _SUFFIXES = {"K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12, "P": 1e15}
 
 
@@ -48,7 +49,12 @@ class Report(Struct, frozen=True, gc=False):
 
 def number(text: str) -> float | None:
     """The value of `2.5`, `1,024`, `11.5K` or `nan`; None for anything else."""
-    text = text.replace(",", "").strip()
+    text = text.strip()
+    if "," in text:
+        text = text.strip(", ")
+        if "," in text and not re.fullmatch(_WITH_THOUSANDS, text):
+            return None  # It is a list, or has a decimal comma, so 2,5 must not be read as 25.
+        text = text.replace(",", "")
     scale = _SUFFIXES.get(text[-1:])
     try:
         return float(text) if scale is None else round(float(text[:-1]) * scale, 3)

@@ -7,6 +7,7 @@ import subprocess
 
 import openpyxl
 import pytest
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from orchestrator import Sweep
@@ -187,3 +188,67 @@ def test_an_empty_default_after_another_option_is_refused(script_of):
 def test_false_in_a_table_is_false_in_its_json(script_of):
     config = 'command = "python train.py {{ args | flags }}"\n[args]\noptim.fused = "{{ x }}"'
     assert json.loads(received(script_of(config, column("FALSE")))[1]) == {"fused": False}
+
+
+def formula(definition, values=""):
+    return 'command = "python train.py {{ y }}"\n[values]\n' + f"{values}\ny = '{definition}'"
+
+
+@pytest.mark.parametrize("cell", ["TRUE", "true", "False", "FALSE"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x | int",
+        "x | float",
+        "1 if x == true else 0",
+        "1 if x != false else 0",
+        '1 if x == "true" else 0',
+        "1 if x is true else 0",
+        "0 if x is false else 1",
+    ],
+)
+def test_true_is_true_however_a_template_asks(script_of, expression, cell):
+    script = script_of(formula("{{ " + expression + " }}"), column(cell))
+    assert received(script) == ["1" if cell.lower() == "true" else "0"]
+
+
+@pytest.mark.parametrize("conversion", ["int", "float"])
+def test_a_word_does_not_become_zero(script_of, conversion):
+    config = formula("{{ x | " + conversion + " }}")
+    assert "'TBD' is not a number" in refusal_of(script_of, config, column("TBD"))
+    assert received(script_of(config.replace(conversion, f"{conversion}(7)"), column("TBD"))) == [
+        "7"
+    ]
+
+
+@pytest.mark.parametrize("batch", ['"32"', '"{% if x %}32{% else %}64{% endif %}"'])
+@pytest.mark.parametrize(
+    ("arithmetic", "meant"), [("B * 2", "64"), ("3 * B", "96"), ("B + B", "64")]
+)
+def test_arithmetic_does_not_repeat_a_number_that_is_a_text(script_of, batch, arithmetic, meant):
+    config = formula("{{ " + arithmetic + " }}", f"b = {batch}")
+    assert "'32' is a text" in refusal_of(script_of, config.replace("B", "b"), column("1"))
+    assert received(script_of(config.replace("B", "b | int"), column("1"))) == [meant]
+
+
+@pytest.mark.parametrize(
+    ("definition", "meant"),
+    [
+        ('{{ "1" * x }}', "111"),
+        ("{{ x | text * 2 }}", "33"),
+        ('{{ x | string + "000" }}', "3000"),
+        ("{{- x }}", "3"),
+        ("{{- x * 2 -}}", "6"),
+        ("{{ -x }}", "-3"),
+        ("{ {{ x }} }", "{ 3 }"),
+    ],
+)
+def test_a_formula_gives_what_it_would_in_a_template(script_of, definition, meant):
+    assert received(script_of(formula(definition), column("3"))) == [meant]
+
+
+@pytest.mark.parametrize(("writer", "load"), [("tojson", json.loads), ("yaml", yaml.safe_load)])
+def test_a_table_that_is_written_out_keeps_false_and_small_numbers(script_of, writer, load):
+    table = 'table = { fused = "{{ x }}", eps = 1e-8, name = "1e-8" }'
+    [text] = received(script_of(formula("{{ table | " + writer + " }}", table), column("FALSE")))
+    assert load(text) == {"fused": False, "eps": 1e-8, "name": "1e-8"}

@@ -48,3 +48,12 @@ def test_each_alternative_of_a_pattern_is_read():
     pattern = r"train (?P<train_loss>\S+)|dev (?P<val_loss>\S+)"
     progress = read("train 2.5", "dev 2.75", patterns=[pattern]).progress
     assert (progress.train_loss, progress.val_loss) == (2.5, 2.75)
+
+
+@pytest.mark.parametrize(
+    ("text", "loss"),
+    [("2.5,", 2.5), ("1,024", 1024), ("1,024.5,", 1024.5), ("2,5", None), ("0,531", None)],
+)
+def test_only_a_comma_between_thousands_is_part_of_a_number(text, loss):
+    reader = read(f"loss {text} lr 1", patterns=[r"loss (?P<train_loss>\S+)"])
+    assert reader.progress.train_loss == loss
