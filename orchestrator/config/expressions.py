@@ -14,8 +14,8 @@ from orchestrator.config import spelling
 from orchestrator.config.limits import TemplateBudget, charged
 from orchestrator.config.sandbox import Function, Rewrite, Sandbox
 from orchestrator.gpt import gpt_flops, gpt_params
-from orchestrator.model.errors import InputError, explain, nearest
-from orchestrator.sheet.values import Boolean
+from orchestrator.model.errors import InputError, RowError, explain, nearest
+from orchestrator.sheet.values import Boolean, as_boolean
 
 Scope = dict[str, Any]
 """The names that a template sees for one row."""
@@ -53,15 +53,23 @@ def why_undefined(value: Undefined) -> str:
     raise AssertionError("Jinja let an undefined value be used")
 
 
+def required(value: Any) -> Any:
+    """The value, unless it is undefined. Then RowError says why."""
+    if isinstance(value, Undefined):
+        raise RowError(why_undefined(value))
+    return value
+
+
 def _as_yaml(value: Any) -> str | Undefined:
-    """PyYAML takes 1e-05 for text, and needs 1.0e-05."""
+    """The filter `| yaml`. PyYAML takes 1e-05 for text, so that is written 1.0e-05."""
     if isinstance(value, Undefined):
         return value
     if isinstance(value, list | tuple):
         return "[" + ", ".join(str(_as_yaml(item)) for item in value) + "]"
-    if doubt := spelling.doubt_about(value):  # A script that prints the result is refused.
-        doubted: str = spelling.paired(str(value), _as_yaml(spelling.compared(value)), doubt)
-        return doubted
+    if ambiguity := spelling.ambiguity_of(value):
+        # The result stays ambiguous, so that a script which prints it is refused.
+        text: str = spelling.paired(str(value), _as_yaml(spelling.compared(value)), ambiguity)
+        return text
     is_bare = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
     if is_bare:
         return str(value)
@@ -161,13 +169,14 @@ def _in_both_forms(evaluate: Callable[[Scope], Any], reads: set[str]) -> Callabl
         if not usual or not isinstance(value, str | list | dict):
             return value
         try:
-            doubts = (
-                doubt
+            ambiguities = (
+                ambiguity
                 for name in sorted(usual)
-                if (doubt := spelling.doubt_about(scope[name]))
-                if evaluate(scope | {name: usual[name]}) != value  # Not if `| text` has read it.
+                if (ambiguity := spelling.ambiguity_of(scope[name]))
+                # A formula that reads the cell with `| text` gives the same for both forms.
+                if evaluate(scope | {name: usual[name]}) != value
             )
-            return spelling.paired(value, evaluate(scope | usual), next(doubts, None))
+            return spelling.paired(value, evaluate(scope | usual), next(ambiguities, None))
         except (TemplateRuntimeError, LookupError, ValueError):  # Only the typed form has a result.
             return value
 
@@ -198,7 +207,8 @@ def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, obj
     def passes(row: Mapping[str, object]) -> bool:
         try:
             with budget:
-                return bool(test(blanks | {k: row[k] for k in read if row.get(k) is not None}))
+                values = {k: as_boolean(row[k]) for k in read if row.get(k) is not None}
+                return bool(test(blanks | values))
         except UndefinedError:
             return False
         except Exception as error:

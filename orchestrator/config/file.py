@@ -34,7 +34,7 @@ MOST_KEY_PARTS = 32
 # tomllib needs memory in the square of a dotted key's parts, so they are counted before it reads.
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MOST_KEY_PARTS}}}", re.MULTILINE)
-_MOST_UNKNOWN_KEYS = 10  # That one refusal names.
+_MOST_UNKNOWN_KEYS = 10  # A refusal names no more than this many.
 
 Scalar = str | int | float
 
@@ -207,27 +207,23 @@ def load_config(sheet: Path) -> Config:
 
 
 def runs_elsewhere(sheet: Path, config: Config) -> bool:
-    """The cluster has the laptop's config, [remote] and all, but must not pass commands on."""
+    """The cluster's copy of the config has [remote] too, but there the commands run in place."""
     return bool(config.remote.machine) and not holds_mirrors(sheet.parent)
 
 
 def refuse_if_remote(sheet: Path, config: Config) -> None:
     if runs_elsewhere(sheet, config):
-        was_submitted = Paths.of_sheet(sheet).state.exists()
-        raise InputError(
-            f"By [remote], {sheet.name} runs on {config.remote.machine}, "
-            + (
-                "but it was submitted here. Remove [remote], or submit a copy with --new."
-                if was_submitted
-                else "which only the command line reaches. Use `sweep`, or run this code there."
-            )
-        )
+        why = "which only the command line reaches. Use `sweep`, or run this code there."
+        if Paths.of_sheet(sheet).state.exists():
+            why = "but it was submitted here. Remove [remote], or submit a copy with --new."
+        raise InputError(f"By [remote], {sheet.name} runs on {config.remote.machine}, {why}")
 
 
 def settings_of(config: Config, site: Site, example: Request) -> Settings:
     """The part of the config that is stored. `example` is the request of one of the rows."""
     retry = {k: v for k, v in msgspec.structs.asdict(config.retry).items() if v is not None}
-    retry = {k: v for k, v in retry.items() if k not in ("signal", "halve_on_oom")}  # A run's own.
+    # These two are stored with each run, and not with the sweep.
+    retry = {k: v for k, v in retry.items() if k not in ("signal", "halve_on_oom")}
     retry |= {key: _seconds(retry[key]) for key in _DURATIONS["retry"] if key in retry}
     common = Settings(
         retry=RetryPolicy(**retry),

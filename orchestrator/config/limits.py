@@ -73,7 +73,7 @@ class TemplateBudget:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For work that sweep does on a template's behalf, which has limits of its own."""
+        """Stop the clock while sweep does work for a template that has limits of its own."""
         began = thread_time()
         yield
         self._deadline += thread_time() - began
@@ -95,7 +95,7 @@ class TemplateBudget:
 
     def keep(self, result: Any) -> Any:
         """Charge for a result that stays in memory, and return it."""
-        if type(result) is not float:
+        if not _is_small(result):
             size = size_of(result)
             self._characters -= size
             self._deadline += size * SECONDS_A_CHARACTER

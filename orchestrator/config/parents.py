@@ -2,9 +2,7 @@
 
 from typing import Any, NoReturn
 
-from jinja2 import Undefined
-
-from orchestrator.config.expressions import Blank, Scope, why_undefined
+from orchestrator.config.expressions import Blank, Scope, required
 from orchestrator.config.spelling import HasValues, compared
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import LAST_STEP
@@ -27,7 +25,7 @@ class Parent(HasValues):
 
 
 class NoParent(Blank):
-    """Like an empty cell, and so is each of its values."""
+    """`parent` in a row that has none. It acts like an empty cell, and so does `parent.lr`."""
 
     __slots__ = ()
 
@@ -45,7 +43,8 @@ class LastStep(str):
 
     def _unknown(self, *_: object) -> NoReturn:
         raise RowError(
-            "parent.step cannot be reckoned with before the parent has ended. Give the row a step."
+            "parent.step is not known until the parent has ended, so it cannot be used in "
+            "arithmetic. Give the row a step."
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _unknown
@@ -66,8 +65,7 @@ def whole_number(scope: Scope, name: str) -> int | None:
 
 
 def filled(value: object) -> object:
-    if isinstance(value, Undefined) and not isinstance(value, Blank):
-        raise RowError(why_undefined(value))
+    """The value, or None if it is empty. Raises RowError if its formula failed."""
     if isinstance(value, str):
         return value.strip() or None
-    return None if isinstance(value, Blank) else value
+    return None if isinstance(value, Blank) else required(value)

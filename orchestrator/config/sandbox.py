@@ -29,7 +29,8 @@ from orchestrator.config.spelling import filtered, refuse_arithmetic_on_text
 Function = Callable[..., Any]
 Rewrite = Callable[[nodes.Template], None]  # It changes a template's tree before it is compiled.
 
-_CHARGE = "(charge)"  # A filter's name. The brackets keep templates from using it.
+# A filter that a rewrite inserts has a name in brackets, so that no template can call it.
+_CHARGE = "(charge)"
 
 
 class _InsertCharges(NodeTransformer):
@@ -103,8 +104,10 @@ class Sandbox(SandboxedEnvironment):
         )
         self._text_type, self._rewrites = text_type, rewrites
         self._safe_attributes: dict[tuple[type, str], bool] = {}
-        self.filters = {name: _limited(name, f) for name, f in {**self.filters, **filters}.items()}
-        self.filters[_CHARGE] = _charge_filter
+        self.filters = {
+            name: function if name.startswith("(") else _limited(name, function)
+            for name, function in {**self.filters, **filters, _CHARGE: _charge_filter}.items()
+        }
         del self.globals["lipsum"]  # One call of it can make any amount of text.
 
     def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:

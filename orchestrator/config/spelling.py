@@ -38,7 +38,7 @@ class _Typed:
 
     text: str
     spelling: Spelling | None = None
-    doubt: str | None = None  # Why a script must not be given it, and the cure.
+    ambiguity: str | None = None  # Why it may be a list, and what to write instead.
 
     def __str__(self) -> str:
         as_typed = self.spelling in (Spelling.KEPT, Spelling.LABEL, Spelling.UNSURE)
@@ -57,7 +57,7 @@ class _Derived(str):
     """A text that a formula made of a number's spelling."""
 
     compared: str
-    doubt: str | None
+    ambiguity: str | None
 
 
 class HasValues:
@@ -79,7 +79,7 @@ def cell_value(name: str, cell: Cell) -> Value:
     typed = _typed(value, cell.text)
     typed.spelling = cell.spelling
     if cell.spelling is Spelling.UNSURE:
-        typed.doubt = (
+        typed.ambiguity = (
             f"column {name}: {cell.text} could be a number or a list. For a number, write {value} "
             f"in the cell. For a list, read it as {{{{ {name} | text }}}}."
         )
@@ -172,23 +172,26 @@ def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
 
 
 def is_label(text: str) -> bool:
-    """Whether its zeros may make this number another name, as those of `007` and `1.10` do."""
+    """Whether the number has zeros that matter in a name, as `007` and `1.10` do."""
     return bool(_LABEL.fullmatch(text))
 
 
-def doubt_about(value: Any) -> str | None:
-    return value.doubt if isinstance(value, _Typed | _Derived) else None
+def ambiguity_of(value: Any) -> str | None:
+    return value.ambiguity if isinstance(value, _Typed | _Derived) else None
 
 
 def checked(value: Any) -> Any:
-    """The value, if a script can be given it."""
-    if doubt := doubt_about(value):
-        raise RowError(doubt)
+    """The value, unless it is ambiguous. Then RowError says what to write instead."""
+    if ambiguity := ambiguity_of(value):
+        raise RowError(ambiguity)
     return value
 
 
 def compared(value: Any) -> Any:
-    """The value as if each number in it had its usual spelling. The same object if it has."""
+    """The form in which rows are compared, where each number has its usual spelling.
+
+    A single value that already has that spelling is returned as the same object.
+    """
     if type(value) in (int, float, str):  # Nearly all values.
         return value
     if isinstance(value, _TypedInt | _TypedFloat):
@@ -200,16 +203,16 @@ def compared(value: Any) -> Any:
     return map_leaves(compared, value) if isinstance(value, list | dict) else value
 
 
-def paired(value: Any, usual: Any, doubt: str | None) -> Any:
+def paired(value: Any, usual: Any, ambiguity: str | None) -> Any:
     """A formula's result, which remembers the result that the usual spellings give."""
     if isinstance(value, str) and isinstance(usual, str) and value != usual:
         derived = _Derived(value)
-        derived.compared, derived.doubt = usual, doubt
+        derived.compared, derived.ambiguity = usual, ambiguity
         return derived
     if isinstance(value, list) and isinstance(usual, list) and len(value) == len(usual):
-        return [paired(*items, doubt) for items in zip(value, usual, strict=True)]
+        return [paired(*items, ambiguity) for items in zip(value, usual, strict=True)]
     if isinstance(value, dict) and isinstance(usual, dict):
-        return {key: paired(item, usual.get(key), doubt) for key, item in value.items()}
+        return {key: paired(item, usual.get(key), ambiguity) for key, item in value.items()}
     return value
 
 
@@ -251,7 +254,7 @@ def _parts_of_names(tree: nodes.Template) -> Iterator[tuple[list[nodes.Expr], in
 
 
 def _literal_text(node: nodes.Expr) -> str:
-    """The text of a part. For a value, which may be anything, a character that fits no pattern."""
+    """The text of a literal. A variable may hold anything, so it gives NUL, which fits no rule."""
     if isinstance(node, nodes.TemplateData):
         return node.data
     return str(node.value) if isinstance(node, nodes.Const) else "\0"

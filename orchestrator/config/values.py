@@ -17,10 +17,10 @@ from orchestrator.sheet import Cell, column_name
 LOCATION_NAMES = frozenset({"idx", "run_dir", "python"})
 """Names that say where a row runs, not what it is."""
 
-ORDER = "config.order"  # The key `order`, which is not the column of that name.
-_OF_A_BRANCH = ("parent", "step", "cooldown", "checkpoint")
-_AMOUNTS = ("gpus", "nodes", "cpus", "mem", "time")  # Resources whose spelling means nothing.
-_OF_THE_LOG = ("first_step", "last_step")
+ORDER = "config.order"  # The key `order` is renamed, since a column may have that name too.
+_BRANCH_KEYS = ("parent", "step", "cooldown", "checkpoint")
+_AMOUNTS = ("gpus", "nodes", "cpus", "mem", "time")  # For these resources, 2.0 is always 2.
+_LOGS_KEYS = ("first_step", "last_step")
 
 
 class Values:
@@ -41,8 +41,8 @@ class Values:
             **{f"args.{key}": value for key, value in config.args.items()},
             **{f"env.{key}": value for key, value in config.env.items()},
             **({} if config.order is None else {ORDER: config.order}),
-            **{f"branch.{key}": d for key in _OF_A_BRANCH if (d := branch[key]) is not None},
-            **{f"logs.{key}": d for key in _OF_THE_LOG if (d := logs[key]) is not None},
+            **{f"branch.{key}": d for key in _BRANCH_KEYS if (d := branch[key]) is not None},
+            **{f"logs.{key}": d for key in _LOGS_KEYS if (d := logs[key]) is not None},
         }
         if taken := config.values.keys() & {"idx", "run_dir", "sweep"}:
             raise InputError(
@@ -61,9 +61,10 @@ class Values:
         self._naming = [name for name in self._order if name in naming]
         self._order = [name for name in self._order if name not in naming]
         # These formulas are evaluated again once the row's idx, folder and parent's run are known.
-        placing = {"idx", "run_dir", *["parent"] * config.branch.is_used}
+        placing = {"idx", "run_dir", "parent"} if config.branch.is_used else {"idx", "run_dir"}
         self.halved = self._named(config.retry.halve_on_oom)
-        placing |= {self.halved} if self.halved else set()
+        if self.halved:
+            placing.add(self.halved)
         self._per_run = [name for name in self._order if self.reach([name]) & placing]
         self._base: Scope = {"python": SweepPath(sys.executable)}
         for name in columns:
@@ -103,7 +104,8 @@ class Values:
                 f"{self._config_name}: {name} cannot be worked out: {error}."
             ) from None
         except Exception as error:
-            if not isinstance(error, UndefinedError):  # Empty cells are common, and cheap.
+            # A formula that meets an empty cell is common and fails quickly, so it is not punished.
+            if not isinstance(error, UndefinedError):
                 self._budget.note_failure()
             return StrictUndefined(hint=f"{name} cannot be worked out: {explain(error)}")
 

@@ -55,9 +55,11 @@ def implied_end(branch: BranchApi | None) -> int | None:
 
 
 def cooldown_of(branch: BranchApi | None, end: int | None) -> int | None:
-    """The last steps, over which the rate falls. 0 is a constant rate, and None the usual one."""
-    if branch is None or branch.cooldown is not None:
-        return branch.cooldown if branch else None
+    """Over how many last steps the rate falls. 0 keeps it constant; None keeps the default."""
+    if branch is None:
+        return None
+    if branch.cooldown is not None:
+        return branch.cooldown
     if branch.is_trunk:
         return 0
     if not branch.is_branch:
@@ -91,16 +93,16 @@ def other_folder(folder: Any, run_dir: str) -> str | None:
 
 
 class Schedule(Struct, frozen=True, kw_only=True):
-    """A row's training in steps, as its final flags have it. None is not known."""
+    """A row's training in steps, as its final flags have it. None means that it is not known."""
 
     end: int | None
     every: int | None  # Steps between checkpoints.
     folder: str | None  # None is the run folder.
     warmup: int | None
     cooldown: int | None  # None if the rate decays throughout.
-    style_setting: str  # With which the user chooses a schedule. Empty if there is none.
-    warmup_setting: str
-    is_chosen: bool  # The user has done so.
+    style_setting: str  # The name of the setting that chooses a schedule. Empty if there is none.
+    warmup_setting: str  # The name of the setting for the warm-up.
+    is_chosen: bool  # Whether the user has set `style_setting`.
     shared: Mapping[str, Any]  # The settings that a branch must share with its parent.
     weights_only: str | None = None  # The setting that keeps the optimizer out of checkpoints.
 
@@ -165,9 +167,10 @@ class Schedule(Struct, frozen=True, kw_only=True):
         if "rate" not in theirs and style:
             yield f"its parent's schedule was not recorded, so its rate may have decayed.{anyway}"
         elif theirs.get("rate") == "decays":
+            no_style = f" and no {style}" if style else ""
             yield (
                 "its parent's rate decays from the start, and would jump back up here. Train the "
-                f"parent with cooldown 0{style and f' and no {style}'}.{anyway}"
+                f"parent with cooldown 0{no_style}.{anyway}"
             )
         elif start and start > (last := int(theirs.get("cools_after", start))):
             yield f"its parent cools down after step {last}. Use step {last} or less.{anyway}"

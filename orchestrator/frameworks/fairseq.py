@@ -14,7 +14,7 @@ def _fields(match: re.Match[str]) -> dict[str, str]:
 
 
 def _others(match: re.Match[str]) -> Figures:
-    """Those of an epoch's summary in JSON have a prefix, and are its means."""
+    """A line's other metrics. An epoch's summary, whose keys have a prefix, holds only means."""
     if match.groupdict().get("prefix"):
         return {}
     return unread_numbers(_fields(match), ("num_updates", "wps"))

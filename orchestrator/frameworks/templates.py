@@ -1,17 +1,27 @@
 """What the trainers add to the language of templates, and what follows from a row's template."""
 
 from collections.abc import Callable, Container
+from importlib import import_module
 from typing import Any
 
-from orchestrator.frameworks.huggingface import flags as huggingface
-from orchestrator.frameworks.megatron import flags as megatron
-from orchestrator.frameworks.reference import flags as reference
+from orchestrator.frameworks import reference
 
-GLOBALS = {"Pretraining": megatron.Pretraining}
+
+def _from_flags(trainer: str, name: str) -> Callable[..., Any]:
+    """A function of the trainer's flags.py. Most commands call none, so it is imported on use."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        module = import_module(f"orchestrator.frameworks.{trainer}.flags")
+        return getattr(module, name)(*args, **kwargs)
+
+    return call
+
+
+GLOBALS = {"Pretraining": _from_flags("megatron", "Pretraining")}
 FILTERS: dict[str, Callable[..., Any]] = {
-    "uses_fsdp": megatron.uses_fsdp,
-    "huggingface_schedule": huggingface.schedule_flags,
-    "reference_schedule": reference.schedule_flags,
+    "uses_fsdp": _from_flags("megatron", "uses_fsdp"),
+    "huggingface_schedule": _from_flags("huggingface", "schedule_flags"),
+    "reference_schedule": _from_flags("reference", "schedule_flags"),
     "is_reference_trainer": lambda module: module in reference.MODULES,
 }
 

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Undefined
 
@@ -13,11 +13,13 @@ from orchestrator.config.spelling import StatedSwitch, checked, is_label, map_le
 from orchestrator.frameworks.args import Args, as_switch
 from orchestrator.model.errors import RowError
 from orchestrator.render.quoting import CONTINUED, Raw, refused, word
-from orchestrator.render.switches import TrainerOptions
 from orchestrator.sheet.values import Boolean, Text, is_numeral
 
-Trainer = Callable[[], TrainerOptions]
-"""Finds the trainer's options, which only a true or false makes necessary."""
+if TYPE_CHECKING:
+    from orchestrator.render.switches import TrainerOptions
+
+Trainer = Callable[[], "TrainerOptions"]
+"""Finds the trainer's options. That is slow, so it is called only for a true or false value."""
 
 _BARE_FOR_HYDRA = re.compile(r"[\w./:@+-]+|\[.*\]|\{.*\}", re.ASCII)
 
@@ -37,16 +39,19 @@ def flags(args: Args, switches: bool | None = True, trainer: Trainer | None = No
             lines.append(word(words))
         elif value is not None:
             text = word(_as_json(value) if type(value) is dict else value)
-            lines.append(f"{word(flag)} {text or _empty(value)}".rstrip())
+            empty = "" if isinstance(value, list) else "''"
+            lines.append(f"{word(flag)} {text or empty}".rstrip())
     return Raw(CONTINUED.join(filter(None, lines)))
 
 
 def _switch_words(
     flag: str, value: Any, switches: bool | None, trainer: Trainer | None
 ) -> tuple[str, ...] | None:
-    """None if the value is the flag's argument."""
+    """The words that turn the flag on or off. None if the value is an ordinary argument."""
     if isinstance(value, StatedSwitch):
-        return (flag,) if value else tuple(filter(None, [value.off]))
+        if value:
+            return (flag,)
+        return (value.off,) if value.off else ()
     is_on = as_switch(value)
     if switches is False or (is_on is None and not isinstance(value, Boolean)):
         return None
@@ -77,10 +82,6 @@ def overrides(args: Args, defaults: Mapping[str, Any] = {}) -> Raw:
     settings = dict(_dotted({**defaults, **args}))
     words = (_override(name, value) for name, value in settings.items() if name not in options)
     return Raw(CONTINUED.join(filter(None, [flags(options), *map(word, words)])))
-
-
-def _empty(value: Any) -> str:
-    return "" if isinstance(value, list) else "''"
 
 
 def _as_json(table: dict[str, Any]) -> str:

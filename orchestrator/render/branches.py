@@ -12,8 +12,8 @@ from jinja2 import Undefined
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
-from orchestrator.config.parents import NO_PARENT, UNKNOWN_STEP, Parent, whole_number
+from orchestrator.config.expressions import Scope, SweepPath
+from orchestrator.config.parents import NO_PARENT, UNKNOWN_STEP, Parent, filled, whole_number
 from orchestrator.model.attempt import latest_progress
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import LAST_STEP, BranchPoint, Saves, Script
@@ -30,7 +30,8 @@ SHAPE = (
 )
 """The values that a branch must share with its parent, unless `[branch] same` names others."""
 
-_MANY_STEPS = 10**9 + 7  # A name that is made from the step is another one so much later.
+# If a checkpoint's name depends on the step, then adding this many steps changes the name.
+_MANY_STEPS = 10**9 + 7
 
 
 class Origin(Struct, frozen=True):
@@ -68,8 +69,8 @@ class Branching:
     ) -> None:
         self.is_branch = origin is not None
         self.cooldown = whole_number(row.scope, "branch.cooldown")
-        self.is_trunk = steps is not None  # Other rows branch from it.
-        self.steps = sorted(steps or ())  # Where they do, unless it is at its end.
+        self.is_trunk = steps is not None  # Whether other rows branch from it.
+        self.steps = sorted(steps or ())  # The steps at which they do, other than its end.
         self.parent = (origin and origin.script.saves) or Saves()
         self._study, self._paths, self._row, self._origin = study, paths, row, origin
         self._asked = whole_number(row.scope, "branch.step") if origin else None
@@ -106,7 +107,7 @@ class Branching:
             self._name_is_of_step = follows or self._name_reads_the_steps_columns()
         own_folder = not name and self.parent.folder
         step = "end" if self._asked is None else f"step{self._asked}"
-        variant = f"-{zlib.crc32(name.encode()):08x}" * bool(name)
+        variant = f"-{zlib.crc32(name.encode()):08x}" if name else ""
         point = self._point = BranchPoint(
             idx=origin.row.idx,
             step=self._asked,
@@ -119,14 +120,18 @@ class Branching:
         return with_parent(checkpoint=SweepPath(copy))
 
     def described(self, script: Script) -> Script:
-        """The script, with where its branches start and where it expects its own start."""
+        """Records in the script the steps of its branches, and the checkpoint copy it names."""
         script = replace(script, branch_steps=tuple(self.steps) if self.is_trunk else None)
         if not (self._copy and self._paths.located_text(self._copy) in script.text):
             return script
         return replace(script, saves=replace(script.saves or Saves(), start_copy=self._copy))
 
     def point(self, script: Script, run_dir: str) -> BranchPoint | None:
-        """A script that names neither the pin nor the parent's folder must resume from its own."""
+        """Where the branch starts.
+
+        If its script names neither the pin nor the parent's folder, the checkpoint is put into the
+        branch's own folder, from which the trainer then resumes.
+        """
         point, origin = self._point, self._origin
         if not (point and origin):
             return None
@@ -167,7 +172,7 @@ class Branching:
             )
 
     def _name_reads_the_steps_columns(self) -> bool:
-        """As when the step is `epoch * 100`, and the checkpoint is named for the epoch."""
+        """This holds when the step is `epoch * 100`, and the checkpoint is named for `epoch`."""
         values = self._study.values
         columns = set(filter(values.reads_cell, values.reach(["branch.step"]) - {"parent"}))
         return bool(columns) and columns <= values.reach(["branch.checkpoint"])
@@ -185,9 +190,7 @@ class Branching:
 
 
 def _checkpoint_name(scope: Scope) -> str:
-    name = scope.get("branch.checkpoint")
-    if isinstance(name, Undefined) and not isinstance(name, Blank):
-        raise RowError(why_undefined(name))
+    name = filled(scope.get("branch.checkpoint"))
     path = PurePath(str(name or ""))
     if path.is_absolute() or ".." in path.parts or (name and not path.parts):
         shown = str(name).replace(LAST_STEP, "…")

@@ -74,10 +74,9 @@ class Container:
 
     def _runtime(self, gpus: int) -> list[str]:
         table = self._table
-        rest = [
-            *map(_double_quoted, table.options),
-            *[_double_quoted(self._image)] * bool(self._image),
-        ]
+        rest = list(map(_double_quoted, table.options))
+        if self._image:
+            rest.append(_double_quoted(self._image))
         if table.wrapper:
             return [table.wrapper, *rest]
         nvidia = " --nv" if gpus and not _GPU_SWITCHES & set(table.options) else ""

@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Undefined, nodes
 
 from orchestrator.config.expressions import SweepPath, plain, why_undefined
-from orchestrator.config.spelling import EmptyText, doubt_about, filtered, printed_values
+from orchestrator.config.spelling import EmptyText, ambiguity_of, filtered, printed_values
 
 
 class Raw(str):
@@ -43,7 +43,7 @@ _PLACES |= dict.fromkeys(["'", "$'", '"'], "between quotes")
 
 def word(value: Any) -> str:
     """What `{{ value }}` puts in a script. A list gives a word for each item."""
-    if type(value) is int:  # The commonest by far.
+    if type(value) is int:  # Most values are integers, so they take the shortest path.
         return str(value)
     if isinstance(value, Raw):
         return value
@@ -53,8 +53,8 @@ def word(value: Any) -> str:
         return ""
     if isinstance(value, list | tuple):
         return " ".join(word(item) or ("''" if isinstance(item, str) else "") for item in value)
-    if doubt := doubt_about(value):
-        return refused(doubt)
+    if ambiguity := ambiguity_of(value):
+        return refused(ambiguity)
     text = str(value).lower() if isinstance(value, bool) else str(plain(value))
     if _HARMLESS.fullmatch(text):
         return text
@@ -88,7 +88,7 @@ def mark_arguments(tree: nodes.Template) -> None:
 
 
 def as_argument(value: Any, name: str, option: str, has_default: bool) -> Any:
-    """An empty text that is a value keeps its place as `''`. One for optional flags is left out."""
+    """Decides whether an empty text is the argument `''`, is left out, or is refused."""
     if not isinstance(value, str) or value != "" or isinstance(value, Raw):
         return value
     if isinstance(value, EmptyText) or option.lstrip("-").replace("-", "_") == name:

@@ -10,14 +10,14 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jinja2 import Undefined
 from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.choice import scheduler_for
-from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
+from orchestrator.config.expressions import Blank, Scope, SweepPath, required
 from orchestrator.config.file import RESOURCE_NAMES, Config
 from orchestrator.config.limits import OverBudget, TemplateBudget
+from orchestrator.config.parents import filled
 from orchestrator.config.values import defined
 from orchestrator.model.errors import RowError, explain, nearest, refusal
 from orchestrator.model.named_paths import named_paths
@@ -42,15 +42,16 @@ _OWN_IN_CONTAINER = (
     'the script, and remove [container] or set image = "" in it.'
 )
 _SIGNAL_IN_PYXIS = "under Pyxis only SIGTERM reaches the trainer safely. Remove the signal."
-_OF_THE_SHELL = ("OLDPWD", "_")  # Where the user has been, and what ran last.
 _HAS_NUL = "its script holds a NUL character, which bash cannot run. Remove it."
+# The shell sets these to the previous folder and the last command, which no job reads.
+_SHELL_HISTORY = ("OLDPWD", "_")
 
 
 class Folders(Struct, frozen=True):
     workdir: Path
-    runs: Path  # Which holds this sweep's run folders.
+    runs: Path  # The folder that holds this sweep's run folders.
     logs: Path
-    scratch: Path | None = None  # Of `sweep debug`.
+    scratch: Path | None = None  # The folder in which `sweep debug` writes.
 
 
 class RenderedRow(Struct, frozen=True):
@@ -121,7 +122,7 @@ class Renderer:
     def __init__(
         self, study: Study, site: Site, paths: Paths, folders: Folders, config: Config
     ) -> None:
-        """A stage has a `config` of its own."""
+        """`config` is the study's, except for a stage, which has its own."""
         self.name, self.workdir = study.sheet.path.stem, folders.workdir
         self._study, self._paths, self._folders, self._config = study, paths, folders, config
         self._library = study.library
@@ -166,7 +167,7 @@ class Renderer:
         branch: Branching | None = None,
         halved: Mapping[str, int] = {},
     ) -> RenderedRow:
-        """Raises RowError if the row has no template, or no place in the tree."""
+        """Raises RowError if the row has no template, or a value of `[branch]` is wrong."""
         if isinstance(row.recipe, RowError):
             raise RowError(str(row.recipe))
         place: Scope = {"idx": row.idx, "run_dir": SweepPath(run_dir), **halved}
@@ -216,13 +217,7 @@ class Renderer:
         """The resources that the row names, as text."""
         _check_time_cell(row)
         formulas = self._study.values.formulas
-        named = {
-            name: scope[name] for name in RESOURCE_NAMES if name in row.cells or name in formulas
-        }
-        for value in named.values():
-            if isinstance(value, Undefined):
-                raise RowError(why_undefined(value))
-        return {name: str(value) for name, value in named.items() if value is not None}
+        return as_texts({k: scope[k] for k in RESOURCE_NAMES if k in row.cells or k in formulas})
 
     def _script(self, recipe: Recipe, scope: Scope, api: TemplateApi, faults: list[str]) -> Script:
         context, config = scope | {"sweep": api}, self._study.config
@@ -250,18 +245,26 @@ class Renderer:
             preamble, also_refused = quoting.resolve(api.preamble + arguments, False, name_of)
             header, body = split_header(text)
             text, refused = header + preamble + body, refused + also_refused + _not_bash(text)
-            refused += [_OWN_IN_CONTAINER] * bool(api.container)
+            if api.container:
+                refused.append(_OWN_IN_CONTAINER)
         faults += refused + api.faults + _ends_in_background(text)
-        faults += [_HAS_NUL] * ("\0" in text and not refused)
+        if "\0" in text and not refused:
+            faults.append(_HAS_NUL)
         enter = str(api.container.words) if api.container else ""
-        if api.container and api.container.pyxis and (signal := api.resources.signal):
-            faults += [_SIGNAL_IN_PYXIS] * (signal.name != "TERM")
-        file_name = recipe.file_name if recipe.own else ""
-        target, saves = api.declared_target, api.declared_saves
-        script = Script(text, recipe.own, target, enter, template=file_name, saves=saves)
-        script = replace(script, enters_by_step=bool(api.container and api.container.pyxis))
-        paths = named_paths(f"{text}\n{enter}\n{self._inherited_paths}", self._links)
-        return with_configured_steps(replace(script, paths=paths), scope)
+        uses_pyxis = bool(api.container and api.container.pyxis)
+        if uses_pyxis and (signal := api.resources.signal) and signal.name != "TERM":
+            faults.append(_SIGNAL_IN_PYXIS)
+        script = Script(
+            text,
+            recipe.own,
+            api.declared_target,
+            enter,
+            template=recipe.file_name if recipe.own else "",
+            saves=api.declared_saves,
+            enters_by_step=uses_pyxis,
+            paths=named_paths(f"{text}\n{enter}\n{self._inherited_paths}", self._links),
+        )
+        return with_configured_steps(script, scope)
 
     @cached_property
     def _links(self) -> frozenset[str]:
@@ -272,8 +275,8 @@ class Renderer:
 
     @cached_property
     def _inherited_paths(self) -> str:
-        """The run folders in this shell's variables, which a job gets too."""
-        variables = (value for name, value in os.environ.items() if name not in _OF_THE_SHELL)
+        """The run folders that environment variables name, since a job inherits those."""
+        variables = (value for name, value in os.environ.items() if name not in _SHELL_HISTORY)
         return " ".join(path for path in named_paths(" ".join(variables)) if "/idx_" in path)
 
     def _preamble(self, context: Scope, api: TemplateApi) -> quoting.Raw:
@@ -313,14 +316,15 @@ class Renderer:
         return fault[: missing.start()] + _unknown_name(missing[1], known, self._study.config_name)
 
 
+def as_texts(resources: Scope) -> dict[str, str]:
+    return {name: str(required(value)) for name, value in resources.items() if value is not None}
+
+
 def with_configured_steps(script: Script, scope: Scope) -> Script:
-    """With `first_step` and `last_step` of `[logs]`, each unless it is empty for this row."""
+    """Gives the script `first_step` and `last_step` of `[logs]`, where the row has them."""
     steps: dict[str, int] = {}
     for name in ("first_step", "last_step"):
-        value = scope.get(f"logs.{name}")
-        if isinstance(value, Undefined) and not isinstance(value, Blank):
-            raise RowError(why_undefined(value))
-        if not isinstance(value, Blank) and value not in (None, ""):
+        if (value := filled(scope.get(f"logs.{name}"))) is not None:
             if isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
                 raise RowError(f"{name} under [logs] is {value!r}. Use a number of steps.")
             steps[name] = int(value)

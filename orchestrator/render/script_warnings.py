@@ -46,7 +46,7 @@ class ScriptWarnings:
     def messages(self) -> list[str]:
         concerned: dict[str, list[int]] = {}
         for number, (recipe, (script, rows)) in enumerate(self._recipes.items()):
-            found = [*self._of_script(recipe, script), *self._of_values(recipe, rows)]
+            found = [*self._script_warnings(recipe, script), *self._value_warnings(recipe, rows)]
             for message in found:
                 concerned.setdefault(message, []).extend(row.idx for row in rows)
             if number < MOST_SYNTAX_CHECKS and (error := _syntax_error(script)):
@@ -55,7 +55,7 @@ class ScriptWarnings:
                 concerned[f"has a syntax error in {error}. {shown}."] = [row.idx for row in alike]
         return [f"The script of {name_rows(sorted(r))} {text}" for text, r in concerned.items()]
 
-    def _of_script(self, recipe: Recipe, script: str) -> Iterator[str]:
+    def _script_warnings(self, recipe: Recipe, script: str) -> Iterator[str]:
         code = re.sub(rf"({_QUOTED})|{_COMMENT}", r"\1", script)
         config = self._study.config_name
         if re.search(r"(?<![\w.-])sbatch(?![\w./-])", re.sub(_ONLY_PRINTS, "", code)):
@@ -64,7 +64,7 @@ class ScriptWarnings:
                 "  A call that resubmits it, or comes while it is being stopped, is skipped,\n"
                 "  since sweep continues a row itself. Remove that call.\n"
                 "  If it only submits another script, the row fails. Make that the `template`.\n"
-                "  A job submitted after training, such as an evaluation, runs unfollowed."
+                "  A job submitted after training, such as an evaluation, is not tracked."
             )
         if recipe.own and not self._study.config.script_args and (read := argument_read(script)):
             example = next(iter(self._study.columns), "idx")
@@ -83,7 +83,7 @@ class ScriptWarnings:
                 "and write {{ seed }} in the variable's place."
             )
 
-    def _of_values(self, recipe: Recipe, rows: list[Row]) -> Iterator[str]:
+    def _value_warnings(self, recipe: Recipe, rows: list[Row]) -> Iterator[str]:
         study, values = self._study, self._study.values
         reads_one = any(map(values.reads_cell, values.reach(study.reads_of(recipe))))
         unread = [name for name in study.columns if name not in values.reach(RESOURCE_NAMES)]
@@ -105,7 +105,7 @@ class ScriptWarnings:
 
 
 def argument_read(script: str) -> str | None:
-    """The first of its own arguments that a script reads, such as `$1`. A function has its own."""
+    """The first of its arguments that a script reads, such as `$1`, outside any function."""
     depth, brackets = 0, ""
     for token in _TOKEN.finditer(script):
         text = token[0]

@@ -5,32 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from jinja2 import Undefined
 from msgspec.structs import replace
 
-from orchestrator.config.expressions import Blank, Scope, SweepPath, why_undefined
+from orchestrator.config.expressions import Blank, Scope, SweepPath
 from orchestrator.config.parents import NO_PARENT, Parent
-from orchestrator.model.errors import RowError
 from orchestrator.model.site import Site
-from orchestrator.render.script import Folders, RenderedRow, Renderer
+from orchestrator.render.script import Folders, RenderedRow, Renderer, as_texts
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
     from orchestrator.render.study import Row, Stage, Study
 
-# A stage goes where its row goes, and has its time limit. It takes nothing of the row's size.
+# A stage inherits where its row runs and its time limit, but not its GPUs, CPUs or memory.
 _INHERITED = ("partition", "account", "qos", "constraint", "gpu_type", "time")
 _SIZES = ("gpus", "nodes", "gpus_per_node")  # In a stage's command, these are the stage's.
 
 
 class StageRenderer(Renderer):
     def __init__(
-        self,
-        stage: Stage,
-        study: Study,
-        site: Site,
-        paths: Paths,
-        folders: Folders,
+        self, stage: Stage, study: Study, site: Site, paths: Paths, folders: Folders
     ) -> None:
         self._stage = stage
         super().__init__(study, site, paths, folders, stage.config)
@@ -39,7 +32,7 @@ class StageRenderer(Renderer):
     def render_stage(
         self, row: Row, parent: Row | None, folders: Mapping[str, str], stage_dir: str
     ) -> RenderedRow:
-        """`folders` has that of each stage that it follows, and the training's under ""."""
+        """`folders` has the folder of each stage that it follows, and the training's under ""."""
         place: Scope = {"idx": row.idx, "run_dir": SweepPath(folders[""])}
         if self._config.branch.is_used:
             known = {"idx": row.parent, "step": row.scope.get("branch.step")}
@@ -68,10 +61,7 @@ class StageRenderer(Renderer):
         asked = {k: v for k, v in super()._requested(row, scope).items() if k in _INHERITED}
         with self._budget:
             own = {name: each.evaluate(scope) for name, each in self._stage.resources.items()}
-        for value in own.values():
-            if isinstance(value, Undefined):
-                raise RowError(why_undefined(value))
-        return asked | {name: str(value) for name, value in own.items() if value is not None}
+        return asked | as_texts(own)
 
 
 def _not_followed(name: str) -> Blank:

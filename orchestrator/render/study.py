@@ -55,7 +55,7 @@ class Stage:
     """A table of `[after]`."""
 
     def __init__(self, name: str, study: Study, before: dict[str, "Stage"]) -> None:
-        """`before` has the stages that it needs."""
+        """`before` holds the stages that were made earlier, among them all that this one needs."""
         table = study.config.after[name]
         self.name, self.table, self.needs = name, table, needs_of(table)
         self.place = f"{study.config_name}: [after.{name}]"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-MOST_FILES = 100  # The trainer's own, and those of its project that it imports.
+MOST_FILES = 100  # The most that are read of a trainer and the project files that it imports.
 MOST_BYTES = 1_000_000
 
 _PROGRAM = re.compile(r"(?<![\w./~-])([\w./~-]+\.py)\b|\s-m\s+([\w.]+)")
@@ -26,11 +26,11 @@ _DECLARES = re.compile(r"add_argument|option\(|DEFINE_bool|set_defaults")
 # These libraries make their options from annotations, and spell every boolean in one way.
 _TAKES_VALUES = re.compile(r"\b(?:HfArgumentParser|TrlParser|LightningCLI|jsonargparse)\b")
 _TAKES_NO = re.compile(r"\b(?:tyro\.cli|typer\.(?:run|Typer))\(")
-_COMPUTED = object()  # In place of an argument that is not a literal.
+_COMPUTED = object()  # It stands for an argument that is not a literal.
 
 
 class Switch(Struct, frozen=True):
-    """The words that turn an option on and off. None where no words are known to."""
+    """The words that turn an option on and off. Either is None if it is not known."""
 
     on: tuple[str, ...] | None
     off: tuple[str, ...] | None
@@ -70,7 +70,7 @@ class TrainerOptions:
         return f"--{name}" if f"--{name}" in alike else next(iter(alike), None)
 
     def _find_switch(self, flag: str, typed: str) -> Switch | None:
-        """None if the parser was not found. An option that takes a value is given `typed`."""
+        """None if the flag's declaration was not found. An option with a value gets `typed`."""
         options, name = self._options, _dest(flag)
         found = {self._switch(each, flag, typed) for each in options if flag in each.flags}
         found = found or {
@@ -122,7 +122,7 @@ class Trainers:
         self._located, self._options = cache(_located), cache(TrainerOptions)
 
     def named_in(self, texts: Iterable[str], workdir: Path) -> TrainerOptions:
-        """Those of the Python files in these texts, as `train.py` or as `-m package.train`."""
+        """The options of the programs that the texts name, as `train.py` or `-m package.train`."""
         named = (found for text in texts for found in _PROGRAM.findall(text))
         paths = (self._located(script, module, workdir) for script, module in named)
         return self._options(frozenset(filter(None, paths)))
@@ -173,9 +173,8 @@ def _calls(source: str) -> list[ast.Call]:
     if not _DECLARES.search(source):
         return []
     try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # About the user's code, such as its escapes.
+        # Parsing can warn about the user's code, as it does of an invalid escape in a string.
+        with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []

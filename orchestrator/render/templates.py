@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import re
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jinja2 import (
     FunctionLoader,
@@ -25,7 +26,9 @@ from orchestrator.frameworks import templates as frameworks
 from orchestrator.frameworks.args import Args, as_table
 from orchestrator.model.errors import RowError, explain, nearest
 from orchestrator.render import arguments, quoting
-from orchestrator.render.switches import TrainerOptions, Trainers
+
+if TYPE_CHECKING:
+    from orchestrator.render.switches import TrainerOptions, Trainers
 
 BUILT_IN = Path(__file__).parents[1] / "templates"
 SUFFIX = ".sh.j2"
@@ -68,14 +71,15 @@ FILTERS: dict[str, Function] = {
 
 
 class Analysis(NamedTuple):
-    """Of one template's own text."""
+    """What one template reads, without the templates that it extends or includes."""
 
     reads: set[str]
     reads_as_text: set[str]
     parts: list[str]  # The templates that it refers to.
 
 
-_OF_BUILT_INS: dict[str, Analysis] = {}  # Each stage has a library, and they all extend `base`.
+# Each stage has a library of its own, so the libraries share their analyses of the built-ins.
+_BUILT_IN_ANALYSES: dict[str, Analysis] = {}
 
 
 class TemplateLibrary:
@@ -85,14 +89,13 @@ class TemplateLibrary:
         self._folder = folder
         self._generated = {"_setup": "".join(f"{line}\n" for line in config.setup)}
         self.files: dict[str, str] = {}  # The user's templates that were read, by name.
-        self.read_as_text: set[str] = set()  # By any of the templates that were read.
-        self._trainers = Trainers()
+        self.read_as_text: set[str] = set()  # The names that any template so far reads as text.
         self._recipes: dict[str, Recipe] = {}
         self._analysed: dict[str, Analysis] = {}
         self.digested_config = repr(
             [sorted(config.env.items()), config.container.image, config.container.wrapper]
         )
-        self._commands: dict[str, str] = {}  # The name of each one's template.
+        self._commands: dict[str, str] = {}  # The name of the template for each command's text.
         self.environment = new_environment(
             {**FILTERS, "flags": self._flags},
             [quoting.mark_arguments],
@@ -101,7 +104,6 @@ class TemplateLibrary:
             # What super() or a macro returns is script already, and must not be quoted as one word.
             text_type=quoting.Raw,
             keep_trailing_newline=True,
-            extensions=["jinja2.ext.do"],
         )
         self.environment.undefined = Unset
         self.environment.globals.update(frameworks.GLOBALS)
@@ -114,10 +116,11 @@ class TemplateLibrary:
     @cached_property
     def setup_reads(self) -> set[str]:
         """The names that `setup` reads, also through the templates that it includes."""
-        return Recipe(self, "_setup").reads_alone
+        return Recipe(self, "_setup").reads_without_preamble
 
     def for_command(self, command: str) -> "Recipe":
-        # Jinja pastes a template's name into the Python that it generates, so it is not the text.
+        # Jinja pastes a template's name into the Python that it generates. So the name is a
+        # number, and not the command's text.
         name = self._commands.setdefault(command, f"command {len(self._commands) + 1}")
         self._generated[name] = (
             '{% extends "base" %}{% block launch %}' + command.strip() + "{% endblock %}"
@@ -125,11 +128,14 @@ class TemplateLibrary:
         return self.named(name)
 
     def source(self, name: str) -> str:
+        text = self._read(name)
+        if re.search(r"\{%[-+]?\s*do\b", text):  # Jinja's extensions are slow to import.
+            self.environment.add_extension("jinja2.ext.do")
         # Bash's ${#list[@]} would open a Jinja comment.
-        return self._read(name).replace("${#", '${{ "{" | raw }}#')
+        return text.replace("${#", '${{ "{" | raw }}#')
 
     def analyse(self, name: str, source: str) -> Analysis:
-        known = _OF_BUILT_INS if name in _built_in_files() else self._analysed
+        known = _BUILT_IN_ANALYSES if name in _built_in_files() else self._analysed
         if name not in known:
             try:
                 tree = self.environment.parse(source)
@@ -137,19 +143,25 @@ class TemplateLibrary:
                 known[name] = Analysis(names_read(tree), names_read_as_text(tree), parts)
             except TemplateSyntaxError as error:
                 raise RowError(
-                    f"{_spoken(name)}, line {error.lineno}: {error.message} "
+                    f"{_name_in_messages(name)}, line {error.lineno}: {error.message} "
                     "(Shell code that looks like Jinja goes between {% raw %} and {% endraw %}.)"
                 ) from None
             except Exception as error:
-                raise RowError(f"{_spoken(name)}: {explain(error)}.") from None
+                raise RowError(f"{_name_in_messages(name)}: {explain(error)}.") from None
         self.read_as_text |= known[name].reads_as_text
         return known[name]
+
+    @cached_property
+    def _trainers(self) -> "Trainers":
+        from orchestrator.render.switches import Trainers
+
+        return Trainers()
 
     @pass_context
     def _flags(self, context: Context, args: Args, switches: bool | None = None) -> quoting.Raw:
         """The filter `| flags`. The trainer is a Python file that the template or a value names."""
 
-        def trainer() -> TrainerOptions:
+        def trainer() -> "TrainerOptions":
             recipe = self.named(str(context.name))
             values = {n: v for n in recipe.reads if isinstance(v := context.get(n), str)}
             texts = [text for name, text in recipe.theirs.items() if name != "_setup"]
@@ -189,9 +201,9 @@ class Recipe:
         self._library, self._name = library, name
         self.file_name = name.rpartition("/")[2]
         self.sources: dict[str, str] = {}
-        self.reads_alone = self._gather(name)  # Without the preamble.
-        self.own = "base" not in self.sources  # The user's own sbatch script.
-        self.reads = frozenset(self.reads_alone | self._gather("_preamble"))
+        self.reads_without_preamble = self._gather(name)
+        self.own = "base" not in self.sources  # Whether it is the user's own sbatch script.
+        self.reads = frozenset(self.reads_without_preamble | self._gather("_preamble"))
 
     @cached_property
     def template(self) -> Template | RowError:
@@ -222,7 +234,7 @@ class Recipe:
         return reads.union(*map(self._gather, parts))
 
 
-def _spoken(name: str) -> str:
+def _name_in_messages(name: str) -> str:
     return "command" if name.startswith("command ") else name.lstrip("_")
 
 

@@ -18,7 +18,7 @@ MAX_FIELDS = 16_384
 MAX_EMPTY_ELEMENTS = 2_000_000  # A workbook's rows and cells that hold no value.
 MAX_FILE_MB = 64
 MAX_UNPACKED_MB = 200
-HEADER_WITHIN = 50  # The header must be among this many first filled lines.
+HEADER_WITHIN = 50  # The header must be within this many filled lines of the top.
 
 Value = int | float | str
 
@@ -32,10 +32,10 @@ Edits = dict[int, dict[str, Value | None]]
 class Spelling(Enum):
     """What a script gets of a number whose text may mean more than its value."""
 
-    KEPT = auto()  # The text, since 1.10 may be a version and is also a number to any trainer.
-    LABEL = auto()  # The text, and so do tables, since the column also has 1.1.
-    KEPT_IN_NAMES = auto()  # The text in v2.0, and elsewhere 2, which an integer flag needs.
-    UNSURE = auto()  # Neither, since 128,256 may be a list.
+    KEPT = auto()  # It gets 1.10 as typed, which is right for a version and for a number.
+    LABEL = auto()  # It gets 1.10, and tables show that too, since the column also has 1.1.
+    KEPT_IN_NAMES = auto()  # It gets 2.0 in a name such as v2.0, and 2 anywhere else.
+    UNSURE = auto()  # It is refused, since 128,256 may be a number or a list.
 
 
 class Cell(Struct, frozen=True, gc=False):  # There can be millions, and none is in a cycle.
@@ -101,7 +101,7 @@ class UnsafeEdit(Exception):
 
 
 class Changes(Struct, frozen=True):
-    """Edits by position, without those that would change nothing."""
+    """Edits by line and column number, without those that would change nothing."""
 
     header: int  # The header's line number.
     lines: list[int]  # The line numbers of all the runs.
@@ -119,7 +119,7 @@ class Copy(Struct, frozen=True):
 
 
 class Additions(Struct, frozen=True):
-    """Copies by position."""
+    """New lines, each as the line to copy and its replaced cells by column number."""
 
     header: int  # The header's line number.
     last: int  # The line number of the last run.

@@ -19,7 +19,7 @@ SUMMARY_LABELS = _TOTALS | _AVERAGES | _ALWAYS_LABELS
 
 _WRITTEN_FIRST = ("idx", "status", "sweep_status")
 
-_RULE = re.compile(r":?[-–—=_*`]{3,}:?|```\w+")  # A lone dash is a value: "none".
+_RULE = re.compile(r":?[-–—=_*`]{3,}:?|```\w+")  # A lone dash is not a rule, but means none.
 _UNIT = re.compile(r"[(\[]([^\d,]+)[)\]]|[-–—]")
 _SAMPLE = 50  # How many lines are read to tell whether a column holds numbers.
 
@@ -158,8 +158,8 @@ def find_skips(body: Grid, headers: list[str], notation: Notation) -> dict[int, 
     return skips
 
 
-def find_intruders(body: Grid, grid: Grid, headers: list[str]) -> dict[int, str]:
-    """Headings among the runs, and the lines of a second table, each with what is wrong with it."""
+def find_headings_and_second_table(body: Grid, grid: Grid, headers: list[str]) -> dict[int, str]:
+    """The lines that must not run as rows, by number, each with the message that refuses it."""
     names = [column_name(header) if header else "" for header in headers]
     # Write-back fills its columns on every line that it takes for a row, so those do not count.
     width = next((at for at, name in enumerate(names) if at and name in _WRITTEN_FIRST), len(names))
@@ -184,7 +184,8 @@ def find_intruders(body: Grid, grid: Grid, headers: list[str]) -> dict[int, str]
                 f"Line {number} is the header of a second table. Move that table to a sheet of its"
                 " own, or put its rows under the first header."
             )
-            first = position - 1 if len(_filled(above)) == 1 else position  # With its title.
+            has_title = len(_filled(above)) == 1
+            first = position - 1 if has_title else position
             return problems | dict.fromkeys(numbers[first:], problem)
         leads_a_section = number - 1 not in grid or _repeats(below, headers)
         if len(words) == 1 and words.keys() <= numeric and leads_a_section:

@@ -26,7 +26,7 @@ from orchestrator.sheet.delimited import Delimited
 from orchestrator.sheet.layout import (
     column_name,
     find_header,
-    find_intruders,
+    find_headings_and_second_table,
     find_rival_header,
     find_skips,
 )
@@ -88,7 +88,7 @@ def parse_sheet(path: Path, data: bytes, tab: str | None, encoding: str | None) 
     lines = _read_lines(body, headers, positions, notation)
     width = document.width(header)
     _flag_overflowing_lines(lines, body, width, columns[-1].name)
-    _flag_lines(lines, find_intruders(body, document.grid, headers))
+    _flag_lines(lines, find_headings_and_second_table(body, document.grid, headers))
     width = max(width, *map(len, document.grid.values()))
     rival = find_rival_header(document.grid, header)
     skipped = _skipped_lines(document, header, skips)
@@ -186,7 +186,7 @@ def _flag_overflowing_lines(lines: list[Line], body: Grid, width: int, last_name
 
 
 def _flag_lines(lines: list[Line], problems: dict[int, str]) -> None:
-    for line in lines if problems else ():
+    for line in lines:
         if problem := problems.get(line.number):
             line.cells.update({k: Cell(c.text, c.value, problem) for k, c in line.cells.items()})
 

@@ -1,6 +1,7 @@
 """From a cell's text to the value that a script gets, and the form that values are compared in.
 
-Numbers are read as spreadsheets write them, with a decimal point or a decimal comma.
+Numbers are read as spreadsheets write them, with a decimal point or a decimal comma. The
+patterns that few sheets need are left uncompiled, since every command would pay for compiling them.
 """
 
 import math
@@ -9,7 +10,6 @@ from collections.abc import Collection
 from decimal import Decimal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from orchestrator.model.units import clock_time
 from orchestrator.sheet.cells import Cell, Spelling, Value
@@ -17,13 +17,15 @@ from orchestrator.sheet.cells import Cell, Spelling, Value
 # An exponent without a sign stays short, so that a commit hash such as 1234e567 is not a number.
 _EXPONENT = r"(?:[eE](?:[-+][0-9]{1,3}|[0-9]{1,2}))"
 _NUMERAL = re.compile(
-    rf"(?P<sign>[-+−]?)(?P<digits>[.,]?[0-9][0-9.,_'’\u00a0\u202f]{{0,60}})"
+    r"(?P<sign>[-+]?)(?P<digits>[.,]?[0-9][0-9.,_']{0,60})"
     rf"(?:(?P<exponent>{_EXPONENT})|\s?(?P<suffix>[%kKmMbBGT]))?"
 )
-_FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+# Full-width characters, the minus sign, and the marks that some locales put between thousands.
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_TO_ASCII |= str.maketrans("−’\u00a0\u202f", "-'''")
 _POWERS = {"%": -2, "K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
 
-_GROUPED = r"[1-9][0-9]{{0,2}}(?:[{0}_'’\u00a0\u202f][0-9]{{3}})+"
+_GROUPED = r"[1-9][0-9]{{0,2}}(?:[{0}_'][0-9]{{3}})+"
 _DIGITS = {
     ".": re.compile(rf"(?P<whole>{_GROUPED.format(',')}|[0-9]*)(?:\.(?P<fraction>[0-9]*))?"),
     ",": re.compile(rf"(?P<whole>{_GROUPED.format('.')}|[0-9]*)(?:,(?P<fraction>[0-9]+))?"),
@@ -31,7 +33,7 @@ _DIGITS = {
 _OTHER_MARK = {".": ",", ",": "."}
 
 # "0,1" and "2,4" are as often lists as numbers. These shapes are only ever numbers.
-_SURELY_A_DECIMAL_COMMA = re.compile(
+_SURELY_A_DECIMAL_COMMA = (
     rf"[-+−]?(?:0,[0-9]{{3,}}|[0-9]+,0[0-9]+|[0-9]+,[0-9]+{_EXPONENT}"
     rf"|[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+,[0-9]+)"
 )
@@ -49,11 +51,11 @@ _PLACEHOLDERS = {"tbd", "tba", "todo", "?", "??", "???", "-", "–", "—", "n/a
 _PLACEHOLDERS |= {"nan", "inf", "-inf", "none", "null", "auto", "default"}
 
 # Errors are translated too (#BEZUG!, #¡REF!), so most are known by their shape.
-_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/_0]+[!?]|#N/[ABD]|#NV|#{3,}|Err:\d{3}")
-_FORMULA = re.compile(r"=[-+]?[\w($'…].*", re.DOTALL)
-_PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # Exporters write ="007" so that Excel keeps the zeros.
+_ERROR = r"#[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/_0]+[!?]|#N/[ABD]|#NV|#{3,}|Err:\d{3}"
+_FORMULA = r"=[-+]?[\w($'…]"
+_PROTECTED_TEXT = r'="([^"]*)"'  # Exporters write ="007" so that Excel keeps the zeros.
 _PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(\.[0-9]{0,20}[1-9])?")
-_SMALL_NUMBER = re.compile(r"[1-9](?:\.[0-9]{1,20})?[eE]-0?[1-9][0-9]?")  # As learning rates are.
+_SMALL_NUMBER = re.compile(r"[1-9](?:\.[0-9]{1,20})?[eE]-0?[1-9][0-9]?")  # Such as 3e-4.
 _PADDED = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]*0")
 _NUMBER_OR_LIST = re.compile(r"[1-9][0-9]{0,2}(?:[,_][1-9][0-9]{2})+|[1-9][0-9]+,[1-9][0-9]+")
 _HIGHEST_VERSION = 99  # A larger whole number with .0 is a count, as pandas writes one.
@@ -61,8 +63,7 @@ _HIGHEST_VERSION = 99  # A larger whole number with .0 is a count, as pandas wri
 # No-break and zero-width spaces, which break a command that was pasted from a web page.
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 
-_TIME = re.compile(
-    r"""
+_TIME = r"""
     (?: (?P<days>\d{1,3})\ days?,?\ +                # pandas
       # Excel counts days from 0 January 1900, and shows 24 hours and more as such a date.
       | (?: 1900[-/]0?1[-/](?P<iso>\d\d?)
@@ -71,9 +72,7 @@ _TIME = re.compile(
     )?
     (?P<hours>\d{1,4}) : (?P<minutes>[0-5]\d) (?: : (?P<seconds>[0-5]\d) )?
     (?: \s? (?P<half>[AP])M )?
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+"""
 
 
 class Notation(Struct, frozen=True):
@@ -88,7 +87,7 @@ _WITH_POINT = Notation()
 
 class Numeral(Struct, frozen=True):
     amount: Decimal
-    spelt: bool  # Its spelling matters, as in 007 or 16G, so a script gets it as typed.
+    keeps_text: bool  # Its spelling matters, as in 007 or 16G, so a script gets it as typed.
 
 
 class Ambiguous(ValueError):
@@ -108,7 +107,7 @@ def read_numeral(text: str, notation: Notation) -> Numeral | None:
             " Write it without a thousands separator, or with a fourth decimal."
             " If it is a text, read it with `| text`."
         )
-    if other and notation.decimal == "." and not _SURELY_A_DECIMAL_COMMA.fullmatch(text):
+    if other and notation.decimal == "." and not _has_decimal_comma(text):
         return None
     return usual or other
 
@@ -122,7 +121,7 @@ def find_notation(texts: Collection[str], separator: str) -> Notation:
     """The sheet's decimal mark, by a vote of the cells that are numbers with only one mark."""
     commas = [text for text in texts if "," in text and _is_number_only_with(text, ",")]
     # Spreadsheets separate with semicolons in the locales that have a decimal comma.
-    if separator != ";" and not any(map(_SURELY_A_DECIMAL_COMMA.fullmatch, commas)):
+    if separator != ";" and not any(map(_has_decimal_comma, commas)):
         return Notation()
     if not separator:  # A workbook stores numbers with a point, so these were typed as text.
         return Notation(ambiguous_marks=".,")
@@ -133,12 +132,16 @@ def find_notation(texts: Collection[str], separator: str) -> Notation:
     return Notation(decimal, ambiguous_marks=_OTHER_MARK[decimal] if commas and points else "")
 
 
+def _has_decimal_comma(text: str) -> bool:
+    return bool(re.fullmatch(_SURELY_A_DECIMAL_COMMA, text))
+
+
 def _is_number_only_with(text: str, decimal: str) -> bool:
     return bool(_read_with_mark(text, decimal)) and not _read_with_mark(text, _OTHER_MARK[decimal])
 
 
 def _read_with_mark(text: str, decimal: str) -> Numeral | None:
-    numeral = _NUMERAL.fullmatch(text if text.isascii() else text.translate(_FROM_FULL_WIDTH))
+    numeral = _NUMERAL.fullmatch(text if text.isascii() else text.translate(_TO_ASCII))
     digits = numeral and _DIGITS[decimal].fullmatch(numeral["digits"])
     if not numeral or not digits:
         return None
@@ -149,8 +152,8 @@ def _read_with_mark(text: str, decimal: str) -> Numeral | None:
     if suffix:
         exponent = f"e{_POWERS[suffix.upper()]}"
     whole = "".join(filter(str.isdigit, whole))
-    amount = Decimal(f"{sign.replace('−', '-')}{whole}.{fraction}{exponent}")
-    return Numeral(amount, spelt=bool(suffix) or (len(whole) > 1 and whole[0] == "0"))
+    amount = Decimal(f"{sign}{whole}.{fraction}{exponent}")
+    return Numeral(amount, keeps_text=bool(suffix) or (len(whole) > 1 and whole[0] == "0"))
 
 
 class Spelt:
@@ -188,6 +191,11 @@ class Boolean(str):
 
     def __ne__(self, other: object) -> bool:
         return not self == other
+
+
+def as_boolean(value: object) -> object:
+    """A word for true or false as a Boolean. Any other value is returned as it is."""
+    return Boolean(value) if type(value) is str and value.lower() in _TRUTH else value
 
 
 def is_placeholder(text: str) -> bool:
@@ -243,16 +251,13 @@ def read_column(texts: set[str], notation: Notation) -> dict[str, Cell]:
 def _with_spellings(column: Collection[Cell]) -> dict[str, Cell]:
     """The cells of a column of numbers that a script must not simply get as their values."""
     numbers = {c.text: c.value for c in column if not isinstance(c.value, (str, Spelt))}
-    spellings = _of_padded(numbers) | _of_grouped(numbers)
-    return {
-        cell.text: replace(cell, spelling=spellings[cell.text])
-        for cell in (column if spellings else ())
-        if cell.text in spellings
-    }
+    spellings = _spellings_of_padded(numbers) | _spellings_of_grouped(numbers)
+    return {text: Cell(text, numbers[text], spelling=each) for text, each in spellings.items()}
 
 
-def _of_padded(numbers: dict[str, int | float]) -> dict[str, Spelling]:
-    # With a decimal comma, 1.100 is another number than its text is to a trainer.
+def _spellings_of_padded(numbers: dict[str, int | float]) -> dict[str, Spelling]:
+    """A number that ends in a needless zero, as 1.10 and 2.0 do, may be a version."""
+    # In a sheet with a decimal comma 1.100 means 1100, so a trainer must not get that text.
     padded = [t for t, n in numbers.items() if "." in t and _PADDED.fullmatch(t) and float(t) == n]
     if not padded:
         return {}
@@ -265,10 +270,10 @@ def _of_padded(numbers: dict[str, int | float]) -> dict[str, Spelling]:
     }
 
 
-def _of_grouped(numbers: dict[str, int | float]) -> dict[str, Spelling]:
+def _spellings_of_grouped(numbers: dict[str, int | float]) -> dict[str, Spelling]:
     """128,256 may be a list, and so may 64,64 where the comma is the decimal mark.
 
-    One sure number settles the column: 1,024 is no list, and no list spells a power of two.
+    One cell that is surely a number, such as 1,024 or a power of two, makes them all numbers.
     """
     grouped = {text: number for text, number in numbers.items() if "," in text or "_" in text}
     for text, number in grouped.items():
@@ -294,22 +299,22 @@ def read_cell(text: str, notation: Notation) -> Cell:
         return Cell(text, _read_words(text), _problem(text))
     whole = int(numeral.amount)
     number = whole if whole == numeral.amount else float(numeral.amount)
-    return Cell(text, _spelt(number, text) if numeral.spelt else number)
+    return Cell(text, _spelt(number, text) if numeral.keeps_text else number)
 
 
 def _read_words(text: str) -> str:
     word = _LOCAL_BOOLEANS.get(text, text)
     if word.lower() in _TRUTH:
         return Boolean(word)
-    if protected := _PROTECTED_TEXT.fullmatch(text):
+    if text.startswith("=") and (protected := re.fullmatch(_PROTECTED_TEXT, text)):
         return protected[1]
     return _read_duration(text) or text.translate(_INVISIBLE)
 
 
 def _problem(text: str) -> str | None:
-    if _ERROR.fullmatch(text):
+    if text.startswith(("#", "Err:")) and re.fullmatch(_ERROR, text):
         return f"{text} is a spreadsheet's error, not a value. Mend the formula or type the value."
-    if _FORMULA.fullmatch(text):
+    if text.startswith("=") and re.match(_FORMULA, text):
         return (
             f"The formula {text} has no computed value."
             " Open the sheet in a spreadsheet program, recalculate and save it, or type the value."
@@ -329,7 +334,7 @@ def _spelt(number: int | float, text: str) -> SpeltInt | SpeltFloat:
 
 def _read_duration(text: str) -> str | None:
     """This time as HH:MM:SS, or None if it is not one."""
-    time = _TIME.fullmatch(text)
+    time = ":" in text and re.fullmatch(_TIME, text, re.VERBOSE | re.IGNORECASE)
     if not time:
         return None
     days = time["days"] or time["iso"] or time["american"] or time["european"]

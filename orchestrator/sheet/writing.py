@@ -6,7 +6,6 @@ Write-back merges into the sheet as it is now, and changes only the cells that d
 import codecs
 import io
 import marshal
-import math
 import os
 import shutil
 import tempfile
@@ -53,8 +52,8 @@ def write_back(
     """Applies the edits that `merge` asks for, and returns the file that holds them.
 
     `merge` is called again whenever the sheet changed meanwhile. The file returned is `path`,
-    unless that is a workbook which the edits would harm, as by changing what a formula gives
-    in one of the columns `inputs`, which `merge` may add to. Raises Delayed.
+    unless the edits would harm that workbook. They would if they changed what a formula gives in
+    one of `inputs`, the columns that scripts read. `merge` may add to `inputs`. Raises Delayed.
     """
     return _until_written(path, lambda: _merge_once(path, merge, inputs, backup, tab, encoding))
 
@@ -71,7 +70,7 @@ def append_lines(
 
 
 def replace_sheet(path: Path, before: bytes, after: bytes, backup: Path) -> None:
-    """Gives the file another content, if it still has the one `before`. Raises Delayed."""
+    """Writes `after` into the file, if it still holds `before`. Raises Delayed."""
     if after != before:
         _until_written(path, lambda: _save(path, before, after, backup))
 
@@ -141,9 +140,8 @@ def _append_once(
     )
     try:
         after = parsed.document.extended(additions)
-        if len(parse_sheet(path, after, tab, encoding).sheet.lines) != len(sheet.lines) + len(
-            copies
-        ):
+        lines_after = parse_sheet(path, after, tab, encoding).sheet.lines
+        if len(lines_after) != len(sheet.lines) + len(copies):
             raise UnsafeEdit("new lines would change which lines are read as runs")
     except UnsafeEdit as error:
         raise InputError(f"{path}: no row was added, since {error}. Add them by hand.") from None
@@ -316,11 +314,11 @@ def _write_delimited(file: IO[bytes], table: Table, separator: str) -> tuple[int
     """Returns the number of rows below the header, and the bytes that belong before the text."""
 
     def spell(value: Value | None) -> str:
-        if type(value) is int or type(value) is float:  # Most cells, and never in need of quotes.
-            return "" if value != value else repr(value)
-        return (
-            "" if value is None or _is_nan(value) else quote_if_needed(cell_text(value), separator)
-        )
+        if value is None or value != value:  # Only NaN differs from itself.
+            return ""
+        if type(value) is int or type(value) is float:  # Most cells are numbers, with no quotes.
+            return repr(value)
+        return quote_if_needed(cell_text(value), separator)
 
     count, is_ascii = -1, True
     for batch in _batches(table):
@@ -343,7 +341,7 @@ def _within_a_workbook(rows: Table, path: Path) -> Table:
                     f"{path}: a workbook holds {_WORKBOOK_ROWS:,} lines below its header, and "
                     "there are more. Export to a .csv file, or choose fewer rows."
                 )
-            cells = [[None if v is None or _is_nan(v) else storable(v) for v in r] for r in batch]
+            cells = [[None if v is None or v != v else storable(v) for v in r] for r in batch]
             sizes.append(spool.write(marshal.dumps(cells)))
         spool.seek(0)
         for size in sizes:
@@ -380,7 +378,3 @@ def _batches(table: Table) -> Iterator[list[Sequence[Value | None]]]:
     rows = iter(table)
     while batch := list(islice(rows, 4096)):
         yield batch
-
-
-def _is_nan(value: Value) -> bool:
-    return isinstance(value, float) and math.isnan(value)

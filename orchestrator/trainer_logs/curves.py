@@ -1,4 +1,4 @@
-"""A run's curve, and a quick way to read them from a log.
+"""A run's losses at each step, and a quick way to read them from a log.
 
 A long log is mostly one line over and over, with other numbers. Such lines are read with a single
 regex, which is many times quicker than the `LineReader` that reads all the others.
@@ -87,7 +87,7 @@ class Curve:
         self._add_points(other)
 
     def continued_by(self, later: "Curve") -> "Curve":
-        """If a step repeats, the later attempt wins."""
+        """Adds the points of a later attempt. If a step repeats, the later attempt wins."""
         if self.series and later.series:
             self.series.take(later.series)
         if not self:

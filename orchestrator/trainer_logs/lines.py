@@ -16,7 +16,7 @@ BAR = "%|"  # Every tqdm bar with a total holds this.
 # srun --label, torchrun --tee and torch's excepthook, mpirun --tag-output. They nest.
 _RANK = r"(?: *\d+: |\[[A-Za-z_]*\d+\]: ?|\[\d+,\d+\] ?<std(?:out|err)>: ?)+"
 
-# One search for such a word, if it fails, spares the searches for all the triggers that hold it.
+# If a block lacks one of these words, no trigger that holds the word needs to be searched for.
 # A single character is searched for many times faster than a word.
 _SHARED_WORDS = b"| = ( _ / : C E T loss step iter param rain rror".split()
 _SMALL_BLOCK = 1 << 12  # Bytes. Below this, sorting out the triggers costs more than it spares.

@@ -36,14 +36,15 @@ Span = tuple[int, int, int]
 """Where an attempt's text starts and ends in a file, and a checksum that shows a rewrite."""
 
 TENSORBOARD_FLUSH = 120  # Seconds for which its writer keeps events to itself, by default.
-_QUICKEST_TRAINING = 2.0  # Seconds. In a shorter attempt, times tell nothing.
+_QUICKEST_TRAINING = 2.0  # Seconds. In a shorter attempt, a file's time cannot reveal a copy.
 _CLOCK_TICK = 0.02  # Seconds by which a file's time may be behind the clock.
 _CHECKED = 1024  # Bytes at each end of what was read.
 
 # Words that may stand beside a split's in the name of its folder or file, as in `Loss_val`.
 _PLACE_WORDS = {"loss", "losses", "metrics", "log", "logs", "results", "history", "set"}
 _MEGATRON_VALIDATION = "lm loss validation"
-# Counters, Hugging Face's summary with its mean loss, and twins whose step counts something else.
+# These tags are no metrics: counters, Hugging Face's summary with its mean loss, and copies such as
+# `loss vs samples`, whose step counts something else.
 _SKIPPED = (
     r"(?:train/)?epoch|hp_metric|train/train_(?!tokens).*|eval/.*(?:runtime|_per_second)"
     r"|.*[ -]vs[ -].*|(?:val|test).*_step|_runtime|_timestamp"
@@ -79,7 +80,7 @@ class _File:
         self.written = 0.0
         self._stamp: tuple[int, float] | None = None
         self.span: Span = (0, 0, 0)
-        self._header: list[str] | None = None  # A CSV's, as of where the last look ended.
+        self._header: list[str] | None = None  # The CSV header that applies to the next line.
         self._begin()
 
     def _begin(self) -> None:
@@ -95,7 +96,7 @@ class _File:
         self._validated_at: float | None = None
 
     def skip(self) -> None:
-        """Take what is there now as another's."""
+        """Pass over the text that is there now, since this attempt did not write it."""
         stat = self.path.stat()
         self._stamp = stat.st_size, stat.st_mtime
         with self.path.open("rb") as file:
@@ -185,7 +186,7 @@ class _File:
             if trains and behind and step <= (tracker.first_step or 0):
                 self._begin()  # What came before was another training.
             elif not trains and (behind or not (has_loss or (step and not self.has_loss))):
-                figures["val_step"] = figures.pop("step")  # Other scalars may count otherwise.
+                figures["val_step"] = figures.pop("step")  # It may not be a training step.
         self.has_loss |= has_loss
         self.has_train_loss |= trains
         self.tracker.add(report, 0)
@@ -210,7 +211,7 @@ def _cells(line: bytes) -> list[str]:
 
 
 def _checksum(file: BinaryIO, end: int) -> int:
-    """Of the first and the last bytes before `end`."""
+    """A checksum of the file's first bytes, and of the last ones before `end`."""
     file.seek(0)
     head = file.read(min(end, _CHECKED))
     return zlib.crc32(head + file.read(end - file.seek(max(0, end - _CHECKED))))
@@ -244,7 +245,7 @@ class MetricFiles:
     @property
     def lag(self) -> float:
         """Seconds for which a new step may not show."""
-        return TENSORBOARD_FLUSH * any(file.is_events for file in self._files.values())
+        return TENSORBOARD_FLUSH if any(file.is_events for file in self._files.values()) else 0
 
     @property
     def spans(self) -> dict[str, Span]:
@@ -258,7 +259,7 @@ class MetricFiles:
         return curve
 
     def skip_existing(self) -> None:
-        """Call it before the script starts."""
+        """Pass over what the files hold before the script starts."""
         for file in self._search():
             with suppress(OSError):
                 file.skip()

@@ -95,7 +95,7 @@ class FirstSteps:
 
 
 def note_first_step(steps: list[int], step: int) -> None:
-    """Adds the step to an attempt's first ones, if it is a further one and they are too few."""
+    """Adds the step to an attempt's first steps, if it is higher and there are too few so far."""
     if len(steps) <= FIRST_GAPS and (not steps or step > steps[-1]):
         steps.append(step)
 
@@ -247,7 +247,7 @@ class ProgressTracker:
         self._first, self.first_step, self.step = FirstSteps(), None, None
 
     def exited_cleanly(self, *, has_trained: bool, has_ended: bool) -> None:
-        """The arguments say what a progress bar has shown, beyond the reports that it gave."""
+        """Notes an exit with code 0. The arguments say what a progress bar has shown."""
         if self._stop:
             return
         if has_ended:

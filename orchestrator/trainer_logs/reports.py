@@ -19,7 +19,7 @@ _SUFFIXES = {"K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12, "P": 1
 
 
 class Stop(Struct, frozen=True, gc=False):
-    """A framework's word that training stops before its end, which voids its next end marker."""
+    """A line says that training stops early, so the next end marker does not mean it is done."""
 
     interrupted_by: str | None = None  # The time limit or the signal, after which it can resume.
     early_stopping: bool = False  # It stops for good, since more training would not help.
@@ -34,7 +34,7 @@ class Report(Struct, frozen=True, gc=False):
     stop: Stop | None = None
     overrules_stop: bool = False  # This end marker is printed only at the true end.
     marks_its_end: bool = False  # The framework will print an end marker, unless it stops early.
-    begins: bool = False  # A training begins, so the end of one before it says nothing of it.
+    begins: bool = False  # A new training begins, so an earlier end marker no longer counts.
     heading: Split | None = None  # The figures below this line were measured on that data.
     open_ended: bool = False  # This training has no target, even if one before it had.
     repeats_val: bool = False  # The line repeats the latest validation loss until there is another.
@@ -71,7 +71,7 @@ def numbers(texts: dict[str, str]) -> Figures:
 
 # The keys under which a record says which data its loss was measured on.
 _SPLIT_KEYS = ("split", "phase", "mode", "stage", "set", "subset")
-# Such a name may be a setting's, so it is the step only beside a loss and another name's target.
+# Such a name may also be a setting, so it is the step only on a line with a loss and a target.
 _COUNTER = (
     r"(?i)(?:(?:n|num|cur|completed|train|training|optim|optimizer)[_/ ]?)?"
     r"(?:steps?|it|iters?|iterations?|updates?)(?:_done|_count)?"

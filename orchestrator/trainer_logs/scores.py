@@ -48,12 +48,12 @@ def score_files(folder: Path, pattern: str) -> list[Path]:
 
 
 def too_large(files: Iterable[Path]) -> Path | None:
-    """A file that `scores_in` has to pass over."""
+    """The first file that is too large for `scores_in` to read, if any."""
     return next((p for p in files if p.suffix == ".json" and p.stat().st_size > MOST_BYTES), None)
 
 
 def scores_in(folder: Path, files: Iterable[Path]) -> Scores:
-    """A .json file that was cut short is passed over."""
+    """The scores in these files. A .json file that was cut short is passed over."""
     return _as_columns(
         (name, (*_place(path.relative_to(folder)), *origin), score)
         for path in files
@@ -62,7 +62,7 @@ def scores_in(folder: Path, files: Iterable[Path]) -> Scores:
 
 
 def scores_in_log(*logs: Path) -> Scores:
-    """From each line that ends in a JSON object, whatever a launcher has put before it."""
+    """The scores on each line that ends in a JSON object, whatever stands before that."""
     return _as_columns(found for log in logs for found in _in_lines(log))
 
 
@@ -123,7 +123,7 @@ def _as_columns(found: Iterable[tuple[str, Origin, float]]) -> Scores:
 
 
 def _column_names(scores: list[tuple[str, Origin]]) -> dict[tuple[str, Origin], str]:
-    """Scores that would share a column get what tells their origins apart before their names."""
+    """If scores would share a column, each gets the parts of its origin that differ as a prefix."""
     shared: dict[str, set[str]] = {}
     for name, origin in scores:
         shared.setdefault(_column(name), set(origin)).intersection_update(origin)

@@ -34,7 +34,7 @@ _LOSS = {"loss", "nll", "xent", "ce", "entropy", "cost", "objective", "mse", "l"
 _NOT_THE_LOSS = {*TEST_WORDS, "best", "min", "aux", "z", "kl", "reg", "balancing"}
 # Labels of a counter, the best first.
 _COUNTERS = ("step", "iter", "it", "update", "upd", "batch", "epoch", "ep")
-_SAYS_NOTHING = {*_FILLER, *_COUNTERS, "lr"}  # Of what the numbers that follow are.
+_SAYS_NOTHING = {*_FILLER, *_COUNTERS, "lr"}  # These do not say what a later number measures.
 _UNITS = {"s", "ms", "sec", "min", "h", "gb", "mb", "gib", "mib", "k", "m", "b", "e", "x"}
 # One or two words, and what stands between them and their number.
 _METRIC_LABEL = r"(?<![\w/@.-])((?:[A-Za-z]\w* )?[A-Za-z][\w/@-]*(?: ?\(\w+\))?)(\s*[:=]\s*|\s+)$"
@@ -205,7 +205,7 @@ def _rank(kind: list[_Line], at: int) -> int:
 def _candidates(line: _Line, wanted: dict[int, str]) -> Iterator[str]:
     """Patterns for the line: first with only the figures' labels, then with all of its text."""
     for whole in (False, True):
-        pattern = "^" * whole
+        pattern = "^" if whole else ""
         for at in range(max(wanted) + 1):
             text, name = line.before[at], wanted.get(at)
             group = f"(?P<{name}>{_GROUPS.get(name, _LOSS_GROUP)})" if name else _LOSS_GROUP
@@ -214,12 +214,12 @@ def _candidates(line: _Line, wanted: dict[int, str]) -> Iterator[str]:
             if whole or name == "total_steps":
                 pattern += _literal(text) + group
             elif name:
-                label = re.search(_LABEL, "0" * bool(at) + text)
+                label = re.search(_LABEL, f"0{text}" if at else text)  # 0 is the number before.
                 if label:
                     anchor = rf"\b{_literal(label[0])}"
                 else:  # The last sign alone, since a progress bar's drawing may stand before it.
                     anchor = _literal(text.rstrip()[-1:] + " ") if at else f"^{_literal(text)}"
-                pattern += ".*?" * bool(pattern) + anchor + group
+                pattern = f"{pattern}.*?{anchor}{group}" if pattern else anchor + group
         yield pattern
 
 
@@ -229,9 +229,9 @@ def _for_other_metrics(kinds: list[list[_Line]], roles: list[dict[int, str]]) ->
     patterns: dict[str, str] = {}
     for kind, wanted, named in zip(kinds, roles, metrics, strict=True):
         for at, name in named.items():
-            for pattern in (
-                () if name in patterns else _metric_candidates(kind[-1], at, name, wanted)
-            ):
+            if name in patterns:
+                continue
+            for pattern in _metric_candidates(kind[-1], at, name, wanted):
                 if _reads_only(pattern, name, kind, kinds, metrics):
                     patterns[name] = pattern
                     break
@@ -269,7 +269,7 @@ def _metric_words(line: _Line, at: int) -> list[str]:
 
 
 def _metric_candidates(line: _Line, at: int, name: str, roles: dict[int, str]) -> Iterator[str]:
-    """By its label alone, and then together with the line's step and losses."""
+    """Patterns for a metric: by its label alone, and then with the line's step and losses."""
     if match := re.search(_METRIC_LABEL, line.up_to(at)):
         for group in (_LOSS_GROUP, r"[\d,.]*\d"):  # A unit may follow the number.
             yield rf"\b{_literal(match[0])}(?P<{name}>{group})"
@@ -277,7 +277,10 @@ def _metric_candidates(line: _Line, at: int, name: str, roles: dict[int, str]) -
 
 
 def _kept(roles: dict[int, str], losses: Collection[str]) -> dict[int, str]:
-    """Without a training loss only the losses, as an evaluation's counter may not be training's."""
+    """The roles that a pattern may read.
+
+    A line with no training loss gives only its losses, since its counter may be an evaluation's.
+    """
     if "train_loss" in losses:
         return roles
     return {at: name for at, name in roles.items() if "loss" in name and name in losses}
@@ -306,9 +309,8 @@ def _literal(text: str) -> str:
     escaped = re.sub(r"[][\\.^$*+?{}()|]", r"\\\g<0>", text)
     escaped = re.sub(r"['\x00-\x08\x0e-\x1f\x7f]", ".", escaped)
     padded = text.endswith(("[", "(", "=", "/", "|")) or not text
-    return re.sub(r"\s+", r"\\s+", escaped).removesuffix(r"\s+") + r"\s*" * (
-        padded or text[-1].isspace()
-    )
+    pattern = re.sub(r"\s+", r"\\s+", escaped).removesuffix(r"\s+")
+    return rf"{pattern}\s*" if padded or text[-1].isspace() else pattern
 
 
 def _reads_rightly(

@@ -11,6 +11,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from orchestrator import Sweep
+from orchestrator.config.expressions import where
 from orchestrator.model.errors import InputError
 from tests.render.rendering import arguments
 
@@ -252,3 +253,9 @@ def test_a_table_that_is_written_out_keeps_false_and_small_numbers(script_of, wr
     table = 'table = { fused = "{{ x }}", eps = 1e-8, name = "1e-8" }'
     [text] = received(script_of(formula("{{ table | " + writer + " }}", table), column("FALSE")))
     assert load(text) == {"fused": False, "eps": 1e-8, "name": "1e-8"}
+
+
+@pytest.mark.parametrize("test", ["bias", "bias == true", "bias == 'true'", "bias | int"])
+def test_where_tells_true_from_false(test):
+    passes = where(test, ["bias"])
+    assert [passes({"bias": cell}) for cell in ("TRUE", "FALSE")] == [True, False]

@@ -294,7 +294,7 @@ def _figures(fields: Figures) -> Figures:
 
 
 def all_figures(fields: Figures) -> Figures:
-    """With the rest of a training line, such as `learning_rate`, `grad_norm` and a reward."""
+    """The losses and the rest of a line, such as `learning_rate`, `grad_norm` and a reward."""
     figures = _figures(fields)
     if _is_evaluation(fields):
         return figures

@@ -22,7 +22,7 @@ class OutputFolder:
             self._owner_file = path.with_name(f".{path.name}.sweep-run")
 
     def owner(self) -> str:
-        """The id of the run that has the folder, if any. One that was moved away has none."""
+        """The id of the run that owns the folder, if any. A folder that was moved has no owner."""
         with suppress(OSError):
             if self._path.is_dir():
                 return self._owner_file.read_text(errors="replace").partition("\n")[0]
@@ -50,6 +50,6 @@ class OutputFolder:
             self._owner_file.unlink()
 
     def take(self, run_id: str) -> None:
-        """Once it is checked. The script takes a folder with no checkpoint by itself."""
+        """Records the owner after `check`. For a folder with no checkpoint, the script does so."""
         if self.checkpoints() and not self.owner():
             replace_file(self._owner_file, f"{run_id}\n".encode())

@@ -9,7 +9,7 @@ TRACKER = "latest_checkpointed_iteration.txt"
 
 
 def _is_whole(path: Path, step: int) -> bool | None:
-    """The folder exists long before an asynchronous save has ended, and the tracker only then."""
+    """An asynchronous save makes the folder at once, but updates the tracker only at its end."""
     tracker = path.with_name(TRACKER)
     if not tracker.exists():
         return False if any(path.glob("*.distcp")) or any(path.glob("mp_rank_*")) else None

@@ -31,7 +31,7 @@ _LISTINGS = (
 )
 _OTHER_DATA = ("mock-data", "train-data-path", "train-weighted-split-paths", *_LISTINGS)
 _FILES = ("vocab-file", "merge-file", "pretrained-checkpoint", *_LISTINGS)
-# A branch that changed one of these would fail to load, or in silence train on something else.
+# A branch that changed one of these would fail to load, or silently train on something else.
 _SHARED = (
     *("num-layers", "hidden-size", HEADS, GROUPS, "ffn-hidden-size", "kv-channels", "num-experts"),
     *("attention-head-type", "swiglu", "normalization", "position-embedding-type", "vocab-size"),
@@ -137,6 +137,7 @@ class Pretraining:
             name = f"with the torch checkpoint format, {our_name(split)}"
             shared[name] = flags.whole(split) if is_old else None
         folder, lacking = flags.get("save"), "no-save-optim" if "no-save-optim" in flags else None
+        warmup_setting = "lr_warmup_iters" if unit == "iters" else f"lr-warmup-samples {a_step} ×"
         cooldowns.Schedule(
             end=self.steps,
             every=flags.get("save-interval"),
@@ -144,9 +145,7 @@ class Pretraining:
             warmup=math.ceil(warmup / a_step),
             cooldown=cooldown,
             style_setting="lr_decay_style",
-            warmup_setting="lr_warmup_iters"
-            if unit == "iters"
-            else f"lr-warmup-samples {a_step} ×",
+            warmup_setting=warmup_setting,
             is_chosen=self._is_chosen,
             shared=shared,
             weights_only=lacking if folder else "save = false",

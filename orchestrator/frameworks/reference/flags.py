@@ -7,7 +7,6 @@ from orchestrator.frameworks import cooldowns
 from orchestrator.frameworks.args import Args, as_count, as_steps, as_table
 from orchestrator.frameworks.cooldowns import RowApi, Schedule
 
-MODULES = ("orchestrator.trainers.gpt", "orchestrator.trainers.megatron_gpt")
 _USUAL_SAVES = 500  # The default of --save-every.
 DEFAULTS = {
     "width": 32,

@@ -12,7 +12,7 @@ from orchestrator.sheet.xlsx.package import Area, Element, cells_of, merged_area
 
 
 def append_rows(tab: Element, tables: list[Element], additions: Additions, first: int) -> None:
-    """They go below any totals, since moving a row would break the formulas that name it."""
+    """The rows go below any totals, since moving a row would break the formulas that name it."""
     rows = dict(rows_of(tab))
     new = dict(enumerate(additions.copies, first))
     changes = Changes(additions.header, [], {}, {n: cells for n, (_, cells) in new.items()}, ".")
@@ -51,9 +51,8 @@ def _copied(
         elif (formula := cell.find("{*}f")) is not None:
             text, origin = _formula(tab, formula, f"{letters(column)}{source}")
             formula.attrib.clear()
-            formula.text = formulas[column] = Translator(text, origin).translate_formula(address)[
-                1:
-            ]
+            moved = Translator(text, origin).translate_formula(address)
+            formula.text = formulas[column] = moved.removeprefix("=")
     for column in _outdated(formulas, set(new), number):
         cells[column][:] = cells[column].findall("{*}f")
         cells[column].attrib.pop("t", "")

@@ -88,7 +88,7 @@ class Formulas:
                     left.append(formula)
             if len(left) == len(waiting):
                 return found
-            # Turning round lets one sweep follow a chain of formulas that each read the next row.
+            # Reversing the order lets one round follow a chain of formulas that read the row below.
             waiting = left[::-1]
 
     def _all(self) -> Iterator[_Formula]:
@@ -155,8 +155,8 @@ class Formulas:
         ends = place.split(":")
         if not set(ends) <= set(self._titles):
             raise _Unknown
-        first, *_, last = sorted(map(self._titles.index, ends * 2))
-        return self._titles[first : last + 1]
+        places = list(map(self._titles.index, ends))
+        return self._titles[min(places) : max(places) + 1]
 
     def _in_table(self, name: str, parts: str) -> _Reference:
         """`Runs[[#This Row],[loss]]` and the like. Which rows it names is not told apart."""
@@ -172,11 +172,11 @@ class Formulas:
 
 
 def _rectangle(tab: str, text: str, *, is_anywhere: bool) -> _Reference:
-    """Of `B2`, `$B$2:C9`, `B:B` or `2:2`."""
-    corners = [_CORNER.fullmatch(each) for each in text.split(":")]
-    if len(corners) > 2 or not all(each and each[0] for each in corners):
+    """The cells that `B2`, `$B$2:C9`, `B:B` or `2:2` refers to."""
+    corners = text.split(":")
+    first, last = _CORNER.fullmatch(corners[0]), _CORNER.fullmatch(corners[-1])
+    if len(corners) > 2 or not (first and last and all(corners)):
         raise _Unknown
-    first, *_, last = (each for each in corners * 2 if each)
 
     def edges(dollar: int, whole: tuple[_Edge, _Edge]) -> tuple[_Edge, _Edge]:
         texts = [(each[dollar + 1], not each[dollar]) for each in (first, last)]

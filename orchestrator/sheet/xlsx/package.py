@@ -84,7 +84,8 @@ class Area(Struct, frozen=True):
 
     @classmethod
     def of(cls, element: Element) -> Self:
-        first, *_, last = element.get("ref", "").split(":") * 2
+        corners = element.get("ref", "").split(":")
+        first, last = corners[0], corners[-1]
         return cls(_line_of(first), column_of(first), _line_of(last), column_of(last))
 
     def holds(self, line: int, column: int) -> bool:
