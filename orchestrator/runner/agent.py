@@ -40,9 +40,10 @@ FLUSHING = 0.5  # Otherwise, only filters such as `tee` have output left to writ
 
 class Agent:
     def __init__(self, command: list[str]) -> None:
-        # The script of attempt N is N.sh, and the next attempt's claim will be N+1.json beside it.
-        folder, _, script = command[-1].rpartition("/")
-        self._folder, self._next_claim = folder, f"{int(script.partition('.')[0]) + 1}.json"
+        # The script of attempt N is N.sh. Beside it lie N.quiet and the next claim, N+1.json.
+        self._folder, _, script = command[-1].rpartition("/")
+        number = int(script.partition(".")[0])
+        self._next_claim, self._quiet_flag = f"{number + 1}.json", f"{self._folder}/{number}.quiet"
         self._inbox = Inbox()
         self._canaries = Canaries(self._inbox)
         self._warned = False
@@ -121,6 +122,7 @@ class Agent:
             self._log_length = os.stat(os.environ["SWEEP_LOG"]).st_size  # noqa: PTH116
         if code and self._inbox.is_open:  # With no input, the runner is gone and reads no marks.
             marks.leave(marks.EXITED)
+        self._alert_runner()
         linger = SAVING if self._warned else FLUSHING
         self._term_at = min(self._term_at, time.monotonic() + linger)
 
@@ -142,6 +144,7 @@ class Agent:
             return
         self._warned = True
         marks.leave(marks.WARNED)
+        self._alert_runner()
         number, is_for_the_shell = asked_signal()
         if is_for_the_shell and signal_shell(self._script, number):
             marks.leave(marks.TRAPPED)
@@ -149,6 +152,11 @@ class Agent:
             self._saving = self._trainers()
             self._saving.tell_to_save()
         marks.leave(marks.STOPPED)
+
+    def _alert_runner(self) -> None:
+        """Have the runner read the marks from now on. Deleting a file works on a full disk too."""
+        with suppress(OSError):
+            os.unlink(self._quiet_flag)  # noqa: PTH108
 
     def _trainers(self) -> Trainers:
         reach = self._canaries.reach()

@@ -40,6 +40,8 @@ class Launch:
         with written_for(file, readers), written_for(claim.marks, readers):  # Marks quote commands.
             file.write_text(workplace.redirected(script.text), encoding="utf-8")
             claim.marks.touch()
+        if len(allocation.nodes) > 1:
+            claim.files.flag_as_quiet(number)
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = _defaults(claim) | os.environ | self._variables(claim, allocation)
         env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(WATCH)}

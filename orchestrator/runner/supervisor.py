@@ -175,12 +175,16 @@ class Supervisor:
     def _take_directions(self) -> None:
         """The one regular look at the shared disk, apart from the log and the heartbeat."""
         self._directed_at = time.monotonic()
-        if len(self._allocation.nodes) > 1 or marks.STARTED not in self._watcher.marks:
-            self._watcher.read_marks()
+        is_quiet = False
         with suppress(OSError):
-            directions = self._claim.files.directions()
+            directions = self._claim.files.directions(self._claim.attempt.number)
+            is_quiet = directions.is_quiet
             self._stopper.follow(directions)
             self._pinner.want(directions.branch_points)
+        # On several nodes, only the marks show that the script has failed or was warned on one.
+        has_news = len(self._allocation.nodes) > 1 and not is_quiet
+        if has_news or marks.STARTED not in self._watcher.marks:
+            self._watcher.read_marks()
 
     def _note_suspension(self) -> None:
         """Restart the hang timer after a suspension, during which the trainer could not log."""

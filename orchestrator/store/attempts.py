@@ -5,6 +5,7 @@ names the one job that may work on a run. A runner writes the file of its own at
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -28,6 +29,7 @@ class Directions(msgspec.Struct, frozen=True):
     last_claim: int
     permit: str | None
     branch_points: list[BranchPoint]
+    is_quiet: bool  # The attempt's `N.quiet` is still there, so its marks need not be read.
 
 
 class AttemptFiles:
@@ -39,14 +41,23 @@ class AttemptFiles:
     def last_number(self) -> int:
         return max(_numbers(names_in(self.folder)), default=0)
 
-    def directions(self) -> Directions:
+    def directions(self, number: int) -> Directions:
         """Every running job asks this again and again, so only files that are listed are opened."""
         names = names_in(self.folder)
         return Directions(
             last_claim=max(_numbers(names), default=0),
             permit=self.permit_holder() if "permit" in names else None,
             branch_points=self.branch_points() if "pins" in names else [],
+            is_quiet=self.file(number, "quiet").name in names,
         )
+
+    def flag_as_quiet(self, number: int) -> None:
+        """Create the empty file that an agent deletes when its script exits or is told to stop.
+
+        The runner lists this folder anyway, so it learns of that without opening the marks.
+        """
+        with suppress(OSError):  # Without the file, the runner reads the marks at every look.
+            self.file(number, "quiet").touch()
 
     def read(self, start: int = 1) -> list[Attempt]:
         numbers = sorted(n for n in _numbers(names_in(self.folder)) if n >= start)
