@@ -186,14 +186,15 @@ class Attempt(Versioned, frozen=True, omit_defaults=True, forbid_unknown_fields=
         return self.done or bool(self.progress.step)
 
     @property
-    def may_have_saved(self) -> bool:
-        """A trainer whose log shows no step may have too, unless it crashed or never began.
+    def may_have_begun(self) -> bool:
+        """Whether its script may have run. A runner that is killed early does not record that."""
+        return self.script_started or self.inferred or not self.ended
 
-        A runner that was killed early has not yet recorded that its script began.
-        """
+    @property
+    def may_have_saved(self) -> bool:
+        """A trainer that logged no step may still have saved, unless it crashed or never began."""
         crashed = self.fault and self.fault.reason in (Reason.ERROR, Reason.OUT_OF_MEMORY)
-        may_have_begun = self.script_started or self.inferred or not self.ended
-        return self.progress.step is not None or (may_have_begun and not crashed)
+        return self.progress.step is not None or (self.may_have_begun and not crashed)
 
     def closed(self, fault: Fault) -> "Attempt":
         """As it stands once its job is gone. What its runner knew outranks `fault`."""

@@ -141,15 +141,27 @@ def take_checkpoint(claim: Claim) -> None:
         return
     from orchestrator.frameworks.huggingface.ownership import OutputFolder
 
-    began = next((each.started for each in claim.earlier if each.script_started), None)
     output = OutputFolder(claim.paths.located(folder))
-    output.check(claim.run_id, began, point.pinned if point else None)
+    output.check(claim.run_id, _first_began(claim), point.pinned if point else None)
     _take_parents_checkpoint(claim)
     output.take(claim.run_id)
 
 
+def _first_began(claim: Claim) -> float | None:
+    """The start of the first earlier attempt whose script may have run, and so may have saved.
+
+    A runner writes N.sh after the checks of this module and just before it starts the script. So
+    one that was killed and left no N.sh has written nothing, and vouches for no checkpoint.
+    """
+    for attempt in claim.earlier:
+        script = claim.files.file(attempt.number, "sh")
+        if attempt.script_started or (attempt.may_have_begun and script.exists()):
+            return attempt.started
+    return None
+
+
 def _take_parents_checkpoint(claim: Claim) -> None:
-    """From its first step on, a branch resumes like any run."""
+    """Hand a branch its checkpoint. Once the branch has logged a step, it resumes like any run."""
     point, saves = claim.task.branch, claim.script.saves
     if not (point and point.pin):
         return
@@ -158,8 +170,8 @@ def _take_parents_checkpoint(claim: Claim) -> None:
 
     copy_in = saves.start_copy if saves else ""
     if not any(attempt.progressed for attempt in claim.earlier):
-        has_run = any(attempt.script_started for attempt in claim.earlier)
+        has_run = _first_began(claim) is not None
         hand_over(claim.paths, point, LAYOUTS, copy_in, has_run=has_run)
     elif copy_in and not claim.paths.located(copy_in).exists():
-        with suppress(OSError):  # It may well have a checkpoint of its own by now.
+        with suppress(OSError):  # The branch may have a checkpoint of its own by now.
             hand_over(claim.paths, point, LAYOUTS, copy_in)
