@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from orchestrator.model.secrets import redacted
 from orchestrator.runner import marks
 from orchestrator.runner.canaries import Canaries
 from orchestrator.runner.orders import FENCE_EVERY, Inbox, Order, asked_signal
@@ -24,6 +25,7 @@ from orchestrator.runner.save_signal import (
     signal_shell,
     terminate_all,
 )
+from orchestrator.store.environment import own_secrets
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OOM_SCORE = "500"  # When the job's memory runs out, the kernel is to spare the runner and us.
@@ -87,9 +89,12 @@ class Agent:
             kill_all()
             self._kill_at = now + 0.2
         elif now >= self._term_at:
-            for command in terminate_all(children_except(self._canaries.pids))[:MOST_LEFTOVERS]:
-                if self._log_length is not None:
-                    marks.leave(f"{marks.LEFTOVER} {self._log_length} {command[:200]}")
+            commands = terminate_all(children_except(self._canaries.pids))
+            if self._log_length is not None:
+                for command in commands[:MOST_LEFTOVERS]:
+                    # The shell has expanded the command, so it may hold the value of a secret.
+                    shown = redacted(command[:4096], own_secrets().values())[:200]
+                    marks.leave(f"{marks.LEFTOVER} {self._log_length} {shown}")
             self._term_at, self._kill_at = math.inf, now + KILL_AFTER
         elif self._saving and self._saving.end_wrappers_once_saved():
             self._saving = None

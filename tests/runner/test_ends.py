@@ -73,6 +73,15 @@ def test_work_that_is_left_in_the_background_is_not_done(local):
     assert "slow.py` was still running" in local.row(0)["error"]
 
 
+def test_a_secret_in_the_command_of_a_leftover_process_is_not_written_to_disk(local):
+    local.env["MY_API_KEY"] = secret = "correct-horse-battery-staple"
+    left = f"python slow.py {'x' * 50} $MY_API_KEY & sleep 0.5"  # The error is cut within the key.
+    assert statuses(local, [left]) == {left: "error"}
+    assert "x ***` was still running" in local.row()["error"]
+    files = [file for file in local.folder.rglob("*") if file.is_file()]
+    assert [file for file in files if secret[:10].encode() in file.read_bytes()] == []
+
+
 def test_noise_monitors_and_failures_that_training_outlived_do_no_harm(local):
     harmless = [
         "python noisy.py",
