@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.project import STAND_IN, until
 
 WHOLE = '[resources]\ngpus = 1\npartition = "whole"\ntime = "10m"\n'
 HOLDS = "--hold-at 2 --steps 4"
+WAITS = "echo waiting; until [ -e go ]; do sleep 0.2; done"
 SEES = 'echo "sees $CUDA_VISIBLE_DEVICES on $MASTER_PORT"'
 
 
@@ -87,6 +89,23 @@ def test_a_crash_a_hang_and_a_time_limit_each_harm_only_their_own_row(slurm):
     assert [line["status"] for line in slurm.wait_for_sheet(200)] == ["failed", *["done"] * 3]
     reasons = [[each["reason"] for each in slurm.history(idx)] for idx in (1, 2, 3)]
     assert reasons == [["hang", None], ["timeout", None], [None]]
+
+
+@pytest.mark.slow
+def test_a_worker_that_cannot_write_a_log_keeps_its_running_rows(slurm, small_disk):
+    disk = small_disk(slurm.folder / "logs")
+    config = WHOLE.replace("gpus = 1", "gpus = 4") + "[slurm]\npack_nodes = 1\n"
+    slurm.write("n\n0\n1\n2\n", f"command = '{WAITS}; {STAND_IN} --n {{{{ n }}}}'\n{config}")
+    slurm.submit()
+    until(lambda: all("waiting" in slurm.log(idx) for idx in (0, 1)))
+    disk.fill()
+    disk.use_up_inodes()
+    slurm.sweep("cancel", 0, "--yes")
+    until(lambda: list(slurm.folder.glob(".sweep/s/slots/slot-*_2")))
+    time.sleep(2)  # The worker has taken the slot, and now fails to create its log.
+    disk.free()
+    assert finish(slurm) == ["cancelled", "done", "done"]
+    assert [each["reason"] for each in slurm.history(1)] == [None]
 
 
 def test_one_packed_row_is_paused_entered_and_edited(slurm, cluster):

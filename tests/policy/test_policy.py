@@ -245,6 +245,20 @@ def test_a_job_that_cannot_start_after_an_unrecorded_requeue_is_tried_again():
     assert (run.status, run.attempts[-1].fault.reason) == (Status.WAITING, Reason.PREEMPTED)
 
 
+@pytest.mark.parametrize(
+    "last",
+    [None, an_attempt(None, 1, 9, ended=False), an_attempt(Reason.CANCELLED, 1, 9)],
+    ids=["its first start", "after an unrecorded requeue", "after a requeue taken for a cancel"],
+)
+def test_a_job_that_slurm_could_not_launch_is_tried_again_and_blames_no_node(last):
+    run = a_run(0, job=Job("token", 0, 0, "1"), attempts=(last,) if last else ())
+    failed = listing("1", "FAILED", "RaisedSignal:53(Real-time signal 19)", 1000, "0:53")
+    run = assess(a_state([run]), Snapshot({("token", 0): failed}), {}, 1000).runs["idx_0-run1"]
+    faults = filter(None, [run.fault, *(attempt.fault for attempt in run.attempts)])
+    assert run.status is Status.WAITING
+    assert {fault.reason for fault in faults} - {Reason.PREEMPTED} == {Reason.UNFINISHED}
+
+
 def test_an_outcome_that_was_never_written_names_the_disk_and_blames_no_node():
     running = an_attempt(None, 1, 9, ended=False, nodes=("a",))
     run = a_run(0, job=Job("token", 0, 0, "1"), attempts=(running,))

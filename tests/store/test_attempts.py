@@ -21,6 +21,14 @@ def test_a_cheap_read_finds_what_listing_the_folder_finds(files, numbers, start)
     assert [each.number for each in files.read_cheaply(start)] == [n for n in numbers if n >= start]
 
 
+def test_an_attempt_is_quiet_only_while_its_own_flag_is_there(files):
+    files.claim(Attempt(1, "token", "1_1", 0.0, 0.0))
+    assert not files.directions(1).is_quiet
+    files.flag_as_quiet(1)
+    assert (files.directions(1).is_quiet, files.directions(2).is_quiet) == (True, False)
+    assert files.last_number() == 1
+
+
 @pytest.mark.parametrize("size", [0, 1, 2**16 - 1, 2**16, 2**17 + 1])
 def test_a_file_of_any_size_is_read_whole(tmp_path, size):
     (tmp_path / "file").write_bytes(content := os.urandom(size))

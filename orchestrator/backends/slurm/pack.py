@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from threading import Thread
 
@@ -94,7 +95,8 @@ class Pack:
             if not is_avoided:
                 self._worker.fill(self._waiting(queue), self._may_start)
         except OSError as error:  # As on a full disk. The next look tries again.
-            print(f"sweep: no row could be started: {error}", flush=True)
+            with suppress(OSError):  # If the worker died of its full log, its rows would die too.
+                os.write(2, os.fsencode(f"sweep: no row could be started: {error}\n"))
         self._end_the_unwilling(queue)
         is_taking = bool(self._worker.running) and self._takes_all
         if is_taking != self._record.is_taking or time.time() - self._record.updated > HEARTBEAT:

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.model.attempt import Fault, Reason
+from orchestrator.model.attempt import Cause, Fault, Reason
 from orchestrator.model.site import Listing, Obstacle, Phase
 
 STATES: dict[str, tuple[Phase, Reason | None]] = {
@@ -33,6 +33,12 @@ STATES: dict[str, tuple[Phase, Reason | None]] = {
 }
 
 NOT_LAUNCHED = r"JobLaunchFailure|RaisedSignal:53"
+# The usual cause lies on the shared disk, so this must not count against the job's nodes.
+_LAUNCH_FAILED = Fault(
+    Reason.UNFINISHED,
+    "Slurm could not launch the job, as when its log folder is missing or its disk is full",
+    cause=Cause.NO_RUNNER,
+)
 HELD_AFTER_LAUNCH = r"launch.fail(ed|ure.limit.exceeded).requeued.held|JobHoldMaxRequeue"
 
 # The reasons for pending that pass without the user. Any other is shown, so that a new one is seen.
@@ -81,8 +87,7 @@ def listing(job_id: str, state: str, why: str, owner_uid: int, exited: str = "")
     if reason is Reason.CANCELLED and by.isdigit() and int(by) != owner_uid:
         reason = Reason.UNFINISHED  # It continues, but not for ever against a reaper.
     if name == "FAILED" and re.match(NOT_LAUNCHED, why):
-        message = "Slurm could not launch the job, as when its log folder is missing"
-        return Listing(job_id, phase, state, Fault(Reason.NODE_FAILURE, message))
+        return Listing(job_id, phase, state, _LAUNCH_FAILED)
     if phase is not Phase.PENDING:
         cause = Fault(reason, f"Slurm says {state}") if reason else None
         code = _exit_code(exited) if phase is Phase.ENDED else None
