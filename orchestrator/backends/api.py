@@ -48,12 +48,12 @@ class InteractiveJob(Struct, frozen=True):
     request: Request
     command: list[str]  # It runs once, on the first node.
     workdir: Path
-    variables: dict[str, str]  # Over those of this process, if jobs get any of them.
+    variables: dict[str, str]  # They override those that the job inherits from this process.
     terminal: bool
 
 
 class OwnWorker(Protocol):
-    keeper_id: str  # That of the keeper which this process is.
+    keeper_id: str  # The id of the keeper that this process runs.
 
     def reap(self) -> Collection[str]:
         """The jobs that have ended since the last call."""
@@ -65,8 +65,10 @@ class OwnWorker(Protocol):
 class Scheduler(ABC):
     """The static methods need only a site, so they serve before a sweep exists."""
 
-    shared: ClassVar[bool] = True  # With other users: jobs wait, and it is asked sparingly.
-    keeper_stays_on: ClassVar[bool] = False  # It makes pass after pass, and is listed as pending.
+    # Other users share the backend, so jobs wait in a queue and the backend is asked sparingly.
+    shared: ClassVar[bool] = True
+    # One keeper makes pass after pass, and is listed as pending all the while.
+    keeper_stays_on: ClassVar[bool] = False
     inherits_environment: ClassVar[bool] = True  # Jobs get the variables of the shell that submits.
     # What to do about a keeper that cannot be queued, or cannot start.
     keeper_advice: ClassVar[str] = "Leave `sweep watch` running."
@@ -152,13 +154,13 @@ class Scheduler(ABC):
     # Extras for the keeper.
 
     def hasten_keeper(self, keeper_id: str, delay: float) -> None:
-        """A keeper that never sleeps for long needs none of this."""
+        """Have the keeper start within `delay` seconds. One that stays on needs no hastening."""
 
     def stop_keepers(self, keeper_ids: Sequence[str]) -> None:
         """A keeper that stays on ends by itself, when its file no longer names it."""
 
     def own_gpus(self) -> int:
-        """Those of the keeper's job, in which this process is."""
+        """How many GPUs the keeper's job holds. It is asked from inside that job."""
         return 0
 
     def other_sweeps(self) -> list[Path]:
@@ -180,7 +182,7 @@ class Scheduler(ABC):
         raise BackendError("this backend has no interactive jobs. Use --backend local")
 
     def billed_gpu_hours(self) -> float | None:
-        """By the site's own accounts. Without them, it is worked out from the allocations."""
+        """What the site's accounting has billed. With None, the caller adds up the allocations."""
         return None
 
 
@@ -210,10 +212,10 @@ class Allocation(ABC):
     billed_gpus: int | None = None  # If the site bills other GPUs for it than it asked for.
 
     gives_notice = False  # SIGTERM means that the job will be killed soon, so the trainer saves.
-    enforces_time = (
-        False  # It sends SIGUSR2 before the time limit. Otherwise the runner keeps time.
-    )
-    makes_passes = False  # The runner does, since a keeper might first have to wait for a node.
+    # The backend sends SIGUSR2 before the time limit. Otherwise the runner keeps the time itself.
+    enforces_time = False
+    # The runner makes a pass as it ends, since a keeper might first have to wait for a node.
+    makes_passes = False
 
     @abstractmethod
     def standing(self) -> Standing: ...

@@ -14,7 +14,7 @@ from orchestrator.store.paths import Paths
 
 
 def with_their_jobs(paths: Paths, state: State, snapshot: Snapshot) -> Snapshot:
-    """Their keepers and workers are left out, since those do no more for the sweep."""
+    """Add former owners' jobs to the snapshot, less their keepers and workers, which are idle."""
     for owner, uid in state.former_owners.items():
         runs = [(run, run.job) for run in state.runs.values() if run.job]
         runs = [(run, job) for run, job in runs if job.sent_by == owner]

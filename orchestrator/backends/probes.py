@@ -1,4 +1,4 @@
-"""What `doctor` finds, and the probes that find it: bash, since Python is itself in doubt."""
+"""What `doctor` finds, and its probes. They are bash, since Python may be what is broken."""
 
 import json
 import re
@@ -58,7 +58,7 @@ class Probe(Struct, frozen=True):
 class Checkup(Struct, frozen=True):
     """What a backend is to try."""
 
-    request: Request  # A row's.
+    request: Request  # The request of one of the rows.
     settings: Settings
     probes: list[Probe]  # To be run where a row would run.
     folder: Path | None  # An empty one, for a trial job's files.

@@ -26,7 +26,7 @@ class Launcher(Protocol):
         """False if it must wait after all, and None if another has taken or cancelled it."""
 
     def has_ended(self, job_id: str) -> bool:
-        """Once it has, the launcher frees what the job held."""
+        """Whether the job has ended. If so, the launcher also frees what the job held."""
 
 
 class Worker:
@@ -42,7 +42,7 @@ class Worker:
         return {job_id: self.running.pop(job_id) for job_id in ended}
 
     def startable(self, waiting: Iterable[Slot]) -> Iterable[tuple[Slot, Ticket]]:
-        """Those that nobody is known to have taken, and whose secrets this process has."""
+        """The slots that nobody is known to have taken, and whose secrets this process has."""
         usable: dict[str, bool] = {}
         for slot in (each for each in waiting if each.id not in self._settled):
             if slot.token not in self._tickets:
@@ -80,7 +80,7 @@ class Worker:
         return started
 
     def forget(self, job_id: str) -> None:
-        """It could not be taken after all, as on a full disk, so it is tried again."""
+        """Have `fill` try a job again that could not be started after all, as on a full disk."""
         self._settled.discard(job_id)
 
 

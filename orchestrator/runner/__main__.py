@@ -22,7 +22,8 @@ def main(home: str, token: str, job_id: str | None = None) -> int:
     ticket = load_ticket(paths, token)
     allocation = allocation_of(paths, ticket.resources, job_id)
     if ticket.outlived_its_keeper and job_id and load_keeper(paths).format < FORMAT:
-        with suppress(OSError, SubprocessError):  # The pass starts a keeper in that one's place.
+        # An older release queued this job, and its keeper cannot go on. A pass starts a new one.
+        with suppress(OSError, SubprocessError):
             make_a_pass(paths, ticket.tasks[allocation.task].key)
     try:
         claimed = claim(paths, ticket, allocation)

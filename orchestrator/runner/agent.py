@@ -28,7 +28,7 @@ from orchestrator.runner.save_signal import (
 from orchestrator.store.environment import own_secrets
 
 _PR_SET_CHILD_SUBREAPER = 36
-_OOM_SCORE = "500"  # When the job's memory runs out, the kernel is to spare the runner and us.
+_OOM_SCORE = "500"  # With this, the kernel kills the script for memory before runner or agent.
 
 LONGEST_TMPDIR = 40  # A socket's path has at most 107 bytes, and libraries add up to about 65.
 MOST_LEFTOVERS = 10
@@ -51,7 +51,7 @@ class Agent:
         self._warned = False
         self._saving: Trainers | None = None
         self._exit_code: int | None = None
-        self._log_length: int | None = None  # When the script exited.
+        self._log_length: int | None = None  # The log's length when the script exited.
         self._term_at = self._kill_at = math.inf
         self._check_claim_at = time.monotonic() + RUNNER_SILENCE
         adopt_orphans()

@@ -28,7 +28,7 @@ class Reach(Enum):
 
 
 class Canaries:
-    """They read a pipe that only this process can write to, so they end when it does."""
+    """Two `cat`s on a pipe that only this process can write to, so they end when it does."""
 
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox

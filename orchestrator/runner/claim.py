@@ -109,7 +109,7 @@ def make_a_pass(paths: Paths, run_key: str) -> None:
 
 
 def check_room(folder: Path) -> None:
-    """Raises OSError if a file there would take no more. A quota shows in no other way."""
+    """Raises OSError if the folder's disk is full. Only a write shows that a quota is used up."""
     probe = folder / f".probe-{os.urandom(4).hex()}"
     replace_file(probe, b"\n")
     probe.unlink()
@@ -146,7 +146,7 @@ class Recorder:
             self.log_error = error
 
     def check_log(self) -> None:
-        """srun drops the output that it cannot write, and tells nobody."""
+        """Note if the log's disk is full, since srun silently drops output that it cannot write."""
         try:
             check_room(self._claim.log.parent)
         except OSError as error:
@@ -165,7 +165,7 @@ class Recorder:
         return news or age > HEARTBEAT or began != (last.script_started, last.progress.first_step)
 
     def note(self, **changes: object) -> None:
-        """For the next write."""
+        """Change the attempt in memory. The next `record` writes it."""
         self.attempt = replace(self.attempt, **changes)
 
     def record(self, **changes: object) -> None:
@@ -179,7 +179,7 @@ class Recorder:
             time.sleep(1)
 
     def make_a_pass(self, allocation: Allocation) -> None:
-        """Have news acted on now."""
+        """Make a pass now, unless the attempt needs none or another job has asked for one."""
         if not (allocation.makes_passes and job_makes_a_pass(self.attempt)):
             return
         paths = self._claim.paths

@@ -29,7 +29,7 @@ class CurveRecorder:
         if not (total and step):
             return
         start = (point and point.pinned) or 0
-        if not start <= min(total - 1, (progress.first_step or 0) + 1):  # It counts steps anew.
+        if not start <= min(total - 1, (progress.first_step or 0) + 1):  # Its steps restart at 0.
             start = 0
 
         def part(step: float) -> int:

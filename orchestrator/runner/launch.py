@@ -109,7 +109,7 @@ def run_variables(
 
 
 def _defaults(claim: Claim) -> dict[str, str]:
-    """The variables that the user's own outrank."""
+    """Variables that the script gets unless the user has set them."""
     sweep, task = claim.paths.name, claim.task
     name = [sweep, str(task.idx), task.stage, f"run{task.number}" if task.number > 1 else ""]
     wandb = {"WANDB_NAME": "-".join(filter(None, name)), "WANDB_RUN_GROUP": sweep}
@@ -129,7 +129,7 @@ class Listeners:
         assert self._process.stdout
         if self._process.stdout.read():
             return True
-        if self._process.poll() == 128 + signal.SIGTERM:  # It came before they could listen.
+        if self._process.poll() == 128 + signal.SIGTERM:  # SIGTERM killed them as they started.
             self._start()
             return True
         if self._process.poll() is not None and time.monotonic() > self._started + self._patience:

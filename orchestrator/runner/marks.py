@@ -18,7 +18,7 @@ LEFTOVER = "leftover"  # Followed by the log's length when the script exited, an
 
 # The script's shells write their events to this file on the node, and the agent passes them on.
 EVENTS_VARIABLE = "SWEEP_EVENTS"
-_MOST_EVENTS = 1 << 16  # Bytes, of the latest.
+_MOST_EVENTS = 1 << 16  # Only this many bytes at the end of that file are passed on.
 
 
 def leave(mark: str) -> None:

@@ -24,9 +24,9 @@ class Pinner:
         self._step: int | None = None
         self._printed_at: float | None = None
         self._pinned: dict[str, BranchPoint] = {}
-        # For each checkpoint that is begun: since when, before and after the log passed its step.
+        # When an unfinished checkpoint was first seen, by pin and whether the log is past its step.
         self._waiting_since: dict[tuple[str, bool], float] = {}
-        self._due_at: dict[str, float] = {}  # By pin, the next look at such a checkpoint.
+        self._due_at: dict[str, float] = {}  # By pin, when to look at such a checkpoint again.
         self._copying: dict[str, threading.Thread] = {}
         self._points = claim.files.branch_points()
         self._closing = False
@@ -35,7 +35,7 @@ class Pinner:
         self._thread.start()
 
     def want(self, points: list[BranchPoint]) -> None:
-        """A branch may be added at any time."""
+        """Take the latest list of checkpoints to pin, since a branch may be added at any time."""
         if points != self._points:
             self._points = points
             self._woken.set()

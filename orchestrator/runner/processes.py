@@ -66,7 +66,7 @@ class ProcessTree:
 
 
 def is_shell(process: psutil.Process) -> bool:
-    """A script that was started by its `#!` line has the script's name, and the shell's words."""
+    """Judged by the command line, since a script with a `#!` line gives the shell its name."""
     return command_line(process).partition(" ")[0].rpartition("/")[2] in SHELLS
 
 

@@ -34,7 +34,7 @@ SUSPENDED = 5.0  # A longer gap between two ticks means that the job was suspend
 def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
     """Returns the exit code of the job."""
     recorder = Recorder(claim)
-    stage = claim.task.stage and f", stage {claim.task.stage}"
+    stage = f", stage {claim.task.stage}" if claim.task.stage else ""
     recorder.say(
         f"row {claim.task.idx}{stage}, attempt {claim.attempt.number}, "
         f"job {allocation.shared_job or allocation.job_id} on {', '.join(allocation.nodes)}"
@@ -46,9 +46,10 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
         supervisor = None if stop else Supervisor(claim, allocation, recorder, signals, workplace)
     except OSError as error:  # With no outcome, the node would be blamed.
         recorder.say(message := f"the script could not be started: {error}")
-        may_pass = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EIO)
-        time.sleep(FULL_DISK_PAUSE * may_pass)
-        reason = Reason.UNFINISHED if may_pass else Reason.ERROR
+        is_transient = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EIO)
+        if is_transient:
+            time.sleep(FULL_DISK_PAUSE)
+        reason = Reason.UNFINISHED if is_transient else Reason.ERROR
         recorder.record(ended=True, fault=Fault(reason, message))
     else:
         if supervisor:
@@ -57,7 +58,7 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
             recorder.record(ended=True, fault=stop)
     if not recorder.is_written:
         return EXIT_OUTCOME_UNWRITTEN
-    if not allocation.shared_job:  # Its worker does, while the next run has this one's place.
+    if not allocation.shared_job:  # For a packed run the worker does, so the place is freed now.
         recorder.make_a_pass(allocation)
     return 0 if recorder.attempt.done else 1
 
@@ -65,7 +66,7 @@ def supervise(claim: Claim, allocation: Allocation, signals: Signals) -> int:
 def _prepare(
     claim: Claim, allocation: Allocation, recorder: Recorder, signals: Signals, workplace: Workplace
 ) -> Fault | None:
-    """Take the run's checkpoint and code, which may take long. Gives why it was given up, if so."""
+    """Take the run's checkpoint and code. Gives the cause if the job is stopped meanwhile."""
     errors: list[BaseException] = []
 
     def take() -> None:
@@ -97,7 +98,7 @@ def _prepare(
 
 
 def _take_former_owners_files(claim: Claim) -> None:
-    """Their umask may have kept this user from writing to the files that the trainer resumes."""
+    """A former owner's umask may keep this user from writing to the trainer's files."""
     if claim.earlier and claim.run_dir.stat().st_uid != os.getuid():
         from orchestrator.frameworks.checkpoints import LAYOUTS
         from orchestrator.store.permissions import make_own_below
@@ -147,7 +148,7 @@ class Supervisor:
             self._note_suspension()
             if watcher.read_metric_files():
                 self._sources.save_spans(watcher.metric_files)
-                self._ticked_at = time.monotonic()  # A slow search is no suspension.
+                self._ticked_at = time.monotonic()  # A slow read of the files is no suspension.
             if time.monotonic() - self._directed_at > FENCE_EVERY:
                 self._take_directions()
             pinner.reached(watcher.progress.step, watcher.printed_at)
@@ -194,7 +195,7 @@ class Supervisor:
         self._ticked_at = now
 
     def _check_log_is_written(self) -> None:
-        """A log that is silent may be on a full disk. A new step makes up for what was lost."""
+        """A silent log may be on a full disk. A new step shows that the log works again."""
         if time.monotonic() - (self._watcher.printed_at or 0) > HEARTBEAT / 2:
             self._recorder.check_log()
         if self._watcher.progress.step != self._recorder.attempt.progress.step:

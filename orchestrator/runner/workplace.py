@@ -17,7 +17,7 @@ _SEARCH_PATHS = ("PYTHONPATH", "PATH")
 
 
 class Workplace:
-    """A job is started in the sweep's working folder."""
+    """The folder and code of one attempt. The job itself starts in the sweep's working folder."""
 
     def __init__(self, claim: Claim) -> None:
         self._claim, self._paths, self._key = claim, claim.paths, claim.task.key

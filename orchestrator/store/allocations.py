@@ -17,7 +17,7 @@ class AllocationRecord(msgspec.Struct, frozen=True):
 
 
 def save_allocation(paths: Paths, name: str, record: AllocationRecord) -> None:
-    """A full disk must not stop a worker."""
+    """Errors are ignored, since a full disk must not stop a worker."""
     with suppress(OSError):
         replace_file(paths.allocations / name, msgspec.json.encode(record), durable=False)
 

@@ -42,7 +42,7 @@ class AttemptFiles:
         return max(_numbers(names_in(self.folder)), default=0)
 
     def directions(self, number: int) -> Directions:
-        """Every running job asks this again and again, so only files that are listed are opened."""
+        """For the runner of attempt `number`. It asks often, so only listed files are opened."""
         names = names_in(self.folder)
         return Directions(
             last_claim=max(_numbers(names), default=0),

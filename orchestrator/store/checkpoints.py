@@ -55,7 +55,7 @@ class Checkpoints:
         self._layouts = layouts
 
     def look(self, *, pin: bool) -> BranchPoint:
-        """The point, with what there is of it. Without `pin`, a whole checkpoint counts as one."""
+        """The point with what was found. Without `pin`, a whole checkpoint counts as pinned."""
         point = self._point
         if record := self._pin.record():
             if pin:
@@ -115,7 +115,7 @@ class Checkpoints:
         return is_whole
 
     def _save_has_ended(self, record: PinRecord, saved: dict[int, list[Path]]) -> bool:
-        """For a layout of the user's own. A later step proves nothing, if it saves in a thread."""
+        """For a layout of the user's own. A later step proves nothing, as a thread may save."""
         if self._layouts.is_marked_unfinished(record.tree.files):
             return False
         # One other checkpoint may hold a stray file, which must not keep a branch waiting for good.

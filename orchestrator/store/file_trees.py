@@ -87,7 +87,7 @@ def link_tree(source: Path, target: Path, tree: Tree) -> None:
 
 
 def copy_tree(source: Path, target: Path, tree: Tree) -> None:
-    """Make `target` hold exactly the tree, as copies. One that was cut short is carried on."""
+    """Make `target` hold exactly the tree, as copies. An interrupted call is resumed."""
     _mirror(source, target, tree, _copy)
     replace_links(target, tree)
 

@@ -42,7 +42,11 @@ class Lease:
 
 
 class _Waiter:
-    """Judges a lock's holder by whether its link's date changes, so clocks need not agree."""
+    """Takes a holder on another host for dead once its link's date has stopped changing.
+
+    Clocks need not agree. The date itself only decides how long the silence must last: `WATCH` if
+    the date is over a lease away from this host's time, and otherwise `LEASE`.
+    """
 
     def __init__(self) -> None:
         self.holder = "another process"

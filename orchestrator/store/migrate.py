@@ -97,7 +97,7 @@ def ticket(stored: Document) -> Document:
 
 
 def script(stored: Document) -> Document:
-    """It names no first step, so a start is checked only where a checkpoint was handed over."""
+    """Old scripts name no first step, so only a branch's start is checked."""
     text = re.sub(_TRAP, "", stored["text"], count=1).replace(_STOP_TRAP, _STOP_TRAP + _WATCH)
     enters_by_step = stored.get("enter", "").startswith('srun "${step[@]}"')
     snapshot = re.search(r"^cd .*/snapshots/(\w{12})/.*# The code as it was submitted", text, re.M)
@@ -130,7 +130,7 @@ def judged_length(log: Path) -> int:
 
 
 def _request(stored: Document) -> Document:
-    """They had only sbatch's options for its account, and for the nodes that it names."""
+    """Old requests held their account and their named nodes only as sbatch options."""
     options = stored.pop("options", [])
     named = dict(each.partition("=")[::2] for each in options)
     stored |= {"queue": stored.pop("partition", None), "account": named.get("--account")}

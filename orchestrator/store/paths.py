@@ -152,7 +152,7 @@ def ignore_in_git(folder: Path, patterns: str = "*\n") -> None:
 
 
 def ignore_claimed_folder(folder: Path) -> None:
-    """With the file beside it that names its owner, unless the user keeps files there too."""
+    """Have git ignore the folder, and its owner file too unless the user has files beside it."""
     with suppress(OSError):
         if (folder / ".gitignore").exists() or not _owner_file(folder).exists():
             return

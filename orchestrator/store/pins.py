@@ -70,7 +70,7 @@ class Pin:
         return record.tree.lacking_in(tree) if tree != Tree() else ["."]
 
     def follow(self, source: Path, record: PinRecord) -> None:
-        """Link the files so far. A checkpoint that is being deleted has no new one to link."""
+        """Link the checkpoint again if it has a new file. One that is being deleted has none."""
         before = self.record()
         if before is None or record.tree.lacking_in(before.tree):
             self._fill(source, record)

@@ -12,7 +12,7 @@ from orchestrator.store.readers import Readers, readers_of, restrict
 
 
 def keep_private(paths: Paths, state: State | None) -> None:
-    """Also for a sweep of an earlier release, or one whose config has since been closed."""
+    """Also mends a sweep of an earlier release, or one whose config is no longer public."""
     if state and state.uid != os.getuid():
         return
     ignore_in_git(paths.home.parent)
@@ -49,8 +49,9 @@ def follow_sources(paths: Paths, sheet: Path, templates: Sequence[Path]) -> Read
 
 
 def _restrict_scripts(paths: Paths, readers: Readers) -> None:
-    """The many small files are only listed if a file of scripts was open, as they then are too."""
-    if [file for file in paths.scripts.glob("*.jsonl") if restrict(file, readers)]:
+    """Tickets, scripts and marks are many, so they are listed only if a `.jsonl` was too open."""
+    were_too_open = [restrict(file, readers) for file in paths.scripts.glob("*.jsonl")]
+    if any(were_too_open):
         for pattern in ("tickets/*", "attempts/*/*.sh", "attempts/*/*.marks"):
             for file in paths.home.glob(pattern):
                 restrict(file, readers)

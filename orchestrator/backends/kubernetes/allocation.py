@@ -38,7 +38,7 @@ class _Sibling:
 
     @property
     def is_lost(self) -> bool:
-        """It is so a little before the step gives up on it, which makes the runner ask."""
+        """True a little before `step.py` gives up on the pod, so that the runner knows why."""
         is_silent = time.monotonic() - self._link.heard_at > SILENCE - 3 * HEARTBEAT
         return not self._has_finished and (self._has_gone or is_silent)
 

@@ -104,7 +104,7 @@ def keeper_job(paths: Paths, state: State, name: str, table: KubernetesTable) ->
         f">>{shlex.quote(str(paths.keeper_log))} 2>&1"
     )
     pod = _pod(table, state.python, name, script, _SMALL, "OnFailure")
-    pod["containers"][0]["resources"] = _SMALL  # Whatever else the rows need, it does not.
+    pod["containers"][0]["resources"] = _SMALL  # The keeper needs none of the rows' resources.
     # The first toleration that matches counts, so a dead node loses the keeper within a minute.
     leaving = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 20}
     taints = (f"node.kubernetes.io/{each}" for each in ("unreachable", "not-ready"))

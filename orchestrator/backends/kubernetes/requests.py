@@ -54,7 +54,7 @@ def _check_pod(pod: Mapping[str, object]) -> None:
         known = PodSpec.from_dict(whole).to_dict()
     except (msgspec.ValidationError, TypeError) as error:
         raise InputError(f"[kubernetes] pod is not a pod's spec: {error}.") from None
-    for field in _dropped(whole, known, "pod"):
+    if field := next(_dropped(whole, known, "pod"), None):
         raise InputError(f"[kubernetes] {field} is not a field of a pod's spec. Correct it.")
 
 

@@ -112,7 +112,8 @@ def _fault_of_an_ended_job(pods: Sequence[Pod], first: StateDetail | None) -> Fa
         return _GIVEN_BACK
     if fault := _disruption(pods):
         return fault
-    for end in ends:  # A runner writes to the sweep's logs, so a pod with last words had none.
+    # A runner writes to the sweep's logs, so a pod with output of its own never started one.
+    for end in ends:
         if end.exit_code and (said := _last_words(end)):
             return Fault(Reason.ERROR, f"its pod could not start: {said}", cause=Cause.NO_RUNNER)
     # A pod that is preempted is deleted, and its reason with it.

@@ -38,7 +38,7 @@ class LocalLauncher:
         if (jobs := self.state.settings.local_jobs) is not None:
             return len(running) < jobs
         # A job that has GPUs and names no CPUs is limited by the GPUs alone.
-        shares = (each.cpus or int(not each.gpus) for each in [wanted, *running])
+        shares = (each.cpus or (0 if each.gpus else 1) for each in [wanted, *running])
         return not running or sum(shares) <= cpu_count()
 
     def launch(self, slot: Slot, ticket: Ticket) -> bool | None:
@@ -66,7 +66,7 @@ class LocalLauncher:
             return False
         self._children.pop(job_id, None)
         self._shared.leave(job_id)
-        if not child or child.returncode not in (0, 1):  # Otherwise it has ended its processes.
+        if not child or child.returncode not in (0, 1):  # The runner may have been killed.
             kill_orphans([job_id])
         return True
 

@@ -28,7 +28,7 @@ class LocalRequests(SlurmRequests):
         return None
 
     def _with_default_gpus(self, request: Request) -> Request:
-        """One, if there are any. Jobs that were given none would all crowd onto the first."""
+        """One GPU, if the machine has any. Jobs that were given none would all use the first."""
         return replace(request, gpus=min(1, self._gpus))
 
     def _placed(self, request: Request, script: Script) -> Request:

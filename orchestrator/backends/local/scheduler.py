@@ -114,7 +114,7 @@ class LocalScheduler(Scheduler):
         return LocalWorker(self._paths, self.state)
 
     def _keeper(self) -> psutil.Process | None:
-        """Never that of a former owner, whose variables must not be inherited."""
+        """The running keeper, unless it is a former owner's, whose variables must not be used."""
         keeper = process_named(load_keeper(self._paths).job_id, self.state.home)
         with suppress(psutil.Error):
             if keeper and keeper.uids().real not in self.state.former_owners.values():

@@ -161,7 +161,7 @@ class SlurmAllocation(Allocation):
         ]
 
     def script_variables(self, script: Script, file: Path, *, is_spread: bool) -> dict[str, str]:
-        """With these, the script's sbatch, srun and their like are the guards."""
+        """These put the scripts in guards/ in front of sbatch, srun and their like."""
         guarded = ("sbatch", "scontrol", *(["scancel"] if self.shared_job else []))
         functions = {f"BASH_FUNC_{name}%%": _FUNCTION.format(name) for name in guarded}
         variables = {name: text for name, text in functions.items() if name not in os.environ} | {
@@ -193,7 +193,7 @@ class SlurmAllocation(Allocation):
         return variables | {"SLURM_STEP_NODELIST": self.nodes[0]}
 
     def had_memory_kill(self) -> bool:
-        """Slurm reports one in the runner's step only after the runner has exited."""
+        """The cgroup is asked, since Slurm reports such a kill only after the step has ended."""
         with suppress(OSError):
             for line in Path("/proc/self/cgroup").read_text().splitlines():
                 _, controllers, group = line.split(":", 2)
@@ -246,7 +246,7 @@ class StepAllocation(SlurmAllocation):
         self._began, self._limit = time.time(), request.seconds
 
     def standing(self) -> Standing:
-        """Only a pass gives the run another slot. A job that is preempted is lost to it."""
+        """A packed run never requeues the shared job. Only a pass gives it another slot."""
         of_job = self._job.standing()
         ends = [self._began + self._limit] if self._limit else []
         ends += [of_job.ends_at - _LEEWAY] if of_job.ends_at else []
@@ -260,7 +260,7 @@ class StepAllocation(SlurmAllocation):
         return {}
 
     def wake_keeper(self) -> None:
-        """Its worker makes a pass, or wakes the keeper as it ends."""
+        """Nothing is needed, since the run's worker makes a pass or wakes the keeper."""
 
 
 class TrialAllocation(SlurmAllocation):

@@ -42,7 +42,7 @@ KEEPER_WAIT = 60  # The most seconds to wait for a job like the keeper's to star
 _PLACING = ("partition", "account", "qos", "constraint", "reservation", "wckey", "comment")
 _A_GPU = "--gres=gpu:1"
 # Options that sites often demand, with the keys under [resources] that give them.
-_MENDS: list[tuple[list[str], dict[str, object]]] = [
+_DEMANDED: list[tuple[list[str], dict[str, object]]] = [
     (["--time=1:00:00"], {"time": "1:00:00"}),
     ([_A_GPU], {"gpus": 1}),
     (["--time=1:00:00", _A_GPU], {"time": "1:00:00", "gpus": 1}),
@@ -149,7 +149,7 @@ def _rows(options: Sequence[str]) -> Finding:
     request = " ".join(options) or "a job with no options"
     if not (refusal := _refusal(options)):
         return Finding("rows", Verdict.OK, f"Slurm would accept {request}.")
-    keys = next((keys for added, keys in _MENDS if not _refusal([*options, *added])), None)
+    keys = next((keys for added, keys in _DEMANDED if not _refusal([*options, *added])), None)
     cure = "It accepts this:" + config_lines("resources", **keys) if keys else _cure(refusal)
     return Finding("rows", Verdict.FAILED, f"Slurm refuses {request} ({refusal}).", cure)
 

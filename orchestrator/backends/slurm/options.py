@@ -32,9 +32,11 @@ _LONG_NAMES = {
     "w": "nodelist",
     "x": "exclude",
 }
+GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")  # Each lists `[TYPE:]COUNT`.
+RESOURCE_LISTS = ("gres", "tres-per-task")  # Each may list GPUs among other resources.
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
 
-# Recovery depends on these, or they change what sbatch answers.
+# sweep sets these itself, since recovery depends on them or they change what sbatch answers.
 _OURS = {"job-name", "array", "output", "error", "open-mode", "signal", "requeue", "no-requeue"}
 _OURS |= {"parsable", "quiet", "wait", "wrap", "test-only"}
 
@@ -111,6 +113,18 @@ def gpu_entry(entry: str) -> tuple[str | None, int] | None:
         return None
     count = int(fields.pop()) if fields and fields[-1].isdecimal() else 1
     return fields[0] if fields else None, count
+
+
+def gres_entries(options: Options, name: str) -> list[str]:
+    """What an option lists, spelt as in --gres."""
+    prefix = "gpu:" if name in GPU_OPTIONS else ""
+    return [prefix + entry for entry in (options.get(name) or "").split(",") if entry]
+
+
+def gpu_type(options: Options) -> str | None:
+    names = RESOURCE_LISTS + GPU_OPTIONS
+    entries = (each for name in names for each in gres_entries(options, name))
+    return next((kind for kind, _ in filter(None, map(gpu_entry, entries)) if kind), None)
 
 
 def megabytes(text: str) -> int:

@@ -23,10 +23,10 @@ from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths
 
 TICK = 0.1  # Seconds. What is done in each tick does not touch the shared disk.
-LOOK_EVERY = 5.0  # For new slots.
+LOOK_EVERY = 5.0  # Seconds between looks for new slots.
 HEARTBEAT = 30.0
-PASS_EVERY = 10.0  # At most, while runs end.
-UNWILLING = 120.0  # A dismissed run's runner has stopped by itself long before this.
+PASS_EVERY = 10.0  # The least time between two passes, while runs end.
+KILL_AFTER = 120.0  # Seconds. A dismissed run's runner normally stops by itself long before.
 
 Kind = tuple[str, Request]
 """A stage and a request. Runs of one kind are expected to take about as long."""
@@ -72,11 +72,11 @@ class Pack:
         return 0
 
     def _last_look(self, passing: Thread, make_a_pass: Callable[[bool], None]) -> bool:
-        """With nothing running: whether a pass gives it more to do, such as its runs' stages."""
+        """Once nothing runs, make a pass. True if that gave this worker more runs to start."""
         if passing.is_alive():
             passing.join()
         self._forget_standing()
-        if self._standing.cause:  # It might be killed while it holds the lock.
+        if self._standing.cause:  # The job is being stopped, and could die holding the lock.
             return False
         self._save(is_taking=(was_taking := self._takes_all))
         make_a_pass(False)
@@ -90,14 +90,15 @@ class Pack:
         self._forget_standing()
         names_in(self._paths.home)  # This refreshes the NFS cache, which may hold the old queue.
         queue = self._slots.queue()
-        self._takes_all &= not (is_avoided := self._job.nodes[0] in queue.avoided)
         try:
-            if not is_avoided:
+            if self._job.nodes[0] in queue.avoided:
+                self._takes_all = False
+            else:
                 self._worker.fill(self._waiting(queue), self._may_start)
         except OSError as error:  # As on a full disk. The next look tries again.
             with suppress(OSError):  # If the worker died of its full log, its rows would die too.
                 os.write(2, os.fsencode(f"sweep: no row could be started: {error}\n"))
-        self._end_the_unwilling(queue)
+        self._kill_overdue_steps(queue)
         is_taking = bool(self._worker.running) and self._takes_all
         if is_taking != self._record.is_taking or time.time() - self._record.updated > HEARTBEAT:
             self._save(is_taking=is_taking)
@@ -128,7 +129,7 @@ class Pack:
         return bool(ended)
 
     def _heed_signals(self) -> bool:
-        """False once the job is being killed. Its runners have had the same signal."""
+        """Gives False after SIGTERM, which Slurm has sent to the runners too."""
         while self._signals:
             if self._signals.pop() == signal.SIGTERM:
                 self._save(is_taking=False)
@@ -137,9 +138,9 @@ class Pack:
             self._launcher.warn_runners()
         return True
 
-    def _end_the_unwilling(self, queue: Queue) -> None:
+    def _kill_overdue_steps(self, queue: Queue) -> None:
         for job_id in self._worker.running.keys() & set(queue.dismissed):
-            if time.time() - self._dismissed_at.setdefault(job_id, time.time()) > UNWILLING:
+            if time.time() - self._dismissed_at.setdefault(job_id, time.time()) > KILL_AFTER:
                 self._launcher.kill(job_id)
 
     @cached_property

@@ -10,7 +10,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from orchestrator.backends.slurm.options import Options, gpu_entry, parse_options, spell_options
+from orchestrator.backends.slurm.options import (
+    Options,
+    gpu_entry,
+    gpu_type,
+    gres_entries,
+    parse_options,
+    spell_options,
+)
 from orchestrator.model.errors import RowError
 from orchestrator.model.script import Request, Script
 from orchestrator.model.site import Site
@@ -53,24 +60,23 @@ class Packing:
         return alone
 
     def _both_ways(self, request: Request) -> tuple[Request, Request | None]:
-        node, options = (
-            node_for(request, self._site),
-            parse_options(map(shlex.quote, request.native)),
-        )
+        """The request for a job of its own, and that for a shared job if it may be packed."""
+        node = node_for(request, self._site)
+        options = parse_options(map(shlex.quote, request.native))
         idle = max(0, node.gpus * request.nodes - request.gpus) if node.whole_nodes else 0
         alone = replace(request, idle_gpus=idle)
         is_wanted = self._pack is True or (
             self._pack and (node.whole_nodes or request.gpu_share < 1)
         )
         tasks = (options.get(name) for name in ("ntasks", "ntasks-per-node"))
-        has_other_gres = any(not gpu_entry(each) for each in _gres(options))
+        has_other_gres = any(not gpu_entry(each) for each in gres_entries(options, "gres"))
         is_plain = not (
             has_other_gres or _OF_A_JOB_ALONE & options.keys() or {*tasks} - {None, "1"}
         )
         is_small = request.nodes == 1 and (share_of(request, node) < 1 or request.gpu_share < 1)
         if not (is_wanted and is_plain and is_small):
             return alone, None
-        shared = repr([spell_options(_placing(options)), _gpu_type(options)])
+        shared = repr([spell_options(_placing(options)), gpu_type(options)])
         return alone, replace(request, pool=f"{zlib.crc32(shared.encode()):08x}")
 
 
@@ -84,10 +90,10 @@ def worker_options(
     """
     requests = [run.resources for run in hire.runs]
     node, options = node_for(requests[0], site), parse_options(map(shlex.quote, requests[0].native))
-    gpu = ":".join(filter(None, ["gpu", _gpu_type(options)]))
+    gpu = ":".join(filter(None, ["gpu", gpu_type(options)]))
     best: Options = {"nodes": "1", "ntasks": "1"}
     if node.whole_nodes or sum(share_of(each, node) for each in requests) >= 1:
-        gpus = max(each.gpus for each in requests)  # It gets all that its node has.
+        gpus = max(each.gpus for each in requests)  # The job gets the whole node anyway.
         best |= {"exclusive": None, "mem": "0"}
     else:
         gpus = math.ceil(sum(each.gpus_used for each in requests) - 1e-9)
@@ -109,13 +115,3 @@ def worker_options(
 
 def _placing(options: Options) -> Options:
     return {name: value for name, value in sorted(options.items()) if name not in _SIZES}
-
-
-def _gres(options: Options) -> list[str]:
-    typed = (options.get(name) for name in ("gpus", "gpus-per-node", "gpus-per-task"))
-    entries = [*(options.get("gres") or "").split(","), *(f"gpu:{each}" for each in typed if each)]
-    return list(filter(None, entries))
-
-
-def _gpu_type(options: Options) -> str | None:
-    return next((kind for kind, _ in filter(None, map(gpu_entry, _gres(options))) if kind), None)

@@ -9,9 +9,13 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from orchestrator.backends.slurm.options import (
+    GPU_OPTIONS,
+    RESOURCE_LISTS,
     Options,
     directives,
     gpu_entry,
+    gpu_type,
+    gres_entries,
     megabytes,
     parse_options,
     parse_signal,
@@ -26,15 +30,13 @@ from orchestrator.model.script import Request, Script
 from orchestrator.model.site import Site
 from orchestrator.model.units import clock_time, parse_duration
 
-_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")  # Each lists `[TYPE:]COUNT`.
-_RESOURCE_LISTS = ("gres", "tres-per-task")  # Each may list GPUs among other resources.
 _MEM_OPTIONS = ("mem-per-cpu", "mem-per-gpu")
 _NAME = r"[\w.,:@+-]+"
 _NAMED = {"partition": _NAME, "account": _NAME, "qos": _NAME, "constraint": r"[\w.,:&|*()\[\]-]+"}
 
 
 class SlurmRequests:
-    """It has a cache, since a thousand rows make only a few requests."""
+    """The answers are cached, since a thousand rows make only a few distinct requests."""
 
     def __init__(self, site: Site, slurm: SlurmTable, signal: str | int | None = None) -> None:
         self._slurm, self._site, self._signal = slurm, site, signal
@@ -94,11 +96,11 @@ class SlurmRequests:
                 f"gpus {gpus} cannot be spread evenly over {nodes} nodes. "
                 f"Use {-(-gpus // nodes) * nodes}."
             )
-        kind = asked.get("gpu_type") or _gpu_type(options)
+        kind = asked.get("gpu_type") or gpu_type(options)
         gpu = f"gpu:{_matching('gpu_type', kind, _NAME)}" if kind else "gpu"
         options = _without_gpus(options)
         if gpus:
-            options["gres"] = ",".join([*_entries(options, "gres"), f"{gpu}:{gpus // nodes}"])
+            options["gres"] = ",".join([*gres_entries(options, "gres"), f"{gpu}:{gpus // nodes}"])
         if nodes > 1 or (gpus and "nodes" in options):
             options["nodes"] = str(nodes)
         return options
@@ -123,7 +125,7 @@ def _describe(options: Options, most_gpus: int | None) -> Request:
         return int(found[1]) if found else 0
 
     def gpus(name: str) -> int:
-        return gpus_in(",".join(_entries(options, name)))
+        return gpus_in(",".join(gres_entries(options, name)))
 
     least = re.match(r"\d+", options.get("nodes") or "")  # --nodes may be a range, as in 2-4.
     nodes, a_node = int(least[0]) if least else 0, last_number("ntasks-per-node")
@@ -150,21 +152,10 @@ def _describe(options: Options, most_gpus: int | None) -> Request:
     )
 
 
-def _entries(options: Options, name: str) -> list[str]:
-    """What an option lists, spelt as in --gres."""
-    prefix = "gpu:" if name in _GPU_OPTIONS else ""
-    return [prefix + entry for entry in (options.get(name) or "").split(",") if entry]
-
-
-def _gpu_type(options: Options) -> str | None:
-    entries = (each for name in _RESOURCE_LISTS + _GPU_OPTIONS for each in _entries(options, name))
-    return next((kind for kind, _ in filter(None, map(gpu_entry, entries)) if kind), None)
-
-
 def _without_gpus(options: Options) -> Options:
-    rest = _without(options, _GPU_OPTIONS + _RESOURCE_LISTS)
-    for name in _RESOURCE_LISTS:
-        if others := [entry for entry in _entries(options, name) if not gpu_entry(entry)]:
+    rest = _without(options, GPU_OPTIONS + RESOURCE_LISTS)
+    for name in RESOURCE_LISTS:
+        if others := [entry for entry in gres_entries(options, name) if not gpu_entry(entry)]:
             rest[name] = ",".join(others)
     return rest
 
@@ -189,7 +180,7 @@ def _matching(name: str, text: str, pattern: str) -> str:
 
 
 def _gpu_share(text: str) -> float:
-    """Of a GPU, from `0.25` or `1/4`. Any other text gives 1."""
+    """The part of a GPU that `0.25` or `1/4` asks for. Any other text gives 1."""
     with suppress(ValueError, ZeroDivisionError):
         if len(text) < 30 and "e" not in text and 0 < (share := float(Fraction(text))) < 1:
             return share

@@ -44,7 +44,7 @@ class Slots:
         return True
 
     def cancel(self, slot: str) -> None:
-        """One that was taken is stopped by its run's permit, or else by its worker."""
+        """Cancel a waiting slot. A taken one is stopped by its run's permit, or by its worker."""
         self._folder.mkdir(exist_ok=True)
         with suppress(FileExistsError):
             (self._folder / slot).symlink_to(_CANCELLED)

@@ -85,7 +85,7 @@ def listing(job_id: str, state: str, why: str, owner_uid: int, exited: str = "")
     name, _, by = state.partition(" by ")
     phase, reason = STATES.get(name, (Phase.UNFAMILIAR, None))
     if reason is Reason.CANCELLED and by.isdigit() and int(by) != owner_uid:
-        reason = Reason.UNFINISHED  # It continues, but not for ever against a reaper.
+        reason = Reason.UNFINISHED  # Someone else cancelled it, so it gets the usual retries.
     if name == "FAILED" and re.match(NOT_LAUNCHED, why):
         return Listing(job_id, phase, state, _LAUNCH_FAILED)
     if phase is not Phase.PENDING:

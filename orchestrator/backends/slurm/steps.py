@@ -25,7 +25,7 @@ _SRUN = ("srun", "--nodes=1", "--ntasks=1", "--export=ALL", "--kill-on-bad-exit=
 _OF_THE_JOB = ("SLURM_", "SLURMD_", "TMPDIR")
 # srun would take these sizes of the whole job for the step's.
 _JOB_SIZES = (*ONE_TASK_SHARES, "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU")
-_KEPT_MEMORY = 0.02  # Of the job's, for the worker, its sruns and its passes.
+_KEPT_MEMORY = 0.02  # The part of the job's memory that is kept for the worker and its passes.
 
 
 class Share(NamedTuple):
@@ -56,9 +56,9 @@ class StepLauncher:
     def has_room(self, wanted: Request, running: Collection[Request]) -> bool:
         """A run that is larger than this node starts alone, and Slurm then says what it lacks."""
         whole = sum(each.gpus for each in (wanted, *running) if each.gpu_share == 1)
-        held = len(self._shared) + (
-            wanted.gpu_share < 1 and not self._shared.has_room(wanted.gpu_share)
-        )
+        held = len(self._shared)
+        if wanted.gpu_share < 1 and not self._shared.has_room(wanted.gpu_share):
+            held += 1
         cpus, memory = map(sum, zip(*map(self._share_of, (wanted, *running)), strict=True))
         fits = whole + held <= self._gpus and cpus < self._cpus + 1e-9 and memory < self._mem_mb + 1
         return fits or not running
@@ -102,7 +102,7 @@ class StepLauncher:
         return True
 
     def warn_runners(self) -> None:
-        """Pass on the warning that the job got. Slurm would send it to trainers too."""
+        """Pass the job's warning to the runners alone. Sent by Slurm, it would hit trainers too."""
         for process in psutil.process_iter(["cmdline"]):
             words = process.info["cmdline"] or [""]
             if words[0] == sys.executable and words[-1] in self._steps:
