@@ -7,12 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.choice import scheduler_of
-from orchestrator.model.attempt import (
-    EXIT_CANNOT_START,
-    Attempt,
-    Reason,
-    carried_on,
-)
+from orchestrator.model.attempt import EXIT_CANNOT_START, Attempt, Reason, carried_on
 from orchestrator.model.script import BranchPoint
 from orchestrator.model.site import Phase, Snapshot
 from orchestrator.model.state import Run, State, Status

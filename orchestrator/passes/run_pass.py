@@ -22,6 +22,7 @@ from orchestrator.passes.keeper_job import KeeperJob
 from orchestrator.passes.notify import notify
 from orchestrator.passes.observe import Observation
 from orchestrator.passes.secrets import Secrets
+from orchestrator.passes.workers import Staffing
 from orchestrator.plan.rows import Plan
 from orchestrator.policy.admit import (
     Reply,
@@ -29,7 +30,6 @@ from orchestrator.policy.admit import (
     after_reply,
     intended,
     is_crowded_out,
-    room_for_jobs,
     second_tries,
 )
 from orchestrator.policy.decision import (
@@ -44,8 +44,6 @@ from orchestrator.policy.decision import (
     has_news,
     respond,
 )
-from orchestrator.policy.nodes import bad_nodes
-from orchestrator.policy.packs import Hire, queue_of, refused, staffing
 from orchestrator.store.attempts import NOBODY, SAVE_AND_STOP
 from orchestrator.store.files import names_in
 from orchestrator.store.lock import Lease, locked
@@ -137,7 +135,6 @@ class Pass:
         self.state = state
         self.snapshot = disk.explained(state, backend.snapshot(state.own_jobs))
         self.keeper = KeeperJob(disk, backend, self.snapshot)
-        self.hired = 0  # Workers.
         self.problems: list[BackendError] = []
         self.notices: list[Notify] = []
         self._disk, self._backend, self._clock, self._saved = disk, backend, clock, stored
@@ -244,39 +241,15 @@ class Pass:
         self._secret_notes = secrets.notes(self.state, sent) if submitting else []
 
     def _staff(self, snapshot: Snapshot, submitting: bool) -> None:
-        """Tell the workers of packed runs what waits, and see that there are enough of them."""
-        is_packing = snapshot.workers or any(
-            job.pool for job in self._began_with.jobs + self.state.jobs
-        )
-        if snapshot.error or not is_packing:
+        jobs = self._began_with.jobs + self.state.jobs
+        if snapshot.error or not (snapshot.workers or any(job.pool for job in jobs)):
             return
-        self.save()  # A worker must take no slot that the stored state does not know.
-        bad = bad_nodes(self.state, self._clock())
-        self._backend.offer(queue_of(self.state, bad))
+        self.save()
+        staffing = Staffing(self._backend)
         snapshot = replace(snapshot, keepers=self.keeper.snapshot.keepers)
-        room = room_for_jobs(self.state, snapshot) if submitting else 0
-        hires, surplus = staffing(self.state, snapshot, room, bad)
-        try:
-            if surplus:
-                self._backend.cancel(surplus)
-            for hire in hires:
-                self._hire(hire)
-        except BackendError as error:
-            self.problems.append(error)
-
-    def _hire(self, hire: Hire) -> None:
-        try:
-            self._backend.hire(hire)
-            self.hired += hire.count
-        except Full:  # The cap could not be read, and a batch is refused whole.
-            if hire.count > 1:
-                self._hire(replace(hire, count=hire.count // 2))
-        except Refused as error:
-            if hire.excluded:
-                return self._hire(replace(hire, excluded=()))
-            self.problems.append(error)
-            self.state = self.state.with_runs(refused(run, error) for run in hire.runs)
-        return None
+        staffing.staff(self.state, snapshot, self._clock(), may_hire=submitting)
+        self.state = self.state.with_runs(staffing.refused)
+        self.problems += staffing.problems
 
     def _hold_for(self, secrets: Secrets) -> dict[str, AnyHold]:
         """Also takes back the jobs that a worker would have to start without their secrets."""
