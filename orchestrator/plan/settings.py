@@ -65,15 +65,14 @@ class Settings:
         """Today's `tuning` decides which count, so adding a name to it makes no row stale."""
         if one == other:
             return True
-        return self._counted(masked_values(one)) == self._counted(other) and not relabelled(
-            one, other
-        )
+        return self.counted(one) == self.counted(other) and not relabelled(one, other)
 
-    def _counted(self, settings: Inputs) -> Inputs:
+    def counted(self, settings: Inputs) -> Inputs:
+        """Those that can make a run stale. An earlier release may have stored them unmasked."""
         ignored = {"gpus", "nodes", OPTIONS} if self._tuning & {"gpus", "nodes"} else set()
         return {
             name: text
-            for name, text in settings.items()
+            for name, text in masked_values(settings).items()
             if name not in ignored and tuning_key(name) not in self._tuning
             if not name.endswith(AS_TYPED)
         }

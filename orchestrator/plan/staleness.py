@@ -16,7 +16,7 @@ _NO_RUN = "none"  # In place of the key of a run that has yet to be submitted.
 
 class Match(Struct, frozen=True, gc=False):
     node: Node
-    run: Run | None  # The latest that has the node's settings and lineage, or else the last.
+    run: Run | None  # The latest that has the node's settings and lineage, or else the nearest.
     history: Sequence[Run]  # Every run that the node has had, oldest first.
     followed: Sequence["Match"]
     awaits: tuple[str, ...]  # The keys of the runs that a new run would follow.
@@ -79,8 +79,28 @@ class Matcher:
             if run.awaits == awaits and self._has_settings_of(node, run):
                 is_stale = any(each.stale for each in followed)
                 return Match(node, run, history, followed, awaits, stale=is_stale)
-        last = runs[-1] if runs else None
-        return Match(node, last, history, followed, awaits, edited=bool(runs), stale=bool(runs))
+        nearest = self._nearest(node, awaits, runs) if runs else None
+        return Match(node, nearest, history, followed, awaits, edited=bool(runs), stale=bool(runs))
+
+    def _nearest(self, node: Node, awaits: tuple[str, ...], runs: Sequence[Run]) -> Run:
+        """The last run, unless an earlier one differs from the node in only some of the same ways.
+
+        That is so when an edit was undone before the next was made. The earlier run was then the
+        row's, so it is the one that the edit is compared with, and that `--keep` keeps.
+        """
+
+        def differing(run: Run) -> set[str]:
+            fingerprint, counted = node.fingerprints.of, self._plan.settings.counted
+            values = fingerprint(masked_values(run.inputs)) ^ fingerprint(node.inputs)
+            settings = counted(run.settings or {}).items() ^ counted(node.settings).items()
+            names = {name for name, _ in values | settings}
+            return names if run.awaits == awaits else names | {FOLLOWED}
+
+        *earlier, nearest = runs
+        for run in reversed(earlier):
+            if not _is_imported(run) and differing(run) < differing(nearest):
+                nearest = run
+        return nearest
 
     def _has_settings_of(self, node: Node, run: Run) -> bool:
         fingerprint = node.fingerprints.of

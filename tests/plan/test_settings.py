@@ -172,3 +172,23 @@ def test_a_command_may_have_an_inline_if_with_no_else(sweep):
 )
 def test_words_under_a_condition_count_only_for_the_rows_that_meet_it(stale_after, added, stale):
     assert stale_after("s.toml", "--data c4", f"--data c4 {added}") == stale
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "edited"),
+    [("--data c4", "--data code", "script (text)"), ("web", "x", "env.MIX")],
+)
+def test_an_edit_after_an_undo_is_of_the_run_that_came_back(sweep, old, new, edited):
+    def edit(file, before, after):
+        Path(file).write_text(Path(file).read_text().replace(before, after, 1))
+
+    made = sweep("lr\n0.125\n", CONFIG)
+    made.submit()
+    first = made.status().rows[0].run_dir
+    edit("s.csv", "0.125", "0.375")
+    made.submit(stale=True)
+    assert made.status().rows[0].run_dir != first
+    edit("s.csv", "0.375", "0.125")
+    edit("s.toml", old, new)
+    assert [list(each.cells) for each in made.submit(keep=True).changed] == [[edited]]
+    assert made.status().rows[0].run_dir == first
