@@ -228,7 +228,9 @@ class State(Struct, frozen=True, forbid_unknown_fields=True):
         return [job for job in self.jobs if not job.sent_by]
 
     def with_runs(self, runs: Iterable[Run]) -> "State":
-        return replace(self, runs=self.runs | {run.key: run for run in runs})
+        """With no runs it is the same object, which is quick to compare with the stored state."""
+        by_key = {run.key: run for run in runs}
+        return replace(self, runs=self.runs | by_key) if by_key else self
 
     @property
     def trainings(self) -> list[Run]:

@@ -71,12 +71,13 @@ def assess(state: State, snapshot: Snapshot, outcomes: Outcomes, now: float) -> 
     """The first half of a decision: where each run stands."""
     retry = state.settings.retry
     unsettled = {key: run for key, run in state.runs.items() if run.job or key in outcomes}
-    state = state.with_runs(
-        settle(absorb(run, outcomes.get(key, ())), snapshot, retry, now)
+    settled = {
+        key: settle(absorb(run, outcomes.get(key, ())), snapshot, retry, now)
         if run.job
         else take_late_outcome(run, outcomes[key], retry)
         for key, run in unsettled.items()
-    )
+    }
+    state = replace(state, runs=state.runs | settled)
     state = state.with_runs(wrongly_started(state, unsettled))
     return with_pauses(state.with_runs(halved(state, now)))
 

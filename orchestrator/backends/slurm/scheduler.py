@@ -15,7 +15,14 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from orchestrator.backends.api import InteractiveJob, Requests, RunInside, Scheduler
-from orchestrator.backends.slurm.commands import env_command, hasten, slurm, slurm_again, table
+from orchestrator.backends.slurm.commands import (
+    Question,
+    env_command,
+    hasten,
+    slurm,
+    slurm_again,
+    table,
+)
 from orchestrator.backends.slurm.job_scripts import (
     keeper_script,
     keeper_variables,
@@ -100,10 +107,14 @@ class SlurmScheduler(Scheduler):
         return list(examine(site, checkup))
 
     def snapshot(self, jobs: Collection[Job]) -> Snapshot:
+        # Folded, since `squeue -r` leaves out the last task of a range such as 0-40:4.
+        squeue = Question(
+            "squeue", "--all", "-h", "-u", self.state.owner, "-t", "all", "-O", _QUEUE_FIELDS
+        )
         try:
             if (here := cluster_name()) != (home := self.state.site.name):
                 return Snapshot(error=f"its jobs are on cluster {home}, not {here}", elsewhere=True)
-            queue = self._queue(jobs)
+            queue = self._queue(squeue.answer(), jobs)
             is_colleague = os.getuid() not in (0, self.state.uid)
             if is_colleague and not (queue.listed or queue.keepers) and "jobs" in private_data():
                 return Snapshot(hidden=True)
@@ -286,10 +297,8 @@ class SlurmScheduler(Scheduler):
         env = environment_of(self._paths, frozen.file) if frozen else keeper_variables()
         return sbatch(script, options, workdir, env)
 
-    def _queue(self, jobs: Collection[Job]) -> Snapshot:
+    def _queue(self, output: str, jobs: Collection[Job]) -> Snapshot:
         state = self.state
-        # Folded, since `squeue -r` leaves out the last task of a range such as 0-40:4.
-        output = slurm("squeue", "--all", "-h", "-u", state.owner, "-t", "all", "-O", _QUEUE_FIELDS)
         listed: dict[JobKey, Listing] = {}
         keepers, arrays, workers = {}, {}, {}
         others: Counter[tuple[str, str]] = Counter()
@@ -297,7 +306,7 @@ class SlurmScheduler(Scheduler):
             entry = listing(array, words, why, state.uid, exited)
             token = name.removeprefix(self._prefix)
             if token == name:
-                others[qos, account] += entry.live * (len(tasks_in(tasks)) or 1)
+                others[qos, account] += (len(tasks_in(tasks)) or 1) if entry.live else 0
             elif token.startswith(WORKER):
                 for job_id in (f"{array}_{task}" for task in tasks_in(tasks)):
                     pool = token.removeprefix(WORKER)
@@ -368,7 +377,7 @@ def _srun_inside(
         *env_command(),
         *("srun", f"--jobid={job_number}", "--overlap", "--export=ALL"),
         *(f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"),
-        *("--ntasks-per-node=1", "--chdir=/", *["--pty"] * terminal),
+        *("--ntasks-per-node=1", "--chdir=/", *(["--pty"] if terminal else [])),
         *([] if gpus is None else ["--whole", "--mem=0", "env", f"CUDA_VISIBLE_DEVICES={gpus}"]),
     ]
 
