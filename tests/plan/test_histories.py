@@ -148,6 +148,8 @@ def test_each_result_belongs_to_what_its_row_shows(seed, tmp_path, monkeypatch):
     for _ in range(4):  # The commands that `status` offers lead out of any history.
         study.sweep.submit(stale=True)
         study.sweep.retry(status="failed,cancelled", fresh=True)
+        if any(row["stages"] for row in study.shown()):
+            study.sweep.retry(stage="score", status="failed,cancelled", fresh=True)
         while study.run_a_job(["finish"]):
             study.check()
     rows = study.check()
