@@ -79,11 +79,8 @@ class Submitter:
         survey: Survey,
         options: Options,
     ) -> None:
-        self._paths, self._sheet, self._config = (
-            paths,
-            read_sheet(sheet, config.tab, encoding=config.encoding),
-            config,
-        )
+        self._paths, self._config = paths, config
+        self._sheet = read_sheet(sheet, config.tab, encoding=config.encoding)
         self._stored, self._survey, self._options = stored, survey, options
         self._taken_from: str | None = None
         if stored:  # Say whose sweep it is, rather than that its lock cannot be taken.

@@ -56,13 +56,13 @@ def spans(indexes: Iterable[int]) -> list[str]:
 def brief_ranges(indexes: Iterable[int], most: int = 8) -> str:
     """The ranges for a message, cut after `most`."""
     found = spans(indexes)
-    return ", ".join(found[:most] + ["…"] * (len(found) > most))
+    return ", ".join(found if len(found) <= most else [*found[:most], "…"])
 
 
 def name_rows(indexes: Collection[int], most: int = 8) -> str:
     """`row 4` or `rows 1, 4-6`."""
-    return f"row{'s' * (len(indexes) != 1)} {brief_ranges(indexes, most)}"
+    return f"{'row' if len(indexes) == 1 else 'rows'} {brief_ranges(indexes, most)}"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -16,9 +16,7 @@ class MatchKey(Struct, frozen=True):
     """The values by which a line of the sheet is matched to a stored run."""
 
     fingerprint: Fingerprint
-    inputs: (
-        Inputs  # With resources, tuning and spellings, which tell apart rows of one fingerprint.
-    )
+    inputs: Inputs  # With resources, tuning and spellings, which rows of one fingerprint differ in.
 
 
 class Candidate(Struct, frozen=True):

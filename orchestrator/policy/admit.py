@@ -17,9 +17,8 @@ from orchestrator.policy.nodes import excluded_for
 from orchestrator.policy.spend import billed, hours_left, typical_hours
 
 KEEPER_SLOTS = 2  # The keeper and its successor.
-MOST_ORDERED_BATCHES = (
-    200  # Each is a submission. Past this, `order` holds only among equal requests.
-)
+# Each batch is a submission. With more than this many, `order` holds only among equal requests.
+MOST_ORDERED_BATCHES = 200
 
 Reply = dict[int, str] | BackendError
 """The id of each task's job, or why there is none."""
@@ -111,12 +110,14 @@ def _hold_back(state: State, snapshot: Snapshot) -> Iterator[Run]:
         elif room <= 0 and run.resources.pool not in staffed:
             hold = holds.Cap()
         elif hold := _for_secrets(run, snapshot):
-            room -= not hold.needs_user  # The place is kept for it, or later rows would go first.
+            if not hold.needs_user:  # Its place is kept for it, or later rows would go first.
+                room -= 1
         elif not budget.take(run):
             hold = holds.Budget()
         elif (pool := run.resources.pool) not in staffed:
             room -= 1
-            staffed |= {pool} if pool else set()
+            if pool:
+                staffed.add(pool)
         busy.add((run.idx, run.stage))
         yield run.becomes(Status.WAITING, hold)
 
@@ -145,9 +146,8 @@ def room_for_jobs(state: State, snapshot: Snapshot) -> float:
         room = max(1, state.settings.max_queued - reserved) - staying
     cap = state.site.max_jobs if snapshot.max_jobs is None else snapshot.max_jobs
     if cap is not None:
-        share = max(
-            1, cap - reserved - snapshot.other_jobs
-        )  # Or two sweeps could block each other.
+        # A sweep's share is at least one job, or two sweeps could block each other.
+        share = max(1, cap - reserved - snapshot.other_jobs)
         free = cap - snapshot.other_jobs - jobs - bool(snapshot.keepers)
         room = min(room, share - staying, free)
     return room

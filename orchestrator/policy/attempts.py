@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from orchestrator.model.attempt import NO_OUTCOME, Attempt, Cause, Fault, Reason
 from orchestrator.model.settings import RetryPolicy, Settings
 from orchestrator.model.state import Run, State, Status
+from orchestrator.model.units import count
 
 
 class Rule(NamedTuple):
@@ -55,7 +56,7 @@ def after(attempts: Sequence[Attempt], policy: RetryPolicy) -> tuple[Status, Fau
         return Status.FAILED, Fault(fault.reason, f"{gave_up}: {fault.message or fault.reason}")
     stalled = stalls(attempts)
     if stalled and stalled >= policy.max_stalls and not _leapt_ahead(attempts[-stalled - 1 :]):
-        gave_up = f"no lasting progress in {stalled} attempt{'s' * (stalled > 1)}"
+        gave_up = f"no lasting progress in {count(stalled, 'attempt')}"
         return Status.FAILED, Fault(fault.reason, f"{gave_up}: {fault.message or fault.reason}")
     return Status.WAITING, None
 
@@ -127,16 +128,18 @@ def objection_to_start(
 
 def stalls(attempts: Sequence[Attempt]) -> int:
     """How many attempts in a row, up to the last, resumed no later than the one before."""
-    count, resumed_at, we_stopped_it = 0, None, False
+    stalled, resumed_at, we_stopped_it = 0, None, False
     for attempt in attempts:
         start = attempt.progress.first_step
         if start is not None:
-            lost_its_steps = resumed_at is not None and start <= resumed_at
-            count = count + (not we_stopped_it) if lost_its_steps else 0
+            if resumed_at is None or start > resumed_at:
+                stalled = 0
+            elif not we_stopped_it:
+                stalled += 1
             resumed_at, we_stopped_it = start, attempt.cause in BY_US
         elif attempt.script_started and not _is_excused(attempt):
-            count += 1
-    return count
+            stalled += 1
+    return stalled
 
 
 def _false_starts(attempts: Sequence[Attempt]) -> int:

@@ -6,7 +6,7 @@ from orchestrator.model import holds
 from orchestrator.model.script import BranchPoint
 from orchestrator.model.state import Run, Status
 
-MOST_STEPS = 12  # So many of the checkpoints that exist are named.
+MOST_STEPS = 12  # A message names at most this many of the checkpoints that exist.
 
 
 def hold_for(run: Run, runs: Mapping[str, Run]) -> holds.AnyHold | None:
@@ -54,7 +54,7 @@ def _wanted(run: Run, awaited: Run) -> str:
 
 def _stopped(run: Run, awaited: Run) -> str:
     how = "failed" if awaited.status is Status.FAILED else "was cancelled"
-    stage = f" --stage {awaited.stage}" * bool(awaited.stage)
+    stage = f" --stage {awaited.stage}" if awaited.stage else ""
     return f"{_name(run, awaited)}, which {how} (sweep retry {awaited.idx}{stage})"
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 _SHORTEST_GAP = 1.0  # Seconds.
-_REST = 4  # After a look, it rests for so many times the processor time that looks take.
-_QUIET = 1.25  # While no file changes, a live page waits so many times as long as `watch`.
-_MOST_SAVED = 10  # Looks.
-_WHEN_SETTLED = 60.0  # Seconds.
+_REST = 4  # The pause after a look is at least this many times the processor time of a look.
+_QUIET = 1.25  # While no file changes, a live page waits this many times as long as `watch`.
+_MOST_SAVED = 10  # The most looks that can be saved up.
+_WHEN_SETTLED = 60.0  # Seconds between looks once no row will change without a person.
 
 
 def seconds_between_passes(shared: bool, watched_for: float) -> float:
@@ -17,9 +17,9 @@ def seconds_between_passes(shared: bool, watched_for: float) -> float:
 
 @dataclass
 class LookBudget:
-    """A live page never has had more looks than `watch` would have had by then.
+    """A token bucket, so that a live page never looks more often in all than `watch` would.
 
-    It saves some while nothing happens, and spends them as soon as something does.
+    It saves up looks while nothing happens, and spends them as soon as something does.
     """
 
     began: float

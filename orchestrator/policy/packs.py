@@ -7,7 +7,6 @@ belong to no run, so one too many costs a moment of a node, and never doubles a 
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from statistics import fmean
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -195,7 +194,8 @@ def nodes_for(runs: Sequence[Run], alike: Sequence[Run], state: State) -> tuple[
     filled, waves = _nodes_filled(runs, state.site), float(MOST_WAVES)
     if lengths := list(_lengths(alike)):
         are_alike = len(lengths) > 1 and max(lengths) < 1.2 * min(lengths)
-        waves = (PATIENCE_IF_ALIKE if are_alike else PATIENCE) / max(1, fmean(lengths))
+        mean = sum(lengths) / len(lengths)
+        waves = (PATIENCE_IF_ALIKE if are_alike else PATIENCE) / max(1, mean)
     most = math.ceil(filled - 1e-9)
     nodes = state.settings.pack_nodes or (
         most if waves <= 1 else round(filled / min(waves, MOST_WAVES))
@@ -228,7 +228,8 @@ def share_of(request: Request, node: Partition) -> float:
         request.gpus_used / (node.gpus or 1),
         (request.cpus or (not request.gpus)) / node.cpus,
     ]
-    shares += [(request.mem_mb or 0) / node.mem_mb] if node.mem_mb > 1 else []
+    if node.mem_mb > 1:
+        shares.append((request.mem_mb or 0) / node.mem_mb)
     return min(1, max(shares))
 
 

@@ -12,7 +12,7 @@ from orchestrator.model.attempt import FIRST_GAPS, Attempt, Cause, Fault, Progre
 from orchestrator.model.script import BranchPoint, Script
 from orchestrator.model.state import Run, State, Status
 
-UNEVEN_SLACK = 3  # A trainer that logs by the clock may take so many times its usual steps.
+UNEVEN_SLACK = 3  # A trainer that logs by the clock may leave this many times its usual gap.
 
 
 class Start(Struct, frozen=True):
@@ -82,7 +82,10 @@ def _has_the_command_of(run: Run, other: Run) -> bool:
 
 
 def _interval_for(run: Run, other: Run) -> int:
-    """The other's, or 0. If that is one of its values, as `log_every` is, the run's own value."""
+    """The log interval that `other` suggests for `run`, or 0 if its log shows none.
+
+    Where the interval equals one of its values, such as `log_every`, the run's own value counts.
+    """
     interval = max((log_interval(each.progress) or 0 for each in other.attempts), default=0)
     names = (name for name, text in other.inputs.items() if text == str(interval))
     own = (int(text) for name in names if (text := run.inputs.get(name, "")).isdecimal())

@@ -25,7 +25,7 @@ class Evidence(Struct, frozen=True):
     log_error: str | None = None  # Why the end of the log may be missing.
     # The rest is what went wrong after its last step.
     logged: Fault | None = None  # The error that best explains a failure.
-    standing_error: Fault | None = None  # The like, but never mere noise at shutdown.
+    standing_error: Fault | None = None  # As `logged`, but never noise at shutdown.
     failed_training: Fault | None = None  # A training command of the row's own script failed.
     failed_program: Fault | None = None  # Any program failed, and its script went on.
     work_left: Fault | None = None  # It was left in the background, or handed to another job.
