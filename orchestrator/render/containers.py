@@ -82,6 +82,7 @@ class Container:
             return [table.wrapper, *rest]
         nvidia = " --nv" if gpus and not _GPU_SWITCHES & set(table.options) else ""
         mounts = ",".join(self._mounts()) + "${SWEEP_LINKED:+,$SWEEP_LINKED}"
+        mounts += "${SWEEP_COPY_OF:+,$SWEEP_COPY_OF}"
         return [
             f'{table.runtime or "apptainer"} exec{nvidia} --pwd "$PWD"',
             f"--bind {_double_quoted(mounts)}",
@@ -90,10 +91,11 @@ class Container:
 
     def _pyxis(self) -> list[str]:
         pairs = (mount if ":" in mount else f"{mount}:{mount}" for mount in self._mounts())
+        mounts = ",".join(pairs) + "${SWEEP_COPY_OF:+,$SWEEP_COPY_OF:$SWEEP_COPY_OF}"
         return [
             'srun "${step[@]}" --overlap --export=ALL',
             f'--container-image={_double_quoted(self._image)} --container-workdir="$PWD"',
-            f"--container-mounts={_double_quoted(','.join(pairs))}",
+            f"--container-mounts={_double_quoted(mounts)}",
             f"--container-env={','.join(self._variables)}",
             *map(_double_quoted, self._table.options),
         ]

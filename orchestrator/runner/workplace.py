@@ -42,9 +42,15 @@ class Workplace:
             self.folder = self._copy.mirrored(self.folder) if is_inside else self.folder
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        """The preamble puts SWEEP_IMPORTS on PYTHONPATH, after `setup` may have replaced that."""
-        variables = {"SWEEP_CODE": self._code.version if self._code else "", "SWEEP_IMPORTS": ""}
+        """The preamble puts SWEEP_IMPORTS on PYTHONPATH, after `setup` may have replaced that.
+
+        A container mounts SWEEP_COPY_OF, since the copy's links lead there, and since the script's
+        own mount of the project has been redirected to the copy.
+        """
+        variables = {"SWEEP_CODE": self._code.version if self._code else ""}
+        variables |= {"SWEEP_IMPORTS": "", "SWEEP_COPY_OF": ""}
         if self._copy:
+            variables["SWEEP_COPY_OF"] = str(self._copy.root)
             variables["SWEEP_IMPORTS"] = os.pathsep.join(map(str, self._import_folders(self._copy)))
             variables |= dict.fromkeys({"PWD", "SLURM_SUBMIT_DIR"} & {*env}, str(self.folder))
             variables |= {n: self.redirected(env[n]) for n in _SEARCH_PATHS if n in env}

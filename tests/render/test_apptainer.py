@@ -147,7 +147,7 @@ def test_a_snapshot_runs_and_writes_to_runs_behind_links(local, sif, tmp_path_fa
     local.write("n\n0\n", config + container(sif, "--containall"))
     local.submit("--wait")
     folder, data = written(local, "seen")[0].splitlines()
-    assert Path(folder).is_relative_to(local.folder / ".sweep/s/snapshots")
+    assert Path(folder).is_relative_to(local.folder / ".sweep/s/copies")
     assert data == "words"
 
 

@@ -50,6 +50,15 @@ def test_the_jobs_variables_and_folders_get_into_the_container(local):
     ]
 
 
+def test_a_row_that_runs_in_a_copy_of_its_code_has_the_project_mounted_too(local):
+    container_runtime(local)
+    (local.folder / "train.sh").write_text("true")
+    local.write("n\n0\n", 'snapshot = true\ncommand = "bash train.sh"\n' + IMAGE)
+    local.submit("--wait")
+    _, _, folder, _, mounts, *_ = last_call(local, "apptainer")
+    assert "/.sweep/s/copies/" in folder and str(local.folder) in mounts.split(",")
+
+
 def test_a_run_folder_behind_a_link_is_mounted_where_the_link_points(local, tmp_path_factory):
     container_runtime(local)
     scratch = tmp_path_factory.mktemp("scratch")
