@@ -39,10 +39,14 @@ test-fast: .venv/installed
 	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/trainers \
 		-m 'not (slow or site or slurm or kubernetes or torch or browser or processes or thorough)'
 
-test-slow: .venv/installed packages
+# Debian has no Apptainer. Without micromamba, the tests that need it skip.
+.venv/apptainer: | .venv/installed
+	-micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge apptainer
+
+test-slow: .venv/installed .venv/apptainer packages
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepspeed lm-eval
 	$(COMPILE)
-	$(BIN)/pytest -m slow
+	PATH="$$PATH:$(CURDIR)/.venv/apptainer/bin" $(BIN)/pytest --numprocesses 3 --dist worksteal -m slow
 
 test-site: .venv/installed packages
 	$(COMPILE)
