@@ -2,7 +2,8 @@
 
 A guide with the line `<!-- tested on: FIXTURE -->` has its `sh` blocks run as one script, in the
 empty folder of that fixture's project. A `text` block after one of them shows lines that it prints,
-in their order, where `…` stands for any text. Commands in a `bash` block are not run.
+in their order, where `…` stands for any text. Commands in a `bash` block are not run. A guide that
+needs a second user, or whose command does not end, has a test of its own.
 """
 
 import json
@@ -14,9 +15,12 @@ import pytest
 
 from docs import generate
 from orchestrator.config.file import Config, load_config
+from tests.live import Served
 from tests.mirror.google_stand_in import URL
 from tests.mirror.test_google import google  # noqa: F401 (a fixture)
 from tests.mirror.test_laptop import laptop  # noqa: F401 (a fixture)
+from tests.project import STAND_IN, until
+from tests.testbed import users
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -110,6 +114,12 @@ def is_line(shown, printed):
     return re.fullmatch(".*".join(map(re.escape, parts)), " ".join(printed.split()))
 
 
+def assert_shows(output, shown):
+    printed = iter(output.splitlines())
+    for line in shown:
+        assert any(is_line(line, each) for each in printed), f"{line!r} is not in:\n{output}"
+
+
 @pytest.mark.parametrize(("page", "fixture"), list(guides()))
 def test_a_guides_commands_work_and_print_what_it_shows(page, fixture, request):
     project, steps = request.getfixturevalue(fixture), steps_of(page)
@@ -119,6 +129,38 @@ def test_a_guides_commands_work_and_print_what_it_shows(page, fixture, request):
     outputs = project.run("bash", "-ec", f"exec 2>&1\n{script}").stdout.split(END_OF_BLOCK)
     print(*outputs)
     for (_, shown), output in zip(steps, outputs[:-1], strict=True):
-        printed = iter(output.splitlines())
-        for line in shown:
-            assert any(is_line(line, each) for each in printed), f"{line!r} is not in:\n{output}"
+        assert_shows(output, shown)
+
+
+@pytest.mark.slow
+def test_the_guide_to_the_live_page_serves_one(local):
+    [(command, shown)] = steps_of(ROOT / "docs/guides/watch-a-live-page.md")
+    local.trains()
+    local.submit("--wait")
+    with local.spawn("bash", "-c", f"exec {command}") as process:
+        try:
+            server = Served(process)
+            assert_shows(f"{server.url}\n{process.stderr.readline()}", shown)
+            assert server.get("/?$").status == 200
+            server.stop()
+        finally:
+            process.kill()
+
+
+def test_the_guide_to_a_take_over_works_for_a_colleague(local, colleague):
+    (asking, refusal), (taking, report) = steps_of(ROOT / "docs/guides/take-over-a-sweep.md")
+    sheet, local.user = local.folder / "study.csv", users.USER
+    path = local.env["PATH"].split(":")
+    local.env["PATH"] = ":".join(p for p in path if not users.closed_above(Path(p).resolve() / "x"))
+    sheet.write_text("hold\n9\n1\n8\n")  # Only the second row reaches the step at which it holds.
+    config = f"command = '{STAND_IN} --hold-at {{{{ hold }}}}'\nlocal.jobs = 1"
+    sheet.with_suffix(".toml").write_text(config)
+    for shared in (local.folder, sheet):
+        shared.chmod(0o775)
+    local.sweep("submit", sheet.name, umask=0o022)
+    until(lambda: (local.folder / "runs/study/idx_1-run1/starts").exists())
+
+    said = local.run("bash", "-c", asking, user=colleague, code=2).stderr
+    assert_shows(said, refusal)
+    local.run("bash", "-ec", said.partition("grants that with\n")[2].rpartition("\nNothing")[0])
+    assert_shows(local.run("bash", "-c", taking, user=colleague).stdout, report)
