@@ -16,12 +16,19 @@ from pathlib import Path
 
 from benchmarks.faults import Faults, preempt
 from benchmarks.measure import STAND_IN, SWEEP, cost, scratch
-from tests.testbed import Testbed, users
+from tests.testbed import NODES, Testbed, users
 
 ROWS, STEPS, PACE = 100, 80, 0.5
 TRUNKS = 70  # The next 20 rows branch from the last 20 of these, and the rest from those branches.
 FAULTS, FAULT_EVERY = 500, 0.3
 PARTITIONS, MANNERS = ("main", "cancel"), ("save", "die", "ignore")
+
+# Packed rows have nodes of their own. Elsewhere no whole node would come free until the other rows
+# had ended, and so most faults would be over before a worker ran.
+OWN_JOBS, PACKS = ",".join(NODES[:2]), ",".join(NODES[2:])
+SPLIT_CLUSTER = f"""PartitionName=own-main Nodes={OWN_JOBS} PriorityTier=1 PreemptMode=REQUEUE
+PartitionName=own-cancel Nodes={OWN_JOBS} PriorityTier=1 PreemptMode=CANCEL
+PartitionName=packs Nodes={PACKS} PriorityTier=1 PreemptMode=REQUEUE OverSubscribe=EXCLUSIVE"""
 
 # The trainer's lock is held for as long as it lives, so a second one in its folder is seen.
 LOCK = "exec 9>>${SWEEP_STAGE_DIR:-$SWEEP_RUN_DIR}/lock; flock -n 9 || echo $SWEEP_IDX >>doubled"
@@ -35,9 +42,9 @@ gpus = 2
 time = "1h"
 [slurm]
 keeper_every = "15s"
-keeper_partition = "cancel"
+keeper_partition = "own-cancel"
 max_queued = 40
-pack_nodes = 3
+pack_nodes = 2
 [retry]
 hang_after = "15s"
 [branch]
@@ -75,7 +82,7 @@ for partition in {PARTITIONS}:
 
 def partition_of(n: int) -> str:
     """Half of the rows are packed. A branch is packed if its parent is not."""
-    return "whole" if n % 8 in range(2, 6) else PARTITIONS[n % 2]
+    return "packs" if n % 8 in range(2, 6) else f"own-{PARTITIONS[n % 2]}"
 
 
 def reached_target(folder: Path) -> set[int]:
@@ -174,7 +181,7 @@ def with_submitit(folder: Path, cluster: Testbed, seed: int, preemptions: list[f
 def main(seed: int = 1) -> int:
     if obstacle := users.mount_obstacle():  # Before the testbed starts, so that it sees our disks.
         sys.exit(obstacle)
-    with scratch() as folder, Testbed() as cluster:
+    with scratch() as folder, Testbed(extra_conf=SPLIT_CLUSTER) as cluster:
         env = cluster.env | {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
         faults = Faults(folder, cluster, env, seed)
         well, preemptions = with_sweep(faults)

@@ -152,11 +152,11 @@ def test_a_hydra_app_trains_with_the_rows_overrides(local):
 @pytest.mark.slow
 def test_a_trainer_script_resumes_from_its_last_whole_checkpoint(local):
     pytest.importorskip("transformers")
-    copy_example(local, "huggingface")
+    copy_example(local, "huggingface", more='[logs]\nfirst_step = "{{ 40 * idx }}"')
     local.write("learning_rate,max_steps\n0.003,60\n0.003,60\n")
     undisturbed = trained(local, 0)
 
-    # What a run leaves that was killed while it saved step 60.
+    # Row 1 gets what a run leaves that was killed while it saved step 60.
     runs = local.folder / "runs/s"
     shutil.copytree(runs / "idx_0-run1", runs / "idx_1-run1")
     (runs / "idx_1-run1/trainer_state.json").unlink()
