@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from orchestrator.model.errors import SweepError
+from orchestrator.model.secrets import masked
 from orchestrator.model.state import Status
 from orchestrator.model.units import name_rows
 
@@ -216,10 +217,11 @@ def _key_column(name: str, texts: list[str], shown: Sequence[Entry], room: int) 
     if numeric:
         shorts = [_shortest(c) if c else "" for c in cells]
     else:
+        safe = [masked(cell.text, lambda _: "***", name=name) if cell else "" for cell in cells]
         # Long commands and paths often start alike in every row, so that start is cut off.
-        shared = os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
+        shared = os.path.commonprefix([*texts, *filter(None, safe)])  # noqa: RUF071 (not paths)
         cut = max(shared.rfind(" "), shared.rfind("/")) + 1 if max(map(len, texts)) > room else 0
-        shorts = [clip("…" * bool(cut) + c.text[cut:], max(room, 8)) if c else "" for c in cells]
+        shorts = [clip(f"…{text[cut:]}" if cut and text else text, max(room, 8)) for text in safe]
     width = max(map(len, shorts), default=0)
     if max(width, min(len(name), 6)) > room:
         return None

@@ -6,6 +6,7 @@ import json
 import shutil
 import sys
 from collections.abc import Sequence
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -135,10 +136,11 @@ def command(
             records = _without_empty_columns(records)
     else:
         records = _records(made, output, columns, as_typed=bool(output) or not as_json)
+    theirs = {*made.columns} - made.result_names.keys()
+    warnings += _mask_secrets(records, theirs, found.entries)
     if not as_json and not any(each.get("train_loss") or each.get("val_loss") for each in records):
         warnings += unread_logs(found.entries)
     if output:
-        theirs = {*made.columns} - made.result_names.keys()
         with exported_from(sweep.sheet, output):
             export(output, records, measured=records[0].keys() - theirs if records else ())
         say(f"{sweep.name}: wrote {len(records):,} lines to {output}.")
@@ -239,6 +241,24 @@ def _records(made: Table, output: Path | None, columns: str, *, as_typed: bool) 
     is_for_reading = suffix in MARKUP and not columns
     lines = records(made, as_typed=as_typed, spellings=suffix == ".json" or bool(columns))
     return arranged(lines, differing_first(lines) if is_for_reading and lines else columns, ())
+
+
+def _mask_secrets(records: list[Record], theirs: set[str], entries: Sequence[Entry]) -> list[str]:
+    """Number the secrets in the user's columns, so that rows stay apart. Returns a warning."""
+    from orchestrator.commands.masking import Masker, secrets_of_rows
+
+    numbers: dict[str, int] = {}
+
+    def label(secret: str) -> str:
+        return f"(secret {numbers.setdefault(secret, len(numbers) + 1)})"
+
+    mask = cache(Masker(secrets_of_rows(entry.row for entry in entries), label))
+    columns: dict[str, None] = {}
+    for record in records:
+        for name, value in record.items():
+            if name in theirs and isinstance(value, str) and mask(value, name) != value:
+                record[name], columns[name] = mask(value, name), None
+    return [f"Secrets are masked in {', '.join(columns)}."] if columns else []
 
 
 def _unlike_means(records: list[Record]) -> list[str]:

@@ -91,8 +91,11 @@ def command(
 def _print_script(name: str, found: RowScript) -> None:
     asks = f", asks for {shlex.join(found.options)}" if found.options else ""
     when = "as submitted" if found.frozen else "as it would be submitted"
-    say(click.style(f"{name}, {when}{asks}", dim=True))
-    click.echo(found.text, nl=False)
+    say(click.style(found.mask(f"{name}, {when}{asks}"), dim=True))
+    text = found.mask(found.text)
+    click.echo(text, nl=False)
+    if text != found.text:
+        say(click.style("Its secrets are shown as ***.", dim=True))
     conclude([f"It cannot be submitted yet: {fault}" for fault in found.faults])
 
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from orchestrator.commands.masking import Masker, secrets_of_entry
 from orchestrator.commands.show import script_of
 from orchestrator.commands.status import Overview
 from orchestrator.model.errors import InputError
-from orchestrator.model.secrets import masked, masked_values
+from orchestrator.model.secrets import digest, masked_values
 from orchestrator.model.state import Inputs, Run
 from orchestrator.plan.fingerprint import TEXT, differences
 from orchestrator.plan.freezing import Freezer
@@ -120,8 +121,10 @@ class Differ:
 
     def _between(self, rows: list[int], one: _Side, other: _Side) -> Diff:
         one, other = _without_own_folder(one, rows[0]), _without_own_folder(other, rows[-1])
+        known = (secrets_of_entry(self._paths, self._entry(idx)) for idx in rows)
+        mask = Masker(set[str]().union(*known), digest)  # A digest shows that a secret differs.
         values = differences(one.values, other.values)
-        scripts = [masked(side.script) for side in (one, other) if side.script is not None]
+        scripts = [mask(side.script) for side in (one, other) if side.script is not None]
         script = _unified(*scripts, context=0) if len(scripts) == 2 else []
         if script:
             values.pop(TEXT, None)  # This is only a digest of what the script's lines show.
@@ -134,15 +137,15 @@ class Differ:
         return Diff(
             sweep=self._paths.name,
             rows=rows,
-            values={name: list(map(_typed, pair)) for name, pair in values.items()},
+            values={k: [_typed(v and mask(v)) for v in pair] for k, pair in values.items()},
             script=script,
             code=[one.code, other.code] if has_other_code else [],
-            files=dict(self._files(one, other)) if has_other_code else {},
+            files=dict(self._files(mask, one, other)) if has_other_code else {},
             results=results,
             warnings=list(dict.fromkeys(self._warnings)),
         )
 
-    def _files(self, *sides: _Side) -> Iterator[tuple[str, list[str]]]:
+    def _files(self, mask: Masker, *sides: _Side) -> Iterator[tuple[str, list[str]]]:
         if not all(side.files for side in sides):
             return
         try:
@@ -156,7 +159,7 @@ class Differ:
         for name in sorted({*old, *new}):
             before, after = (files[name].content if name in files else None for files in (old, new))
             if before != after:
-                texts = (masked((each or b"").decode(errors="replace")) for each in (before, after))
+                texts = (mask((each or b"").decode(errors="replace")) for each in (before, after))
                 yield name, _unified(*texts, context=2)
 
 

@@ -9,12 +9,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from datetime import time as TimeOfDay
+from functools import cache
 from operator import attrgetter, itemgetter
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from orchestrator.commands.masking import Masker, secrets_of_rows
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.model.errors import InputError
 from orchestrator.model.event import Event
@@ -83,7 +85,7 @@ def history(paths: Paths, sheet: Path, rows: Rows, since: Since, last: int | Non
     events += _of_attempts(runs, start or 0, last)
     events.sort(key=attrgetter("time"))
     events = events[-last:] if last else events
-    return History(paths.name, start, _summary(events, runs), events, warnings)
+    return History(paths.name, start, _summary(events, runs), _masked(events), warnings)
 
 
 def latest_events(paths: Paths, runs: Collection[Run], last: int) -> list[Event]:
@@ -91,7 +93,13 @@ def latest_events(paths: Paths, runs: Collection[Run], last: int) -> list[Event]
     events = _of_attempts(runs, 0, last)
     with suppress(OSError):
         events += read_events(paths, last + len(runs))
-    return sorted(events, key=attrgetter("time"))
+    return _masked(sorted(events, key=attrgetter("time")))
+
+
+def _masked(events: Sequence[Event]) -> list[Event]:
+    """The journal was masked when it was written, but this shell may know other secrets."""
+    mask = cache(Masker(secrets_of_rows()))
+    return [replace(each, detail=mask(each.detail)) for each in events]
 
 
 def _of_attempts(runs: Collection[Run], start: float, last: int | None) -> list[Event]:

@@ -2,37 +2,32 @@
 
 import gzip
 import os
-import re
 import time
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from orchestrator.commands.history import latest_events
+from orchestrator.commands.masking import masked_log
 from orchestrator.commands.show import excerpt_of
 from orchestrator.commands.status import Overview, overview
 from orchestrator.model.errors import SweepError, explain
 from orchestrator.model.live import LiveReply, LiveRequest
-from orchestrator.model.secrets import masked, redacted, without
+from orchestrator.model.secrets import redacted
 from orchestrator.model.state import Status
 from orchestrator.policy.looks import LookBudget
-from orchestrator.results.view import Entry
 from orchestrator.scaling.report.live import HISTORY_LINES, LiveReport, OpenedRun, opened_row
 from orchestrator.scaling.report.page import page_of
-from orchestrator.store.attempts import load_script
-from orchestrator.store.environment import digest_of, known_secrets, load_digests, own_secrets
+from orchestrator.store.environment import own_secrets
 from orchestrator.store.paths import Paths, sources_of
-from orchestrator.trainer_logs.tail import last_lines, strip_colour
+from orchestrator.trainer_logs.tail import last_lines
 
 _LOG_LINES = 60
 _LINES_BEFORE = 60  # They are read but not shown, since a private key may begin in them.
 _LOG_BYTES = 1 << 19  # A progress bar may fill megabytes with one line.
-_LONGEST_LINE = 1000  # Characters.
 _ROW_EVERY = 2.0  # Seconds for which an opened row is not read again.
-_WORD_ENDS = (r"\s", r"\s\"'`,;=:@()\[\]{}<>", r"\s\"'")
 
 
 class LiveFeed:
@@ -88,10 +83,7 @@ class LiveFeed:
         self._seen = self._marks()
         found = overview(self._paths, self._sheet)
         runs = [run for entry in found.entries for each in entry.with_stages for run in each.runs]
-        known = own_secrets().values()
         events = latest_events(self._paths, runs, HISTORY_LINES)
-        details = {text: _masked(text, known) for text in {each.detail for each in events}}
-        events = [msgspec.structs.replace(each, detail=details[each.detail]) for each in events]
         self._content = content = self._report.content(found, events)
         self._found, self._version = found, os.urandom(8).hex()
         update = {"version": self._version, "html": content.html.encode(errors="replace").decode()}
@@ -120,41 +112,11 @@ class LiveFeed:
             is_done = row.status is Status.DONE
             if row.error and not (is_done or any(row.error in line for line in error)):
                 error.append(row.error)
-            known = self._secrets_of(entry, [*error, *log])
-            error_text, log_text = (_masked_lines(lines, known) for lines in (error, log))
+            error_text, log_text = (
+                "\n".join(masked_log(self._paths, entry, lines)[-_LOG_LINES:])
+                for lines in (error, log)
+            )
             yield OpenedRun(entry, run.attempts if run else (), error_text, log_text, why_no_log)
-
-    def _secrets_of(self, entry: Entry, lines: list[str]) -> set[str]:
-        """Those of this process, of the row's cells and script, and of the shell of its submit."""
-        cells = entry.row.cells.items() if entry.row else ()
-        known = {cell.text for name, cell in cells if masked(cell.text, name=name) != cell.text}
-        known.update(own_secrets().values())
-        if entry.run and entry.run.attempts and not entry.report.imported:
-            with suppress(OSError, msgspec.DecodeError):  # A colleague may not read these.
-                known.update(known_secrets(load_script(self._paths, entry.run.script).text))
-                # Only a digest of each is stored, so every word of the log is tried against it.
-                digests = load_digests(self._paths, entry.run.script.file).items()
-                words = _words_in(lines) if digests else ()
-                known.update(w for name, it in digests for w in words if digest_of(name, w) == it)
-        return known
-
-
-def _words_in(lines: list[str]) -> set[str]:
-    """Split in several ways, since a secret may itself hold punctuation."""
-    text = "\n".join(strip_colour(line[: 2 * _LONGEST_LINE]) for line in lines)
-    words = {word for ends in _WORD_ENDS for word in re.findall(f"[^{ends}]{{8,}}", text)}
-    return words | {word.partition("=")[2] for word in words} | {w.rstrip(".,") for w in words}
-
-
-def _masked(text: str, known: Collection[str]) -> str:
-    return masked(without(known, text), lambda _: "***")
-
-
-def _masked_lines(lines: list[str], known: Collection[str]) -> str:
-    """Lines are cut only after the masking, which might not know a part of a secret."""
-    whole = without(known, "\n".join(map(strip_colour, lines)))
-    text = redacted("\n".join(line[: 2 * _LONGEST_LINE] for line in whole.split("\n")))
-    return "\n".join(line[:_LONGEST_LINE] for line in text.split("\n")[-_LOG_LINES:])
 
 
 def _changed_at(path: Path) -> int | None:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from orchestrator.backends.survey import Survey
+from orchestrator.commands.masking import Masker, masked_log, secrets_of_entry
 from orchestrator.commands.ownership import new_state
 from orchestrator.commands.status import Overview, gave_nothing
 from orchestrator.config.values import defined
@@ -32,16 +33,19 @@ from orchestrator.trainer_logs.suggestions import Suggestion, suggest_patterns
 from orchestrator.trainer_logs.tail import last_lines
 
 _Found = TypeVar("_Found")
+_Changes = dict[str, tuple[str | None, str | None]]
 
 _OF_AN_ATTEMPT = ("number", "job_id", "nodes", "started", "updated", "ended", "exit_code", "code")
 
 
 class Detail(Struct, frozen=True):
+    """All that `show` says of a row or a stage. Its secrets are masked."""
+
     row: RowStatus
     values: dict[str, str]
     metrics: dict[str, float]  # Under their columns' names.
-    changed: dict[str, tuple[str | None, str | None]]  # Since its run was frozen.
-    kept: dict[str, tuple[str | None, str | None]]  # What it trained on, and what `--keep` set.
+    changed: _Changes  # Since its run was frozen.
+    kept: _Changes  # What it trained on, and what `--keep` set.
     resources: Request | None
     origin: dict[str, str | None]
     attempts: tuple[Attempt, ...]
@@ -88,6 +92,7 @@ class RowScript(Struct, frozen=True):
     text: str
     request: Request
     frozen: bool
+    mask: Masker  # For printing it, since the text holds the row's secrets as they are.
     faults: list[str] = []  # What would keep `submit` from accepting it.
 
     @property
@@ -96,7 +101,8 @@ class RowScript(Struct, frozen=True):
         return self.request.native
 
     def as_json(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in ("text", "options", "frozen", "faults")}
+        text, options = self.mask(self.text), list(map(self.mask, self.options))
+        return {"text": text, "options": options, "frozen": self.frozen, "faults": self.faults}
 
 
 def for_each(
@@ -123,21 +129,28 @@ def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail
             for k, v in named
             if k in row.cells or k not in ("python", "args")
         }
+    mask = Masker(secrets_of_entry(paths, entry))
+    error = entry.report.error and mask(entry.report.error)
+    resources = run and replace(run.resources, native=tuple(map(mask, run.resources.native)))
     return Detail(
-        row=entry.report,
-        values=values,
+        row=replace(entry.report, error=error),
+        values={name: mask(text, name) for name, text in values.items()},
         metrics=entry.metrics,
-        changed=entry.match.changes if entry.match else {},
-        kept=entry.kept,
-        resources=run.resources if run else None,
+        changed=_masked(entry.match.changes, mask) if entry.match else {},
+        kept=_masked(entry.kept, mask),
+        resources=resources,
         origin={name: text and str(text) for name, text in entry.origin().items()},
         attempts=run.attempts if run else (),
-        excerpt=excerpt_of(entry),
-        suggestion=None if stage else _suggestion(entry),
+        excerpt=masked_log(paths, entry, excerpt_of(entry)),
+        suggestion=None if stage else _suggestion(paths, entry),
         stage=entry.stage,
         lineage=_lineage(entry, found.entries),
         branches=[each for each in found.rows if each.idx in entry.branches],
     )
+
+
+def _masked(changes: _Changes, mask: Masker) -> _Changes:
+    return {name: (old and mask(old), new and mask(new)) for name, (old, new) in changes.items()}
 
 
 def _lineage(entry: Entry, everything: Sequence[Entry]) -> list[ParentRef]:
@@ -150,11 +163,12 @@ def _lineage(entry: Entry, everything: Sequence[Entry]) -> list[ParentRef]:
     return lineage
 
 
-def _suggestion(entry: Entry) -> Suggestion | None:
+def _suggestion(paths: Paths, entry: Entry) -> Suggestion | None:
     log = entry.report.log
-    if log and gave_nothing(entry) and Path(log).exists():
-        return suggest_patterns(Path(log), LogReader)
-    return None
+    if not (log and gave_nothing(entry) and Path(log).exists()):
+        return None
+    found = suggest_patterns(Path(log), LogReader)
+    return replace(found, lines=masked_log(paths, entry, found.lines))
 
 
 def excerpt_of(entry: Entry) -> list[str]:
@@ -171,8 +185,9 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
     """The frozen script, or for a row that is new or stale the one that it would get."""
     selection, sheet = Selection(idx, stage=stage), found.sheet
     [entry] = selection.apply(found.entries)
-    if entry.run and not (entry.report.stale or entry.report.imported):
-        return RowScript(load_script(paths, entry.run.script).text, entry.run.resources, True)
+    mask = Masker(secrets_of_entry(paths, entry))
+    if (run := entry.run) and not (entry.report.stale or entry.report.imported):
+        return RowScript(load_script(paths, run.script).text, run.resources, True, mask)
     state = load_state(paths)
     plan = Plan.load(sheet, state)
     config = plan.config
@@ -190,4 +205,6 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
     step = proposal.steps.get(wanted)
     if not (step and step.rendered and step.rendered.script):
         raise refusal(sheet.name, proposal.faults or {idx: ["it is not in the sheet."]})
-    return RowScript(step.rendered.script.text, step.rendered.resources, False, [*step.faults])
+    return RowScript(
+        step.rendered.script.text, step.rendered.resources, False, mask, [*step.faults]
+    )
