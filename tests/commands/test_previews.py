@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.model.errors import InputError
 from tests.project import Project
 
 
@@ -127,3 +128,14 @@ def test_no_for_an_answer_submits_nothing(slurm, cluster):
     with question_open(slurm, answer="n", code=1):
         pass
     assert cluster.jobs() == []
+
+
+@pytest.mark.parametrize("command", ["cancel", "pause", "resume", "retry"])
+def test_an_empty_where_is_refused_and_does_not_mean_every_row(sweep, no_keeper, command):
+    made = sweep("n\n0\n1\n", "command = 'echo {{ n }}'")
+    made.submit()
+    made.cancel(1)
+    before = made.paths.state.read_bytes()
+    with pytest.raises(InputError, match="--where is empty"):
+        getattr(made, command)(where="")
+    assert made.paths.state.read_bytes() == before
