@@ -9,8 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli import output
-from orchestrator.cli.fit import parse_runs, pool_option, unit_options
-from orchestrator.cli.options import SHEET, json_option, open_sweep, sheet_option, where_option
+from orchestrator.cli.fit import (
+    params_unit_option,
+    parse_runs,
+    pool_option,
+    table_or_sweep,
+    tokens_unit_option,
+)
+from orchestrator.cli.options import SHEET, json_option, sheet_option, where_option
 from orchestrator.cli.output import Column, number, print_json, print_lines, say
 from orchestrator.model.errors import spell_command
 from orchestrator.model.units import count, name_rows
@@ -41,8 +47,8 @@ if TYPE_CHECKING:
 )
 @click.option("--params", metavar="COL", help="The column of model sizes, for --at.")
 @click.option("--tokens", metavar="COL", help="The column of training tokens, for --at.")
-@unit_options[0]
-@unit_options[1]
+@params_unit_option
+@tokens_unit_option
 @click.option("--extend", "extends", is_flag=True, help="Add rows that would bracket each best.")
 @click.option("--clear", metavar="COLS", multiple=True, help="More columns to leave empty in them.")
 @json_option
@@ -70,9 +76,8 @@ def command(
 
     if clear and not extends:
         raise click.UsageError("--clear needs --extend.")
-    if table and sheet:
-        raise click.UsageError("Give a TABLE or --sheet, not both.")
-    source, options["by"] = table or open_sweep(sheet, guess=not extends), options["by"] or None
+    source = table_or_sweep(table, sheet, guess=not extends)
+    options["by"] = options["by"] or None
     found = best(source, **options)
     found.to_dict(at)  # A fault in --at is raised before the sheet is changed.
     extension = extend(source, clear=clear, **options) if extends else None
@@ -131,7 +136,7 @@ def _remarks(group: Group, by_line: bool) -> Iterator[str]:
     if group.at_edge:
         yield click.style(f"at the edge in {' and '.join(group.at_edge)}", fg="yellow")
     if group.within_noise:
-        yield f"{_spelt(group.trials[1].settings)} is within the noise of the seeds"
+        yield f"{_as_text(group.trials[1].settings)} is within the noise of the seeds"
     if group.waiting:
         yield f"waiting for {_named(group.waiting, by_line)}"
     if group.failed:
@@ -142,7 +147,7 @@ def _added(extension: Extension, sheet: Path) -> Iterator[str]:
     found, added = extension.best, extension.added
     if added:
         yield f"Added {count(len(added), 'row')} to {sheet.name}:"
-        yield from (f"  {_spelt(label)}" for label in extension.labels())
+        yield from (f"  {_as_text(label)}" for label in extension.labels())
         copied = dict.fromkeys(k for row in added for k in row if k not in ("name", *found.over))
         if copied:
             yield f"Copied from the best rows: {', '.join(copied)}."
@@ -159,13 +164,13 @@ def _added(extension: Extension, sheet: Path) -> Iterator[str]:
 
 
 def _is_unique_text(found: Best, name: str) -> bool:
-    """As an output folder is."""
+    """Whether every row has a different text in this column, as with output folders."""
     cells = [row.values.get(name) for group in found.groups for row in group.tried]
     return name != "parent" and len({c for c in cells if isinstance(c, str)}) == len(cells) > 1
 
 
 def _by_line(found: Best) -> bool:
-    """A plain file's rows have no index that its reader could see."""
+    """Whether rows are named by line number, since the table has no idx column."""
     return "idx" not in found.table.columns
 
 
@@ -175,5 +180,5 @@ def _named(rows: Sequence[Result], by_line: bool) -> str:
     return name_rows([row.idx for row in rows])
 
 
-def _spelt(cells: Mapping[str, object]) -> str:
+def _as_text(cells: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {number(value)}" for name, value in cells.items())

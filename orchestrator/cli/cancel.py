@@ -50,7 +50,7 @@ def _confirm(sweep: Sweep, which: dict[str, Any]) -> None:
     known = [each for each in losses if each is not None]
     say(f"This stops {len(rows)} running rows ({brief_ranges(rows)}).")
     if sum(known):
-        part = f", in the {len(known)} where that is known" * (len(known) < len(running))
+        part = f", in the {len(known)} where that is known" if len(known) < len(running) else ""
         say(f"They may lose {hours(sum(known))} GPU-hours since their last checkpoints{part}.")
     say("`sweep pause --now` would give them time to save.")
     click.confirm("Cancel them?", abort=True, err=True)

@@ -152,7 +152,7 @@ def command(
 
 
 def _with_gaps(sheet: DataFrame) -> DataFrame:
-    """With None in the cells that a trunk leaves empty."""
+    """The sheet with None, and not NaN, in the cells that a trunk leaves empty."""
     return sheet.astype(object).where(sheet.notna(), None)
 
 

@@ -30,7 +30,7 @@ from orchestrator.model.units import count
 if TYPE_CHECKING:
     from orchestrator.commands.diff import Diff
 
-_MOST_LINES = 40  # Of the code's changes.
+_MOST_LINES = 40  # Longer changes of the code are only listed, unless --all is given.
 _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 
 
@@ -68,11 +68,10 @@ def _screen(found: Diff, whole: bool) -> list[str]:
         "values": _pairs(found.values, headers),
         "results": _pairs(found.results, headers),
         "script": _changes([line for line in found.script if line[0] != "@"]),
-        "code": [" → ".join(brief_versions(each or "") for each in found.code)]
-        if found.code
-        else [],
     }
-    parts["code"] += _files(found.files, whole)
+    if found.code:
+        versions = " → ".join(brief_versions(each or "") for each in found.code)
+        parts["code"] = [versions, *_files(found.files, whole)]
     differing = ", ".join(name for name, lines in parts.items() if lines)
     verdict = f"differ in {differing}" if differing else "do not differ"
     heading = f"{click.style(found.sweep, bold=True)}: {what} {verdict}."
@@ -80,12 +79,12 @@ def _screen(found: Diff, whole: bool) -> list[str]:
 
 
 def _pairs(pairs: Mapping[str, Sequence[object]], headers: list[str]) -> list[str]:
-    cells = [_spelt(pair) for pair in pairs.values()]
+    cells = [_as_texts(pair) for pair in pairs.values()]
     sides = (Column(header, [each[n] for each in cells]) for n, header in enumerate(headers))
     return table([Column("", list(pairs)), *sides]) if pairs else []
 
 
-def _spelt(pair: Sequence[object]) -> list[str]:
+def _as_texts(pair: Sequence[object]) -> list[str]:
     """Numbers are rounded, unless they would then look the same."""
     spell = str if len(set(map(number, pair))) == 1 else number
     return ["(empty)" if value is None else clip(spell(value), 1000) for value in pair]

@@ -51,10 +51,10 @@ class _Command:
     def __init__(self) -> None:
         self.context = click.get_current_context()
         self.name, self.given = self.context.info_name or "", self.context.params
-        # These act on what the sheet says, so they must not go on with an older copy of it.
         self.deletes = self.name == "clean" and self.has("yes")
-        self.needs_edits = self.name in ("submit", "retry", "init", "debug") or self.has("extends")
-        self.needs_edits = self.deletes or (self.needs_edits and not self.has("as_submitted"))
+        reads_rows = self.name in ("submit", "retry", "init", "debug") or self.has("extends")
+        # These act on what the sheet says, so they must not go on with an older copy of it.
+        self.needs_edits = self.deletes or (reads_rows and not self.has("as_submitted"))
         self.waits = self.name == "watch" or (self.name == "submit" and self.has("wait"))
 
     def has(self, *parameters: str) -> bool:
@@ -73,7 +73,8 @@ def follow_google(mirror: Path | None, url: str | None = None) -> Sweep:
         from orchestrator.mirror.google import GoogleSheet
 
         link = GoogleSheet(mirror) if mirror else GoogleSheet.at(url or "", Path.cwd())
-    except (InputError, PermissionError) as error:  # The mirror serves without the extra or link.
+    except (InputError, PermissionError) as error:
+        # The mirror can still be read if the google extra is missing or the link is private.
         if not mirror or command.needs_edits:
             raise
         conclude([f"Google Sheets is not kept up to date: {error}"])
@@ -132,8 +133,7 @@ def forward(sweep: Sweep) -> NoReturn:
     if command.has("tables") or len(command.given.get("sheets", ())) > 1:
         raise InputError(
             f"{sweep.sheet.name} runs on {link.remote.machine}, so it cannot be fitted with "
-            "others. "
-            "Name it without --sheet, to fit the results that it holds here."
+            "others. Name it without --sheet, to fit the results that it holds here."
         )
     link.wants_status = command.name == "status"
     try:
@@ -150,7 +150,7 @@ def forward(sweep: Sweep) -> NoReturn:
     if command.name == "submit" and not command.has("dry_run") and code != InputError.exit_code:
         remember(Path.cwd(), sweep.sheet)
     if code == 0 and (old := command.given.get("continues")) and Sweep(old).name != sweep.name:
-        Sweep(old).paths.remote.unlink(missing_ok=True)  # Or it would count as a second sweep.
+        Sweep(old).paths.remote.unlink(missing_ok=True)  # It would count as a second sweep.
     if command.name in _CHANGE_THE_SWEEP:
         link.wants_status = True
         _sync_if_possible(link)

@@ -28,10 +28,9 @@ def parse_runs(_context: click.Context, _option: click.Parameter, texts: list[st
         raise click.BadParameter("give parameters and tokens, such as 7e9,2e12 or 7B,2T.") from None
 
 
-unit_options = [
-    click.option(f"--{name}-unit", type=click.Choice(["1", "M", "B"]), help=f"The unit of {what}.")
-    for name, what in (("params", "the sizes"), ("tokens", "the token counts"))
-]
+_UNIT = click.Choice(["1", "M", "B"])
+params_unit_option = click.option("--params-unit", type=_UNIT, help="The unit of the sizes.")
+tokens_unit_option = click.option("--tokens-unit", type=_UNIT, help="The unit of the token counts.")
 pool_option = click.option(
     "--pool", metavar="COL", multiple=True, help="A difference in this column does not matter."
 )
@@ -40,7 +39,8 @@ _FIT_OPTIONS = [
     click.option("--tokens", metavar="COL", help="The column of training tokens, D."),
     click.option("--flops", metavar="COL", help="A column of FLOPs, to take D as FLOPs / 6N."),
     click.option("--loss", metavar="COL", help="The column of losses, L. For an accuracy, 1-COL."),
-    *unit_options,
+    params_unit_option,
+    tokens_unit_option,
     where_option,
     pool_option,
     click.option(
@@ -68,10 +68,10 @@ def fit_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-def table_or_sweep(table: Path | None, sheet: Path | None) -> Path | Sweep:
+def table_or_sweep(table: Path | None, sheet: Path | None, *, guess: bool = True) -> Path | Sweep:
     if table and sheet:
         raise click.UsageError("Give a TABLE or --sheet, not both.")
-    return table or open_sweep(sheet)
+    return table or open_sweep(sheet, guess=guess)
 
 
 @click.command()

@@ -51,7 +51,7 @@ def _screen(found: GpuUse) -> list[str]:
         Column("GPU", [f"{gpu.gpu} {gpu.name.removeprefix('NVIDIA ')}" for gpu in gpus]),
         Column("use", [_use(gpu) for gpu in gpus], right=True),
         Column("memory GiB", [_memory(gpu) for gpu in gpus], right=True),
-        Column("", [click.style("idle", fg="yellow") * gpu.idle for gpu in gpus]),
+        Column("", [click.style("idle", fg="yellow") if gpu.idle else "" for gpu in gpus]),
     ]
     return [heading, *table(columns)]
 

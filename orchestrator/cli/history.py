@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import time
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -16,6 +15,7 @@ from orchestrator.cli.output import (
     Column,
     clip,
     conclude,
+    date_and_time,
     hours,
     on_terminal,
     print_json,
@@ -68,7 +68,7 @@ def command(
 def _heading(found: History) -> str:
     summary, name = found.summary, click.style(found.sweep, bold=True)
     start = found.events[0].time if found.events and found.since is None else found.since
-    since = "" if start is None else f", since {_when(start)}"
+    since = "" if start is None else f", since {date_and_time(start)}"
     if not found.events:
         return f"{name}{since}: nothing happened."
     facts = f"{summary.done:,} finished, {summary.failed:,} failed, {summary.preempted:,} preempted"
@@ -85,7 +85,7 @@ def _listing(events: Sequence[Event], width: int | None, height: int | None) -> 
     shown = groups[-max(3, height - 5) :] if height else groups
     firsts = [group[0] for group in shown]
     columns = [
-        Column("time", [_when(each.time) for each in firsts]),
+        Column("time", [date_and_time(each.time) for each in firsts]),
         Column("rows", list(map(_rows, shown))),
         Column("event", [click.style(e.event, fg=_COLOURS.get(e.event)) for e in firsts]),
         Column("by", [each.by or "" for each in firsts]),
@@ -106,7 +106,3 @@ def _rows(group: Sequence[Event]) -> str:
         return "all"
     rows = brief_ranges((each.idx or 0 for each in group), 3) if group[1:] else str(first.idx)
     return f"{rows} {first.stage}" if first.stage else rows
-
-
-def _when(moment: float) -> str:
-    return time.strftime("%b %d %H:%M", time.localtime(moment))

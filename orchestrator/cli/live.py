@@ -13,7 +13,7 @@ from orchestrator.model.live import Feed, LiveRequest
 
 
 def serve_page(feed: Feed, port: int | None, as_json: bool) -> None:
-    """No browser is started, since its command line would show the token to every user."""
+    """Serve until Ctrl-C. No browser is started, since its command line would show the token."""
     server = LiveServer(feed, port or 0)
     if as_json:
         click.echo(msgspec.json.encode({"url": server.url, "port": server.port}))
@@ -27,6 +27,6 @@ def serve_page(feed: Feed, port: int | None, as_json: bool) -> None:
 
 
 def answer_laptop(feed: Feed) -> None:
-    """A line of JSON for each line of standard input, until the laptop hangs up."""
+    """Answer each line of standard input with a line of JSON, until the laptop hangs up."""
     for line in sys.stdin.buffer:
         click.echo(msgspec.json.encode(feed(msgspec.json.decode(line, type=LiveRequest))))

@@ -24,7 +24,8 @@ from orchestrator.model.live import Feed, LiveRequest
 
 LOOPBACK = "127.0.0.1"
 
-# Any port is taken, since `ssh -L` may change it. Another name is a site that resolves to loopback.
+# Any port is accepted, since `ssh -L` may change it. Any other host name is refused, since it would
+# be that of a web site which resolves to loopback (DNS rebinding).
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 _PATHS: dict[str, tuple[Literal["page", "update", "row"], str]] = {
     "/": ("page", "text/html"),
@@ -48,7 +49,7 @@ class _Response(NamedTuple):
 
 
 class LiveServer:
-    """With port 0 it takes any free one."""
+    """Serves a feed on loopback. With port 0 it takes any free port."""
 
     def __init__(self, feed: Feed, port: int = 0) -> None:
         self._feed, self._one_at_a_time = feed, threading.Lock()
@@ -66,7 +67,7 @@ class LiveServer:
         self.url = f"http://{LOOPBACK}:{self.port}/?token={self._token}"
 
     def run(self) -> None:
-        """Until Ctrl-C."""
+        """Serve until Ctrl-C."""
         self._server.run()
 
     def _application(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:

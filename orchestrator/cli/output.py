@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import textwrap
+import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,18 +65,16 @@ def conclude(warnings: Sequence[str], errors: Sequence[str] = ()) -> None:
 
 
 def report_change(report: Changed, verb: str, as_json: bool) -> None:
-    """Print what `cancel` or `retry` did. `verb` is "cancelled" or "retrying"."""
+    """Print what a command did to rows. `verb` is such as "cancelled" or "retrying"."""
     if as_json:
         print_json(report)
     else:
         stage = f"{report.stage} for " if report.stage else ""
         what = stage + name_rows(report.rows) if report.rows else "nothing"
         lines = [f"{report.sweep}: {verb} {what}."]
-        lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
         if report.afresh:
-            lines.insert(
-                1, f"  From the beginning, in a new run folder: {name_rows(report.afresh)}."
-            )
+            lines.append(f"  From the beginning, in a new run folder: {name_rows(report.afresh)}.")
+        lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
         if report.unpaused:
             lines.append(f"  The pause {'would be' if report.dry_run else 'is'} lifted.")
         print_lines(lines)
@@ -147,6 +146,10 @@ def loss(value: float | None) -> str:
 
 def hours(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or not value else f"{value:.{1 if value >= 1 else 3}f}"
+
+
+def date_and_time(moment: float) -> str:
+    return time.strftime("%b %d %H:%M", time.localtime(moment))
 
 
 def bar(fraction: float, width: int) -> str:
@@ -229,7 +232,7 @@ def _key_column(name: str, texts: list[str], shown: Sequence[Entry], room: int) 
 
 
 def _shortest(cell: Cell) -> str:
-    """The number as typed, like `1.3B`, unless that is longer and means nothing more."""
+    """The number as it was typed, such as `1.3B`, unless the plain number is shorter."""
     spelt = number(cell.value)
     is_short = len(cell.text) <= len(spelt) and "," not in cell.text
     return cell.text if is_short or cell.spelling else spelt

@@ -25,7 +25,7 @@ from orchestrator.cli.output import (
 if TYPE_CHECKING:
     from orchestrator.commands.plot import Plot
 
-_LOWEST, _HIGHEST = 10, 30  # Lines of the drawing.
+_LOWEST, _HIGHEST = 10, 30  # The limits of the drawing's height, in lines.
 
 
 @click.command()

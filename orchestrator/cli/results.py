@@ -29,6 +29,7 @@ from orchestrator.cli.options import (
     where_option,
 )
 from orchestrator.cli.output import (
+    GAP,
     Column,
     clip,
     conclude,
@@ -116,7 +117,7 @@ def command(
     if where and not found.entries:
         warnings.append(_NO_MATCH)
     if curves:
-        if not _give_curves(sweep, found, columns, output, as_json=as_json):
+        if not _output_curves(sweep, found, columns, output, as_json=as_json):
             warnings += unread_logs(found.entries)
         return conclude(warnings)
     if sort and not by:
@@ -167,7 +168,7 @@ def _print_records(records: list[Record], *, may_hide: bool) -> None:
     for name in names:
         column = _column(name, [each[name] for each in records])
         taken += width_of([column])
-        if may_hide and shown and on_terminal() and taken > room + 2:
+        if may_hide and shown and on_terminal() and taken > room + len(GAP):
             break
         shown.append(column)
     print_lines(table(shown))
@@ -180,10 +181,10 @@ def _name_hidden(hidden: Sequence[str], room: int) -> None:
         say(*(click.style(line, dim=True) for line in wrap(note, room)))
 
 
-def _give_curves(
+def _output_curves(
     sweep: Sweep, found: Overview, columns: str, output: Path | None, *, as_json: bool
 ) -> int:
-    """Returns the number of lines. They are never all in memory."""
+    """Print or export the curves as they are read, and return the number of lines."""
     from orchestrator.results.curves import Curves
 
     curves = Curves(sweep.paths, found.entries, found.plan, columns)
@@ -224,7 +225,7 @@ def _update(sweep: Sweep, reparse: bool) -> list[str]:
 
 
 def _in_order(found: Overview, sort: str) -> list[Entry]:
-    """By their values and not as typed, so that 900M comes before 1.3B."""
+    """Sort the rows by their values and not their text, so that 900M comes before 1.3B."""
     from orchestrator.results.arranging import sorted_places
     from orchestrator.results.records import records
 
@@ -295,25 +296,28 @@ def _screen(overview: Overview, width: int) -> tuple[list[str], list[str]]:
     filled = _result_columns(entries, theirs)
     ours = {name: filled[name] for name in (*RESULTS, "val_step") if name in filled}
     first = Column("idx", [str(entry.idx) for entry in entries], right=True)
-    for spare in ["attempts", "step", "gpu_hours", *["train_loss"] * ("val_loss" in ours)]:
-        if width_of([first, *ours.values()]) + _KEY_COLUMNS_WIDTH > width + 2:
+    width += len(GAP)  # `width_of` counts a gap after the last column too.
+    lesser = ["attempts", "step", "gpu_hours"]
+    if "val_loss" in ours:
+        lesser.append("train_loss")
+    for spare in lesser:
+        if width_of([first, *ours.values()]) + _KEY_COLUMNS_WIDTH > width:
             ours.pop(spare, None)
-    keys = key_columns(overview.plan, entries, width + 2 - width_of([first, *ours.values()]))
+    keys = key_columns(overview.plan, entries, width - width_of([first, *ours.values()]))
     shown = [first, *keys.values(), *ours.values()]
     hidden = []
     taken = width_of(shown)
     for column in (column for name, column in filled.items() if name not in ours):
-        if taken + width_of([column]) <= width + 2:
+        if taken + width_of([column]) <= width:
             shown.append(column)
             taken += width_of([column])
         else:
             hidden.append(column.header)
-    room = width + 2 - width_of(shown)
+    room = width - width_of(shown)
     others = differing_columns(overview.plan, entries, room, keys) if overview.plan else {}
     shown[1 + len(keys) : 1 + len(keys)] = others.values()
-    return table(shown), hidden + [
-        name for name in theirs if name not in keys and name not in others
-    ]
+    hidden += [name for name in theirs if name not in keys and name not in others]
+    return table(shown), hidden
 
 
 def _result_columns(entries: Sequence[Entry], theirs: Sequence[str]) -> dict[str, Column]:
@@ -336,8 +340,7 @@ def _column(name: str, values: Sequence[object]) -> Column:
             return loss(value)
         return hours(value) if isinstance(value, float) and name == "gpu_hours" else number(value)
 
-    most = (
-        sys.maxsize if name.removeprefix(OUR_PREFIX) in ORIGIN_COLUMNS else 40
-    )  # Paths get copied.
+    # Paths and ids are never cut, since people copy them.
+    most = sys.maxsize if name.removeprefix(OUR_PREFIX) in ORIGIN_COLUMNS else 40
     numeric = not any(isinstance(value, str) for value in values)
     return Column(name, [clip(spell(value), most) for value in values], right=numeric)

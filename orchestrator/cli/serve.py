@@ -38,7 +38,7 @@ GRACE = 15.0  # Seconds for which a command may go on after the laptop has hung 
 def command(encoded: str | None) -> None:
     """Run the command in the argument, or else reply to a request on standard input."""
     click.echo(greeting())
-    if not sys.stderr.isatty():  # A terminal is one stream, which has been greeted.
+    if not sys.stderr.isatty():  # On a terminal both streams are one, so one greeting does.
         click.echo(greeting(), err=True)
     threading.Thread(target=_end_after_hangup, daemon=True).start()
     if encoded:
@@ -62,7 +62,7 @@ def _end_after_hangup() -> None:
 
 
 def _sheet(request: Sync | Command) -> Path:
-    """It also makes the sheet's folder and moves there, so that jobs start in it."""
+    """The mirror's path. Its folder is made and entered, so that jobs start in it."""
     spelt = os.path.expandvars(request.folder)
     if unset := re.search(r"\$\{?\w+\}?", spelt):
         raise InputError(f"The folder of [remote] has {unset[0]}, which is not set there.")
@@ -92,7 +92,7 @@ def _sync(request: Sync) -> Synced:
 
 
 def _run(request: Command, paths: dict[str, Any]) -> None:
-    """As it was typed, but with the paths of this machine."""
+    """Run the command as it was typed on the laptop, but with the paths of this machine."""
     sheet, (name, *words) = _sheet(request), request.words
     os.environ.update(request.variables)
     parent = click.get_current_context().find_root()
@@ -107,7 +107,7 @@ def _run(request: Command, paths: dict[str, Any]) -> None:
 
 
 def _export(request: Command) -> Exported:
-    """Run a command whose files belong on the laptop, and whose output should name them so."""
+    """Run a command that writes files, and return them under their paths on the laptop."""
     buffers, code = (io.BytesIO(), io.BytesIO()), 0
     out, err = (io.TextIOWrapper(each, "utf-8", write_through=True) for each in buffers)
     with tempfile.TemporaryDirectory() as scratch:

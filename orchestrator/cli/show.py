@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import shlex
 import shutil
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +22,7 @@ from orchestrator.cli.output import (
     clip,
     coloured,
     conclude,
+    date_and_time,
     hours,
     loss,
     number,
@@ -100,9 +100,6 @@ def _print_script(name: str, found: RowScript) -> None:
 
 
 def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
-    from orchestrator.plan.fingerprint import spell_differences
-    from orchestrator.results.origins import brief_versions
-
     row = detail.row
     flags = [
         name
@@ -112,31 +109,10 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     reason = row.current_reason if row.status is not Status.CANCELLED else None
     reason = reason if row.beaten_by is None else row.reason
     said = ", ".join(filter(None, [reason, row.note, *flags]))
-    name = f"row {row.idx}" + f", stage {detail.stage}" * bool(detail.stage)
+    name = f"row {row.idx}, stage {detail.stage}" if detail.stage else f"row {row.idx}"
     heading = click.style(f"{sweep}, {name}: ", bold=True) + coloured(row.status)
-    facts = {
-        "last stop": row.status is not Status.FAILED and row.error,
-        "lost steps": (lost := row.lost_steps)
-        and f"told to save at step {lost.stopped_at:,}, but went on from {lost.resumed_at:,}",
-        "changed": spell_differences(detail.changed),
-        "trained on": _trained_on(detail.kept),
-        "halved": ", ".join(f"{name} to {n}, as memory ran out" for name, n in row.halved.items()),
-        "grows from": ", from ".join(map(_place, detail.lineage)),
-        "step": row.step is not None
-        and f"{row.step:,}" + f" of {row.total_steps or 0:,}" * bool(row.total_steps),
-        "loss": _losses(row),
-        "forecast": (end := row.forecast)
-        and f"ends at {loss(end.value)} (95%: {loss(end.low)} to {loss(end.high)})",
-        "metrics": ", ".join(f"{name} {number(value)}" for name, value in detail.metrics.items()),
-        "GPU-hours": row.gpu_hours and hours(row.gpu_hours),
-        "asks for": detail.resources and " ".join(detail.resources.native),
-        "job": row.job_id,
-        "code": brief_versions(detail.origin["code"] or ""),
-        "edited": (edited := dict.fromkeys(n for a in detail.attempts for n in a.edited_meanwhile))
-        and f"{', '.join(edited)}, while it ran. A program started after that had the edit.",
-    }
-    lines = [heading + f" ({said})" * bool(said)]
-    for label, fact in facts.items():
+    lines = [f"{heading} ({said})" if said else heading]
+    for label, fact in _facts(detail):
         wrapped = wrap(fact, width - 13) if fact else []
         lines += [f"  {'' if i else label:11}{line}" for i, line in enumerate(wrapped)]
     paths = {"run folder": row.run_dir, "log": row.log}
@@ -147,12 +123,49 @@ def _screen(sweep: str, detail: Detail, width: int) -> list[str]:
     lines += section("Stages", _followers(row.stages, "stage"))
     lines += section("Attempts", _attempts(detail.attempts))
     if row.status is Status.FAILED and row.error:
-        repeated = any(row.error in line for line in detail.excerpt)
-        error = [*detail.excerpt, *[row.error] * (not repeated)]
+        error = list(detail.excerpt)
+        if not any(row.error in line for line in error):
+            error.append(row.error)
         lines += section("Error", [clip(line, 1000) for line in error])
     if detail.suggestion:
         lines += section("No step or loss was read", _advice(detail.suggestion, width - 2))
     return lines
+
+
+def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
+    """Each line's label and text. A line without text is not shown."""
+    from orchestrator.plan.fingerprint import spell_differences
+    from orchestrator.results.origins import brief_versions
+
+    row = detail.row
+    if row.status is not Status.FAILED:
+        yield "last stop", row.error
+    if lost := row.lost_steps:
+        told = f"told to save at step {lost.stopped_at:,}"
+        yield "lost steps", f"{told}, but went on from {lost.resumed_at:,}"
+    yield "changed", spell_differences(detail.changed)
+    yield "trained on", _trained_on(detail.kept)
+    yield "halved", ", ".join(f"{name} to {n}, as memory ran out" for name, n in row.halved.items())
+    yield "grows from", ", from ".join(map(_place, detail.lineage))
+    if row.step is not None:
+        yield "step", f"{row.step:,} of {row.total_steps:,}" if row.total_steps else f"{row.step:,}"
+    yield "loss", _losses(row)
+    if end := row.forecast:
+        yield "forecast", f"ends at {loss(end.value)} (95%: {loss(end.low)} to {loss(end.high)})"
+    yield "metrics", _metrics(detail.metrics)
+    if row.gpu_hours:
+        yield "GPU-hours", hours(row.gpu_hours)
+    if detail.resources:
+        yield "asks for", " ".join(detail.resources.native)
+    yield "job", row.job_id
+    yield "code", brief_versions(detail.origin["code"] or "")
+    if edited := dict.fromkeys(name for each in detail.attempts for name in each.edited_meanwhile):
+        files = ", ".join(edited)
+        yield "edited", f"{files}, while it ran. A program started after that had the edit."
+
+
+def _metrics(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
 
 
 def _advice(suggestion: Suggestion, width: int) -> list[str]:
@@ -195,8 +208,7 @@ def _followers(rows: Mapping[str, RowStatus], header: str) -> list[str]:
     """A row's branches, or its stages."""
 
     def news(row: RowStatus) -> str:
-        scores = ", ".join(f"{name} {number(value)}" for name, value in row.metrics.items())
-        return clip(row.note or row.error or _losses(row) or scores, 56)
+        return clip(row.note or row.error or _losses(row) or _metrics(row.metrics), 56)
 
     columns = {
         header: list(rows),
@@ -204,11 +216,11 @@ def _followers(rows: Mapping[str, RowStatus], header: str) -> list[str]:
         "status": ["stale" if r.ended_stale else coloured(r.status) for r in rows.values()],
         "": list(map(news, rows.values())),
     }
-    return (
-        table([Column(name, cells) for name, cells in columns.items() if any(cells)])
-        if rows
-        else []
-    )
+    return _filled_columns(columns)
+
+
+def _filled_columns(columns: Mapping[str, list[str]]) -> list[str]:
+    return table([Column(header, cells) for header, cells in columns.items() if any(cells)])
 
 
 def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:
@@ -224,12 +236,11 @@ def _trained_on(kept: dict[str, tuple[str | None, str | None]]) -> str:
 
 
 def _losses(row: RowStatus) -> str:
-    train = f"train {loss(row.train_loss)}" * (row.train_loss is not None)
-    age = ""
+    losses = {"train": row.train_loss, "validation": row.val_loss}
+    text = ", ".join(f"{name} {loss(value)}" for name, value in losses.items() if value is not None)
     if row.val_is_before_last_step:
-        age = f" ({'old: ' if row.val_is_old else ''}from step {row.val_step})"
-    val = f"validation {loss(row.val_loss)}{age}" * (row.val_loss is not None)
-    return ", ".join(filter(None, [train, val]))
+        text += f" ({'old: ' if row.val_is_old else ''}from step {row.val_step})"
+    return text
 
 
 def _values(values: dict[str, str], width: int) -> list[str]:
@@ -246,20 +257,22 @@ def _values(values: dict[str, str], width: int) -> list[str]:
 
 
 def _attempts(attempts: tuple[Attempt, ...]) -> list[str]:
-    if not attempts:
-        return []
     columns = {
         "#": [str(a.number) for a in attempts],
-        "started": [time.strftime("%b %d %H:%M", time.localtime(a.started)) for a in attempts],
+        "started": [date_and_time(a.started) for a in attempts],
         "took": [brief_time(a.updated - a.started) for a in attempts],
         "job": [a.shared_job or a.job_id for a in attempts],
-        "nodes": [a.nodes[0] + f" +{len(a.nodes) - 1}" * (len(a.nodes) > 1) for a in attempts],
+        "nodes": [_nodes(a.nodes) for a in attempts],
         "steps": [_steps(a) for a in attempts],
         "outcome": [
             "running" if not a.ended else a.fault.reason if a.fault else "done" for a in attempts
         ],
     }
-    return table([Column(header, cells) for header, cells in columns.items() if any(cells)])
+    return _filled_columns(columns)
+
+
+def _nodes(nodes: Sequence[str]) -> str:
+    return f"{nodes[0]} +{len(nodes) - 1}" if len(nodes) > 1 else nodes[0]
 
 
 def _steps(attempt: Attempt) -> str:

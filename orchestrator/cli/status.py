@@ -13,6 +13,7 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.output import (
+    GAP,
     Column,
     bar,
     clip,
@@ -96,11 +97,13 @@ def _notice(notice: Notice, width: int) -> list[str]:
     if notice.command:
         heading = click.style(clip(f"  {notice.text}", width - len(notice.command) - 2), fg="red")
         lines = [heading + click.style(f"  {notice.command}", dim=True)]
+    elif notice.wraps:
+        lines = wrap(notice.text, width, "  ")
     else:
-        lines = (
-            wrap(notice.text, width, "  ") if notice.wraps else [clip(f"  {notice.text}", width)]
-        )
-    return lines + [clip(f"    {notice.detail}", width)] * bool(notice.detail)
+        lines = [clip(f"  {notice.text}", width)]
+    if notice.detail:
+        lines.append(clip(f"    {notice.detail}", width))
+    return lines
 
 
 def _heading(overview: Overview, width: int) -> list[str]:
@@ -127,7 +130,7 @@ def _heading(overview: Overview, width: int) -> list[str]:
         idle = f"{hours(spend.billed - spend.spent)} of them for GPUs that stood idle"
         lines.append(clip(f"Billed: {hours(spend.billed)} GPU-hours, {idle}", width))
     if pruned := sum(row.beaten_by is not None for row in overview.rows):
-        saved = f", which saved about {hours(spend.saved)} GPU-hours" * bool(spend.saved)
+        saved = f", which saved about {hours(spend.saved)} GPU-hours" if spend.saved else ""
         lines.append(clip(f"Pruned: {count(pruned, 'row')}{saved}", width))
     if overview.finish:
         lines += wrap(_finish(overview.finish), width)
@@ -147,7 +150,8 @@ def _tally(rows: Sequence[RowStatus], plain: bool) -> str:
     counts = Counter(None if row.ended_stale else row.status for row in rows)
     parts = {s: f"{counts[s]:,} {s}" for s in map(Status, _TALLY_ORDER) if counts[s]}
     words = [text if plain else coloured(status, text) for status, text in parts.items()]
-    words += [f"{counts[None]:,} stale"] * bool(counts[None])
+    if stale := counts[None]:
+        words.append(f"{stale:,} stale")
     return (", " if plain else " · ").join(words)
 
 
@@ -159,7 +163,7 @@ def _as_tree(entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
         parent = entry.report.parent
         under.setdefault(parent.idx if parent and parent.idx in shown else None, []).append(entry)
     tree: list[tuple[int, Entry]] = []
-    while under:  # More than once only for rows that are each other's parents.
+    while under:  # This repeats only if some rows are each other's parents.
         roots = under.pop(None) if None in under else under.popitem()[1]
         stack = [(0, entry) for entry in reversed(roots)]
         while stack:
@@ -188,9 +192,9 @@ def _rows(overview: Overview, tree: list[tuple[int, Entry]], width: int, bars: b
         Column("", [clip(note, _NOTE_WIDTH) for note in notes]),
     ]
     figures = [column for column in figures if any(column.cells)]
-    while len(figures) > 1 and width_of([first, *figures]) > width + 2:
+    while len(figures) > 1 and width_of([first, *figures]) > width + len(GAP):
         figures.pop()
-    keys = key_columns(overview.plan, entries, width + 2 - width_of([first, *figures]))
+    keys = key_columns(overview.plan, entries, width + len(GAP) - width_of([first, *figures]))
     columns = [first, *keys.values(), *figures]
     if not columns[-1].header:
         room = width - width_of(columns[:-1])
@@ -203,12 +207,12 @@ def _status(row: RowStatus) -> str:
 
 
 def _current(row: RowStatus) -> tuple[str, RowStatus]:
-    """Of a row that is done, the stage that most needs a look, or the last. Else the row itself."""
+    """What to show of a row: itself, or once it is done, its unfinished or else its last stage."""
     stages = list(row.stages.items())
     if row.status is not Status.DONE or not stages:
         return "", row
-    open_ = (each for each in stages if each[1].status is not Status.DONE or each[1].stale)
-    return min(open_, key=lambda each: each[1].status is Status.WAITING, default=stages[-1])
+    unfinished = (each for each in stages if each[1].status is not Status.DONE or each[1].stale)
+    return min(unfinished, key=lambda each: each[1].status is Status.WAITING, default=stages[-1])
 
 
 def _stage(row: RowStatus) -> str:
@@ -222,8 +226,10 @@ def _progress(row: RowStatus, bars: bool) -> str:
     if not row.total_steps:
         return f"step {row.step}"
     # A trainer that counts steps from 0 is done one step short of its total.
-    fraction = min(1, (row.step + (row.status is Status.DONE)) / row.total_steps)
-    return f"{bar(fraction, 8)} " * bars + f"{int(100 * fraction):3}%"
+    step = row.step + 1 if row.status is Status.DONE else row.step
+    fraction = min(1, step / row.total_steps)
+    percent = f"{int(100 * fraction):3}%"
+    return f"{bar(fraction, 8)} {percent}" if bars else percent
 
 
 def _loss(row: RowStatus) -> str:
@@ -235,10 +241,12 @@ def _loss(row: RowStatus) -> str:
 
 def _note(row: RowStatus) -> str:
     if row.status is Status.RUNNING:
-        left = [f"{brief_time(row.seconds_left)} left"] if row.seconds_left else []
-        return ", ".join(left + [f"attempt {row.attempts}"] * (row.attempts > 1))
+        facts = [f"{brief_time(row.seconds_left)} left"] if row.seconds_left else []
+        if row.attempts > 1:
+            facts.append(f"attempt {row.attempts}")
+        return ", ".join(facts)
     if row.beaten_by is not None and not row.removed:
         return f"pruned, beaten by row {row.beaten_by}"
     reason = row.reason if row.status is Status.FAILED or row.reason in CONTINUES else None
-    said = [reason, row.note, "imported" * row.imported]
+    said = [reason, row.note, "imported" if row.imported else None]
     return "removed" if row.removed else ", ".join(filter(None, said))

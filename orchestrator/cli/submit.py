@@ -144,7 +144,7 @@ def _summary(report: Submission) -> str:
 
 
 def _skipped_lines(report: Submission) -> list[str]:
-    """Which tab was read, which line was taken for the header, and which not for rows."""
+    """Say which tab and which header line were read, and which lines were skipped."""
     alike: dict[str, list[PassedOver]] = {}
     for passed in report.passed_over:
         alike.setdefault(passed.why, []).append(passed)
@@ -194,7 +194,9 @@ def _edits(report: Submission) -> list[str]:
         lines.append(f"code     {name_rows(report.new_code)}: today's, from the next attempt on")
     alike: dict[tuple[str, Effect], list[int]] = {}
     for change in report.changed:
-        cells = f"stage {change.stage}: " * bool(change.stage) + spell_differences(change.cells)
+        cells = spell_differences(change.cells)
+        if change.stage:
+            cells = f"stage {change.stage}: {cells}"
         alike.setdefault((cells, change.effect), []).append(change.idx)
     groups = sorted(alike.items(), key=lambda group: list(Effect).index(group[0][1]))
     for (cells, effect), rows in groups[:MOST_CHANGES]:

@@ -1,4 +1,4 @@
-"""What the rows that have yet to run will read of a sweep's runs, also those of other sweeps."""
+"""Which runs will still be read by rows that have yet to run, in this sweep or in another."""
 
 import os
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def paths_of_unsubmitted(paths: Paths, state: State, plan: Plan) -> set[str]:
     for step in propose(plan, state, Freezer(paths, state, plan), rules).steps.values():
         if step.rendered and step.rendered.script:
             named.update(step.rendered.script.paths or ())
-        elif lacks_a_run(step.before):  # It has a fault, so only its values can tell.
+        elif lacks_a_run(step.before):  # It cannot be rendered, so its values are searched.
             named.update(named_paths(" ".join(step.before.node.inputs.values())))
     return named
 

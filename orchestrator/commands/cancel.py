@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.backends.choice import scheduler_of
-from orchestrator.commands.ownership import changing, ours_to_change
+from orchestrator.commands.ownership import changing, ours_to_change, submitted_state
 from orchestrator.commands.status import tolerant_plan
 from orchestrator.model.errors import InputError
 from orchestrator.model.state import ENDED, Run, State
@@ -18,15 +18,14 @@ from orchestrator.results.entries import entries
 from orchestrator.results.selection import Selection
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import load_state
 
 
 class Changed(Struct):
-    """What a cancel or a retry did."""
+    """What `cancel`, `retry`, `pause`, `resume` or `rotate` did."""
 
     sweep: str
     rows: list[int] = []
-    skipped: dict[str, list[int]] = {}  # By why.
+    skipped: dict[str, list[int]] = {}  # The rows that were left alone, for each reason.
     unpaused: bool = False
     stage: str | None = None  # Only this stage of the rows was touched.
     afresh: list[int] = []  # Those of the retried rows that get a new run folder.
@@ -80,8 +79,7 @@ def _cancel_without_the_disk(
     paths: Paths, sheet: Path, selection: Selection, error: OSError
 ) -> Changed:
     """The jobs may be what fills the disk, so they are stopped even if that cannot be recorded."""
-    stored = load_state(paths)
-    assert stored
+    stored = submitted_state(paths)
     seen = observe(paths, ours_to_change(paths, stored, sheet, cancelling=True))
     change, report = _cancelled(paths, sheet, seen.state, selection)
     state, backend = change.state, scheduler_of(paths, stored)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.commands.awaited import awaited_by_other_sweeps, paths_of_unsubmitted, scripts_of
-from orchestrator.commands.ownership import changing, check_sheet, ours_to_change
+from orchestrator.commands.ownership import changing, check_sheet, ours_to_change, submitted_state
 from orchestrator.frameworks.checkpoints import LAYOUTS
 from orchestrator.model.errors import InputError
 from orchestrator.model.script import BranchPoint
@@ -27,9 +27,8 @@ from orchestrator.store.files import names_in
 from orchestrator.store.paths import Paths, own_folder
 from orchestrator.store.pins import RECORD, Pin
 from orchestrator.store.run_references import RunReferences
-from orchestrator.store.state_file import load_state
 
-_LOGS = ("*.log", "*.out", "*.err", "*tfevents*")  # That a trainer keeps in its run folder.
+_LOGS = ("*.log", "*.out", "*.err", "*tfevents*")  # A trainer's own logs, which stay.
 _SNAPSHOT = re.compile(r"[0-9a-f]+(\.tar)?")
 
 
@@ -38,14 +37,15 @@ class Kind(StrEnum):
     CHECKPOINT = "checkpoint"
     PIN = "pin"
     SNAPSHOT = "snapshot"
-    LEFTOVER = "leftover"  # Of a clean that was cut short.
+    LEFTOVER = "leftover"  # The trash of an earlier clean that was cut short.
 
 
 class Item(Struct, frozen=True):
     kind: Kind
     path: str
     idx: int | None
-    bytes: int  # Freed if it goes with those before it. A file that is linked elsewhere frees none.
+    # The space that it frees after the items before it. A file with another link frees none.
+    bytes: int
 
 
 class Cleaning(Struct):
@@ -59,7 +59,9 @@ class Cleaning(Struct):
     errors: list[str] = []  # What could not be deleted.
 
 
-class _Offer(Struct, frozen=True):
+class _Candidate(Struct, frozen=True):
+    """A folder or file that may be deleted, if it is still unused once the lock is held."""
+
     kind: Kind
     owner: str  # What the state knows it by: a run's key, a pin's path or a snapshot's name.
     path: Path
@@ -69,9 +71,8 @@ class _Offer(Struct, frozen=True):
 
 
 def clean(paths: Paths, sheet: Path, delete: bool) -> Cleaning:
-    """The folders are walked without the lock. Under it, what may still go is only renamed."""
-    if not (stored := load_state(paths)):
-        raise InputError(f"{paths.name} has not been submitted yet.")
+    """The folders are walked without the lock. Under the lock, files are only renamed."""
+    stored = submitted_state(paths)
     if delete:
         ours_to_change(paths, stored, sheet)
         if paths.conflict.exists():
@@ -81,47 +82,51 @@ def clean(paths: Paths, sheet: Path, delete: bool) -> Cleaning:
                 f"from where that copy is. If it is gone for good, delete {paths.conflict}."
             )
     check_sheet(paths, stored, sheet)
-    uses = _Uses(paths, observe(paths, stored).state, sheet)
-    offers = _Finder(paths, uses).offers
-    scales, report = trash.Scales(), Cleaning(paths.name, delete, warnings=list(uses.notes()))
-    sizes = {offer.path: scales.freed_by(offer.parts) for offer in offers}
+    usage = _Usage(paths, observe(paths, stored).state, sheet)
+    candidates = _Finder(paths, usage).candidates
+    meter, report = trash.Scales(), Cleaning(paths.name, delete, warnings=list(usage.notes()))
+    sizes = {candidate.path: meter.freed_by(candidate.parts) for candidate in candidates}
 
     if delete:
         with changing(paths, sheet, Role.REPORT) as made:
-            offers, state = _Uses(paths, made.state, sheet).still_unused(offers)
+            candidates, state = _Usage(paths, made.state, sheet).still_unused(candidates)
             made.take(Change(replace(state, unwritten_since=state.unwritten_since or time.time())))
-            made.save()  # First, so that no crash leaves an emptied run looking whole.
-            _discard(offers, report)
+            made.save()  # Save first, so that no crash leaves an emptied run looking whole.
+            _discard(candidates, report)
         report.warnings += made.warnings
-        for root in {offer.root for offer in offers}:
+        for root in {candidate.root for candidate in candidates}:
             try:
                 trash.empty_trash(root)
             except OSError as error:
                 report.errors.append(f"{root / trash.TRASH} cannot be emptied: {error.strerror}.")
-    _describe(offers, sizes, report)
+    _describe(candidates, sizes, report)
     return report
 
 
-def _discard(offers: Sequence[_Offer], report: Cleaning) -> None:
-    for offer in offers:
+def _discard(candidates: Sequence[_Candidate], report: Cleaning) -> None:
+    for candidate in candidates:
         try:
-            for part in filter(os.path.lexists, offer.parts):
-                trash.discard(part, offer.root)
+            for part in filter(os.path.lexists, candidate.parts):
+                trash.discard(part, candidate.root)
         except OSError as error:
-            report.errors.append(f"{offer.path} cannot be deleted: {error.strerror}.")
+            report.errors.append(f"{candidate.path} cannot be deleted: {error.strerror}.")
 
 
-def _describe(offers: Sequence[_Offer], sizes: Mapping[Path, int], report: Cleaning) -> None:
-    report.items = [Item(o.kind, str(o.path), o.idx, sizes[o.path]) for o in offers]
+def _describe(
+    candidates: Sequence[_Candidate], sizes: Mapping[Path, int], report: Cleaning
+) -> None:
+    report.items = [
+        Item(each.kind, str(each.path), each.idx, sizes[each.path]) for each in candidates
+    ]
     report.bytes = sum(item.bytes for item in report.items)
-    kinds = {offer.kind for offer in offers}
+    kinds = {candidate.kind for candidate in candidates}
     if Kind.RUN in kinds:
         report.warnings.append("A cleaned run can no longer be brought back by undoing an edit.")
     if kinds & {Kind.CHECKPOINT, Kind.PIN}:
         report.warnings.append("No branch can start, or start afresh, from a deleted checkpoint.")
 
 
-class _Uses:
+class _Usage:
     """What the state and the sheet still have a use for. It walks no folder."""
 
     def __init__(self, paths: Paths, state: State, sheet: Path) -> None:
@@ -146,7 +151,7 @@ class _Uses:
         return name in folders or any(self._paths.snapshot(each).name == name for each in digests)
 
     def notes(self) -> Iterator[str]:
-        """Why runs stay that the user may expect to go."""
+        """Explanations for the runs that are kept although the user may expect them to go."""
         runs = self.state.runs
         if newer := sorted({runs[key].idx for key in cleaning.newer(runs, self.needs)}):
             yield (
@@ -157,11 +162,13 @@ class _Uses:
             if rows := sorted({runs[key].idx for key in awaited if key in runs}):
                 yield f"The sweep {name} has yet to read from {name_rows(rows)}, so that stays."
 
-    def still_unused(self, offers: Sequence[_Offer]) -> tuple[list[_Offer], State]:
-        """Those of the offers that nothing has come to need, and the state once they are gone."""
-        emptied = {o.owner for o in offers if o.kind is Kind.RUN} & self.superseded.keys()
+    def still_unused(self, candidates: Sequence[_Candidate]) -> tuple[list[_Candidate], State]:
+        """The candidates that nothing has come to need, and the state once they are gone."""
+        emptied = {
+            each.owner for each in candidates if each.kind is Kind.RUN
+        } & self.superseded.keys()
         state = self.after_emptying(emptied)
-        snapshots = (offer.owner for offer in offers if offer.kind is Kind.SNAPSHOT)
+        snapshots = (candidate.owner for candidate in candidates if candidate.kind is Kind.SNAPSHOT)
         unused: dict[Kind, Collection[str]] = {
             Kind.RUN: emptied,
             Kind.CHECKPOINT: {run.key for run in cleaning.finished(state.runs, self.needs)},
@@ -169,7 +176,9 @@ class _Uses:
             Kind.SNAPSHOT: {name for name in snapshots if not self.uses_snapshot(state, name)},
             Kind.LEFTOVER: {trash.TRASH},
         }
-        return [offer for offer in offers if offer.owner in unused[offer.kind]], state
+        return [
+            candidate for candidate in candidates if candidate.owner in unused[candidate.kind]
+        ], state
 
     @property
     def _workdir(self) -> Path:
@@ -204,25 +213,27 @@ class _Uses:
 
 
 class _Finder:
-    """Walks the sweep's folders for the `offers`."""
+    """Walks the sweep's folders, and lists what may be deleted in `candidates`."""
 
-    def __init__(self, paths: Paths, uses: _Uses) -> None:
-        self._paths, self._uses, self._state = paths, uses, uses.state
-        runs, old = uses.state.runs, uses.superseded
+    def __init__(self, paths: Paths, usage: _Usage) -> None:
+        self._paths, self._usage, self._state = paths, usage, usage.state
+        runs, old = usage.state.runs, usage.superseded
         self._roots = {root for root in map(self._root, runs.values()) if self._is_ours(root)}
         self._linked = trash.linked_from(
             paths.located(run.folder) for key, run in runs.items() if key not in old
         )
-        folders = {key: offer for key, run in old.items() for offer in self._folder(run)}
-        after = uses.after_emptying(folders)
-        self.offers = [
+        folders = {key: candidate for key, run in old.items() for candidate in self._folder(run)}
+        after = usage.after_emptying(folders)
+        self.candidates = [
             *folders.values(),
-            *self._checkpoints(cleaning.finished(after.runs, uses.needs)),
-            *self._pins(cleaning.idle_pins(after.runs, uses.needs)),
+            *self._checkpoints(cleaning.finished(after.runs, usage.needs)),
+            *self._pins(cleaning.idle_pins(after.runs, usage.needs)),
             *self._snapshots(after),
         ]
         for root in sorted({*self._roots, paths.home}):
-            self.offers += self._offer(Kind.LEFTOVER, trash.TRASH, root / trash.TRASH, None, root)
+            self.candidates += self._candidate(
+                Kind.LEFTOVER, trash.TRASH, root / trash.TRASH, None, root
+            )
 
     def _root(self, run: Run) -> Path:
         return self._paths.located(run.folder).parent
@@ -234,7 +245,7 @@ class _Finder:
         is_claimed = own_folder(root.parent, root.name, state.id) == root and not was_copied
         return is_claimed or root.resolve().is_relative_to(self._paths.base)
 
-    def _offer(
+    def _candidate(
         self,
         kind: Kind,
         owner: str,
@@ -242,28 +253,31 @@ class _Finder:
         idx: int | None,
         root: Path,
         spared: Collection[Path] = (),
-    ) -> Iterator[_Offer]:
-        """Nothing that lies behind a link, nor what a link in a run which stays leads to."""
+    ) -> Iterator[_Candidate]:
+        """Yields nothing if the path lies behind a link, or if a run that stays links to it."""
         is_ours = root in self._roots or root == self._paths.home
         if is_ours and trash.lies_in(path, root) and path.resolve() not in self._linked:
             parts = trash.all_but(path, spared)
             if parts:
-                yield _Offer(kind, owner, path, idx, root, parts)
+                yield _Candidate(kind, owner, path, idx, root, parts)
 
     def _results(self, run: Run) -> set[Path]:
         """The run's logs, metric files and scores, with the folders that hold them."""
-        folder, scores = self._paths.located(run.folder), self._uses.scripts[run.key][0].results
-        globs = {*self._state.settings.metric_files, *self._uses.plan.config.logs.files, scores}
+        folder, scores = self._paths.located(run.folder), self._usage.scripts[run.key][0].results
+        globs = {*self._state.settings.metric_files, *self._usage.plan.config.logs.files, scores}
         found = [file for pattern in globs if pattern for file in folder.glob(pattern)]
         found += (file for file in trash.files_in(folder) if any(map(file.match, _LOGS)))
         return trash.with_parents(file for each in found for file in trash.files_in(each))
 
-    def _folder(self, run: Run) -> Iterator[_Offer]:
+    def _folder(self, run: Run) -> Iterator[_Candidate]:
         folder = self._paths.located(run.folder)
-        return self._offer(Kind.RUN, run.key, folder, run.idx, folder.parent, self._results(run))
+        return self._candidate(
+            Kind.RUN, run.key, folder, run.idx, folder.parent, self._results(run)
+        )
 
-    def _checkpoints(self, finished: Sequence[Run]) -> Iterator[_Offer]:
-        # `[branch] checkpoint` also names those of other rows that ran the parent's command.
+    def _checkpoints(self, finished: Sequence[Run]) -> Iterator[_Candidate]:
+        # The name in `[branch] checkpoint` also finds the checkpoints of other rows that ran the
+        # same command as the branch's parent.
         named: dict[str, dict[str, BranchPoint]] = {}
         for run in self._state.runs.values():
             if (point := run.branch) and point.name and (run.awaits[0] in self._state.runs):
@@ -274,31 +288,31 @@ class _Finder:
             earlier = LAYOUTS.find_earlier(self._paths, run.folder, points)
             results = self._results(run) if earlier else ()
             for path in (path for path in earlier if path not in results):
-                yield from self._offer(Kind.CHECKPOINT, run.key, path, run.idx, self._root(run))
+                yield from self._candidate(Kind.CHECKPOINT, run.key, path, run.idx, self._root(run))
 
-    def _pins(self, idle: dict[str, int]) -> Iterator[_Offer]:
+    def _pins(self, idle: dict[str, int]) -> Iterator[_Candidate]:
         for pin, idx in idle.items():
             path = self._paths.located(pin)
             written = trash.with_parents(
                 file for copy in self._written_copies(pin) for file in trash.files_in(copy)
             )
-            yield from self._offer(Kind.PIN, pin, path, idx, path.parent.parent, written)
+            yield from self._candidate(Kind.PIN, pin, path, idx, path.parent.parent, written)
 
     def _written_copies(self, pin: str) -> Iterator[Path]:
         """A branch may have saved its result over its copy of the checkpoint, or beside it."""
         for key, run in self._state.runs.items():
-            if run.branch and run.branch.pin == pin and key not in self._uses.superseded:
-                saves = self._uses.scripts[key][0].saves
+            if run.branch and run.branch.pin == pin and key not in self._usage.superseded:
+                saves = self._usage.scripts[key][0].saves
                 if saves and saves.start_copy:
                     folder = self._paths.located(saves.start_copy)
                     if not Pin(self._paths, run.branch).is_all_in(folder):
                         yield folder
 
-    def _snapshots(self, state: State) -> Iterator[_Offer]:
+    def _snapshots(self, state: State) -> Iterator[_Candidate]:
         for name in sorted(filter(_SNAPSHOT.fullmatch, names_in(self._paths.snapshots))):
             folder = self._paths.snapshots / name
-            if not (self._uses.uses_snapshot(state, name) or _was_written_to(folder)):
-                yield from self._offer(Kind.SNAPSHOT, name, folder, None, self._paths.home)
+            if not (self._usage.uses_snapshot(state, name) or _was_written_to(folder)):
+                yield from self._candidate(Kind.SNAPSHOT, name, folder, None, self._paths.home)
 
 
 def _was_written_to(snapshot: Path) -> bool:

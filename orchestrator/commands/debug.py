@@ -71,9 +71,10 @@ class Debugger:
         if resume and not any(path.is_file() or any(path.glob("*")) for path in run.own):
             raise InputError(f"Row {idx} has saved nothing to resume from. Leave --resume out.")
         scheduler = scheduler_of(self._paths, state)
+        what = f"row {idx}, stage {stage}" if stage else f"row {idx}"
         self._tell(
-            f"{self._paths.name}, row {idx}{stage and f', stage {stage}'}: with today's sheet, "
-            f"config and code, on {scheduler.place(state.site)}, in {_shown(run.run_dir)}"
+            f"{self._paths.name}, {what}: with today's sheet, config and code, "
+            f"on {scheduler.place(state.site)}, in {_shown(run.run_dir)}"
         )
         for path, target in run.redirected.items():
             self._tell(f"In place of {_shown(path)}, it gets {_shown(target)}")
@@ -152,7 +153,7 @@ class Debugger:
                 copy_file(str(source), str(target))
 
     def _take_parents_checkpoint(self, run: ScratchRun, match: Match, has_own: bool) -> int:
-        """Pin it anew in the scratch folder, and hand it over as a runner would. Gives its step."""
+        """Pin it in the scratch folder, hand it over as a runner would, and return its step."""
         point, real, parent = run.branch, run.real_branch, match.followed[0].run
         assert point and real and parent
         step = self._pinned_step(point, real, parent)
@@ -179,7 +180,7 @@ class Debugger:
         return Checkpoints(self._paths, point, logged, is_done, LAYOUTS).look(pin=True).pinned
 
     def _collect_new_outputs(self, run: ScratchRun, match: Match) -> None:
-        """The row would later resume from what this left at a path that only the row names."""
+        """Move what the script wrote at the row's own paths, or the row would resume from it."""
         latest = load_state(self._paths)
         runs = latest.runs.values() if latest else ()
         for each in (r for r in runs if r.idx == match.node.row.idx):

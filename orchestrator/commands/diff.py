@@ -31,7 +31,7 @@ class Diff(Struct, frozen=True):
     """Only what differs. Each pair has the first row's, or what last ran, and then the other."""
 
     sweep: str
-    rows: list[int]  # One, if it is compared with what it last ran.
+    rows: list[int]  # Only one row, if it is compared with what it last ran.
     values: dict[str, list[Any]]
     script: list[str]  # The lines of a unified diff.
     code: list[str | None]  # The two versions.
@@ -92,7 +92,7 @@ class Differ:
         return _Side(run.trained_on or run.given, script, code, snapshot)
 
     def _as_it_stands(self, idx: int) -> _Side:
-        """As its run had it, since its results are of that. Else as it would run now."""
+        """The row as it ran, to match its results. A new or stale row is as it would run now."""
         entry = self._entry(idx)
         if entry.run and not entry.report.stale:
             side = self._as_it_ran(entry, entry.run)
@@ -164,7 +164,7 @@ class Differ:
 
 
 def _without_own_folder(side: _Side, idx: int) -> _Side:
-    """Every run has a folder of its own, so the name of that is no difference."""
+    """Blank out the run folder's name, which always differs and so tells nothing."""
     unnamed = partial(re.sub, rf"\bidx_{idx}-((?:[\w-]+-)?run)\d+\b", r"idx_N-\1N")
     values = {name: unnamed(text) for name, text in side.values.items()}
     return side._replace(values=values, script=side.script and unnamed(side.script))

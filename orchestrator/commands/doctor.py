@@ -41,7 +41,7 @@ class Examination(Struct, frozen=True):
 def examine(
     sheet: Path | None = None, *, wait: float = 120, tell: Callable[[str], None] = lambda _: None
 ) -> Examination:
-    """For a sheet, or else for this folder. `wait` is the time that the trial job has to start."""
+    """Check a sheet, or else this folder. The trial job has `wait` seconds to start."""
     sheet = sheet and sheet.expanduser().resolve()
     name = sheet.stem if sheet else None
     config = load_config(sheet or Path.cwd() / SHARED_CONFIG)
@@ -54,14 +54,14 @@ def examine(
     request = _request_of_a_row(sheet) if sheet else _request_of_the_config(config, site)
     with ExitStack() as stack:
         marked, findings = _mark_folders(_folders(sheet, config), stack)
-        probes = [*map(folder_probe, marked, marked.values()), python_probe()]
+        probes = [*map(_folder_probe, marked, marked.values()), _python_probe()]
         home = sheet.parent if sheet else Path.cwd()
         findings += _unsafe_mount(home)
-        probes.append(mount_probe(home))
+        probes.append(_mount_probe(home))
         checkup = Checkup(
             request=request,
             settings=settings_of(config, site, request),
-            probes=probes + container_probes(config),
+            probes=probes + _container_probes(config),
             folder=next(iter(marked.values()), None),
             backend_was_named=config.backend != "auto",
             wait=wait,
@@ -85,7 +85,7 @@ def _request_of_the_config(config: Config, site: Site) -> Request:
 
 
 def _folders(sheet: Path | None, config: Config) -> list[Path]:
-    """Those that hold the logs, the state and the runs, or in which they would be made."""
+    """The folders that hold the logs, the state and the runs, or in which those will be made."""
     paths = Paths.of_sheet(sheet) if sheet else None
     state = paths and load_state(paths)
     workdir = paths.located(state.workdir) if paths and state else Path.cwd()
@@ -106,7 +106,7 @@ def _mark_folders(folders: list[Path], stack: ExitStack) -> tuple[dict[Path, Pat
     return marked, findings
 
 
-def folder_probe(folder: Path, marked: Path) -> Probe:
+def _folder_probe(folder: Path, marked: Path) -> Probe:
     """`marked` was made in `folder` just now. A node that has a folder of its own will lack it."""
     return Probe(
         "folder",
@@ -125,7 +125,7 @@ def _unsafe_mount(folder: Path) -> list[Finding]:
     return []
 
 
-def mount_probe(folder: Path) -> Probe:
+def _mount_probe(folder: Path) -> Probe:
     check = "import orchestrator.store.mounts as m, sys; m.refuse_unsafe_mount(m.Path(sys.argv[1]))"
     return Probe(
         "mount",
@@ -135,7 +135,7 @@ def mount_probe(folder: Path) -> Probe:
     )
 
 
-def python_probe() -> Probe:
+def _python_probe() -> Probe:
     imports = "import orchestrator.keeper, orchestrator.runner.supervisor"
     return Probe(
         "python",
@@ -151,8 +151,8 @@ def _in_python(code: str, *arguments: str) -> str:
     return f'python={shlex.quote(sys.executable)}; "${{SWEEP_PYTHON:-$python}}" {words}'
 
 
-def container_probes(config: Config) -> list[Probe]:
-    """`setup` may be what loads the runtime, and is not run here: it could do anything."""
+def _container_probes(config: Config) -> list[Probe]:
+    """There is no probe if `setup` may load the runtime, since `setup` is not safe to run here."""
     table = config.container
     runtime = table.runtime or "apptainer"
     if not table.image or table.wrapper or (config.setup and runtime != "pyxis"):

@@ -15,7 +15,7 @@ from orchestrator.store.paths import Paths
 
 IDLE_BELOW = 5  # Per cent.
 PATIENCE = 45  # Seconds. A GPU's driver can hang.
-AT_ONCE = 16  # Each is a job step, and the controller is shared.
+AT_ONCE = 16  # Each query is a job step, which loads a controller that others share.
 
 _QUERY = (
     "nvidia-smi --query-gpu=index,uuid,utilization.gpu,memory.used,memory.total,name"
@@ -31,9 +31,9 @@ _READING = re.compile(r"(\d+), ([^,]+), ([^,]+), ([^,]+), ([^,]+), (.+)")
 
 
 class Gpu(Struct, frozen=True):
-    """What the driver does not tell, as of a GPU split by MIG, is None."""
+    """A figure is None if the driver does not report it, as for a GPU that MIG has split."""
 
-    idx: int  # The row's.
+    idx: int  # The index of the row that holds it.
     node: str
     gpu: int
     name: str
@@ -50,7 +50,7 @@ class GpuUse(Struct):
 
 
 def gpu_use(paths: Paths, sheet: Path, idx: int | None = None) -> GpuUse:
-    """Of every running row that has GPUs, or of one."""
+    """Read the GPUs of every running row, or of the row `idx`."""
     jobs = [job for job in live_jobs(paths, sheet, idx)[1] if job.attempt.gpus]
     found = GpuUse(paths.name)
     with ThreadPoolExecutor(AT_ONCE) as pool:
@@ -68,7 +68,9 @@ def _ask(job: LiveJob) -> str:
     command = [*job.run_inside(nodes, False), "sh", "-c", _SAMPLES, nodes[0]]
     try:
         done = subprocess.run(command, input="", capture_output=True, text=True, timeout=PATIENCE)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError as error:
+        raise BackendError(f"{command[0]}: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
         raise BackendError(f"its job gave no answer in {PATIENCE} s") from None
     if done.returncode:
         raise BackendError(
@@ -93,7 +95,8 @@ def _gpus(job: LiveJob, node: str, lines: list[str]) -> Iterator[Gpu]:
     samples: dict[str, list[tuple[str, ...]]] = {}
     for reading in filter(None, map(_READING.match, lines)):
         samples.setdefault(reading[1], []).append(reading.groups())
-    # nvidia-smi ignores CUDA_VISIBLE_DEVICES. Only where cgroups hide the rest are all the job's.
+    # nvidia-smi ignores CUDA_VISIBLE_DEVICES. So the GPUs that it lists are all the job's only
+    # where cgroups hide the others.
     fenced = len(samples) <= job.run.resources.gpus_per_node and not job.attempt.shared_job
     for readings in samples.values():
         index, uuid, _, memory, total, name = readings[-1]

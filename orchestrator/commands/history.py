@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from orchestrator.commands.masking import Masker, secrets_of_rows
-from orchestrator.commands.ownership import check_sheet
+from orchestrator.commands.ownership import check_sheet, submitted_state
 from orchestrator.model.errors import InputError
 from orchestrator.model.event import Event
 from orchestrator.model.state import Run
@@ -30,20 +30,19 @@ from orchestrator.results.selection import Rows, pick_rows
 from orchestrator.store.journal import read_events
 from orchestrator.store.paths import Paths
 from orchestrator.store.privacy import keep_private
-from orchestrator.store.state_file import load_state
 
 Since = str | float | datetime | timedelta | None
 """`12h`, `2026-03-01 18:00` or `18:00`; or seconds since 1970, as an event's `time`."""
 
 
 class HistorySummary(Struct, frozen=True):
-    """Of the events that it comes with. The first three leave out stages."""
+    """Totals of the listed events. `done`, `failed` and `preempted` do not count stages."""
 
     done: int
     failed: int
     preempted: int
     gpu_hours_lost: float
-    counts: dict[str, int]  # Of every kind of event.
+    counts: dict[str, int]  # How many there are of each kind of event.
 
 
 class History(Struct, frozen=True):
@@ -65,8 +64,7 @@ def history(paths: Paths, sheet: Path, rows: Rows, since: Since, last: int | Non
     start = _moment(since)
     if last is not None and last < 1:
         raise InputError(f"last must be 1 or more, and not {last}.")
-    if not (state := load_state(paths)):
-        raise InputError(f"{paths.name} has not been submitted yet, so it has no history.")
+    state = submitted_state(paths)
     check_sheet(paths, state, sheet)
     keep_private(paths, state)
     outcomes = read_outcomes(paths, state, None)
@@ -89,7 +87,7 @@ def history(paths: Paths, sheet: Path, rows: Rows, since: Since, last: int | Non
 
 
 def latest_events(paths: Paths, runs: Collection[Run], last: int) -> list[Event]:
-    """At least the `last` newest, for a caller that has the runs. No line of the journal is cut."""
+    """At least the `last` newest events, for a caller that has already read the runs."""
     events = _of_attempts(runs, 0, last)
     with suppress(OSError):
         events += read_events(paths, last + len(runs))
@@ -103,7 +101,7 @@ def _masked(events: Sequence[Event]) -> list[Event]:
 
 
 def _of_attempts(runs: Collection[Run], start: float, last: int | None) -> list[Event]:
-    """Only the newest `last` of them are put into words, which is most of the work."""
+    """The starts and ends of attempts. Describing one is slow, so only the newest `last` are."""
     attempts = [(a.updated, run, a) for run in runs for a in run.attempts if a.updated >= start]
     ended = [each for each in attempts if each[2].ended]
     begun = [(a.started, run, a) for _, run, a in attempts if a.started >= start]
@@ -132,7 +130,7 @@ def _moment(since: Since) -> float | None:
     if text[-1:].isalpha() and (seconds := parse_duration(text)) is not None:
         return time.time() - seconds
     if text in ("today", "yesterday"):
-        day = date.today() - timedelta(days=text == "yesterday")
+        day = date.today() - timedelta(days=1 if text == "yesterday" else 0)
         return datetime.combine(day, TimeOfDay()).timestamp()
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text.upper()).timestamp()

@@ -31,7 +31,7 @@ _ROW_EVERY = 2.0  # Seconds for which an opened row is not read again.
 
 
 class LiveFeed:
-    """It looks at the sweep only while a page asks. Calls must not overlap.
+    """Answers a live page, and reads the sweep only while one asks. Calls must not overlap.
 
     `given` are the options of `fit`. Raises SweepError if no report can be made with them.
     """
@@ -64,7 +64,7 @@ class LiveFeed:
     def _look_if_due(self) -> None:
         began, budget = time.monotonic(), self._budget
         is_settled = self._found.settled and not (self._report.is_behind or self._failure)
-        if not budget.is_due(began, has_news=self._marks() != self._seen, is_settled=is_settled):
+        if not budget.is_due(began, has_news=self._mtimes() != self._seen, is_settled=is_settled):
             return
         cpu, self._failure = time.thread_time(), "sweep report --live has printed an error."
         try:
@@ -75,12 +75,12 @@ class LiveFeed:
         finally:
             budget.spend(began, time.monotonic(), time.thread_time() - cpu)
 
-    def _marks(self) -> list[int | None]:
-        """A pass or an edit changes one of the files, and a start one of the folders."""
+    def _mtimes(self) -> list[int | None]:
+        """A pass or an edit changes one of these files, and an attempt's start changes a folder."""
         return list(map(_changed_at, self._watched))
 
     def _look(self) -> None:
-        self._seen = self._marks()
+        self._seen = self._mtimes()
         found = overview(self._paths, self._sheet)
         runs = [run for entry in found.entries for each in entry.with_stages for run in each.runs]
         events = latest_events(self._paths, runs, HISTORY_LINES)

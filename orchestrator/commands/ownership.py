@@ -46,6 +46,17 @@ def new_state(paths: Paths, sheet: Path, site: Site) -> State:
     )
 
 
+def submitted_state(paths: Paths) -> State:
+    """The stored state, for a command that has nothing to work on without one."""
+    return _required(paths, load_state(paths))
+
+
+def _required(paths: Paths, stored: State | None) -> State:
+    if stored is None:
+        raise InputError(f"{paths.name} has not been submitted yet.")
+    return stored
+
+
 def check_sheet(paths: Paths, state: State, sheet: Path) -> None:
     """One sweep has one sheet. A sheet saved in another format takes the place of the old."""
     known = paths.located(state.sheet)
@@ -73,7 +84,7 @@ def ours_to_change(
             f"{paths.name} has unfinished rows on {state.site.name} ({state.site.backend}), which "
             f"cannot be seen from {site.name} ({site.backend}). Let them end, or cancel them there."
         )
-    if state.home != str(paths.home) and not _is_same(Path(state.home), paths.home):
+    if state.home != str(paths.home) and not _is_same_file(Path(state.home), paths.home):
         is_copy = Paths(Path(state.home)).state.exists()
         state = _copied(paths, state) if is_copy else _moved(paths, state, cancelling)
     if site and site.name == state.site.name:  # The cap is slow to read, and is renewed later.
@@ -83,15 +94,14 @@ def ours_to_change(
 
 @contextmanager
 def changing(paths: Paths, sheet: Path, role: Role | None = None) -> Iterator[Pass]:
-    """A pass over a sweep that is the user's to change, between its first step and its last."""
-    from orchestrator.passes.run_pass import Role, locked_sweep  # `status` does without it.
+    """Make a pass over the user's own sweep. The block runs after it observes, before it acts."""
+    from orchestrator.passes.run_pass import Role, locked_sweep  # `status` need not load it.
 
     def ours(stored: State | None) -> State:
-        if stored is None:
-            raise InputError(f"{paths.name} has not been submitted yet.")
-        return ours_to_change(paths, stored, sheet, cancelling=role is Role.CANCEL)
+        state = _required(paths, stored)
+        return ours_to_change(paths, state, sheet, cancelling=role is Role.CANCEL)
 
-    if not os.access(paths.home, os.W_OK):  # Say whose sweep it is, rather than that a lock failed.
+    if not os.access(paths.home, os.W_OK):  # Say whose sweep it is, and not that a lock failed.
         ours(load_state(paths))
     with locked_sweep(paths, role or Role.COMMAND) as sweep:
         yield sweep.begin(ours(sweep.stored))
@@ -112,7 +122,7 @@ def _moved(paths: Paths, state: State, cancelling: bool) -> State:
 
 
 def _copied(paths: Paths, state: State) -> State:
-    """A copy is another sweep, unless it shares jobs or folders."""
+    """A copy becomes a new sweep. It is refused if it shares jobs or folders with the first."""
     folders = [state.logs, *(run.folder for run in state.runs.values())]
     if state.active or any(Path(folder).is_absolute() for folder in folders):
         raise InputError(
@@ -134,8 +144,7 @@ def continue_sweep(sheet: Path, old_sheet: Path) -> None:
     if load_state(paths) is None:
         raise InputError(f"{old_sheet} has no sweep to continue: there is no {paths.state}.")
     with locked(paths.lock) as lease:
-        state = load_state(paths)
-        assert state
+        state = submitted_state(paths)
         state = ours_to_change(paths, state, paths.located(state.sheet))
         if home.resolve() != paths.home:
             shutil.rmtree(home / "lock", ignore_errors=True)  # Left by a submit that was refused.
@@ -146,5 +155,5 @@ def continue_sweep(sheet: Path, old_sheet: Path) -> None:
         save_state(paths, lease, replace(state, sheet=paths.stored(sheet)))
 
 
-def _is_same(one: Path, other: Path) -> bool:
+def _is_same_file(one: Path, other: Path) -> bool:
     return one.exists() and one.samefile(other)

@@ -59,7 +59,7 @@ def resume(paths: Paths, sheet: Path, selection: Selection) -> Changed:
         report.unpaused = state.pause is not None and selection.rows in (None, "all")
         report.unpaused &= selection.where is None and selection.status is None
         made.take(Change(_lifted(state.with_runs(runs), chosen, report.unpaused), plan))
-    if any(job.dismissed for job in made.state.jobs):  # Its cancels may only just have been sent.
+    if any(job.dismissed for job in made.state.jobs):  # A second pass replaces these jobs.
         made = run_pass(paths)
     report.errors, report.warnings = made.errors, made.warnings
     return report

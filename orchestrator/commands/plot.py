@@ -25,7 +25,7 @@ from orchestrator.trainer_logs.names import figure_of
 COLOURS = ("blue", "red", "green", "yellow", "magenta", "cyan")
 LETTERS = string.ascii_lowercase
 _LOSSES = ("train_loss", "val_loss")
-_STRETCHES = 1000  # More than a terminal has dots across.
+_STRETCHES = 1000  # A curve is thinned in so many parts, more than a terminal has dots across.
 _MARGIN = 15  # Characters for the frame and the labels beside it.
 
 
@@ -101,7 +101,7 @@ class Plot(Struct, frozen=True):
 
 
 def _labels(values: "NDArray[np.float64]") -> dict[int, str]:
-    """For every third line, with the digits that tell it from its neighbours."""
+    """A label for every third line, with enough digits to tell it from its neighbours."""
     digits = next((n for n in (3, 4, 5) if len({f"{v:.{n}g}" for v in values}) == len(values)), 6)
     return {line: f"{values[line]:.{digits}g}" for line in range(len(values) - 1, -1, -3)}
 
@@ -119,9 +119,8 @@ def plot(paths: Paths, found: Overview, metric: str | None, first_step: int) -> 
     only_validated = all(entry.report.train_loss is None for entry in started) and any(
         entry.report.val_loss is not None for entry in started
     )
-    name = (
-        (figure_of(metric) or metric) if metric else "val_loss" if only_validated else "train_loss"
-    )
+    default = "val_loss" if only_validated else "train_loss"
+    name = (figure_of(metric) or metric) if metric else default
     if name in _LOSSES:  # These are read without all the other metrics.
         lines = curve_lines(paths, started, found.plan)
         curves = _by_row(lines, CURVE_COLUMNS.index(name), first_step)

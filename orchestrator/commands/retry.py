@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from orchestrator.commands.accept import accepted_state, save_frozen
 from orchestrator.commands.cancel import Changed, plan_for, refuse_empty_where
-from orchestrator.commands.ownership import MOVED, changing, ours_to_change
+from orchestrator.commands.ownership import MOVED, changing, ours_to_change, submitted_state
 from orchestrator.commands.secrets import secret_warnings
 from orchestrator.model.errors import InputError
 from orchestrator.model.state import Run, State, Status
@@ -29,9 +29,8 @@ from orchestrator.results.entries import entries
 from orchestrator.results.selection import Selection
 from orchestrator.results.view import Entry
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import load_state
 
-MOST_LINES = 20  # Of a script's changes, in a question.
+MOST_LINES = 20  # So many changed lines of a script are quoted when a retry is refused.
 
 
 class RetryOptions(Struct, frozen=True):
@@ -55,9 +54,7 @@ def retry(paths: Paths, sheet: Path, options: RetryOptions, *, dry_run: bool) ->
     refuse_empty_where(options.selection)
     work_out = _as_submitted if options.as_submitted else _with_todays_sheet
     if dry_run:
-        if not (stored := load_state(paths)):
-            raise InputError(f"{paths.name} has not been submitted yet.")
-        state = observe(paths, ours_to_change(paths, stored, sheet)).state
+        state = observe(paths, ours_to_change(paths, submitted_state(paths), sheet)).state
         return replace(work_out(paths, sheet, state, options).report, dry_run=True)
     with changing(paths, sheet) as made:
         planned = work_out(paths, sheet, made.state, options)
@@ -73,22 +70,22 @@ def retry(paths: Paths, sheet: Path, options: RetryOptions, *, dry_run: bool) ->
 def _with_todays_sheet(paths: Paths, sheet: Path, state: State, options: RetryOptions) -> _Planned:
     selection, plan = options.selection, Plan.load(sheet, state)
     check(plan, first_submit=False)
-    if selection.is_empty and not _has_failed_alike(state):
+    if selection.is_empty and not _is_paused_by_failures(state):
         raise InputError("Say which rows: `sweep retry 39`, `sweep retry --status failed`.")
     if selection.is_empty:
         selection = replace(selection, status=Status.FAILED)
     chosen, freezer = selection.apply(entries(paths, state, plan)), Freezer(paths, state, plan)
     ids = {(entry.idx, entry.stage) for entry in chosen}
-    rules = RetryRules(ids, options.fresh, options.resume, _has_failed_alike(state))
+    rules = RetryRules(ids, options.fresh, options.resume, _is_paused_by_failures(state))
     proposal = propose(plan, state, freezer, rules)
     if undecided := [step.before for step in proposal.steps.values() if step.action is Action.ASK]:
-        raise InputError(_question(undecided, freezer))
+        raise InputError(_why_refused(undecided, freezer))
     report = Changed(paths.name, stage=selection.stage)
     for entry in chosen:
         steps = (proposal.steps.get((each.idx, each.stage)) for each in entry.with_stages)
         actions = [step.action if step else Action.LEAVE for step in steps]
         if all(action is Action.LEAVE for action in actions):
-            report.skip(entry.idx, _why_left(entry))
+            report.skip(entry.idx, _why_skipped(entry))
         else:
             report.rows.append(entry.idx)
         if actions[0] is Action.START:
@@ -116,7 +113,7 @@ def _as_submitted(paths: Paths, sheet: Path, state: State, options: RetryOptions
     return _Planned(Change(_after_a_retry(state.with_runs(again), report), plan), report)
 
 
-def _why_left(entry: Entry) -> str:
+def _why_skipped(entry: Entry) -> str:
     if entry.match is None:
         return "not in the config" if entry.stage else "not in the sheet"
     if live := obstacle_to_retry(entry.match):
@@ -128,19 +125,19 @@ def _why_left(entry: Entry) -> str:
     return f"done (--fresh runs a {'stage' if entry.stage else 'row'} again)"
 
 
-def _has_failed_alike(state: State) -> bool:
+def _is_paused_by_failures(state: State) -> bool:
     return state.pause is not None and not state.pause.by
 
 
 def _after_a_retry(state: State, report: Changed) -> State:
     """A retry lifts the pause that failures caused, and not a user's."""
-    report.unpaused = _has_failed_alike(state)
+    report.unpaused = _is_paused_by_failures(state)
     if state.pause and state.pause.by:
         report.warnings.append("The sweep is paused, so these rows wait for `sweep resume`.")
     return replace(state, pause=None if report.unpaused else state.pause, unpaused_at=time.time())
 
 
-def _question(undecided: Sequence[Match], freezer: Freezer) -> str:
+def _why_refused(undecided: Sequence[Match], freezer: Freezer) -> str:
     if orphans := [match.node.row.idx for match in undecided if match.follows_another]:
         return (
             f"What {name_rows(orphans)} began from has since been trained anew, so the old run "

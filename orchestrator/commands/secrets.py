@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 
 def rotate(paths: Paths, sheet: Path, names: Sequence[str]) -> Changed:
     """Give the rows that are not done this shell's values of these secrets, set or unset."""
-    from orchestrator.commands.cancel import Changed  # `submit` imports this module, and not that.
+    from orchestrator.commands.cancel import Changed  # Here, so that `submit` need not load it.
 
     report = Changed(paths.name)
     with changing(paths, sheet) as made:
         runs = [run for run in made.state.runs.values() if run.status is not Status.DONE]
         old = {file: load_digests(paths, file) for file in {run.script.file for run in runs}}
         known = {name for digests in old.values() for name in digests}
-        for name in set(names) - known:
+        if (name := min(set(names) - known, default=None)) is not None:
             raise InputError(
                 f"No unfinished row was submitted with a secret {name}. "
                 + (nearest(name, known, "secret") or "A `retry` takes this shell's variables.")
@@ -54,7 +54,7 @@ def rotate(paths: Paths, sheet: Path, names: Sequence[str]) -> Changed:
         made.save()
         for file in changed:
             save_digests(paths, file, new[file])
-    if any(job.dismissed for job in made.state.jobs):  # Its cancels may only just have been sent.
+    if any(job.dismissed for job in made.state.jobs):  # A second pass replaces these jobs.
         made = run_pass(paths)
     report.rows = sorted({run.idx for run in runs})
     if unset:
@@ -72,7 +72,10 @@ def _with_job_outdated(run: Run) -> Run:
 
 
 def secret_warnings(paths: Paths, found: Observation, accepted: Sequence[Run]) -> list[str]:
-    """`found` is the sweep before the command. One keeper cannot hold two values of a variable."""
+    """Warn if the keeper holds another value of a secret, since it can hold only one of each.
+
+    `found` is the sweep as it was before the command.
+    """
     state, keeper = found.state, load_keeper(paths)
     if not (accepted and is_queued(keeper, found.snapshot)):
         return []

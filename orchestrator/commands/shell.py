@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from orchestrator.backends.api import RunInside
 from orchestrator.backends.choice import scheduler_of
+from orchestrator.commands.ownership import submitted_state
 from orchestrator.commands.status import overview
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import InputError, SweepError
@@ -15,7 +16,6 @@ from orchestrator.model.state import Run, State, Status
 from orchestrator.results.selection import Selection
 from orchestrator.store.attempts import load_script
 from orchestrator.store.paths import Paths
-from orchestrator.store.state_file import load_state
 
 
 class LiveJob(Struct, frozen=True):
@@ -39,19 +39,19 @@ def shell_command(
     node: int = 0,
     terminal: bool = False,
 ) -> ShellCommand:
-    """What runs `command`, or else bash, inside the row's job. `node` is a node's rank."""
+    """The words that run `command`, or else bash, inside the row's job. `node` is a node's rank."""
     state, (job, *_) = live_jobs(paths, sheet, idx)
     nodes = job.attempt.nodes
     if node >= len(nodes):
         raise InputError(f"Row {idx} has no node {node}. Its last is --node {len(nodes) - 1}.")
     script = load_script(paths, job.run.script)
     # Pyxis is entered as the job entered it: by an srun on the first node.
-    by_step = script.enters_by_step
-    rank = 0 if by_step else node
-    enter = script.enter
-    if by_step:
-        step = f"--nodes=1 --ntasks=1 --nodelist={nodes[node]}" + " --pty" * terminal
-        enter = f"step=({step}); SWEEP_NODE_RANK={node}; {enter}"
+    rank, enter = node, script.enter
+    if script.enters_by_step:
+        step = f"--nodes=1 --ntasks=1 --nodelist={nodes[node]}"
+        if terminal:
+            step += " --pty"
+        rank, enter = 0, f"step=({step}); SWEEP_NODE_RANK={node}; {enter}"
     words = [
         *(state.python, "-P", "-m", "orchestrator.runner.shell"),
         *(job.attempt.job_id, str(rank), enter, *(command or ["bash"])),
@@ -62,9 +62,7 @@ def shell_command(
 
 def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[LiveJob]]:
     """The jobs of every running row, or of the one named, which must be running."""
-    state = load_state(paths)
-    if state is None:
-        raise InputError(f"{paths.name} has not been submitted yet.")
+    state = submitted_state(paths)
     if state.uid != os.getuid():
         raise InputError(f"{paths.name} belongs to {state.owner}, who alone can enter its jobs.")
     entries = Selection(idx).apply(overview(paths, sheet).entries)
@@ -80,8 +78,8 @@ def live_jobs(paths: Paths, sheet: Path, idx: int | None) -> tuple[State, list[L
         raise SweepError(f"Row {unknown.idx} cannot be reached: {unknown.note}.")
     if idx is not None and not jobs:
         status = entries[0].report.status
-        standing = "starting or ending" if status is Status.RUNNING else status
+        phase = "starting or ending" if status is Status.RUNNING else status
         raise InputError(
-            f"Row {idx} is {standing}, so it has no job to enter. `sweep show {idx}` says more."
+            f"Row {idx} is {phase}, so it has no job to enter. `sweep show {idx}` says more."
         )
     return state, jobs

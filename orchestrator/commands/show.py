@@ -44,7 +44,7 @@ class Detail(Struct, frozen=True):
     row: RowStatus
     values: dict[str, str]
     metrics: dict[str, float]  # Under their columns' names.
-    changed: _Changes  # Since its run was frozen.
+    changed: _Changes  # The values that were edited since its run was frozen.
     kept: _Changes  # What it trained on, and what `--keep` set.
     resources: Request | None
     origin: dict[str, str | None]
@@ -57,7 +57,7 @@ class Detail(Struct, frozen=True):
 
     @property
     def commit(self) -> str | None:
-        """Of its latest code, with `-dirty` if the files differed from it."""
+        """The commit of its latest code, with `-dirty` if the files differed from it."""
         version = (self.origin["code"] or "").rpartition(",")[2]
         return re.sub(r"\+.*", "-dirty", version) if len(version) >= 40 else None
 
@@ -131,7 +131,9 @@ def detail(paths: Paths, found: Overview, idx: int, stage: str | None) -> Detail
         }
     mask = Masker(secrets_of_entry(paths, entry))
     error = entry.report.error and mask(entry.report.error)
-    resources = run and replace(run.resources, native=tuple(map(mask, run.resources.native)))
+    resources = None
+    if run:
+        resources = replace(run.resources, native=tuple(map(mask, run.resources.native)))
     return Detail(
         row=replace(entry.report, error=error),
         values={name: mask(text, name) for name, text in values.items()},
@@ -197,7 +199,7 @@ def script_of(paths: Paths, found: Overview, idx: int, stage: str | None) -> Row
         chain.update(match.node.follows if match.node.id in chain else ())
 
     def rules(match: Match) -> Action:
-        """What it follows is started too, where that is new or stale."""
+        """The runs that it follows are planned too, if they are new or stale."""
         lacks_a_run = match.node.id in chain and (match.run is None or match.stale)
         return Action.START if lacks_a_run or match.node.id == wanted else Action.LEAVE
 

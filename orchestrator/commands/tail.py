@@ -26,10 +26,8 @@ class RowLogs:
         self._state: State | None = None
         self._run: Run | None = None
         self._refresh()
-        known = self._state and {
-            *self._state.unstarted,
-            *(r.idx for r in self._state.runs.values()),
-        }
+        state = self._state
+        known = state and {*state.unstarted, *(run.idx for run in state.runs.values())}
         if known and idx not in known:
             raise InputError(f"There is no row {idx}. {paths.name} has {name_rows(known)}.")
         if stage and self._state and not self._run:
@@ -74,7 +72,7 @@ class RowLogs:
             yield "".join(f"{line}\n" for line in last)
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         while True:
-            ended, following = self._has_ended(), self._after(path)
+            ended, following = self._has_ended(), self._next_log(path)
             if path and path.exists():
                 with path.open("rb") as file:
                     file.seek(offset)
@@ -88,7 +86,7 @@ class RowLogs:
             else:
                 time.sleep(POLL)
 
-    def _after(self, path: Path | None) -> Path | None:
+    def _next_log(self, path: Path | None) -> Path | None:
         if self._state is None or self._run is None:
             return None
         logs, key = self._paths.located(self._state.logs), self._run.key

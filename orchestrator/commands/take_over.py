@@ -33,7 +33,7 @@ from orchestrator.store.permissions import (
 
 
 def check_readable(paths: Paths, sheet: Path) -> None:
-    """Before anything is loaded, so that the refusal has its cure."""
+    """Call this before the files are loaded, so that a refusal says how to get permission."""
     files = (*sources_of(sheet), paths.state)
     _refuse(paths, (lack for file in files for lack in lacks_at(file, Access.READ)))
 
@@ -150,6 +150,6 @@ def with_new_scripts(
 
 
 def adopt_files(paths: Paths) -> None:
-    """These two are written in place, where all others are replaced."""
+    """The new owner must own these two files, since they are written in place and not replaced."""
     for file in (paths.keeper_log, paths.written_cells):
         make_own(file)

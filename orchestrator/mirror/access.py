@@ -24,7 +24,7 @@ class Access(Struct, frozen=True):
 
     @property
     def readers(self) -> Readers:
-        """Where there is no such group, only the owner."""
+        """If this machine has no group of that name, only the owner may read."""
         with suppress(KeyError):
             if self.group is not None:
                 return Readers(group=grp.getgrnam(self.group).gr_gid)

@@ -66,7 +66,7 @@ def _digests(name: str, content: bytes | None) -> list[str]:
 
 
 def gather(sheet: Path) -> dict[str, bytes | None]:
-    """A template that is not on the laptop, or is named from the root or `~`, is the cluster's."""
+    """The files to send. A template that is missing, or has a full path, is the cluster's own."""
     files: dict[str, bytes | None] = {}
     for name in (config_path(sheet).name, SHARED_CONFIG):
         files[name] = path.read_bytes() if (path := sheet.with_name(name)).exists() else None
@@ -101,13 +101,13 @@ def receive(folder: Path, files: Files) -> None:
     """Write them all, unless that would replace a version that this laptop has never had."""
     if any(_content(folder / name) != file.content for name, file in files.items()):
         with locked(folder / STATE_FOLDER / ".receiving"):
-            for name in [name for name, file in files.items() if _is_due(folder, name, file)]:
+            for name in [name for name, file in files.items() if _must_replace(folder, name, file)]:
                 _write(folder, name, files[name])
     for name, file in files.items():
         restrict(folder / name, file.access.readers)
 
 
-def _is_due(folder: Path, name: str, file: File) -> bool:
+def _must_replace(folder: Path, name: str, file: File) -> bool:
     """Whether the cluster's copy is to become the laptop's. Raises Conflict."""
     old, new = _content(folder / name), file.content
     if old == new:

@@ -85,10 +85,12 @@ class GoogleSheet(Link[GoogleRecord]):
         content = self.tab.read()
         record = self.record
         if not record.owner or self._is_a_copy():
-            record.has_results_tab &= not record.owner
+            if record.owner:  # The tab of results stays with the folder that this was copied from.
+                record.has_results_tab = False
             record.owner = os.urandom(6).hex()
         record.gid, record.home = self.tab.gid, str(self.paths.home)
-        record.has_results_tab &= not self.is_taken
+        if self.is_taken:
+            record.has_results_tab = False
         return content
 
     def _is_a_copy(self) -> bool:
@@ -99,7 +101,7 @@ class GoogleSheet(Link[GoogleRecord]):
     def _merge(self, offer: Offer) -> Merged:
         if onward := Record.load(self.paths.remote):  # The state, with the columns, is elsewhere.
             offer = replace(offer, columns=onward.columns)
-        # Nothing says which users here may see a sheet that took credentials to read.
+        # A sheet that needed credentials gets a private mirror, since its readers are unknown.
         access = Access() if self.tab.is_shared_by_link else None
         return merge(self.sheet, replace(offer, access=access))
 
@@ -162,7 +164,7 @@ def _links(folder: Path) -> Iterator[tuple[Path, GoogleRecord]]:
 
 
 def _free_name(folder: Path, tab: Tab) -> Path:
-    """After the spreadsheet, and if a sheet of that name is here already, also after the tab."""
+    """Name the mirror after the spreadsheet, and if that name is taken, after the tab too."""
     first, both = (
         column_name(title)[:60].strip("_") or "sheet"
         for title in (tab.spreadsheet_title, f"{tab.spreadsheet_title} {tab.title}")

@@ -22,21 +22,21 @@ from orchestrator.sheet.delimited import quote_if_needed
 
 _FIELDS = "properties.title,sheets.properties,namedRanges"
 _OWNER = "sweep_owner"  # A named range on our tab says which folder writes it: NAME_GID_TOKEN.
-_TRIES = 6  # To make the idx column, to name it, to fill it, and to mend it after a sort.
+_TRIES = 6  # Rounds for making, naming and filling the idx column, and mending it after a sort.
 _CELLS_A_REQUEST = 50_000  # Google advises requests under 2 MB.
 # The API follows an error with its explanation, as in `#N/A (Did not find value 'x' …)`.
 _EXPLAINED_ERROR = re.compile(r"(#N/A|#[A-Z][A-Z/0]+[!?]) \(.*\)", re.DOTALL)
 
 
 class Tab:
-    """Nothing is known of it before `read`."""
+    """The user's tab and its tab of results. The attributes are empty until `read` is called."""
 
     def __init__(self, api: Spreadsheet, gid: int | None) -> None:
         """Without a `gid` it is the first tab."""
         self._api, self.gid = api, gid
         self.title = self.spreadsheet_title = ""
         self.why_read_only: str | None = None
-        self.is_shared_by_link = False  # It is only known to be if it was read that way.
+        self.is_shared_by_link = False  # True only once a read by link has worked.
         self.results: dict[str, Any] | None = None  # The properties of our tab, if there is one.
         self.owner: str | None = None  # The token of the folder that writes it, if it has one.
 
@@ -149,9 +149,8 @@ class Tab:
         area = self._ranges.get(name, {}).get("range", {})
         is_from_the_top = area.get("sheetId", 0) == self.gid and not area.get("startRowIndex")
         is_long_enough = area.get("endRowIndex", len(self._rows)) >= len(self._rows)
-        return (
-            area.get("startColumnIndex", 0) if area and is_from_the_top and is_long_enough else None
-        )
+        is_whole_column = area and is_from_the_top and is_long_enough
+        return area.get("startColumnIndex", 0) if is_whole_column else None
 
     def _idx_column(self, name: str, place: int | None, header: int) -> list[dict[str, Any]]:
         """The changes that name the column, after inserting it if it has no `place` yet.

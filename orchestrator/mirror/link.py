@@ -38,7 +38,7 @@ class Record(Struct, kw_only=True):
     """What a link keeps in the sweep's folder, on the machine that syncs."""
 
     format: int = FORMAT
-    base: bytes | None = None  # These three are as in `Offer`.
+    base: bytes | None = None  # `Offer` explains `base`, `sent` and `columns`.
     sent: list[bytes] = []
     columns: list[str] = []
     synced: float | None = None
@@ -73,7 +73,7 @@ class Link(ABC, Generic[R]):
         self._file = file
 
     def sync(self) -> None:
-        """It may be cut off at any moment. Raises Unreachable, Conflict or another SweepError."""
+        """A sync may safely be cut off. Raises Unreachable, Conflict or another SweepError."""
         with locked(self.paths.sync_lock):
             ignore_in_git(self.paths.home.parent)
             self.record = self.record.load(self._file) or self.record
@@ -121,7 +121,7 @@ class Link(ABC, Generic[R]):
 
     @abstractmethod
     def _write_original(self, content: bytes, merged: Merged) -> bool:
-        """Give it the results. True if it is now as good as the mirror's content."""
+        """Give the original the results. Returns whether it now has all that the mirror has."""
 
 
 def listed(title: str, edits: Sequence[Edit]) -> list[str]:

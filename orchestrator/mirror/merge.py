@@ -36,7 +36,7 @@ class Offer(Struct, frozen=True):
     base: bytes | None  # The last version that the mirror surely took.
     sent: list[bytes]  # Those that it was sent since, without a reply.
     columns: list[str]  # The result columns, for a mirror that has no state beside it.
-    synced: float | None = None  # When `base` was taken, which tells these sends from any others.
+    synced: float | None = None  # When `base` was taken. It makes these sends' receipts unique.
     access: Access | None = None  # Who may read the original, if that is known.
 
 
@@ -65,7 +65,7 @@ def merge(mirror: Path, offer: Offer) -> Merged:
 
 
 def note_conflict(paths: Paths, stands: bool) -> None:
-    """So that `clean` knows of it, also when it is run beside the mirror."""
+    """Record whether there is a conflict, for a `clean` that is run beside the mirror."""
     with suppress(OSError):  # A colleague without write access can sync too.
         if not stands:
             paths.conflict.unlink()
@@ -94,12 +94,12 @@ def _merge(paths: Paths, mirror: Path, offer: Offer) -> Merged:
 
 
 def _replaced(mirror: Path) -> Path:
-    """Not in the sweep's own folder, which `--continues` needs to be empty."""
+    """The mirror's backup. It is not in the sweep's folder, which `--continues` needs empty."""
     return mirror.parent / STATE_FOLDER / ".replaced" / mirror.name
 
 
 def _receipts(paths: Paths) -> list[str]:
-    """For the versions that the mirror took, the oldest first."""
+    """The receipts for the versions that the mirror took, the oldest first."""
     return paths.taken.read_text().split() if paths.taken.exists() else []
 
 
@@ -125,6 +125,7 @@ def typed_cells(line: Line, results: Collection[str]) -> Typed:
 
 
 def _was_moved_aside(name: str, results: Collection[str]) -> bool:
+    """Whether write-back made this column, for what the user had typed into a result column."""
     bare = name.removeprefix("typed_")
     return bare != name and (
         bare in results or f"sweep_{bare}" in results or _was_moved_aside(bare, results)

@@ -70,7 +70,7 @@ class Connection(ABC):
         return data
 
     def _serve(self, arguments: Sequence[str]) -> str:
-        """For a shell, which is left to expand a leading `~/`."""
+        """The `sweep serve` command, quoted for a shell except for a leading `~/`."""
         program = self._remote.sweep
         home, rest = ("~/", program[2:]) if program.startswith("~/") else ("", program)
         return home + shlex.join([rest, "serve", *arguments])
@@ -132,7 +132,7 @@ class Connection(ABC):
 
 class _Ssh(Connection):
     def _words(self, arguments: Sequence[str], terminal: bool) -> list[str]:
-        """In a login shell, since only that is sure to have Slurm and `module`."""
+        """It runs in a login shell, since only that is sure to have Slurm and `module`."""
         command = f"""bash -lc 'exec "$0" "$@"' {self._serve(arguments)}"""
         return [*self._ssh, "-t" if terminal else "-T", "--", self._remote.host, command]
 
@@ -141,7 +141,7 @@ class _Ssh(Connection):
 
     @cached_property
     def _ssh(self) -> list[str]:
-        """Of two settings of an option ssh takes the first, so the user's come before ours."""
+        """ssh takes the first setting of each option, so the user's options come before ours."""
         words = ["ssh", *self._remote.options, *(f"-o{option}" for option in _OPTIONS)]
         try:
             config = self._quietly([*words, "-G"])
@@ -172,7 +172,7 @@ class _Ssh(Connection):
 
 class _Kubectl(Connection):
     def _words(self, arguments: Sequence[str], terminal: bool) -> list[str]:
-        """Not in a login shell, which would replace the image's PATH."""
+        """It does not run in a login shell, which would replace the image's PATH."""
         if not shutil.which("kubectl"):
             raise InputError("[remote] pod needs kubectl, which is not on the PATH.")
         flags = ["--quiet", "-it" if terminal else "-i", *self._remote.options]
@@ -246,8 +246,9 @@ def _exchange(
     err: _AfterGreeting,
     until: Callable[[], bool] | None = None,
 ) -> None:
-    """Unlike `communicate`, it ends with ssh, though the shared login may keep a pipe open.
+    """Send the request, and pass on the output until ssh ends.
 
+    `communicate` would wait longer, since the shared login may keep a pipe open.
     Given `until`, it returns once that holds, and leaves standard input open for more.
     """
     assert process.stdout and process.stderr
@@ -276,7 +277,7 @@ def _exchange(
 
 
 def _send(descriptor: int, data: memoryview) -> memoryview:
-    """What is left to send."""
+    """Write what the pipe takes, and return the rest."""
     try:
         return data[os.write(descriptor, data) :]
     except BrokenPipeError:  # ssh has ended, and its exit code says why.
@@ -295,7 +296,7 @@ def _writer(descriptor: int) -> Sink:
 
 
 def _socket_folder() -> Path:
-    """In /tmp, because a socket's path must be short. Whoever can enter it can use the login."""
+    """It is in /tmp, since a socket's path must be short, and private, since it gives a login."""
     folder = Path(f"/tmp/sweep-ssh-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)
     found = folder.lstat()
