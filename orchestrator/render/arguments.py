@@ -4,20 +4,22 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Undefined
 
 from orchestrator.config.expressions import plain
-from orchestrator.config.spelling import StatedSwitch, checked, is_label
+from orchestrator.config.spelling import StatedSwitch, checked, is_label, map_leaves
 from orchestrator.frameworks.args import Args, as_switch
 from orchestrator.model.errors import RowError
 from orchestrator.render.quoting import CONTINUED, Raw, refused, word
-from orchestrator.render.switches import TrainerOptions
 from orchestrator.sheet.values import Boolean, Text, is_numeral
 
-Trainer = Callable[[], TrainerOptions]
-"""Finds the trainer's options, which only a true or false makes necessary."""
+if TYPE_CHECKING:
+    from orchestrator.render.switches import TrainerOptions
+
+Trainer = Callable[[], "TrainerOptions"]
+"""Finds the trainer's options. That is slow, so it is called only for a true or false value."""
 
 _BARE_FOR_HYDRA = re.compile(r"[\w./:@+-]+|\[.*\]|\{.*\}", re.ASCII)
 
@@ -36,17 +38,20 @@ def flags(args: Args, switches: bool | None = True, trainer: Trainer | None = No
         if (words := _switch_words(flag, value, switches, trainer)) is not None:
             lines.append(word(words))
         elif value is not None:
-            text = word(json.dumps(_for_json(value), default=str) if type(value) is dict else value)
-            lines.append(f"{word(flag)} {text or _empty(value)}".rstrip())
+            text = word(_as_json(value) if type(value) is dict else value)
+            empty = "" if isinstance(value, list) else "''"
+            lines.append(f"{word(flag)} {text or empty}".rstrip())
     return Raw(CONTINUED.join(filter(None, lines)))
 
 
 def _switch_words(
     flag: str, value: Any, switches: bool | None, trainer: Trainer | None
 ) -> tuple[str, ...] | None:
-    """None if the value is the flag's argument."""
+    """The words that turn the flag on or off. None if the value is an ordinary argument."""
     if isinstance(value, StatedSwitch):
-        return (flag,) if value else tuple(filter(None, [value.off]))
+        if value:
+            return (flag,)
+        return (value.off,) if value.off else ()
     is_on = as_switch(value)
     if switches is False or (is_on is None and not isinstance(value, Boolean)):
         return None
@@ -79,17 +84,13 @@ def overrides(args: Args, defaults: Mapping[str, Any] = {}) -> Raw:
     return Raw(CONTINUED.join(filter(None, [flags(options), *map(word, words)])))
 
 
-def _empty(value: Any) -> str:
-    return "" if isinstance(value, list) else "''"
+def _as_json(table: dict[str, Any]) -> str:
+    """FALSE is written as false, since the text "FALSE" would be true to a trainer."""
 
+    def leaf(value: Any) -> Any:
+        return checked(value) if (is_on := as_switch(value)) is None else is_on
 
-def _for_json(value: Any) -> Any:
-    """JSON would take the cell FALSE for a text, which is true."""
-    if isinstance(value, dict):
-        return {key: _for_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_for_json, value))
-    return checked(value) if (is_on := as_switch(value)) is None else is_on
+    return json.dumps(map_leaves(leaf, table), default=str)
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from orchestrator.model.secrets import redacted
 from orchestrator.runner import marks
 from orchestrator.runner.canaries import Canaries
 from orchestrator.runner.orders import FENCE_EVERY, Inbox, Order, asked_signal
@@ -24,9 +25,10 @@ from orchestrator.runner.save_signal import (
     signal_shell,
     terminate_all,
 )
+from orchestrator.store.environment import own_secrets
 
 _PR_SET_CHILD_SUBREAPER = 36
-_OOM_SCORE = "500"  # When the job's memory runs out, the kernel is to spare the runner and us.
+_OOM_SCORE = "500"  # With this, the kernel kills the script for memory before runner or agent.
 
 LONGEST_TMPDIR = 40  # A socket's path has at most 107 bytes, and libraries add up to about 65.
 MOST_LEFTOVERS = 10
@@ -40,15 +42,16 @@ FLUSHING = 0.5  # Otherwise, only filters such as `tee` have output left to writ
 
 class Agent:
     def __init__(self, command: list[str]) -> None:
-        # The script of attempt N is N.sh, and the next attempt's claim will be N+1.json beside it.
-        folder, _, script = command[-1].rpartition("/")
-        self._folder, self._next_claim = folder, f"{int(script.partition('.')[0]) + 1}.json"
+        # The script of attempt N is N.sh. Beside it lie N.quiet and the next claim, N+1.json.
+        self._folder, _, script = command[-1].rpartition("/")
+        number = int(script.partition(".")[0])
+        self._next_claim, self._quiet_flag = f"{number + 1}.json", f"{self._folder}/{number}.quiet"
         self._inbox = Inbox()
         self._canaries = Canaries(self._inbox)
         self._warned = False
         self._saving: Trainers | None = None
         self._exit_code: int | None = None
-        self._log_length: int | None = None  # When the script exited.
+        self._log_length: int | None = None  # The log's length when the script exited.
         self._term_at = self._kill_at = math.inf
         self._check_claim_at = time.monotonic() + RUNNER_SILENCE
         adopt_orphans()
@@ -86,9 +89,12 @@ class Agent:
             kill_all()
             self._kill_at = now + 0.2
         elif now >= self._term_at:
-            for command in terminate_all(children_except(self._canaries.pids))[:MOST_LEFTOVERS]:
-                if self._log_length is not None:
-                    marks.leave(f"{marks.LEFTOVER} {self._log_length} {command[:200]}")
+            commands = terminate_all(children_except(self._canaries.pids))
+            if self._log_length is not None:
+                for command in commands[:MOST_LEFTOVERS]:
+                    # The shell has expanded the command, so it may hold the value of a secret.
+                    shown = redacted(command[:4096], own_secrets().values())[:200]
+                    marks.leave(f"{marks.LEFTOVER} {self._log_length} {shown}")
             self._term_at, self._kill_at = math.inf, now + KILL_AFTER
         elif self._saving and self._saving.end_wrappers_once_saved():
             self._saving = None
@@ -121,6 +127,7 @@ class Agent:
             self._log_length = os.stat(os.environ["SWEEP_LOG"]).st_size  # noqa: PTH116
         if code and self._inbox.is_open:  # With no input, the runner is gone and reads no marks.
             marks.leave(marks.EXITED)
+        self._alert_runner()
         linger = SAVING if self._warned else FLUSHING
         self._term_at = min(self._term_at, time.monotonic() + linger)
 
@@ -142,6 +149,7 @@ class Agent:
             return
         self._warned = True
         marks.leave(marks.WARNED)
+        self._alert_runner()
         number, is_for_the_shell = asked_signal()
         if is_for_the_shell and signal_shell(self._script, number):
             marks.leave(marks.TRAPPED)
@@ -149,6 +157,11 @@ class Agent:
             self._saving = self._trainers()
             self._saving.tell_to_save()
         marks.leave(marks.STOPPED)
+
+    def _alert_runner(self) -> None:
+        """Have the runner read the marks from now on. Deleting a file works on a full disk too."""
+        with suppress(OSError):
+            os.unlink(self._quiet_flag)  # noqa: PTH108
 
     def _trainers(self) -> Trainers:
         reach = self._canaries.reach()

@@ -14,11 +14,12 @@ Figures = dict[str, float]
 STANDARD = frozenset({"step", "total_steps", "train_loss", "val_loss", "val_step"})
 NUMBER = r"[-+]?(?:\d[\d,]*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 
+_WITH_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)? ?[KkMGBTP]?"
 _SUFFIXES = {"K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12, "P": 1e15}
 
 
 class Stop(Struct, frozen=True, gc=False):
-    """A framework's word that training stops before its end, which voids its next end marker."""
+    """A line says that training stops early, so the next end marker does not mean it is done."""
 
     interrupted_by: str | None = None  # The time limit or the signal, after which it can resume.
     early_stopping: bool = False  # It stops for good, since more training would not help.
@@ -33,7 +34,7 @@ class Report(Struct, frozen=True, gc=False):
     stop: Stop | None = None
     overrules_stop: bool = False  # This end marker is printed only at the true end.
     marks_its_end: bool = False  # The framework will print an end marker, unless it stops early.
-    begins: bool = False  # A training begins, so the end of one before it says nothing of it.
+    begins: bool = False  # A new training begins, so an earlier end marker no longer counts.
     heading: Split | None = None  # The figures below this line were measured on that data.
     open_ended: bool = False  # This training has no target, even if one before it had.
     repeats_val: bool = False  # The line repeats the latest validation loss until there is another.
@@ -48,7 +49,12 @@ class Report(Struct, frozen=True, gc=False):
 
 def number(text: str) -> float | None:
     """The value of `2.5`, `1,024`, `11.5K` or `nan`; None for anything else."""
-    text = text.replace(",", "").strip()
+    text = text.strip()
+    if "," in text:
+        text = text.strip(", ")
+        if "," in text and not re.fullmatch(_WITH_THOUSANDS, text):
+            return None  # It is a list, or has a decimal comma, so 2,5 must not be read as 25.
+        text = text.replace(",", "")
     scale = _SUFFIXES.get(text[-1:])
     try:
         return float(text) if scale is None else round(float(text[:-1]) * scale, 3)
@@ -65,7 +71,7 @@ def numbers(texts: dict[str, str]) -> Figures:
 
 # The keys under which a record says which data its loss was measured on.
 _SPLIT_KEYS = ("split", "phase", "mode", "stage", "set", "subset")
-# Such a name may be a setting's, so it is the step only beside a loss and another name's target.
+# Such a name may also be a setting, so it is the step only on a line with a loss and a target.
 _COUNTER = (
     r"(?i)(?:(?:n|num|cur|completed|train|training|optim|optimizer)[_/ ]?)?"
     r"(?:steps?|it|iters?|iterations?|updates?)(?:_done|_count)?"
