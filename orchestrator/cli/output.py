@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import textwrap
+import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from orchestrator.model.errors import SweepError
+from orchestrator.model.secrets import masked
 from orchestrator.model.state import Status
 from orchestrator.model.units import name_rows
 
@@ -63,18 +65,16 @@ def conclude(warnings: Sequence[str], errors: Sequence[str] = ()) -> None:
 
 
 def report_change(report: Changed, verb: str, as_json: bool) -> None:
-    """Print what `cancel` or `retry` did. `verb` is "cancelled" or "retrying"."""
+    """Print what a command did to rows. `verb` is such as "cancelled" or "retrying"."""
     if as_json:
         print_json(report)
     else:
         stage = f"{report.stage} for " if report.stage else ""
         what = stage + name_rows(report.rows) if report.rows else "nothing"
         lines = [f"{report.sweep}: {verb} {what}."]
-        lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
         if report.afresh:
-            lines.insert(
-                1, f"  From the beginning, in a new run folder: {name_rows(report.afresh)}."
-            )
+            lines.append(f"  From the beginning, in a new run folder: {name_rows(report.afresh)}.")
+        lines += [f"  Left {name_rows(rows)}: {why}." for why, rows in report.skipped.items()]
         if report.unpaused:
             lines.append(f"  The pause {'would be' if report.dry_run else 'is'} lifted.")
         print_lines(lines)
@@ -148,6 +148,10 @@ def hours(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or not value else f"{value:.{1 if value >= 1 else 3}f}"
 
 
+def date_and_time(moment: float) -> str:
+    return time.strftime("%b %d %H:%M", time.localtime(moment))
+
+
 def bar(fraction: float, width: int) -> str:
     filled = int(min(1, max(0, fraction)) * width)
     return "━" * filled + click.style("╌" * (width - filled), dim=True)
@@ -216,10 +220,11 @@ def _key_column(name: str, texts: list[str], shown: Sequence[Entry], room: int) 
     if numeric:
         shorts = [_shortest(c) if c else "" for c in cells]
     else:
+        safe = [masked(cell.text, lambda _: "***", name=name) if cell else "" for cell in cells]
         # Long commands and paths often start alike in every row, so that start is cut off.
-        shared = os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
+        shared = os.path.commonprefix([*texts, *filter(None, safe)])  # noqa: RUF071 (not paths)
         cut = max(shared.rfind(" "), shared.rfind("/")) + 1 if max(map(len, texts)) > room else 0
-        shorts = [clip("…" * bool(cut) + c.text[cut:], max(room, 8)) if c else "" for c in cells]
+        shorts = [clip(f"…{text[cut:]}" if cut and text else text, max(room, 8)) for text in safe]
     width = max(map(len, shorts), default=0)
     if max(width, min(len(name), 6)) > room:
         return None
@@ -227,7 +232,7 @@ def _key_column(name: str, texts: list[str], shown: Sequence[Entry], room: int) 
 
 
 def _shortest(cell: Cell) -> str:
-    """The number as typed, like `1.3B`, unless that is longer and means nothing more."""
+    """The number as it was typed, such as `1.3B`, unless the plain number is shorter."""
     spelt = number(cell.value)
     is_short = len(cell.text) <= len(spelt) and "," not in cell.text
     return cell.text if is_short or cell.spelling else spelt

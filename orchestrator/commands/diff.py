@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from orchestrator.commands.masking import Masker, secrets_of_entry
 from orchestrator.commands.show import script_of
 from orchestrator.commands.status import Overview
 from orchestrator.model.errors import InputError
-from orchestrator.model.secrets import masked, masked_values
+from orchestrator.model.secrets import digest, masked_values
 from orchestrator.model.state import Inputs, Run
 from orchestrator.plan.fingerprint import TEXT, differences
 from orchestrator.plan.freezing import Freezer
@@ -30,7 +31,7 @@ class Diff(Struct, frozen=True):
     """Only what differs. Each pair has the first row's, or what last ran, and then the other."""
 
     sweep: str
-    rows: list[int]  # One, if it is compared with what it last ran.
+    rows: list[int]  # Only one row, if it is compared with what it last ran.
     values: dict[str, list[Any]]
     script: list[str]  # The lines of a unified diff.
     code: list[str | None]  # The two versions.
@@ -91,7 +92,7 @@ class Differ:
         return _Side(run.trained_on or run.given, script, code, snapshot)
 
     def _as_it_stands(self, idx: int) -> _Side:
-        """As its run had it, since its results are of that. Else as it would run now."""
+        """The row as it ran, to match its results. A new or stale row is as it would run now."""
         entry = self._entry(idx)
         if entry.run and not entry.report.stale:
             side = self._as_it_ran(entry, entry.run)
@@ -120,8 +121,10 @@ class Differ:
 
     def _between(self, rows: list[int], one: _Side, other: _Side) -> Diff:
         one, other = _without_own_folder(one, rows[0]), _without_own_folder(other, rows[-1])
+        known = (secrets_of_entry(self._paths, self._entry(idx)) for idx in rows)
+        mask = Masker(set[str]().union(*known), digest)  # A digest shows that a secret differs.
         values = differences(one.values, other.values)
-        scripts = [masked(side.script) for side in (one, other) if side.script is not None]
+        scripts = [mask(side.script) for side in (one, other) if side.script is not None]
         script = _unified(*scripts, context=0) if len(scripts) == 2 else []
         if script:
             values.pop(TEXT, None)  # This is only a digest of what the script's lines show.
@@ -134,15 +137,15 @@ class Differ:
         return Diff(
             sweep=self._paths.name,
             rows=rows,
-            values={name: list(map(_typed, pair)) for name, pair in values.items()},
+            values={k: [_typed(v and mask(v)) for v in pair] for k, pair in values.items()},
             script=script,
             code=[one.code, other.code] if has_other_code else [],
-            files=dict(self._files(one, other)) if has_other_code else {},
+            files=dict(self._files(mask, one, other)) if has_other_code else {},
             results=results,
             warnings=list(dict.fromkeys(self._warnings)),
         )
 
-    def _files(self, *sides: _Side) -> Iterator[tuple[str, list[str]]]:
+    def _files(self, mask: Masker, *sides: _Side) -> Iterator[tuple[str, list[str]]]:
         if not all(side.files for side in sides):
             return
         try:
@@ -156,12 +159,12 @@ class Differ:
         for name in sorted({*old, *new}):
             before, after = (files[name].content if name in files else None for files in (old, new))
             if before != after:
-                texts = (masked((each or b"").decode(errors="replace")) for each in (before, after))
+                texts = (mask((each or b"").decode(errors="replace")) for each in (before, after))
                 yield name, _unified(*texts, context=2)
 
 
 def _without_own_folder(side: _Side, idx: int) -> _Side:
-    """Every run has a folder of its own, so the name of that is no difference."""
+    """Blank out the run folder's name, which always differs and so tells nothing."""
     unnamed = partial(re.sub, rf"\bidx_{idx}-((?:[\w-]+-)?run)\d+\b", r"idx_N-\1N")
     values = {name: unnamed(text) for name, text in side.values.items()}
     return side._replace(values=values, script=side.script and unnamed(side.script))
