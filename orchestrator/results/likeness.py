@@ -5,6 +5,7 @@ A sweep knows which columns its trainer is given. Another table has only its hea
 
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import replace
 
 from orchestrator.model import vocabulary as words
 from orchestrator.model.errors import InputError, nearest
@@ -15,6 +16,9 @@ Place = tuple[float, float]
 """A run's parameters and tokens."""
 
 _ONE_BUDGET = 1.5  # Runs whose compute differs by less than this factor share a budget.
+_ONE_PLACE = 1.1  # Two recipes at "one size" may differ by this factor in parameters or tokens.
+_PROPORTION = re.compile(r"_(?:fraction|frac|ratio|share|weight|pct|percent)$")
+_LENGTH = re.compile(r"(?:^|_)(?:token|step|iter|iteration|epoch)s?(?:_|$)")
 
 
 def column_names(table: Table, given: str | Sequence[str], option: str) -> list[str]:
@@ -62,20 +66,30 @@ def unlike_kinds(
 ) -> list[str]:
     """The columns by which these rows follow different laws, besides those that are kept `apart`.
 
-    A hyperparameter is none: each size has its best. Nor is a text that only names a size.
+    A known hyperparameter is not one, since the best of its values is used for each size. Nor is a
+    text that only names a size.
     """
     found, rows = list(apart), list(places)
     left_out = set(fitted)
-    for column in (c for c in _candidates(table, rows, [*apart, *pooled]) if c not in left_out):
+    candidates = [c for c in _candidates(table, rows, [*apart, *pooled]) if c not in left_out]
+    # Words come before numbers, so that a recipe is called by its name and not by its settings.
+    candidates.sort(key=lambda c: not (_is_named_as_a_kind(c, rows) or _is_text(c, rows)))
+    tuned = [*seed_columns(table), *filter(words.HYPERPARAMETER.search, candidates)]
+    nearby = _nearby_places(places)
+    for column in candidates:
         key = kinds_in([column])
-        # Whatever else is compared, losses on other data cannot be.
+        # Other data puts losses on another scale, even where it goes with a compared column.
         is_never_explained = is_of_the_data(column) and not any(map(is_of_the_data, found))
         parts = [rows] if is_never_explained else grouped(rows, values_in([*found, *pooled]))
         if _is_named_as_a_kind(column, rows):
             is_unlike = any(len(grouped(part, key)) > 1 for part in parts)
-        else:
-            is_unlike = _is_text(column, rows) and any(
+        elif _is_text(column, rows):
+            is_unlike = any(
                 _names_more_than_sizes(table, column, grouped(part, key), places) for part in parts
+            )
+        else:
+            is_unlike = _is_of_unknown_meaning(column, rows) and any(
+                _is_tried_side_by_side(column, part, nearby, tuned) for part in parts
             )
         if is_unlike and not _follows_from(column, pooled, rows):
             found.append(column)
@@ -87,7 +101,7 @@ def other_settings(
 ) -> list[str]:
     """The settings in which rows that are alike in `by` still differ, apart from the `varied`.
 
-    Seeds are none, nor is what follows from a seed or from a varied column.
+    A seed is not such a setting, and nor is what follows from a seed or from a varied column.
     """
     found, seeds = list(by), seed_columns(table)
     tuned, varied = varied, [*varied, *seeds]
@@ -109,8 +123,43 @@ def other_settings(
     return found[len(by) :]
 
 
+def with_missing_sizes(
+    table: Table,
+    rows: list[Result],
+    sizes: Sequence[str],
+    varied: Sequence[str],
+    has_result: Callable[[Result], bool],
+) -> list[Result]:
+    """Gives each row without a result the `sizes` that it lacks, if the rows like it agree on them.
+
+    A trainer may report `params` only at its end. A run that diverged or is still running would
+    be missing from its group, and its settings would be judged by their lucky seeds alone.
+    """
+    # An empty cell of a setting, such as the dataset, is a value of its own.
+    sizes = [
+        name
+        for name in sizes
+        if name in table.result_names
+        or (words.SIZE.search(name) and not words.HYPERPARAMETER.search(name))
+    ]
+    if all(name in row.values for row in rows for name in sizes):
+        return rows
+    without_sizes = replace(table, columns=[name for name in table.columns if name not in sizes])
+    filled = {}
+    for alike in grouped(rows, values_in(other_settings(without_sizes, rows, [], varied))):
+        known = {name: {r.values[name] for r in alike if name in r.values} for name in sizes}
+        shared = {name: values.pop() for name, values in known.items() if len(values) == 1}
+        for row in alike:
+            if not has_result(row):
+                filled[row] = replace(row, values=shared | row.values)
+    return [filled.get(row, row) for row in rows]
+
+
 def _candidates(table: Table, rows: list[Result], explained: Collection[str]) -> list[str]:
-    """Those that are named as kinds come first, so that their aliases add nothing."""
+    """The columns that may make rows unlike each other.
+
+    Those that are named as kinds come first, so that a column which repeats one adds nothing.
+    """
 
     def may_matter(column: str) -> bool:
         if column in explained or column in table.result_names or words.SEED.search(column):
@@ -122,10 +171,10 @@ def _candidates(table: Table, rows: list[Result], explained: Collection[str]) ->
         if _is_named_as_a_kind(column, rows):
             return True
         if table.settings is not None:
-            is_noted = _is_text(column, rows) and words.BOOKKEEPING.search(column)
+            is_noted = _is_text(column, rows) and _is_bookkeeping(column)
             return column in table.settings and not is_noted
         return _is_named_as_a_setting(column) or not (
-            words.BOOKKEEPING.search(column) or words.MEASUREMENT.search(column)
+            _is_bookkeeping(column) or words.MEASUREMENT.search(column)
         )
 
     columns = filter(may_matter, table.columns)
@@ -150,6 +199,11 @@ def _is_a_setting(
     return values <= len(rows) / 2 and any(_differ(each, column) for each in twins)
 
 
+def _is_bookkeeping(column: str) -> bool:
+    """`code` is the commit that a run used, but `code_fraction` is a setting of its data."""
+    return bool(words.BOOKKEEPING.search(column)) and not _PROPORTION.search(column)
+
+
 def _is_named_as_a_setting(column: str) -> bool:
     is_named = words.HYPERPARAMETER.search(column) or words.SHAPE.search(column)
     return bool(is_named) and not words.MEASUREMENT.search(column)
@@ -161,7 +215,7 @@ def _is_named_as_a_kind(column: str, rows: list[Result]) -> bool:
 
 
 def _is_text(column: str, rows: list[Result]) -> bool:
-    """A switch is one too."""
+    """Whether most of its filled cells are words, or TRUE and FALSE."""
     filled = [row.values[column] for row in rows if column in row.values]
     return 2 * sum(isinstance(value, str | bool) for value in filled) > len(filled)
 
@@ -192,7 +246,46 @@ def _names_more_than_sizes(
     return len(classes) > 1 and 2 * spanning >= sum(map(len, classes))
 
 
+def _is_of_unknown_meaning(column: str, rows: list[Result]) -> bool:
+    """Whether a column of numbers is no known hyperparameter, length, layout or shape."""
+    if words.HYPERPARAMETER.search(column) or _LENGTH.search(column) or _is_bookkeeping(column):
+        return False
+    return not words.SHAPE.search(column) or any((row.number(column) or 0) % 1 for row in rows)
+
+
+def _is_tried_side_by_side(
+    column: str, rows: list[Result], places: dict[Result, Place], tuned: Sequence[str]
+) -> bool:
+    """Whether most of the column's values were run at one place, at two sizes or more.
+
+    The runs must be alike in the `tuned` columns. A measurement fails this test, and so does a
+    number that follows from the size, the tokens or the learning rate.
+    """
+
+    def values(rows: list[Result]) -> int:
+        return len({row.values[column] for row in rows if column in row.values})
+
+    half, settings = max(1, values(rows) / 2), values_in(tuned)
+    alike = grouped(rows, lambda row: (places[row], settings(row)))
+    return len({places[each[0]][0] for each in alike if values(each) > half}) > 1
+
+
+def _nearby_places(places: dict[Result, Place]) -> dict[Result, Place]:
+    """Each row's place, with parameters or tokens that nearly agree made equal."""
+
+    def lowest_nearby(amounts: Iterable[float]) -> dict[float, float]:
+        found, lowest = {}, 0.0
+        for amount in sorted(amounts):
+            if amount > _ONE_PLACE * lowest:
+                lowest = amount
+            found[amount] = lowest
+        return found
+
+    sizes, lengths = (lowest_nearby(place[axis] for place in places.values()) for axis in (0, 1))
+    return {row: (sizes[size], lengths[length]) for row, (size, length) in places.items()}
+
+
 def _kind_of_command(row: Result) -> Hashable:
-    """Its words, less those that begin or end in a number: `--data c4` is kept, `70m` is not."""
+    """The row's command with its numbers masked: `--data c4` is kept, and `70m` is not."""
     command = str(row.values.get("command", ""))
     return re.sub(r"(?<![a-zA-Z\d])\d[\w.+-]*|(?<=\w{2})\d[\w.+-]*", "#", command)

@@ -14,7 +14,7 @@ from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.results.columns import OUR_PREFIX, STANDARD
 from orchestrator.results.likeness import column_names
 from orchestrator.results.table import Result
-from orchestrator.scaling.tuning import Best, Group, Settings, best, unspelt
+from orchestrator.scaling.tuning import Best, Group, Settings, best, plain_cells
 from orchestrator.sheet import Copy, Delayed, Line, Sheet, Value, append_lines, canonical
 from orchestrator.store.lock import locked
 from orchestrator.store.paths import Paths
@@ -25,12 +25,15 @@ _LEAST_RATIO, _USUAL_RATIO, _MOST_RATIO = math.sqrt(2), 2, 10
 
 
 def next_settings(group: Group) -> list[Settings]:
-    """Steps past the best's edges; then its neighbours; then all settings up, and all down."""
+    """The settings to try next, which are the first of three kinds that has untried ones.
+
+    The kinds are a step past each edge, the best's neighbours, and all settings up or down a step.
+    """
     if group.waiting or not (centre := group.best):
         return []
     beyond, beside, corners = [], [], [dict(centre), dict(centre)]
     for name, value in centre.items():
-        if isinstance(value, str):
+        if isinstance(value, str | bool):
             continue
         tried = group.values(name)
         for corner, direction in zip(corners, (-1, 1), strict=True):
@@ -54,9 +57,8 @@ def _differs_in(row: Result, centre: Settings, only: str) -> bool:
 
 def _beyond(tried: list[float], direction: int) -> float | None:
     """The value past one end of those tried, by the step that led to that end."""
-    if (
-        tried[0] >= 0.8 and tried[-1] < 1
-    ):  # Adam's betas and the like move in their distance from 1.
+    # Adam's betas and the like move in their distance from 1.
+    if tried[0] >= 0.8 and tried[-1] < 1:
         distance = _beyond([1 - value for value in reversed(tried)], -direction)
         return round(1 - distance, 9) if distance and distance < 1 else None
     end, *inner = tried[::-direction]
@@ -210,7 +212,7 @@ class _Copier:
             named = {"name": self._free_name(line.cells["name"].text, changes)}
             values, cells = values | named, cells | named
         self._lines.append(values)
-        self.result.added.append(unspelt(values))
+        self.result.added.append(plain_cells(values))
         self.result.groups.append(group)
         self.copies.append(Copy(line.number, {**dict.fromkeys(emptied), **cells}))
         return values.get("name")

@@ -6,7 +6,7 @@ from itertools import product
 from statistics import median
 
 from orchestrator.model.errors import InputError
-from orchestrator.results.table import Result, Standing, Table
+from orchestrator.results.table import FINISHED, Result, Standing, Table
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN
 from orchestrator.sheet import column_name
 from orchestrator.trainer_logs.names import VAL_LOSS_NAMES, split_of
@@ -64,6 +64,9 @@ class Columns:
 
     def standing_of(self, row: Result) -> Standing:
         return row.standing_in(self.loss_column(row))
+
+    def has_result(self, row: Result) -> bool:
+        return self.standing_of(row) == FINISHED and self.loss_of(row) is not None
 
     def is_typed(self, row: Result) -> bool:
         return self.loss_column(row) in row.typed

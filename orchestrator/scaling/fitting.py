@@ -12,7 +12,7 @@ from orchestrator.model.errors import InputError
 from orchestrator.results.likeness import grouped, seed_columns, values_in
 from orchestrator.results.table import Table
 from orchestrator.scaling import isoflop
-from orchestrator.scaling.answers import Comparison, Estimate, Fit
+from orchestrator.scaling.answers import Comparison, Fit
 from orchestrator.scaling.columns import CannotFit, Columns
 from orchestrator.scaling.diagnostics import other_warnings, tally_left_out, unpinned_reasons
 from orchestrator.scaling.forms import choose_form
@@ -25,11 +25,9 @@ from orchestrator.scaling.pairs import Selection, match_pairs
 from orchestrator.scaling.runs import Exclusion, select_runs
 from orchestrator.scaling.sources import Source, join, load_all, options_for
 
-__all__ = ["Estimate", "Fit", "NoBaselineLaw", "compare", "fit"]
-
 RESAMPLES = 1000
 
-_FORM_RESAMPLES = 100  # These give only a spread, which takes fewer than the ends of an interval.
+_FORM_RESAMPLES = 100  # A standard deviation needs fewer refits than the ends of an interval do.
 
 
 class NoBaselineLaw(CannotFit):
@@ -90,7 +88,7 @@ def fit(
         return _of_baseline(_law_for_each(joined, columns, options, resamples, kinds))
     if options.by:
         return _of_baseline(_compare(joined, columns, options, resamples))
-    selection = select_runs(joined, columns, where=options.where, drop_worst=options.drop_worst)
+    selection = select_runs(joined, columns, options)
     if lack := _why_no_law(selection):
         raise CannotFit(f"{joined.name}: {lack}")
     return _fit(joined, columns, options, resamples, selection)
@@ -145,14 +143,12 @@ def _law_for_each(
 def _compare(
     table: Table, columns: Columns, options: FitTable, resamples: int, *, is_asked: bool = True
 ) -> Comparison:
-    """Losses on other data are compared only when that was asked for."""
+    """A law for each group, and its pairs. Datasets are compared only if that `is_asked`."""
     groups, blank = split_rows(table, options)
     baseline = choose_baseline(table, list(groups), options)
     selections, laws, without_law = {}, {}, {}
     for name, rows in groups.items():
-        selections[name] = selection = select_runs(
-            table, columns, where=options.where, drop_worst=options.drop_worst, group=rows
-        )
+        selections[name] = selection = select_runs(table, columns, options, rows)
         if lack := _why_no_law(selection):
             without_law[name] = lack
         else:
@@ -161,7 +157,8 @@ def _compare(
     data = unlike_data(table, columns, options)
     are_compared = is_asked or options.by not in data
     pairs, seeds, few = {}, seed_columns(table), min(resamples, 2 * _FORM_RESAMPLES)
-    for name, selection in selections.items() if are_compared else ():
+    compared = selections if are_compared else {}
+    for name, selection in compared.items():
         if name != baseline:
             names = name, baseline
             pairs[name] = match_pairs(selection, selections[baseline], names, columns, seeds)
@@ -209,4 +206,6 @@ def _why_no_law(selection: Selection) -> str | None:
     left_out = f" Left out: {tally}." if (tally := tally_left_out(excluded)) else ""
     if said := {e.detail for e in excluded if e.reason is Exclusion.UNFINISHED}:
         left_out += f" Their statuses: {', '.join(sorted(said)[:5])}."
+    if said := {e.detail for e in excluded if e.reason is Exclusion.CHECKPOINT}:
+        left_out += f" A checkpoint is left out if {min(said)}."
     return f"{lack}.{left_out} Add runs, or wait for more to finish."

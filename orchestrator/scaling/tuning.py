@@ -11,8 +11,14 @@ from scipy.special import stdtrit
 
 from orchestrator.model.errors import InputError
 from orchestrator.model.vocabulary import Outcome
-from orchestrator.results.likeness import column_names, grouped, other_settings, values_in
-from orchestrator.results.table import Result, Table
+from orchestrator.results.likeness import (
+    column_names,
+    grouped,
+    other_settings,
+    values_in,
+    with_missing_sizes,
+)
+from orchestrator.results.table import Result, Table, plain
 from orchestrator.scaling.columns import (
     FLOPS_NAMES,
     PARAMS_NAMES,
@@ -23,14 +29,14 @@ from orchestrator.scaling.columns import (
     loss_columns,
     usual_column,
 )
-from orchestrator.scaling.fitting import Estimate
+from orchestrator.scaling.answers import Estimate
 from orchestrator.scaling.sources import Source, load, options_for
 from orchestrator.sheet import Value
 
 Settings = dict[str, Value]
 
 _NEAR_BEST = 0.0025  # Trials within this share of the best score together locate the optimum.
-_LEAST_SPREAD = 0.1  # In the logarithm. Even a fine grid locates an optimum no better.
+_LEAST_SPREAD = 0.1  # Even a fine grid locates the logarithm of an optimum no better than this.
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,9 @@ class Trial:
 
     settings: Settings
     scores: dict[Result, float]
-    diverged: bool  # Under some other seed.
-    pruned: bool = False  # Likewise, so its mean is only that of the lucky ones.
+    # If another seed diverged or was pruned, the mean is only that of the lucky seeds.
+    diverged: bool
+    pruned: bool = False
 
     @property
     def score(self) -> float:
@@ -59,9 +66,7 @@ class Group:
     trials: list[Trial] = field(default_factory=list)  # The best first.
     beaten: list[Result] = field(default_factory=list)  # Diverged or pruned.
     waiting: list[Result] = field(default_factory=list)  # Not yet run, running or stale.
-    failed: list[Result] = field(
-        default_factory=list
-    )  # Ended with no result, which proves nothing.
+    failed: list[Result] = field(default_factory=list)  # Ended with no result.
 
     @property
     def best(self) -> Settings | None:
@@ -88,7 +93,7 @@ class Group:
         return [
             name
             for name, value in (self.best or {}).items()
-            if not isinstance(value, str)
+            if not isinstance(value, str | bool)
             and not self.values(name)[0] < value < self.values(name)[-1]
         ]
 
@@ -154,6 +159,8 @@ class Best:
             raise InputError("--at needs parameters and tokens above 0, such as 7e9,140e9.")
         units = {name: getattr(self.table.options, name) for name in ("params_unit", "tokens_unit")}
         named = {"params": self.params, "tokens": self.tokens, "loss": self.loss}
+        if not self.tokens:
+            named["flops"] = self.table.options.flops
         columns = find_columns(self.table, **named, **units)
         groups: dict[tuple[float, float], Group] = {}
         for group in (each for each in self.groups if each.trials):
@@ -204,7 +211,7 @@ def best(
     table = load(source)
     if maximize and not loss:
         raise InputError("--maximize needs --loss, to name the score that is better when higher.")
-    named = options_for(table, params_unit=params_unit, tokens_unit=tokens_unit)  # And `[fit]`.
+    named = options_for(table, params_unit=params_unit, tokens_unit=tokens_unit)
     table = replace(table, options=named)
     params, tokens = params or named.params, tokens or named.tokens
     if not loss and named.loss:
@@ -217,26 +224,25 @@ def best(
     if not rows:
         which = "no row that --where matches" if where else "no row"
         raise InputError(f"{table.name}: {which} has a value for {' and '.join(over)}.")
-    rivals = [row for row in rows if not row.is_trunk] or rows
+    rivals = [row for row in rows if not row.is_trunk]
+    trunks = [row for row in rows if row.is_trunk]
+    if not rivals:  # With no branch to compete, the trunks do.
+        rivals, trunks = trunks, []
     pooled = column_names(table, pool or named.pool, "--pool")
     scores = [score.loss, score.other_loss or ""]
-    unlike = other_settings(
-        replace(table, columns=[c for c in table.columns if c not in scores]),
-        rivals,
-        by,
-        [*over, *pooled],
-    )
+    settings = replace(table, columns=[c for c in table.columns if c not in scores])
+    rivals = with_missing_sizes(settings, rivals, by, [*over, *pooled], score.has_result)
+    unlike = other_settings(settings, rivals, by, [*over, *pooled])
     by = [name for name in (*by, *unlike) if name not in pooled]
     groups = _groups(rivals, by, over, score)
     for group in groups:
         group.trials.sort(key=lambda t: (t.diverged, t.pruned, -t.score if maximize else t.score))
-    left_out = [row for row in rows if row.is_trunk and rivals is not rows]
-    return Best(table, by, over, score.loss, groups, left_out, params, tokens, maximize)
+    return Best(table, by, over, score.loss, groups, trunks, params, tokens, maximize)
 
 
-def unspelt(cells: dict[str, Any]) -> dict[str, Any]:
-    """With `1.3B` as a plain number, which JSON would otherwise get as text."""
-    return {name: v + 0 if isinstance(v, int | float) else v for name, v in cells.items()}
+def plain_cells(cells: dict[str, Any]) -> dict[str, Any]:
+    """The cells with `1.3B` as a plain number, which JSON would otherwise get as text."""
+    return {name: plain(value) for name, value in cells.items()}
 
 
 def _sizes(table: Table, over: list[str], params: str | None, tokens: str | None) -> list[str]:
@@ -249,7 +255,7 @@ def _sizes(table: Table, over: list[str], params: str | None, tokens: str | None
 
 
 def score_columns(table: Table, loss: str | None) -> Columns:
-    """Only the loss is named. It may still be empty, as when every row is running."""
+    """Columns that name only the loss, which may still be empty, as when every row is running."""
     named = loss and column_names(table, [loss.replace(",", " ")], "--loss")[0]
     has_losses = table.best_filled(name for name in table.columns if "loss" in name.split("_"))
     if not (named or has_losses):
@@ -261,7 +267,9 @@ def score_columns(table: Table, loss: str | None) -> Columns:
 def _groups(rows: list[Result], by: list[str], over: list[str], score: Columns) -> list[Group]:
     groups = []
     for rivals in grouped(rows, values_in(by)):
-        groups.append(group := Group(unspelt({name: rivals[0].values.get(name) for name in by})))
+        groups.append(
+            group := Group(plain_cells({name: rivals[0].values.get(name) for name in by}))
+        )
         for seeds in grouped(rivals, values_in(over)):
             scores, outcomes = {}, set()
             for row in seeds:
@@ -275,14 +283,14 @@ def _groups(rows: list[Result], by: list[str], over: list[str], score: Columns) 
                 else:
                     group.failed.append(row)
             if scores:
-                settings = unspelt({name: seeds[0].values[name] for name in over})
+                settings = plain_cells({name: seeds[0].values[name] for name in over})
                 beaten = Outcome.DIVERGED in outcomes, Outcome.PRUNED in outcomes
                 group.trials.append(Trial(settings, scores, *beaten))
     return _with_unplaced_rows(groups)
 
 
 def _with_unplaced_rows(groups: list[Group]) -> list[Group]:
-    """A trainer may report `params` only at its end, so a running row may join several groups."""
+    """A running row whose size is still unknown is awaited by each group that it may join."""
     kept = []
     for group in groups:
         known = {name: value for name, value in group.by.items() if value is not None}
@@ -290,7 +298,8 @@ def _with_unplaced_rows(groups: list[Group]) -> list[Group]:
         homes = [home for home in homes if home.trials and known.items() <= home.by.items()]
         for home in homes:
             home.waiting += group.waiting
-        kept += [] if homes else [group]
+        if not homes or group.beaten or group.failed:
+            kept.append(group)
     return kept
 
 

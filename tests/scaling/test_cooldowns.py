@@ -99,7 +99,7 @@ def test_init_only_suggests_branches_for_a_column_called(local, column):
 
 def left_out(source, **options):
     table = load(source)
-    _, excluded = select_runs(table, find_columns(table, **options))
+    _, excluded = select_runs(table, find_columns(table, **options), table.options)
     return {each.row.idx: each.reason for each in excluded}
 
 

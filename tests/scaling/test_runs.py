@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from orchestrator.config.file import FitTable
 from orchestrator.model.errors import InputError
 from orchestrator.scaling.columns import find_columns
 from orchestrator.scaling.runs import select_runs
@@ -13,7 +14,7 @@ def select(tmp_path):
     def select(text, **options):
         (tmp_path / "runs.csv").write_text(text)
         table = load(tmp_path / "runs.csv")
-        runs, excluded = select_runs(table, find_columns(table), **options)
+        runs, excluded = select_runs(table, find_columns(table), FitTable(**options))
         return runs, {e.row.idx: str(e.reason) for e in excluded}
 
     return select
@@ -40,7 +41,7 @@ def test_each_row_left_out_has_its_reason(select):
         where="idx != 19",
         drop_worst=1,
     )
-    assert runs.indexes == [10]
+    assert [row.idx for [row] in runs.rows] == [10]
     assert excluded == {
         11: "unfinished",
         12: "diverged",
@@ -100,7 +101,7 @@ def test_tokens_follow_from_flops(select):
 )
 def test_units_are_noticed(cells, params, tokens):
     table = load(pd.DataFrame({**cells, "loss": [3.0]}))
-    runs, _ = select_runs(table, find_columns(table))
+    runs, _ = select_runs(table, find_columns(table), FitTable())
     assert (runs.params[0], runs.tokens[0]) == pytest.approx((params, tokens))
 
 
@@ -142,7 +143,7 @@ def test_other_peoples_words_for_an_unfinished_run_are_understood(select, column
     words += ["PRUNED", "stopped", "early_stopped", "not done", "TERMINATED", "baseline", "", "1"]
     lines = (f"{n + 1}e6,1e9,3,{word}\n" for n, word in enumerate(words))
     runs, _ = select(f"params,tokens,loss,{column}\n" + "".join(lines))
-    assert runs.indexes == [0, 1]
+    assert [row.idx for [row] in runs.rows] == [0, 1]
 
 
 def test_a_measured_time_does_not_keep_seeds_from_being_averaged(select):

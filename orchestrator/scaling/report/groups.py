@@ -8,10 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from msgspec import structs
+
 from orchestrator.config.file import FitTable, PruneTable
 from orchestrator.model.errors import InputError
 from orchestrator.model.vocabulary import RECIPE, Outcome
-from orchestrator.results.likeness import column_names, grouped, kinds_in, unlike_kinds, values_in
+from orchestrator.results.likeness import (
+    column_names,
+    grouped,
+    kinds_in,
+    unlike_kinds,
+    values_in,
+    with_missing_sizes,
+)
 from orchestrator.results.table import FINISHED, Result, Table
 from orchestrator.scaling.answers import Comparison, Fit
 from orchestrator.scaling.columns import FLOPS_NAMES, PARAMS_NAMES, Columns
@@ -28,7 +37,7 @@ class Winner:
     """The settings with the lowest mean loss."""
 
     rows: list[Result]  # The seeds that finished.
-    seeds: int  # With those that did not.
+    seeds: int  # The number of seeds, finished or not.
     value: float  # The mean of their cells, which is an accuracy if the loss is 1 minus one.
 
 
@@ -55,7 +64,7 @@ def group_columns(
     rows = [row for row in table.where(options.where).rows if score.loss_of(row) is not None]
     pooled = column_names(table, options.pool, "--pool")
     kinds = unlike_kinds(table, dict.fromkeys(rows, (1, 1)), by, pooled, [score.loss])
-    # With no sizes there are no laws, and the losses of two recipes on the same data compare.
+    # Without sizes there are no laws to keep apart, and two recipes can be ranked by their losses.
     return [*by, *(name for name in kinds if not RECIPE.search(name))]
 
 
@@ -76,9 +85,9 @@ def row_groups(
     fits = comparison.groups if comparison else {"": fit}
     groups = [RowGroup(n, replace(table, rows=rows), fits.get(n)) for n, rows in named.items()]
     if columns:
+        unfiltered = structs.replace(options, where=None)  # Each group has only matching rows.
         for group in groups:
-            selection = select_runs(group.table, columns, drop_worst=options.drop_worst)
-            group.runs, group.excluded = selection
+            group.runs, group.excluded = select_runs(group.table, columns, unfiltered)
     baseline = comparison.baseline if comparison else options.baseline
     return sorted(groups, key=lambda group: (group.name != baseline, not group.runs))
 
@@ -95,7 +104,10 @@ def winner_of(table: Table, score: Columns) -> Winner | None:
     scores = (score.loss, score.other_loss)
     settings = replace(table, columns=[name for name in table.columns if name not in scores])
     ranked = []
-    for rivals in grouped((row for row in table.rows if not row.is_trunk), values_in(sizes)):
+    rows = [row for row in table.rows if not row.is_trunk]
+    for rivals in grouped(
+        with_missing_sizes(settings, rows, sizes, [], score.has_result), values_in(sizes)
+    ):
         for seeds in by_setting(settings, rivals, sizes):
             losses = {
                 row: loss
@@ -112,7 +124,7 @@ def winner_of(table: Table, score: Columns) -> Winner | None:
 
 
 def rates_of(table: Table, score: Columns, options: FitTable, prune: PruneTable) -> Best | None:
-    """For what `[prune]` tunes, or else a column that is named like a learning rate."""
+    """The best values of what `[prune]` tunes, or else of a column that is named like a learning rate."""
     over = prune.over or next(filter(table.filled, _RATE_NAMES), None)
     if not over or score.one_minus:
         return None
