@@ -27,7 +27,10 @@ _COLUMNS = {
 
 
 def adoptable(paths: Paths, state: State, plan: Plan, rows: Sequence[Entry]) -> dict[int, Progress]:
-    """By row. A loss that `sweep` wrote counts only for the values that it was measured with."""
+    """The results to adopt, by row.
+
+    A loss that `sweep` wrote is adopted only if its row still has the values that gave it.
+    """
     typed = {entry.idx: _typed_progress(entry, plan, state.columns) for entry in rows}
     written = [e for e in rows if typed[e.idx] and not e.runs and _was_written(e, state.columns)]
     if written:
@@ -49,7 +52,7 @@ def _typed_progress(entry: Entry, plan: Plan, ours: Mapping[str, str]) -> Progre
     if any(run.attempts for run in entry.runs):
         return None
     cells = entry.row.line.cells
-    # In our own columns of a sweep that has begun, only what was typed counts, and no copy.
+    # Once a sweep has written to the sheet, a cell in its columns counts only if the user typed it.
     has_begun = entry.shared.user_cells is not None and entry.shared.user_cells.written.exists
     is_imported = entry.run is not None and entry.run.imported is not None
     if has_begun and not (is_imported and not entry.report.stale):
@@ -90,7 +93,7 @@ def _results_on(entry: Entry, ours: Mapping[str, str]) -> tuple[object, ...]:
 
 
 def _runs_of_other_sweeps(paths: Paths) -> Iterator[Run]:
-    """Those in the same folder, of one of which this sheet may be a copy."""
+    """The runs of the other sweeps in this folder, since this sheet may be a copy of theirs."""
     for name in set(names_in(paths.home.parent)) - {paths.name}:
         with suppress(SweepError, OSError):
             if state := load_state(Paths(paths.home.parent / name)):

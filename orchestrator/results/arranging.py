@@ -19,13 +19,13 @@ def arranged(records: list[dict[str, Any]], columns: Names, sort: Names) -> list
 
 
 def chosen_columns(columns: Names, known: Collection[str]) -> list[str]:
-    """All of them if none is named."""
+    """The named columns in their order, or all the known ones if none is named."""
     names = (each for name in _split(columns) for each in _known(name, known, "--columns"))
     return list(dict.fromkeys(names)) or list(known)
 
 
 def sorted_places(records: Sequence[Mapping[Any, Any]], sort: Names) -> list[int]:
-    """The records' positions in order. `-NAME` falls. Empty cells are last either way."""
+    """The records' positions in order. `-NAME` sorts downwards. Empty cells come last."""
     places = list(range(len(records)))
     for asked in reversed(_split(sort) if records else []):
         name, *_ = _known(asked.removeprefix("-"), records[0], "--sort")

@@ -19,7 +19,7 @@ from orchestrator.plan.fingerprint import CELL, tuning_key
 from orchestrator.plan.rows import Plan
 from orchestrator.plan.staleness import matches
 from orchestrator.render.study import Row
-from orchestrator.results.likeness import grouped, other_settings, values_in
+from orchestrator.results.likeness import differ, grouped, other_settings, values_in
 from orchestrator.results.table import Result, Table, plain, user_value
 from orchestrator.sheet import Value, column_name, parse_value
 
@@ -28,7 +28,7 @@ _NUMERAL = re.compile(r"\d[\d.]*(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
 def contests_of(state: State, plan: Plan) -> dict[str, Contest]:
-    """By run. A run takes part only while it is its row's current run, and the row is not stale."""
+    """Each run's contest. Only the current run of a row that is not stale takes part."""
     of_rows = _Groups(plan).contests()
     return {
         match.run.key: replace(of_rows[idx], trunk=idx in plan.branches)
@@ -41,7 +41,7 @@ def contest_warnings(plan: Plan) -> list[str]:
     """What the user may not have meant: that no rows compete, or that a setting was passed over."""
     found = _Groups(plan)
     over = found.over
-    rivals = [rows for rows in found.groups if _differ(rows, over)]
+    rivals = [rows for rows in found.groups if differ(rows, over)]
     if not rivals:
         said = f"[prune] will stop nothing: no rows that are otherwise alike differ in {over}."
         if found.apart:
@@ -50,11 +50,11 @@ def contest_warnings(plan: Plan) -> list[str]:
                 "in `pool`."
             )
         return [said]
-    doubts = [(rows, names) for rows in rivals if (names := found.taken_to_follow(rows))]
-    if not doubts:
+    assumed = [(rows, names) for rows in rivals if (names := found.taken_to_follow(rows))]
+    if not assumed:
         return []
-    idxs = [row.idx for rows, _ in doubts for row in rows]
-    listed = ", ".join(sorted({name for _, names in doubts for name in names}))
+    idxs = [row.idx for rows, _ in assumed for row in rows]
+    listed = ", ".join(sorted({name for _, names in assumed for name in names}))
     return [
         f"[prune] compares {name_rows(idxs, 3)}, which differ in {listed} only as they do in "
         f"{over}. Name that in `by` to keep them apart, or in `pool` if it does not matter."
@@ -92,8 +92,8 @@ class _Groups:
         return [
             name
             for name in self._settings
-            if _differ(rows, name)
-            and not any(_differ(each, name) for each in seeds)
+            if differ(rows, name)
+            and not any(differ(each, name) for each in seeds)
             and not (self._is_share_of_rate(rows, name) or _is_numbered_label(rows, name))
         ]
 
@@ -140,32 +140,28 @@ class _Groups:
         return values_in([*self._by, _ORIGIN, *names])(row)
 
     def _kept_apart(self, rows: list[Result]) -> list[list[Result]]:
-        """A size or a hyperparameter that has one value for each rate does not follow from it."""
+        """Splits the rows by each size or hyperparameter, even one with a value for each rate."""
         parts = [rows]
         for name in filter(_is_named, self._settings):
-            before = len(parts)
-            parts = [
-                each
-                for part in parts
-                for each in (
-                    [part] if self._follows(part, name) else grouped(part, values_in([name]))
-                )
-            ]
-            if len(parts) > before and name not in self.apart:
+            split = []
+            for part in parts:
+                split += [part] if self._follows(part, name) else grouped(part, values_in([name]))
+            if len(split) > len(parts) and name not in self.apart:
                 self.apart.append(name)
+            parts = split
         return parts
 
     def _follows(self, rows: list[Result], name: str) -> bool:
         """Whether it is a share of the rate, or is the same for one seed at several rates."""
-        if not _differ(rows, name) or self._is_share_of_rate(rows, name):
+        if not differ(rows, name) or self._is_share_of_rate(rows, name):
             return True
         seeds = [each for each in rows[0].values if words.SEED.search(tuning_key(each))]
         by_seed = grouped(rows, values_in(seeds))
-        recurs = all(_differ(each, self.over) for each in by_seed)
-        return recurs and not any(_differ(each, name) for each in by_seed)
+        recurs = all(differ(each, self.over) for each in by_seed)
+        return recurs and not any(differ(each, name) for each in by_seed)
 
     def _is_share_of_rate(self, rows: list[Result], name: str) -> bool:
-        """As `min_lr` is, when it is a tenth of the rate in each row."""
+        """Whether it is the same share of the rate in each row, as `min_lr` often is."""
         if not words.RATE.search(name):
             return False
         shares = []
@@ -178,7 +174,7 @@ class _Groups:
 
 
 def _names_in_config(plan: Plan) -> tuple[str, list[str], list[str]]:
-    """`over`, `by` and `pool`."""
+    """The columns that `[prune]` names in `over`, `by` and `pool`."""
     table = plan.config.prune
     if not table.over:
         raise InputError(f'{plan.config_name}: [prune] needs a learning rate, as in over = "lr".')
@@ -190,9 +186,9 @@ def _names_in_config(plan: Plan) -> tuple[str, list[str], list[str]]:
             f"{plan.config_name}: [prune] has {over} in both `by` and `over`, so no rows would "
             "compete. Take it out of `by`."
         )
-    for name in (name for name in pooled if name in by):
+    if both := next((name for name in pooled if name in by), None):
         raise InputError(
-            f"{plan.config_name}: [prune] has {name} in both `by` and `pool`. Take it out of one."
+            f"{plan.config_name}: [prune] has {both} in both `by` and `pool`. Take it out of one."
         )
     return over, by, pooled
 
@@ -270,7 +266,3 @@ def _is_named(name: str) -> bool:
 def _is_numbered_label(rows: Sequence[Result], name: str) -> bool:
     texts = {_NUMERAL.sub("", str(row.values.get(name))) for row in rows}
     return bool(words.LABEL.search(name)) or (len(texts) == 1 and texts != {""})
-
-
-def _differ(rows: Sequence[Result], name: str) -> bool:
-    return len(grouped(rows, values_in([name]))) > 1

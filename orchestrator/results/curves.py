@@ -94,7 +94,7 @@ class Curves:
 
 
 def _side_by_side(curve: Curve, series: Series) -> Iterator[tuple[int, Point | None, Figures]]:
-    """Each step that either has, with what each has for it."""
+    """Merges the losses and the other metrics by step."""
     points = iter(curve)
     point = next(points, None)
     for step, figures in series:
@@ -118,7 +118,7 @@ def _headers(metrics: Sequence[str], entries: Sequence[Entry], plan: Plan | None
 
 
 class _Reader:
-    """Without a spool, it reads only the losses."""
+    """Reads the curves of runs: every metric if it has a spool, and otherwise only the losses."""
 
     def __init__(self, paths: Paths, plan: Plan | None, spool: Spool | None = None) -> None:
         self._paths, self._spool, self._state = paths, spool, load_state(paths)
@@ -138,7 +138,7 @@ class _Reader:
                 after = until
 
     def curve(self, run: Run) -> Curve:
-        """The Trainer's state has the last word, since its log prints no step beside a loss."""
+        """Hugging Face's saved state overrides its log, which prints no step beside a loss."""
         logs = [attempt_log(self._logs, run.key, attempt.number) for attempt in run.attempts]
         curve = read_curve(logs, self._table.patterns, self._spool)
         if not run.attempts:
@@ -166,7 +166,7 @@ class _Reader:
 
 
 def _continues_from(run: Run) -> int | None:
-    """A fine-tune takes only its parent's weights, and counts its steps anew."""
+    """The parent's step that a branch goes on from. None for a fine-tune, which counts from 0."""
     step = run.branch.pinned if run.branch else None
     starts = (a.progress.first_step for a in run.attempts if a.progress.first_step is not None)
     return step if step and next(starts, -2) >= step - 1 else None

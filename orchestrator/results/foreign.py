@@ -17,7 +17,14 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.state import Status
 from orchestrator.model.vocabulary import FLAGS_OF_SUCCESS, STATUS_COLUMNS, Outcome, outcome_of
 from orchestrator.results.columns import TRUNK, headers_of_ours
-from orchestrator.results.table import ENDED_EARLY, STALE, VALIDATED_EARLY, Result, Standing, Table
+from orchestrator.results.table import (
+    ENDED_EARLY,
+    STALE,
+    VALIDATED_EARLY,
+    Completion,
+    Result,
+    Table,
+)
 from orchestrator.sheet import Cell, Value, column_name, parse_value, read_sheet
 
 if TYPE_CHECKING:
@@ -62,15 +69,16 @@ class _Guess:
         names: tuple[str, ...] = (*STATUS_COLUMNS, *FLAGS_OF_SUCCESS)
         if not self._is_of_a_sweep:
             names = tuple(self._ours.get(name, name) for name in names)
-        self._says = list(filter(self._tells, names))
-        # Where some rows are marked as done, one with no mark is not. Elsewhere only faults are.
+        self._status_columns = list(filter(self._is_a_status, names))
+        # If some rows are marked as done, a row with no mark is unfinished. If none is, the table
+        # marks only its failures.
         self._marks_success = not self._is_of_a_sweep and any(
             outcome_of(line[name]) is Outcome.FINISHED
             for line in lines
-            for name in self._says
+            for name in self._status_columns
             if name in line
         )
-        stages = (name[:-6] for name in self._ours if name.endswith("_status"))
+        stages = (name.removesuffix("status") for name in self._ours if name.endswith("_status"))
         self._scores = {
             f"{stage}status": [c for c in columns if c.startswith(stage) and c != f"{stage}status"]
             for stage in (stages if self._is_of_a_sweep else ())
@@ -82,7 +90,7 @@ class _Guess:
         rows = [self._result(position, cells, number) for position, (cells, number) in lines]
         return Table(name, self._columns, rows, self._ours)
 
-    def _tells(self, column: str) -> bool:
+    def _is_a_status(self, column: str) -> bool:
         """Whether it says how runs ended. A column `success` of rates does not."""
         values = {line[column] for line in self._lines if column in line}
         return bool(values) and all(isinstance(v, str) or v in (0, 1) for v in values)
@@ -99,52 +107,50 @@ class _Guess:
             idx=int(idx) if isinstance(idx, int | float) else position,
             values=cells,
             results=results,
-            standing=self._standing(cells, results, has_run),
-            doubts=self._doubts(results, typed),
+            completion=self._completion(cells, results, has_run),
+            unfinished_columns=self._unfinished_columns(results, typed),
             typed=typed,
             is_trunk=_is_set(results.get(TRUNK)) or is_designed,
             line=number,
         )
 
-    def _standing(self, cells: Cells, results: Cells, has_run: bool) -> Standing | None:
+    def _completion(self, cells: Cells, results: Cells, has_run: bool) -> Completion | None:
         if _is_set(results.get("stale")):
             return STALE
-        said = {name: cells[name] for name in self._says if name in cells}
+        said = {name: cells[name] for name in self._status_columns if name in cells}
         if self._is_of_a_sweep and (has_run or results.get("status") not in _BEFORE_A_RUN):
             said = {"status": results["status"]} if "status" in results else {}
         elif self._is_of_a_sweep:
             said.pop(self._ours["status"], None)
-        words = [_spoken(name, value) for name, value in said.items()]
-        standings = [Standing.of(each, results.get("reason")) for each in words]
-        if fault := next(
-            (each for each in standings if each.outcome is not Outcome.FINISHED), None
-        ):
-            return fault
+        words = [_as_status(name, value) for name, value in said.items()]
+        completions = [Completion.of(each, results.get("reason")) for each in words]
+        for completion in completions:
+            if completion.outcome is not Outcome.FINISHED:
+                return completion
         if _is_set(results.get("ended_early")):
             return ENDED_EARLY
-        if not standings and self._marks_success:
-            return Standing(Outcome.AWAITED, f"its `{self._says[0]}` is empty")
-        return next(iter(standings), None)
+        if not completions and self._marks_success:
+            return Completion(Outcome.AWAITED, f"its `{self._status_columns[0]}` is empty")
+        return next(iter(completions), None)
 
-    def _doubts(self, results: Mapping[str, Any], typed: frozenset[str]) -> dict[str, Standing]:
-        doubts: dict[str, Standing] = {}
+    def _unfinished_columns(
+        self, results: Mapping[str, Any], typed: frozenset[str]
+    ) -> dict[str, Completion]:
+        unfinished: dict[str, Completion] = {}
         for name, columns in self._scores.items():
             if (status := results.get(name, Status.DONE)) != Status.DONE:
-                doubts |= {column: Standing.of_stage(status, column) for column in columns}
-        step, val_step, loss = (
-            results.get("step"),
-            results.get("val_step"),
-            self._ours.get("val_loss"),
-        )
+                unfinished |= {column: Completion.of_stage(status, column) for column in columns}
+        step, val_step = results.get("step"), results.get("val_step")
+        loss = self._ours.get("val_loss")
         are_known = isinstance(step, int) and isinstance(val_step, int)
         is_old = are_known and Progress(step=step, val_step=val_step).val_is_old
         if loss and loss not in typed and (is_old or _is_set(results.get("val_is_old"))):
-            doubts[loss] = VALIDATED_EARLY
-        return doubts
+            unfinished[loss] = VALIDATED_EARLY
+        return unfinished
 
 
-def _spoken(column: str, value: Value) -> str:
-    """A flag's 1 is its name. In a column of statuses, a 0 or a 1 could be an exit code."""
+def _as_status(column: str, value: Value) -> str:
+    """The cell as a status. A 1 under `done` is "done", but under `status` may be an exit code."""
     if column in FLAGS_OF_SUCCESS:
         return column if _is_set(value) else f"not {column}"
     return str(value)
@@ -155,7 +161,7 @@ def _is_set(value: object) -> bool:
 
 
 def _read(cell: Cell) -> Value:
-    """A cell whose meaning is in doubt is no number."""
+    """A cell that cannot be read for sure stays text, so that no fit takes it for a number."""
     return cell.text if cell.problem else cell.value
 
 

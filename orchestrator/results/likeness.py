@@ -107,7 +107,7 @@ def other_settings(
     tuned, varied = varied, [*varied, *seeds]
     behind_varied = {name for column in varied for name in table.sources.get(column, ())}
     for column in _candidates(table, rows, [*by, *varied]):
-        groups = [each for each in grouped(rows, values_in(found)) if _differ(each, column)]
+        groups = [each for each in grouped(rows, values_in(found)) if differ(each, column)]
         # In a random search each row has a seed of its own, and its settings do not follow that.
         is_surely_set = table.settings is not None or _is_named_as_a_setting(column)
         leads = tuned if is_surely_set and not _is_text(column, rows) else varied
@@ -166,7 +166,7 @@ def _candidates(table: Table, rows: list[Result], explained: Collection[str]) ->
             return False
         if not table.sources.get(column, frozenset()).isdisjoint(explained):
             return False
-        if not _differ(rows, column):
+        if not differ(rows, column):
             return False
         if _is_named_as_a_kind(column, rows):
             return True
@@ -183,7 +183,7 @@ def _candidates(table: Table, rows: list[Result], explained: Collection[str]) ->
 
 def _goes_with(column: str, varied: str, groups: list[list[Result]]) -> bool:
     """Whether to split the groups by the column would leave no two values of `varied` together."""
-    is_varied = any(_differ(group, varied) for group in groups)
+    is_varied = any(differ(group, varied) for group in groups)
     return is_varied and all(_follows_from(varied, [column], group) for group in groups)
 
 
@@ -196,7 +196,7 @@ def _is_a_setting(
     rows = [row for group in groups for row in group]
     twins = (each for group in groups for each in grouped(group, values_in(varied)))
     values = sum(len(grouped(group, values_in([column]))) for group in groups)
-    return values <= len(rows) / 2 and any(_differ(each, column) for each in twins)
+    return values <= len(rows) / 2 and any(differ(each, column) for each in twins)
 
 
 def _is_bookkeeping(column: str) -> bool:
@@ -220,13 +220,13 @@ def _is_text(column: str, rows: list[Result]) -> bool:
     return 2 * sum(isinstance(value, str | bool) for value in filled) > len(filled)
 
 
-def _differ(rows: list[Result], column: str) -> bool:
+def differ(rows: Sequence[Result], column: str) -> bool:
     first = rows[0].values.get(column) if rows else None
     return any(row.values.get(column) != first for row in rows)
 
 
 def _follows_from(column: str, others: Collection[str], rows: list[Result]) -> bool:
-    return not any(_differ(each, column) for each in grouped(rows, values_in([*others])))
+    return not any(differ(each, column) for each in grouped(rows, values_in([*others])))
 
 
 def _names_more_than_sizes(

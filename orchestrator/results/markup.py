@@ -45,7 +45,7 @@ def latex(header: Sequence[str], rows: Cells) -> str:
 def _spelt(
     header: Sequence[str], rows: Cells, escaped: Callable[[str], str], plus_minus: str
 ) -> list[list[str]]:
-    """A cell has one line."""
+    """The header and rows as escaped text. A line break in a cell becomes a space."""
 
     def spell(cell: object) -> str:
         if isinstance(cell, Rounded):

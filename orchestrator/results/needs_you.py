@@ -78,7 +78,9 @@ def needs_you(
 def stages_by_name(rows: Sequence[RowStatus]) -> dict[str, list[RowStatus]]:
     found: dict[str, list[RowStatus]] = {}
     for row in rows:
-        for name, stage in row.stages.items() if row.beaten_by is None else ():
+        if row.beaten_by is not None:  # The stages of a pruned row never run.
+            continue
+        for name, stage in row.stages.items():
             found.setdefault(name, []).append(stage)
     return found
 
@@ -106,7 +108,7 @@ def _blocked(entries: Sequence[Entry], sheet: str) -> Iterator[Notice]:
     for entry in (each for row in entries for each in row.with_stages):
         row, hold = entry.report, entry.run and entry.run.hold
         follows = isinstance(hold, ParentStopped)
-        # A stage that follows a failure is no news, and nor is a row that the pause holds.
+        # The failure before a stage and the pause that holds a row each have a notice already.
         is_news = not ((entry.stage and follows) or isinstance(hold, Paused | RowPaused))
         if row.blocked and is_news:
             start = f"start {entry.stage}" if entry.stage else "start"

@@ -1,6 +1,6 @@
 """Where a result came from: its code, times and paths.
 
-Some of these take a look at the disk, so none is worked out until it is asked for.
+Some of these read the disk, so none is worked out until it is asked for.
 """
 
 import operator
@@ -83,7 +83,7 @@ class Origins:
         return None
 
     def _checkpoint(self, run: Run) -> str | None:
-        """The last whole one in the run's folder for saves, or in a folder just below that."""
+        """The last whole checkpoint in the run's save folder, or in a folder just below that."""
         from orchestrator.frameworks.checkpoints import LAYOUTS
 
         found: dict[int, Path] = {}
@@ -104,5 +104,5 @@ class Origins:
 
 
 def brief_versions(code: str) -> str:
-    """With each commit cut to the length that people read."""
+    """The versions, with each commit cut to the length that people read."""
     return re.sub(r"\b([0-9a-f]{10})[0-9a-f]{30,}", r"\1", code).replace(",", ", ")

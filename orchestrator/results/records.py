@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.model.vocabulary import Outcome
 from orchestrator.results.arranging import Names
 from orchestrator.results.columns import COUNT, MEAN, STD, UNLIKE
-from orchestrator.results.likeness import column_names, grouped, other_settings, values_in
+from orchestrator.results.likeness import column_names, differ, grouped, other_settings, values_in
 from orchestrator.results.table import Result, Table, plain
 from orchestrator.sheet.values import Spelt
 
@@ -17,7 +17,7 @@ Record = dict[str, Any]
 
 
 def records(table: Table, *, as_typed: bool = False, spellings: bool = False) -> list[Record]:
-    """`1.3B` is a number, unless `as_typed`.
+    """A dict for each row. A cell such as `1.3B` is a number, or its text with `as_typed`.
 
     With `spellings`, each metric is also there under the trainer's own name, such as `eval/acc`.
     """
@@ -69,14 +69,14 @@ def aggregated(table: Table, by: Names, pool: Names = ()) -> list[Record]:
         if column not in by:
             _add_means(lines, finished, column, column)
     unlike = other_settings(table, list(chain(*finished)), by, pooled)
-    for line, rows in zip(lines, finished, strict=True) if unlike else ():
-        differing = (name for name in unlike if len(grouped(rows, values_in([name]))) > 1)
-        line[UNLIKE] = ", ".join(differing) or None
+    if unlike:
+        for line, rows in zip(lines, finished, strict=True):
+            line[UNLIKE] = ", ".join(name for name in unlike if differ(rows, name)) or None
     return lines
 
 
 def _has_finished(row: Result, table: Table) -> bool:
-    outcome = row.standing_in(table.ours["val_loss"]).outcome
+    outcome = row.completion_in(table.ours["val_loss"]).outcome
     return outcome in (Outcome.FINISHED, Outcome.VALIDATED_EARLY)
 
 
@@ -89,7 +89,7 @@ def _metric_columns(table: Table) -> list[str]:
 def _add_means(lines: list[Record], groups: list[list[Result]], name: str, column: str) -> None:
     counts = []
     for line, rows in zip(lines, groups, strict=True):
-        done = (row for row in rows if row.standing_in(column).outcome is Outcome.FINISHED)
+        done = (row for row in rows if row.completion_in(column).outcome is Outcome.FINISHED)
         values = [value for row in done if (value := row.number(column)) is not None]
         line[name + MEAN], line[name + STD] = _mean_and_deviation(values)
         counts.append(len(values))

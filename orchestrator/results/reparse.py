@@ -44,7 +44,7 @@ def reparse_all(paths: Paths, state: State) -> State:
 
 
 def _scopes(paths: Paths, state: State) -> dict[str, Scope]:
-    """By run, the values of each row that is not stale, for `first_step` and `last_step`."""
+    """For each run, the values of its row unless that is stale. `[logs]` may read them."""
     found = matches(Plan.load(paths.located(state.sheet), state), state).values()
     return {m.run.key: m.node.row.scope for m in found if m.run and not (m.stale or m.node.stage)}
 
@@ -91,9 +91,8 @@ def _reparsed(run: Run, paths: Paths, logs: Path, settings: Settings, scope: Sco
         return run
     fault = verdict_on_reparse(last, evidence)
     if fault and last.fault and fault.offset is not None and fault.offset == last.fault.offset:
-        fault = replace(
-            fault, message=last.fault.message
-        )  # The runner knew which words are secret.
+        # The runner's message is kept, since only the runner knew every secret to mask in it.
+        fault = replace(fault, message=last.fault.message)
     fault = fault and fault.redacted(known_secrets(script.text))
     if not fault or was_done(last):  # Otherwise the runner's fault stays, to be judged again.
         attempts[-1] = replace(attempts[-1], fault=fault, diverging=False)

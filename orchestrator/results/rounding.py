@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from orchestrator.results.columns import MEAN, STD
 
-_DIGITS, _MOST_DIGITS = 4, 6  # Of a measured figure. It gets more where rows differ only in those.
+_DIGITS, _MOST_DIGITS = 4, 6  # A measured figure gets more than 4 if rows differ only in those.
 _DEVIATION_DIGITS, _FEWEST_DIGITS = 2, 3
-_TYPED_DIGITS = 10  # A number with more was computed.
+_TYPED_DIGITS = 10  # A number with more digits was computed, and may be rounded.
 _PLAIN_FROM, _PLAIN_TO = 1e-3, 1e7  # Beyond these, a number gets an exponent.
 
 
@@ -22,7 +22,7 @@ class Rounded(NamedTuple):
 def rounded_columns(
     records: Sequence[Mapping[str, object]], measured: Container[str]
 ) -> dict[str, list[object]]:
-    """By header, with each number as `Rounded`. `NAME_mean` and `NAME_std` become one `NAME`."""
+    """The columns, with numbers as `Rounded`. `NAME_mean` and `NAME_std` become one `NAME`."""
     given = {name: [each[name] for each in records] for name in (records[0] if records else ())}
     stems = (name.removesuffix(MEAN) for name in given if name.endswith(MEAN) and name in measured)
     paired = {stem for stem in stems if stem + STD in given and stem not in given}

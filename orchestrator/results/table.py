@@ -31,32 +31,33 @@ from orchestrator.sheet.values import Spelt
 _NESTED = ("parent", "stages", "halved", "pause", "forecast", "lost_steps")
 
 
-class Standing(NamedTuple):
-    """Whether a figure is that of a run which trained to its end, and in words why not."""
+class Completion(NamedTuple):
+    """Whether the run behind a figure trained to its end. If it did not, `why` tells the user."""
 
     outcome: Outcome
     why: str = ""
 
     @classmethod
-    def of(cls, status: object, reason: object = None) -> Standing:
+    def of(cls, status: object, reason: object = None) -> Completion:
         said = f"{status} ({reason})" if reason else str(status)
         is_decisive = reason and outcome_of(reason) in (Outcome.DIVERGED, Outcome.PRUNED)
         outcome = outcome_of(reason if is_decisive else status)
         return _USUAL.get(outcome) or cls(outcome, said.lower())
 
     @classmethod
-    def of_stage(cls, status: object, column: str) -> Standing:
+    def of_stage(cls, status: object, column: str) -> Completion:
         outcome = outcome_of(status)
         said = "was edited since it ran" if outcome is Outcome.STALE else f"is {status}"
         return cls(outcome, f"the stage behind `{column}` {said}")
 
 
-FINISHED = Standing(Outcome.FINISHED)
-STALE = Standing(Outcome.STALE, "edited since it ran")
-ENDED_EARLY = Standing(Outcome.ENDED_EARLY, "did not train all its tokens")
-VALIDATED_EARLY = Standing(Outcome.VALIDATED_EARLY, "last validated long before its end")
+FINISHED = Completion(Outcome.FINISHED)
+STALE = Completion(Outcome.STALE, "edited since it ran")
+ENDED_EARLY = Completion(Outcome.ENDED_EARLY, "did not train all its tokens")
+VALIDATED_EARLY = Completion(Outcome.VALIDATED_EARLY, "last validated long before its end")
 _USUAL = {
-    each.outcome: each for each in (FINISHED, STALE, Standing(Outcome.DIVERGED, "its loss blew up"))
+    each.outcome: each
+    for each in (FINISHED, STALE, Completion(Outcome.DIVERGED, "its loss blew up"))
 }
 
 
@@ -66,9 +67,10 @@ class Result:
 
     idx: int  # From the table's own idx column, or else its position from 0.
     values: dict[str, Value]  # The filled cells, by header.
-    results: Mapping[str, Any] = field(default_factory=dict)  # Those of `sweep`, by their names.
-    standing: Standing | None = None  # None if only its having a figure says that it has run.
-    doubts: Mapping[str, Standing] = field(default_factory=dict)  # Of single columns.
+    results: Mapping[str, Any] = field(default_factory=dict)  # What `sweep` wrote, by name.
+    completion: Completion | None = None  # None if the row has no status.
+    # The columns whose figures are not final although the run is, such as a failed stage's scores.
+    unfinished_columns: Mapping[str, Completion] = field(default_factory=dict)
     typed: frozenset[str] = frozenset()  # A sweep's columns whose figures it did not measure.
     is_trunk: bool = False  # Other rows branch from it, and it was not cooled down.
     line: int | None = None  # The line number, if the table is a file.
@@ -79,25 +81,25 @@ class Result:
         value = self.values.get(column or "")
         return float(value) if isinstance(value, int | float) else None
 
-    def standing_in(self, column: str) -> Standing:
-        if self.standing not in (None, FINISHED):
-            return self.standing or FINISHED
-        if doubt := self.doubts.get(column):
-            return doubt
+    def completion_in(self, column: str) -> Completion:
+        if self.completion and self.completion != FINISHED:
+            return self.completion
+        if column in self.unfinished_columns:
+            return self.unfinished_columns[column]
         value = self.values.get(column)
         outcome = outcome_of(value) if isinstance(value, str) else None
         if outcome is Outcome.DIVERGED:
-            return Standing(outcome, "its loss is not finite")
+            return Completion(outcome, "its loss is not finite")
         if outcome in (Outcome.PRUNED, Outcome.AWAITED):  # The word was typed in the loss's place.
-            return Standing(outcome, str(value))
-        if value is None and self.standing is None:
-            return Standing(Outcome.AWAITED, str(self.results.get("status") or f"no `{column}`"))
+            return Completion(outcome, str(value))
+        if value is None and self.completion is None:
+            return Completion(Outcome.AWAITED, str(self.results.get("status") or f"no `{column}`"))
         return FINISHED
 
     @property
     def status(self) -> str | None:
-        """As screens show it."""
-        status = "stale" if self.standing == STALE else self.results.get("status")
+        """The status that screens show, which is `stale` for an edited row."""
+        status = "stale" if self.completion == STALE else self.results.get("status")
         return None if status is None else str(status)
 
     def where_names(self) -> dict[str, Any]:
@@ -139,7 +141,7 @@ class Table:
 
     @cached_property
     def result_names(self) -> dict[str, str]:
-        """By header."""
+        """The name of each result of `sweep`, by its header."""
         return {header: name for name, header in self.ours.items()}
 
     def filled(self, column: str) -> int:
@@ -165,11 +167,9 @@ class Table:
 
 
 def table_of(entries: Sequence[Entry], plan: Plan | None, origins: Iterable[str] = ()) -> Table:
-    """`origins` are those of ORIGIN_COLUMNS that it is to have. They take a look at the disk."""
-    theirs, origins = (
-        user_columns(plan) if plan else [],
-        [n for n in ORIGIN_COLUMNS if n in origins],
-    )
+    """A sweep's table. Of ORIGIN_COLUMNS it has only `origins`, since they read the disk."""
+    theirs = user_columns(plan) if plan else []
+    origins = [name for name in ORIGIN_COLUMNS if name in origins]
     results = [entry.results() for entry in entries]
     parents = {entry.report.parent.idx for entry in entries if entry.report.parent}
     for entry, found in zip(entries, results, strict=True):
@@ -240,31 +240,34 @@ def _result_of(
     has_run = bool(report.attempts)
     cells |= {ours[name]: plain(value) for name, value in results.items()}
     values = {"idx": entry.idx} | {k: _finite(v) for k, v in cells.items() if v is not None}
-    doubts = {}
+    unfinished = {}
     for stage in entry.stages.values():
         status = "stale" if stage.report.stale else stage.report.status
-        for column in (ours.get(name, name) for name in stage.metrics if status != Status.DONE):
-            doubts[column] = Standing.of_stage(status, column)
+        if status != Status.DONE:
+            for column in (ours.get(name, name) for name in stage.metrics):
+                unfinished[column] = Completion.of_stage(status, column)
     if report.val_is_old and ours["val_loss"] not in typed:
-        doubts[ours["val_loss"]] = VALIDATED_EARLY
+        unfinished[ours["val_loss"]] = VALIDATED_EARLY
     typed_in = frozenset(typed if has_run else values)
-    standing, is_trunk = _standing_of(entry, values), results.get(TRUNK, False)
-    return Result(entry.idx, values, results, standing, doubts, typed_in, is_trunk, entry=entry)
+    completion, is_trunk = _completion_of(entry, values), results.get(TRUNK, False)
+    return Result(
+        entry.idx, values, results, completion, unfinished, typed_in, is_trunk, entry=entry
+    )
 
 
-def _standing_of(entry: Entry, values: Mapping[str, Value]) -> Standing | None:
+def _completion_of(entry: Entry, values: Mapping[str, Value]) -> Completion | None:
     report = entry.report
     if report.stale:
         return STALE
     if report.attempts or report.status in ENDED:
-        standing = Standing.of(report.status, report.current_reason)
-        return ENDED_EARLY if report.ended_early else standing
-    # It has not run here, so it is as the user says.
+        completion = Completion.of(report.status, report.current_reason)
+        return ENDED_EARLY if report.ended_early else completion
+    # The row has not run in this sweep, so any status that the user typed decides.
     typed = {name: cell.value for name, cell in entry.typed_results.items()}
     own = (values[c] for c in STATUS_COLUMNS if entry.row and c in entry.row.cells and c in values)
     status = typed.get("status") or next(own, None)
     is_ours = status in (Status.NEW, Status.WAITING, Status.QUEUED) and "status" not in typed
-    return None if status is None or is_ours else Standing.of(status, typed.get("reason"))
+    return None if status is None or is_ours else Completion.of(status, typed.get("reason"))
 
 
 def _finite(value: Value) -> Value:

@@ -1,7 +1,7 @@
 """What `fit` returns: a law with its intervals and predictions, or groups compared."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -78,7 +78,7 @@ class Prediction:
     tokens: float
     loss: Estimate  # Its interval is for one real run.
     law: Estimate  # Its interval is for the law alone.
-    decades_ahead: float  # Of compute, beyond the largest run in the fit.
+    decades_ahead: float  # How far its compute lies beyond that of the fit's largest run.
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +141,6 @@ class Fit:
             raise InputError(
                 f"{params:g},{tokens:g} is not a run. Give parameters and tokens, such as 7e9,2e12."
             )
-        return self._prediction(params, tokens)
-
-    def _prediction(self, params: float, tokens: float) -> Prediction:
         form, loss = self.form, float(self.form.law.loss(params, tokens))
         spreads = form.run_spread(params, tokens), form.law_spread(params, tokens)
         reaches = np.exp(Z_95 * np.ravel(spreads)).tolist()
@@ -157,6 +154,7 @@ class Fit:
         if not FLOPS_PER_PARAM_TOKEN < flops < np.inf:
             raise InputError(f"{flops:g} is not a budget. Give FLOPs, such as 1e21.")
         law, resampled, frontier = self.law, self.resampled, self.frontier
+        by_form = self.form.optima(np.array([flops], float))
         by_parabolas = frontier.optimal_params(flops) if frontier else None
         return Optimum(
             flops,
@@ -165,15 +163,8 @@ class Fit:
             Estimate.of(law.optimal_loss(flops), resampled.optimal_loss(flops)),
             by_parabolas,
             by_parabolas and flops / FLOPS_PER_PARAM_TOKEN / by_parabolas,
-            self._best_run(flops),
+            BestRun(*(Estimate(*lines.ravel().tolist()) for lines in astuple(by_form))),
         )
-
-    def _best_run(self, flops: float) -> BestRun:
-        product = flops / FLOPS_PER_PARAM_TOKEN
-        size = float(self.form.law.optimal_params(flops))
-        low, high = self.form.sizes_for(np.array([flops])).ravel().tolist()
-        tokens = Estimate(product / size, product / high, product / low)
-        return BestRun(Estimate(size, low, high), tokens, self._prediction(size, tokens.value).loss)
 
     def optima(self, budgets: Iterable[float] = ()) -> list[Optimum]:
         """The optimum for each budget: by default the largest that was run, and ten times that."""
@@ -255,12 +246,12 @@ class Comparison:
         return f"<Comparison of {self.name} by {self.options.by}, against {self.baseline}>"
 
     def multiplier(self, name: str) -> Multiplier | None:
-        """None if it cannot be estimated."""
+        """The group's multiplier, or None if it cannot be estimated."""
         found = self.groups[name].multiplier if name in self.groups else None
         return found if found and not found.cannot_be_estimated else None
 
     def verdict(self, name: str) -> Verdict:
-        """The pairs decide. The multiplier does only where they are few and show nothing."""
+        """The pairs decide. If they are few and show no difference, the multiplier decides."""
         pairs, multiplier = self.pairs[name], self.multiplier(name)
         if pairs.differs and pairs.difference:
             return Verdict.LOWER if pairs.difference < 0 else Verdict.HIGHER
@@ -297,7 +288,7 @@ class Comparison:
 
     @property
     def warnings(self) -> list[str]:
-        """Those that concern no single law."""
+        """The warnings about the comparison itself. Each law has its own as well."""
         of_pairs = [text for pairs in self.pairs.values() for text in pairs.warnings]
         lacks = [f"No law for {name}: {why}" for name, why in self.without_law.items()]
         found = [self.why_split, self.scale_warning, self.blank_warning, *of_pairs, *lacks]

@@ -12,7 +12,7 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.vocabulary import SEED, SHAPE, SIZE, STATUS_COLUMNS
 from orchestrator.plan.rows import Plan, typed_index
 from orchestrator.results.columns import OUR_PREFIX, STANDARD
-from orchestrator.results.likeness import column_names
+from orchestrator.results.likeness import column_names, differ
 from orchestrator.results.table import Result
 from orchestrator.scaling.tuning import Best, Group, Settings, best, plain_cells
 from orchestrator.sheet import Copy, Delayed, Line, Sheet, Value, append_lines, canonical
@@ -95,8 +95,7 @@ class Extension:
         return labels
 
     def _is_a_size(self, name: str) -> bool:
-        differs = len({row.values.get(name) for row in self.best.table.rows}) > 1
-        return differs and bool(SHAPE.search(name) or SIZE.search(name))
+        return differ(self.best.table.rows, name) and bool(SHAPE.search(name) or SIZE.search(name))
 
 
 def extend(source: Any, *, clear: str | Sequence[str] = (), **options: Any) -> Extension:

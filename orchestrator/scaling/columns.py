@@ -6,7 +6,7 @@ from itertools import product
 from statistics import median
 
 from orchestrator.model.errors import InputError
-from orchestrator.results.table import FINISHED, Result, Standing, Table
+from orchestrator.results.table import FINISHED, Completion, Result, Table
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN
 from orchestrator.sheet import column_name
 from orchestrator.trainer_logs.names import VAL_LOSS_NAMES, split_of
@@ -47,7 +47,7 @@ class Columns:
     one_minus: bool = False  # The loss is 1 minus its column, as an error rate is of an accuracy.
 
     def __str__(self) -> str:
-        loss = f"{'1 - ' * self.one_minus}`{self.loss}`"
+        loss = f"1 - `{self.loss}`" if self.one_minus else f"`{self.loss}`"
         other = f" or else `{self.other_loss}`" if self.other_loss else ""
         params = f"`{self.params}`{_UNIT_WORDS.get(self.params_unit, '')}"
         tokens = f"`{self.tokens}`{_UNIT_WORDS.get(self.tokens_unit, '')}"
@@ -62,11 +62,11 @@ class Columns:
         value = row.number(self.loss_column(row))
         return 1 - value if self.one_minus and value is not None else value
 
-    def standing_of(self, row: Result) -> Standing:
-        return row.standing_in(self.loss_column(row))
+    def completion_of(self, row: Result) -> Completion:
+        return row.completion_in(self.loss_column(row))
 
     def has_result(self, row: Result) -> bool:
-        return self.standing_of(row) == FINISHED and self.loss_of(row) is not None
+        return self.completion_of(row) == FINISHED and self.loss_of(row) is not None
 
     def is_typed(self, row: Result) -> bool:
         return self.loss_column(row) in row.typed
@@ -119,7 +119,7 @@ def is_training_loss(column: str) -> bool:
 
 
 def loss_columns(table: Table, named: str | None) -> tuple[str, str | None]:
-    """The loss, and the column that fills its gaps. To name ours is to ask for no other."""
+    """The loss, and the column that fills its gaps, unless the user named the measured loss."""
     loss = named or find_loss(table)
     twin = table.twin(loss)
     is_only_ours = named and named in table.result_names
@@ -175,7 +175,7 @@ def usual_column(table: Table, names: tuple[str, ...]) -> str | None:
 
 
 def _are_in_proportion(table: Table, one: str, other: str) -> bool:
-    """As the same amounts in two units are, or rounded."""
+    """Whether two columns hold the same amounts, perhaps rounded or in other units."""
     pairs = ((_positive(row, one), _positive(row, other)) for row in table.rows)
     ratios = [a / b for a, b in pairs if a and b]
     return not ratios or max(ratios) < 1.05 * min(ratios)
@@ -202,7 +202,7 @@ def _units(
     params_unit: float | None,
     tokens_unit: float | None,
 ) -> tuple[float, float]:
-    """A header, the numbers' size or a column of FLOPs tells them. Otherwise they are asked."""
+    """The two units, from the headers, the numbers' size or the FLOPs. Refuses if in doubt."""
     sizes, amounts = _amounts(table, params), _amounts(table, tokens or flops)
     if not tokens and max(amounts) < _SURELY_TOKENS:
         raise CannotFit(f"{table.name}: `{flops}` is too small for FLOPs. A PF-day is 8.64e19.")
@@ -237,13 +237,16 @@ def _units(
 
 
 def _are_counts(table: Table, column: str, sizes: list[float]) -> bool:
-    """A trainer reports counts. And sizes in millions are round, or have a fraction, or are few."""
+    """Whether the sizes are plain counts: a trainer reported them, or they are large and exact.
+
+    Sizes in millions are round, or have a fraction, or lie below 1,000.
+    """
     are_exact = all(n >= 1000 and n % 1 == 0 for n in sizes) and any(n % 10 for n in sizes)
     return are_exact or column in table.result_names
 
 
 def _possible_units(column: str, amounts: list[float], surely: float) -> list[float]:
-    """Amounts from `surely` up are in ones. No model has under 500 parameters, or tokens."""
+    """The units that give at least 500 parameters or tokens. From `surely` up, the unit is 1."""
     suffix = _UNIT_SUFFIX.search(column)
     if max(amounts) >= surely * (100 if suffix else 1):
         return [1.0]

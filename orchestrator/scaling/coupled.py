@@ -65,7 +65,8 @@ class _Coupled:
         self._centre = logs.mean(axis=1)
         self._log_n, self._log_d, self._log_loss = logs - self._centre[:, None]
         self._is_variant = is_variant
-        self._size = len(_USUAL) - 2 * (is_variant is None)  # With no variant there are no gains.
+        # With no variant, a point lacks the two gains.
+        self._size = len(_USUAL) - 2 if is_variant is None else len(_USUAL)
         self._priors = _PRIORS[:, : self._size].T
         self.lowest, self.highest = _LOWEST[: self._size], _HIGHEST[: self._size]
         self.deltas = np.repeat([HUBER_DELTA, np.inf], [len(loss), len(_PRIORS)])

@@ -26,7 +26,7 @@ class Problem(Protocol):
     tolerance: float  # A descent ends when a step would gain less than this share.
 
     def residuals(self, points: Floats) -> Floats:
-        """By point and residual."""
+        """An array with a line for each point and a column for each residual."""
 
     def linearise(self, points: Floats) -> tuple[Floats, Floats]:
         """The residuals, and their slopes by point, parameter and residual."""

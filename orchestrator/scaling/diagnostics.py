@@ -30,7 +30,7 @@ class Unpinned:
 
 
 def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[Unpinned]:
-    """A law with none is pinned down."""
+    """Why the runs do not determine the law. It yields nothing if they do."""
     correlation = np.corrcoef(np.log(runs.params), np.log(runs.tokens))[0, 1]
     if correlation > _COLLINEAR:
         text = (
@@ -67,7 +67,7 @@ def unpinned_reasons(runs: Runs, law: Law, resampled: Law) -> Iterator[Unpinned]
 
 
 def tally_left_out(excluded: Iterable[Excluded]) -> str:
-    """`3 diverged, 12 beaten`. The rows of other groups are not counted."""
+    """A count such as `3 diverged, 12 beaten`. The rows of other groups are not counted."""
     reasons = Counter(each.reason for each in excluded if each.detail != OF_ANOTHER_GROUP)
     return ", ".join(f"{reasons[why]:,} {why}" for why in Exclusion if why in reasons)
 

@@ -19,8 +19,20 @@ from orchestrator.scaling.runs import Runs
 Z_95 = 1.96
 
 _FEWEST_TO_CHOOSE = 12
-_NO_COUPLING = 0.15  # A fitted log k that is this near to 0.
+_NO_COUPLING = 0.15  # A fitted log k this near to 0 is taken for the plain law.
 _DRIFT_PER_DECADE = 0.0075  # How far real runs leave any law, as a standard deviation of log L.
+
+
+@dataclass(frozen=True)
+class Optima:
+    """The best run for each of several budgets.
+
+    Each field has three lines: the estimates, and the low and high ends of their 95% intervals.
+    """
+
+    params: Floats
+    tokens: Floats
+    loss: Floats  # Its interval is for one real run.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +47,13 @@ class Form:
         """The standard deviation of the law's log L."""
         return _spread(_log_mean(self.refits, params, tokens))
 
-    def sizes_for(self, flops: Floats) -> Floats:
+    def optima(self, flops: Floats) -> Optima:
+        params = np.vstack([self.law.optimal_params(flops), self._size_interval(flops)])
+        tokens = flops / FLOPS_PER_PARAM_TOKEN / params[[0, 2, 1]]
+        reach = np.exp(Z_95 * np.outer([0, -1, 1], self.run_spread(params[0], tokens[0])))
+        return Optima(params, tokens, self.law.optimal_loss(flops) * reach)
+
+    def _size_interval(self, flops: Floats) -> Floats:
         """The low and the high ends of the optimal size's 95% interval, for each budget."""
         sizes = np.log([law.optimal_params(flops) for law in self.refits]).mean(axis=0)
         if self.name == "plain":
@@ -47,7 +65,7 @@ class Form:
         return np.asarray(ends.clip(1, flops / FLOPS_PER_PARAM_TOKEN))
 
     def run_spread(self, params: ArrayLike, tokens: ArrayLike) -> Floats:
-        """That of one real run, which also scatters about the law and drifts away from it."""
+        """The standard deviation of a real run's log L, with its scatter and drift from the law."""
         runs = self.runs
         miss = np.average(_misses(self.law, runs), weights=np.sqrt(runs.flops))
         scatter = miss * np.sqrt(np.pi / 2 * len(runs) / (len(runs) - len(PARAMETERS)))
@@ -68,8 +86,10 @@ def choose_form(runs: Runs, plain: Solution, *, resamples: int = 0) -> Form:
         why = "its priors steady a fit to so few runs"
     elif by_plain > by_coupled:
         misses = f"{by_coupled:.2%}", f"{by_plain:.2%}"
-        why = f"it fits closer ({' against '.join(misses)})"
-        why = why if len(set(misses)) > 1 else "it fits as closely as the plain one"
+        if misses[0] == misses[1]:
+            why = "it fits as closely as the plain one"
+        else:
+            why = f"it fits closer ({' against '.join(misses)})"
     elif abs(np.log(equal.law.k)) > _NO_COUPLING:
         why = "it fits about as closely, and k is not 1"
     else:

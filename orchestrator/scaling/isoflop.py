@@ -82,7 +82,7 @@ def _budget_columns(runs: Runs) -> Iterator[Floats]:
 
 
 def _exact_budgets(runs: Runs, flops: Floats) -> list[Runs]:
-    """Within a budget of FLOPs, unlike one of tokens, the larger model has the fewer tokens."""
+    """The budgets in which larger models have fewer tokens, which rules out budgets of tokens."""
     budgets = [
         budget
         for budget in _budgets(runs, flops, _EXACT_WIDTH)
@@ -92,7 +92,7 @@ def _exact_budgets(runs: Runs, flops: Floats) -> list[Runs]:
 
 
 def _rough_budgets(runs: Runs, flops: Floats) -> list[Runs]:
-    """The few runs that come near to one budget by chance are ignored."""
+    """The budgets whose runs roughly agree, except those that a few runs share by chance."""
     budgets = list(_budgets(runs, flops, _ROUGH_WIDTH))
     planned = [budget for budget in budgets if len(budget) >= _PLANNED * len(budgets[0])]
     return planned if sum(map(len, planned)) >= _PLANNED * len(runs) else []

@@ -10,7 +10,7 @@ from orchestrator.scaling.pairs import Pairs
 from orchestrator.scaling.runs import Runs
 
 _FEWEST_FOR_THIRDS = 9
-_LEAST_SPREAD = 0.01  # Of log m. Without it, rounding would show as a difference in exact losses.
+_LEAST_SPREAD = 0.01  # The least error of log m, so that rounding never shows as a difference.
 _TOO_WIDE = 4.0  # The high end of an interval over its low end.
 
 
@@ -58,7 +58,7 @@ def _why_not(m: Multiplier, pairs: Pairs | None) -> str | None:
 
 
 def _fit_together(baseline: Runs, variant: Runs, resamples: int) -> Multiplier:
-    """Equal weights give the steadiest value. Its interval also takes in what large runs say."""
+    """The value weights runs equally. Its interval also holds the value for weights of √C."""
     params, tokens, loss = np.hstack([[r.params, r.tokens, r.loss] for r in (baseline, variant)])
     is_variant = np.repeat([0.0, 1.0], [len(baseline), len(variant)])
     m, resampled = solve_multiplier(params, tokens, loss, is_variant, np.ones_like(loss), resamples)

@@ -125,7 +125,7 @@ def match_pairs(
 
 
 def _fading_lead(matched: list[Pair], names: tuple[str, str]) -> Iterator[str]:
-    """The mean hides a lead that only the smaller runs have."""
+    """Warns of a lead that only the smaller runs have, which the mean would hide."""
     by_compute = sorted(matched, key=lambda pair: pair.params * pair.tokens)
     if (third := len(matched) // 3) < 2:
         return
@@ -140,7 +140,10 @@ def _fading_lead(matched: list[Pair], names: tuple[str, str]) -> Iterator[str]:
 
 
 def _summed_up(matched: list[Pair]) -> Pairs:
-    """Student's t, over the pairs or else the seeds. Never over both, which are not independent."""
+    """The mean difference, with Student's t interval over either the pairs or the seeds.
+
+    It is never over both at once, since the seeds of one pair are not independent pairs.
+    """
     samples = [pair.difference for pair in matched]
     mean = fmean(samples)
     seeds = min(min(len(pair.losses), len(pair.baseline_losses)) for pair in matched)
@@ -162,10 +165,10 @@ def _distances(runs: Runs, params: float, tokens: float) -> Floats:
 def _matches(runs: Runs, base: Runs) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The positions of the runs that match, in order of size. No run is in two pairs."""
     found: dict[int, int] = {}
-    for place in np.lexsort([runs.tokens, runs.params]) if len(base) else ():
+    for place in np.lexsort([runs.tokens, runs.params]):
         distances = _distances(base, runs.params[place], runs.tokens[place])
         distances[list(found.values())] = np.inf
-        if distances.min() < _SAME:
+        if distances.min(initial=np.inf) < _SAME:
             found[place] = int(distances.argmin())
     return np.array(list(found), np.intp), np.array(list(found.values()), np.intp)
 
@@ -197,7 +200,7 @@ def _rows_at(
 def _divergences(
     side: Selection, other: Runs, names: tuple[str, str], columns: Columns
 ) -> Iterator[str]:
-    """A run that diverged has no loss, so its defeat is in no pair."""
+    """Warns where one side diverged, since such a run has no loss and so loses no pair."""
     runs, excluded = side
     places = {place for place, _ in _rows_at(other, excluded, Exclusion.DIVERGED, columns)}
     if lost := len(places - set(_matches(runs, other)[1])):

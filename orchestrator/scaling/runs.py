@@ -120,8 +120,8 @@ def select_runs(
 def why_left_out(row: Result, columns: Columns) -> tuple[Exclusion, str] | None:
     if row.is_trunk:
         return Exclusion.TRUNK, "has branches and was not cooled down"
-    outcome, why = columns.standing_of(row)
-    has_no_status = row.standing is None and "status" not in row.results
+    outcome, why = columns.completion_of(row)
+    has_no_status = row.completion is None and "status" not in row.results
     if outcome is Outcome.FINISHED or (outcome is Outcome.AWAITED and has_no_status):
         return _why_incomplete(row, columns)
     return _EXCLUSIONS.get(outcome, Exclusion.UNFINISHED), why

@@ -1,4 +1,4 @@
-"""What a fit is asked: one table or several joined, and its options laid over `[fit]`."""
+"""The input of a fit: one table or several joined, and its options, with `[fit]` as defaults."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from orchestrator.results.foreign import table_of_file, table_of_frame
 from orchestrator.results.table import Result, Table, table_of
 from orchestrator.scaling.columns import CannotFit, Columns, find_columns, is_training_loss
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN
-from orchestrator.sheet import Value
 from orchestrator.store.paths import Paths
 from orchestrator.store.state_file import load_state
 
@@ -35,17 +34,12 @@ _LISTS = ("predict", "at", "pool")
 class SweepLike(Protocol):
     """The part of `orchestrator.Sweep` that a fit and a report read."""
 
+    paths: Paths
+
     @property
     def name(self) -> str: ...
-    def results(self, *, write: bool) -> DataFrame: ...
-    def curves(self) -> DataFrame: ...
     def attempts(self) -> DataFrame: ...
     def status(self) -> Any: ...
-
-
-@runtime_checkable
-class StoredSweep(SweepLike, Protocol):
-    paths: Paths
 
 
 Source: TypeAlias = "Table | SweepLike | DataFrame | PathLike[str] | str"
@@ -56,11 +50,9 @@ def load(source: Source) -> Table:
         return source
     if isinstance(source, str | PathLike):
         return _of_its_sweep(Path(source)) or table_of_file(Path(source))
-    if isinstance(source, StoredSweep):
+    if isinstance(source, SweepLike):
         table: Table = source.status().table()
         return replace(table, name=source.name)
-    if isinstance(source, SweepLike):
-        return table_of_frame(source.results(write=False), source.name)
     return table_of_frame(source, "the table")
 
 
@@ -120,12 +112,9 @@ def join(tables: list[Table], options: FitTable) -> tuple[Table, Columns]:
     first, rows, warnings = found[0], [], list(tables[0].warnings)
     for table, own in zip(tables, found, strict=True):
         for row in table.rows:
-            values = row.values if own == first else _converted(row, own, first)
-            loss = own.loss_column(row)
-            doubts = {first.loss: row.doubts[loss]} if loss in row.doubts else {}
-            moved = replace(row, values={SHEET_COLUMN: table.name, **values}, table=table.name)
-            typed = frozenset([first.loss] if loss in row.typed else [])
-            rows.append(moved if own == first else replace(moved, typed=typed, doubts=doubts))
+            row = row if own == first else _converted(row, own, first)
+            values = {SHEET_COLUMN: table.name, **row.values}
+            rows.append(replace(row, values=values, table=table.name))
         if own != first:
             warnings.append(f"In {table.name}, {own}.")
         if table.options not in (tables[0].options, FitTable()):
@@ -138,7 +127,9 @@ def join(tables: list[Table], options: FitTable) -> tuple[Table, Columns]:
     return replace(joined, settings=settings, warnings=tuple(warnings)), first
 
 
-def _converted(row: Result, own: Columns, first: Columns) -> dict[str, Value]:
+def _converted(row: Result, own: Columns, first: Columns) -> Result:
+    """The row in the columns and units of the first table."""
+    loss = own.loss_column(row)
     params, tokens = own.params_of(row), own.tokens_of(row)
     flops = params and tokens and FLOPS_PER_PARAM_TOKEN * params * tokens
     cells = {
@@ -146,7 +137,14 @@ def _converted(row: Result, own: Columns, first: Columns) -> dict[str, Value]:
         first.tokens: tokens and tokens / first.tokens_unit,
         first.flops: own.budget_of(row) or flops if first.tokens else flops,
         first.other_loss: None,
-        first.loss: row.values.get(own.loss_column(row)),
+        first.loss: row.values.get(loss),
     }
     kept = {name: value for name, value in row.values.items() if name not in cells}
-    return kept | {name: value for name, value in cells.items() if name and value is not None}
+    filled = {name: value for name, value in cells.items() if name and value is not None}
+    unfinished = row.unfinished_columns.get(loss)
+    return replace(
+        row,
+        values=kept | filled,
+        typed=frozenset([first.loss] if loss in row.typed else []),
+        unfinished_columns={first.loss: unfinished} if unfinished else {},
+    )

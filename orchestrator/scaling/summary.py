@@ -85,7 +85,7 @@ def comparison_legend(comparison: Comparison) -> str:
 
 
 def _difference(pairs: Pairs) -> str:
-    """It is rounded to where the interval's width has two figures."""
+    """The mean difference, with the decimals that give its interval's width two figures."""
     if pairs.difference is None:
         return ""
     if not pairs.interval:
@@ -112,7 +112,7 @@ def doubts(fit: Fit, optima: Sequence[Optimum]) -> Iterator[str]:
 
 
 def _other_best_size(optimum: Optimum) -> Iterator[str]:
-    """The IsoFLOP minima are the better check on it. Without them, the plain law is one."""
+    """Warns if the IsoFLOP minima, or without them the plain law, give a far different size."""
     other = optimum.isoflop_params or optimum.params.value
     ratio = other / optimum.form_params
     if max(ratio, 1 / ratio) > _DISAGREE:
@@ -209,7 +209,7 @@ def exclusions(excluded: Iterable[Excluded], *, by_line: bool = True) -> list[st
         noun = f"{row.table} {noun}" if row.table else noun
         groups[left_out.reason, left_out.detail, noun].append(line or row.idx)
     return [
-        f"{reason}, {detail}: {noun}{'s' if numbers[1:] else ''} {', '.join(spans(numbers))}"
+        f"{reason}, {detail}: {noun}{'s' if len(numbers) > 1 else ''} {', '.join(spans(numbers))}"
         for (reason, detail, noun), numbers in groups.items()
     ]
 

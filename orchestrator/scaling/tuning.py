@@ -19,6 +19,7 @@ from orchestrator.results.likeness import (
     with_missing_sizes,
 )
 from orchestrator.results.table import Result, Table, plain
+from orchestrator.scaling.answers import Estimate
 from orchestrator.scaling.columns import (
     FLOPS_NAMES,
     PARAMS_NAMES,
@@ -29,7 +30,6 @@ from orchestrator.scaling.columns import (
     loss_columns,
     usual_column,
 )
-from orchestrator.scaling.answers import Estimate
 from orchestrator.scaling.sources import Source, load, options_for
 from orchestrator.sheet import Value
 
@@ -273,7 +273,7 @@ def _groups(rows: list[Result], by: list[str], over: list[str], score: Columns) 
         for seeds in grouped(rivals, values_in(over)):
             scores, outcomes = {}, set()
             for row in seeds:
-                outcomes.add(outcome := score.standing_of(row).outcome)
+                outcomes.add(outcome := score.completion_of(row).outcome)
                 if outcome is Outcome.FINISHED and (value := score.loss_of(row)) is not None:
                     scores[row] = value
                 elif outcome in (Outcome.DIVERGED, Outcome.PRUNED):

@@ -157,10 +157,8 @@ class Checkpoints:
         partial.rename(self._folder / f"step-{progress.step:09d}")
         _sync(self._folder)
         for checkpoint in superseded:
-            if (
-                not self._keep_every
-                or int(checkpoint.name.removeprefix("step-")) % self._keep_every
-            ):
+            step = int(checkpoint.name.removeprefix("step-"))
+            if not self._keep_every or step % self._keep_every:
                 shutil.rmtree(checkpoint)
 
     def _complete(self) -> list[Path]:

@@ -1,11 +1,14 @@
 """Tables drawn from a known law."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.scaling.law import Law
+from orchestrator.scaling.report import charts_of_runs, report
+from orchestrator.scaling.report.run_charts import by_row
+from orchestrator.scaling.sources import load
 
 TRUTH = Law(E=1.8, A=480.0, B=2100.0, alpha=0.35, beta=0.37)
 
@@ -25,16 +28,19 @@ def table_of(params, tokens, noise=0.0, seed=0):
 class BusySweep:
     """A sweep caught half-way, with endings that a local run cannot be made to show."""
 
-    name = "busy"
-
     def __init__(self, done=21):
         self.table = isoflop_table(noise=0.005).assign(idx=range(28), reason=None, stale=False)
         self.table["status"] = (["done"] * done + ["failed", "running"] + ["queued"] * 28)[:28]
         self.table.loc[done, "reason"] = "diverged"
         self.started = self.table[: done + 2]
 
-    def results(self, *, write):
-        return self.table.assign(val_loss=self.table.val_loss.where(self.table.status == "done"))
+    def report(self):
+        table = self.table.assign(val_loss=self.table.val_loss.where(self.table.status == "done"))
+        made = report(replace(load(table), name="busy"))
+        made.gpu_hours = {"spent": 1234.5, "lost": 56.0, "left": 789.0}
+        lines = self.curves().itertuples(index=False, name=None)
+        made.charts += charts_of_runs(made, by_row(lines), self.attempts())
+        return made
 
     def curves(self):
         steps = np.arange(10, 4001, 10)
@@ -59,6 +65,3 @@ class BusySweep:
             ended = None if row.status == "running" else at(row.idx + 10)
             attempts.append((row.idx, at(row.idx + 4), ended, row.reason))
         return pd.DataFrame(attempts, columns=["idx", "started", "ended", "reason"])
-
-    def status(self):
-        return SimpleNamespace(spend=SimpleNamespace(spent=1234.5, lost=56.0, left=789.0))

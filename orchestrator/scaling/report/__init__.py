@@ -16,7 +16,7 @@ from orchestrator.config.file import FitTable, PruneTable
 from orchestrator.model.errors import InputError
 from orchestrator.model.secrets import masked, without
 from orchestrator.results.columns import free_name
-from orchestrator.results.curves import CURVE_COLUMNS, curve_lines
+from orchestrator.results.curves import curve_lines
 from orchestrator.results.needs_you import Notice
 from orchestrator.results.table import Result, Table
 from orchestrator.results.view import RowStatus
@@ -34,7 +34,7 @@ from orchestrator.scaling.report.groups import (
     row_groups,
     winner_of,
 )
-from orchestrator.scaling.sources import Source, StoredSweep, SweepLike, join, load, options_for
+from orchestrator.scaling.sources import Source, SweepLike, join, load, options_for
 from orchestrator.scaling.tuning import score_columns
 from orchestrator.sheet import column_name
 from orchestrator.store.environment import own_secrets
@@ -44,7 +44,8 @@ from orchestrator.store.readers import EVERYONE, Readers, readers_of, written_fo
 if TYPE_CHECKING:
     from orchestrator.scaling.report.plots import Plot
 
-_SHORTEST_KEY = 12  # Characters. A shorter value of a variable may be a setting of the table too.
+# A secret with fewer characters is not masked, since an ordinary cell may hold the same text.
+_SHORTEST_KEY = 12
 _MOST_CHARTED_GROUPS = 20
 _MOST_SCORE_FIGURES = 24  # A stage may have a thousand scores, which the page's menu can hold.
 
@@ -66,7 +67,7 @@ class Report:
     notices: list[Notice] = field(default_factory=list)
     statuses: list[RowStatus] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
-    readers: Readers = EVERYONE  # Of the files that it was made from, and so of its own.
+    readers: Readers = EVERYONE  # Who may read its source files, and so the files that it writes.
 
     @cached_property
     def plots(self) -> list[Plot]:
@@ -108,20 +109,14 @@ def report(source: Source, **given: Any) -> Report:
     """Takes the options of `fit`. Where no fit can be made yet, the report says why."""
     table = without_secrets(load(source))
     overview = source.status() if isinstance(source, SweepLike) else None
-    stored = overview if isinstance(source, StoredSweep) else None
-    made = report_of_results(table, options_for(table, **given), laws_of(table, given), stored)
-    made.gpu_hours = gpu_hours_of(table, overview)
+    made = report_of_results(table, options_for(table, **given), laws_of(table, given), overview)
     if isinstance(source, str | PathLike):
         made.readers = readers_of(*sources_of(Path(source).expanduser()))
-    if isinstance(source, StoredSweep) and stored:
-        made.readers = readers_of(*sources_of(stored.sheet))
-        # A frame of every step would take gigabytes.
-        lines = curve_lines(source.paths, stored.entries, stored.plan)
-    elif isinstance(source, SweepLike):
-        lines = source.curves()[CURVE_COLUMNS].itertuples(index=False, name=None)
-    else:
-        return made
-    made.charts += charts_of_runs(made, run_charts.by_row(lines), source.attempts())
+    elif isinstance(source, SweepLike) and overview:
+        made.readers = readers_of(*sources_of(overview.sheet))
+        # The curves are streamed, since a DataFrame of every step would take gigabytes.
+        lines = curve_lines(source.paths, overview.entries, overview.plan)
+        made.charts += charts_of_runs(made, run_charts.by_row(lines), source.attempts())
     return made
 
 
@@ -140,6 +135,7 @@ def report_of_results(table: Table, options: FitTable, laws: Laws, overview: Any
     """All of the report that needs no log. `overview` is the status of a sweep, or None."""
     made = Report(table, pd.Timestamp.now("UTC"), options.predict, summary.filters(options))
     made.fit, made.comparison, made.why_no_fit = laws
+    made.gpu_hours = _gpu_hours(table, overview)
     with suppress(CannotFit):
         _, made.columns = join([table], options)
     with suppress(InputError):  # No column of losses is known.
@@ -152,7 +148,7 @@ def report_of_results(table: Table, options: FitTable, laws: Laws, overview: Any
 
 
 def write_files(files: dict[Path, bytes], readers: Readers, *, force: bool) -> None:
-    """Unless by `force`, only an earlier report's files are replaced."""
+    """Without `force`, a file is replaced only if an earlier report wrote it."""
     try:
         for path in filter(Path.is_file, () if force else files):
             if MAKER.encode() not in path.read_bytes():
@@ -202,7 +198,7 @@ def _result_charts(made: Report) -> Iterator[Chart]:
         yield law_charts.groups_chart(groups, made.by)
     suffixes: set[str] = set()
     for group in groups:
-        # The first group's figures have the names that those of a table with no groups have.
+        # The first group's figures get no suffix, like those of a table with no groups.
         suffix = free_name(column_name(group.name)[:40], suffixes, "_") if suffixes else ""
         suffixes.add(suffix)
         for chart in law_charts.charts_of(group, columns, made.budgets):
@@ -225,7 +221,7 @@ def charts_of_runs(
     return list(filter(None, charts))
 
 
-def gpu_hours_of(table: Table, overview: Any) -> dict[str, float]:
+def _gpu_hours(table: Table, overview: Any) -> dict[str, float]:
     if overview:
         hours = {name: getattr(overview.spend, name) for name in ("spent", "lost", "left")}
     else:

@@ -19,7 +19,7 @@ class Axis:
     log: bool = True
     limits: tuple[float, float] | None = None
     names: dict[int, str] = field(default_factory=dict)  # Labels in place of numbers.
-    unit: float = 1  # A timeline's grows from seconds to days, and a zoom has to follow it.
+    unit: float = 1  # Seconds in a timeline's unit. When it changes, a live page rescales its zoom.
 
 
 COMPUTE = Axis("Training FLOPs (6ND)", "power")

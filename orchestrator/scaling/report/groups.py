@@ -21,7 +21,7 @@ from orchestrator.results.likeness import (
     values_in,
     with_missing_sizes,
 )
-from orchestrator.results.table import FINISHED, Result, Table
+from orchestrator.results.table import Result, Table
 from orchestrator.scaling.answers import Comparison, Fit
 from orchestrator.scaling.columns import FLOPS_NAMES, PARAMS_NAMES, Columns
 from orchestrator.scaling.mixtures import unlike_columns
@@ -94,7 +94,7 @@ def row_groups(
 
 def is_awaited(row: Result) -> bool:
     """Whether it is known to be running or waiting."""
-    return row.standing is not None and row.standing.outcome is Outcome.AWAITED
+    return row.completion is not None and row.completion.outcome is Outcome.AWAITED
 
 
 def winner_of(table: Table, score: Columns) -> Winner | None:
@@ -109,13 +109,9 @@ def winner_of(table: Table, score: Columns) -> Winner | None:
         with_missing_sizes(settings, rows, sizes, [], score.has_result), values_in(sizes)
     ):
         for seeds in by_setting(settings, rivals, sizes):
-            losses = {
-                row: loss
-                for row in seeds
-                if score.standing_of(row) == FINISHED and (loss := score.loss_of(row)) is not None
-            }
+            losses = {row: score.loss_of(row) or 0 for row in seeds if score.has_result(row)}
             if losses:
-                outcomes = {score.standing_of(row).outcome for row in seeds}
+                outcomes = {score.completion_of(row).outcome for row in seeds}
                 mean = fmean(losses.values())
                 rank = Outcome.DIVERGED in outcomes, Outcome.PRUNED in outcomes, mean
                 value = 1 - mean if score.one_minus else mean
@@ -124,7 +120,7 @@ def winner_of(table: Table, score: Columns) -> Winner | None:
 
 
 def rates_of(table: Table, score: Columns, options: FitTable, prune: PruneTable) -> Best | None:
-    """The best values of what `[prune]` tunes, or else of a column that is named like a learning rate."""
+    """The best values of what `[prune]` tunes, or else of a column named like a learning rate."""
     over = prune.over or next(filter(table.filled, _RATE_NAMES), None)
     if not over or score.one_minus:
         return None

@@ -7,14 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.results.table import Result, Table
+from orchestrator.scaling.answers import Fit
 from orchestrator.scaling.columns import Columns
-from orchestrator.scaling.fitting import Fit
 from orchestrator.scaling.isoflop import Curve, find_curves
 from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, Floats, Law
 from orchestrator.scaling.report.chart import COMPUTE, LOSS, PARAMETERS, Axis, Chart, Scale, Series
 from orchestrator.scaling.report.groups import RowGroup
 from orchestrator.scaling.report.names import brief, differing_columns, score_names
-from orchestrator.scaling.report.optima import optima_of
 from orchestrator.scaling.runs import Runs
 from orchestrator.scaling.tuning import Best, Group
 
@@ -38,7 +37,7 @@ def as_runs(rows: Sequence[Result], columns: Columns) -> Runs:
 
 
 def residuals(runs: Runs, law: Law) -> Floats:
-    """In percent of the law's loss."""
+    """How far each run lies above the law, in percent of the law's loss."""
     return 100 * (runs.loss / law.loss(runs.params, runs.tokens) - 1)
 
 
@@ -111,7 +110,7 @@ class LawCharts:
         return Chart("isoflop", "IsoFLOP curves", caption, PARAMETERS, LOSS, series, budgets)
 
     def _frontier(self, fit: Fit, flops: Floats) -> Chart:
-        series = _with_band(fit, flops, optima_of(fit.form, flops).loss, "95% for one run")
+        series = _with_band(fit, flops, fit.form.optima(flops).loss, "95% for one run")
         series += self._dots(lambda each: each.flops, self._runs.loss, self._other_losses)
         caption = "The lowest loss that each budget can reach. It is dashed beyond the largest run."
         return Chart("frontier", "Compute frontier", caption, COMPUTE, LOSS, series, self._sizes)
@@ -119,7 +118,7 @@ class LawCharts:
     def _optimal_size(self, fit: Fit, flops: Floats) -> Chart:
         runs, others = self._runs, self._all_others
         series = [
-            *_with_band(fit, flops, optima_of(fit.form, flops).params, "95% interval"),
+            *_with_band(fit, flops, fit.form.optima(flops).params, "95% interval"),
             Series("hollow", others.flops, others.params, "", "grey", rows=others.rows),
             Series("dots", runs.flops, runs.params, "runs", "grey", rows=runs.rows),
         ]
@@ -189,7 +188,9 @@ def score_charts(table: Table, groups: Sequence[RowGroup], columns: Columns) -> 
 
 
 def _score_dots(runs: Runs, name: str, label: str, colour: int) -> Iterator[Series]:
-    has_score = [name not in row.doubts and row.number(name) is not None for [row] in runs.rows]
+    has_score = [
+        name not in row.unfinished_columns and row.number(name) is not None for [row] in runs.rows
+    ]
     is_trunk = np.array([row.is_trunk for [row] in runs.rows], bool)
     for are_trunks in (True, False):
         if these := runs.take(np.flatnonzero(np.logical_and(has_score, is_trunk == are_trunks))):

@@ -21,7 +21,6 @@ from orchestrator.scaling.report import (
     Laws,
     Report,
     charts_of_runs,
-    gpu_hours_of,
     laws_of,
     report_of_results,
     without_secrets,
@@ -35,9 +34,9 @@ from orchestrator.store.paths import Paths
 
 HISTORY_LINES = 50
 
-_MOST_LISTED = 50  # Rows that are not done.
+_MOST_LISTED = 50  # The page lists so many of the rows that are not done.
 _LISTED = (Status.RUNNING, Status.FAILED, Status.QUEUED, Status.WAITING)
-_REST_AFTER_A_FIT = 20  # Times the processor time that the fit took.
+_REST_AFTER_A_FIT = 20  # The wait before the next fit, as a multiple of the last one's CPU time.
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,6 @@ class LiveReport:
         table = without_secrets(replace(overview.table(), name=self._name))
         options = options_for(table, **self._given)
         made = report_of_results(table, options, self._laws_of(table), overview)
-        made.gpu_hours = gpu_hours_of(table, overview)
         curves = self._curves.update(overview.entries, overview.plan)
         attempts = attempts_frame([run for entry in overview.entries for run in entry.runs])
         charts = charts_of_runs(made, curves, attempts)
@@ -95,7 +93,7 @@ class LiveReport:
 
     def _laws_of(self, table: Table) -> Laws:
         """A fit takes seconds, so it is made again only for new results, and after a rest."""
-        ended = [(row.values, row.standing) for row in table.rows if not is_awaited(row)]
+        ended = [(row.values, row.completion) for row in table.rows if not is_awaited(row)]
         inputs = table.options, ended
         # Why there is no law also depends on the rows that have not ended.
         is_wanted = inputs != self._fitted or not (self._laws.fit or self._laws.comparison)

@@ -20,8 +20,8 @@ from orchestrator.scaling.report.run_charts import RowCurve, by_row, thinned_cur
 from orchestrator.store.curves import load_curve
 from orchestrator.store.paths import Paths
 
-_MOST_READ = 100  # Curves, in each update but the first.
-_SECONDS_FOR_LOGS, _AT_FIRST = 0.3, 3.0  # Of processor time, in one update.
+_MOST_READ = 100  # Each update but the first reads at most so many curves.
+_SECONDS_FOR_LOGS, _AT_FIRST = 0.3, 3.0  # The CPU time that an update may spend reading logs.
 
 _MOST_POINTS = 300  # Of each kind of loss in one curve.
 _GAP = 0.02  # A row that got this share of its steps further between two updates is read again.

@@ -37,19 +37,23 @@ def name_column(table: Table) -> str | None:
 def key_columns(table: Table, by: Sequence[str], score: Columns | None) -> list[str]:
     """The first few columns that tell rows apart."""
     first = filter(None, [name_column(table)])
-    return _telling(table.rows, by, [*first, *_described_by(table, score), *seed_columns(table)])
+    return _distinguishing(
+        table.rows, by, [*first, *_described_by(table, score), *seed_columns(table)]
+    )
 
 
 def setting_columns(table: Table, by: Sequence[str], score: Columns | None) -> list[str]:
-    """The same for a mean of seeds, which has no one name and no one seed."""
+    """The first few columns that tell means of seeds apart, which excludes the name and seed."""
     name = name_column(table)
-    return _telling(table.rows, by, [each for each in _described_by(table, score) if each != name])
+    return _distinguishing(
+        table.rows, by, [each for each in _described_by(table, score) if each != name]
+    )
 
 
 def shared_cells(
     rows: Sequence[Result], columns: Iterable[str], bare: str | None = None
 ) -> list[str]:
-    """Such as `lr 0.0003`, for each of the columns in which these rows agree.
+    """A label such as `lr 0.0003` for each of the columns in which these rows agree.
 
     The `bare` column holds names, which need no label.
     """
@@ -60,7 +64,7 @@ def shared_cells(
 
 
 def differing_columns(found: Best) -> list[str]:
-    """Those that tell its groups apart."""
+    """The columns in which the groups of `best` differ."""
     return [name for name in found.by if len({group.by[name] for group in found.groups}) > 1]
 
 
@@ -89,7 +93,7 @@ def _described_by(table: Table, score: Columns | None) -> list[str]:
     return [c for c, name in names.items() if name not in results and not MEASUREMENT.search(name)]
 
 
-def _telling(rows: list[Result], first: Sequence[str], others: Iterable[str]) -> list[str]:
+def _distinguishing(rows: list[Result], first: Sequence[str], others: Iterable[str]) -> list[str]:
     keys = list(first)
     distinct = len(grouped(rows, values_in(keys)))
     for name in others:

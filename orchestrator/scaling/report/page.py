@@ -23,9 +23,9 @@ from orchestrator.model.units import count, name_rows
 from orchestrator.results.columns import TRUNK
 from orchestrator.results.table import STALE, Result, Table
 from orchestrator.scaling import summary
+from orchestrator.scaling.answers import Fit
 from orchestrator.scaling.columns import Columns
-from orchestrator.scaling.fitting import Fit
-from orchestrator.scaling.law import FLOPS_PER_PARAM_TOKEN, PARAMETERS, Floats
+from orchestrator.scaling.law import PARAMETERS, Floats
 from orchestrator.scaling.report.chart import MAKER, Chart
 from orchestrator.scaling.report.law_charts import as_runs, residuals
 from orchestrator.scaling.report.names import (
@@ -37,7 +37,6 @@ from orchestrator.scaling.report.names import (
     setting_columns,
     shared_cells,
 )
-from orchestrator.scaling.report.optima import optima_of
 from orchestrator.scaling.report.run_charts import CURVES
 from orchestrator.scaling.runs import Exclusion
 from orchestrator.sheet import Value
@@ -149,7 +148,7 @@ def _plotly() -> bytes:
 
 
 def _packed(content: bytes) -> str:
-    """Unpacked, Plotly alone would nearly fill the 5 MB that a page may take."""
+    """Gzips it, since Plotly alone would nearly fill the 5 MB that a page may take."""
     return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
 
 
@@ -211,7 +210,7 @@ def _data(
 
 
 def _brief(number: float) -> float | None:
-    """Six digits are more than a chart shows. A step keeps all of its own."""
+    """Rounds to six digits, which is more than a chart shows. A whole step stays exact."""
     if not math.isfinite(number):
         return None
     return int(number) if number.is_integer() and abs(number) < 1e9 else float(f"{number:.6g}")
@@ -235,7 +234,7 @@ def _law(fit: Fit) -> dict[str, Any]:
     top = math.floor(math.log10(largest))
     powers = range(max(1, top - _DECADES), top + _DECADES)
     budgets = [float(f"{lead}e{power}") for power in powers for lead in (1, 1.5, *range(2, 10))]
-    optima = optima_of(fit.form, np.array(budgets))
+    optima = fit.form.optima(np.array(budgets))
     return {
         "law": [float(getattr(fit.form.law, name)) for name in (*PARAMETERS, "k")],
         "budgets": budgets,
@@ -248,11 +247,10 @@ def _law(fit: Fit) -> dict[str, Any]:
 
 def _optimum_cells(fit: Fit, flops: float) -> summary.Cells:
     """What a reader sees where no script runs, as in a mail program's preview."""
-    optima = optima_of(fit.form, np.array([flops]))
-    sizes = optima.params.ravel()
+    optima = fit.form.optima(np.array([flops]))
     lines = {
-        "parameters": map(summary.abbreviated, sizes),
-        "tokens": map(summary.abbreviated, flops / FLOPS_PER_PARAM_TOKEN / sizes[[0, 2, 1]]),
+        "parameters": map(summary.abbreviated, optima.params.ravel()),
+        "tokens": map(summary.abbreviated, optima.tokens.ravel()),
         "loss": map(summary.figures, optima.loss.ravel()),
     }
     body = ([name, value, f"{low} to {high}"] for name, (value, low, high) in lines.items())
@@ -322,7 +320,7 @@ def _tally(table: Table) -> dict[str, int]:
 
 
 def _value(row: Result, name: str) -> Value | None:
-    return row.status if name == "status" and row.standing == STALE else row.values.get(name)
+    return row.status if name == "status" and row.completion == STALE else row.values.get(name)
 
 
 def _cell(value: Value | None) -> Any:

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,7 +27,7 @@ _NAMED = {
     "failed": "#cf3f3f",
     "new": "#d5dae1",
 }
-_POINTS_PER_CURVE = 30  # So few smooth the noise of the batches away.
+_POINTS_PER_CURVE = 30  # Averaging down to so few points smooths away the noise of the batches.
 _GREY = "#9aa3af"
 _SPELLINGS: dict[str, Callable[[float], str]] = {
     "plain": "{:g}".format,
@@ -67,27 +66,16 @@ class Plot:
     caption: str
     figure: Figure
 
-    def svg(self) -> str:
-        text = self._saved("svg", {"Date": None, "Creator": None}).decode()
-        return text[text.index("<svg") :]
-
     def image(self, format: str) -> bytes:
-        return self._saved(format, {"Creator": MAKER})
-
-    def _saved(self, format: str, metadata: dict[str, str | None]) -> bytes:
         data = io.BytesIO()
-        with styled():
-            self.figure.savefig(data, format=format, metadata=metadata)
+        with mpl.rc_context(_STYLE):
+            self.figure.savefig(data, format=format, metadata={"Creator": MAKER})
         return data.getvalue()
-
-
-def styled() -> AbstractContextManager[None]:
-    return mpl.rc_context(_STYLE)
 
 
 def draw(chart: Chart) -> Plot:
     """A paper shows the runs that its law rests on, so hollow dots are left out."""
-    with styled():
+    with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(5.5, 3.7), layout="constrained")  # As wide as a paper's text.
         axes, shades = figure.add_subplot(xlabel=chart.x.label, ylabel=chart.y.label), None
         axes.set(
@@ -146,7 +134,7 @@ def _draw_series(axes: Axes, series: Series, colour: Any, y_axis: Axis) -> None:
 
 
 def _set_ticks(ticks: mpl.axis.Axis, axis: Axis) -> None:
-    """Round ones, however few decades the data span. Call it once the data are drawn."""
+    """Puts ticks at round numbers, however few decades the data span. Call it after drawing."""
     if axis.names:
         ticks.set_ticks(list(axis.names), list(axis.names.values()))
         return

@@ -1,5 +1,6 @@
 """The charts of a sweep at work: its loss curves, its trees and its attempts."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -50,7 +51,8 @@ def curve_charts(
             logged = (steps > 0) & (loss > 0) & np.isfinite(loss)
             if logged.any() and idx in rows:
                 x, y = thinned_curve(steps[logged], loss[logged], most)
-                thinned |= {kind} if len(x) < logged.sum() else set()
+                if len(x) < logged.sum():
+                    thinned.add(kind)
                 series.append(Series("line", x, y, "", "grey", sizes.get(idx), rows=[[rows[idx]]]))
     names = iter(["loss-curves", "validation-curves"])
     for kind, series in kinds.items():
@@ -59,7 +61,8 @@ def curve_charts(
             kind == "Training loss" or _have_shapes(series) or not kinds["Training loss"]
         ):
             caption = "Each row across its attempts."
-            caption += f" A long curve is averaged down to {most:,} points." * (kind in thinned)
+            if kind in thinned:
+                caption += f" A long curve is averaged down to {most:,} points."
             # A run that blew up must not flatten the rest.
             firsts, lows = zip(*((np.ravel(s.y)[0], np.min(s.y)) for s in series), strict=True)
             axis = Axis(kind, limits=(min(lows) / 1.03, 1.1 * max(firsts)))
@@ -113,7 +116,7 @@ def branches_chart(statuses: Sequence[RowStatus], rows: Mapping[int, Result]) ->
     series += [_bars(each, name, name.replace("to go", "new")) for name, each in bars.items()]
     names = {lane: str(rows[idx].values.get("name", idx))[:16] for idx, lane in lanes.items()}
     y = Axis("", log=False, limits=(len(lanes) - 0.3, -0.7))
-    y = replace(y, names=dict(list(names.items())[:: -(len(lanes) // -_MOST_NAMED_LANES)]))
+    y = replace(y, names=dict(list(names.items())[:: math.ceil(len(lanes) / _MOST_NAMED_LANES)]))
     caption = "Each branch leaves its parent at a checkpoint, and trains only the steps after it."
     return Chart("branches", "Trunks and branches", caption, replace(_STEP, log=False), y, series)
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from orchestrator.scaling.report import report
+from orchestrator.scaling.report import Report, report
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,8 @@ def visit(browser, tmp_path):
     path, pages, requests, complaints = tmp_path / "report.html", [], [], []
 
     def visit(source, device={}, **options):  # noqa: B006
-        report(source, **options).save(path)
+        made = source if isinstance(source, Report) else report(source, **options)
+        made.save(path)
         pages.append(page := browser.new_page(offline=True, **device))
         page.set_default_timeout(120_000)  # A busy machine takes long to draw.
         page.on("request", lambda request: requests.append(request.url))

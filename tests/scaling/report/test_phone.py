@@ -60,7 +60,7 @@ def test_no_table_of_answers_is_cut_and_no_labels_overprint(visit):
 
 
 def test_a_zoom_outlasts_taps_and_a_filter(visit):
-    page = visit(BusySweep(), PHONE)
+    page = visit(BusySweep().report(), PHONE)
     assert page.evaluate(OVERPRINTED) == []
     ranges = "all => all.map(plot => [plot.layout.xaxis.range, plot.layout.yaxis.range])"
     plots = page.locator("#residuals .plot, #loss-curves .plot")

@@ -59,7 +59,7 @@ def test_on_a_dark_phone_it_fits_names_the_best_row_and_says_why_a_run_was_left_
 
 def test_curves_are_picked_out_zoomed_and_read_at_a_step(visit):
     sweep = BusySweep()
-    page = visit(sweep)
+    page = visit(sweep.report())
     assert page.locator(".tile b").all_inner_texts()[1:5] == ["21 of 28", "1,234", "56", "789"]
     assert figures_in(page)[-2:] == ["loss-curves", "timeline"]
     assert "preempted (6)" in page.text_content("#timeline")
@@ -132,7 +132,7 @@ def test_text_from_the_sheet_stays_text(visit, tmp_path):
     [(0, ["loss-curves", "timeline"]), (4, ["sizes", "isoflop", "loss-curves", "timeline"])],
 )
 def test_a_sweep_too_young_to_fit_still_gets_a_page(done, plots):
-    made = report(BusySweep(done))
+    made = BusySweep(done).report()
     assert made.fit is None
     assert [plot.name for plot in made.plots] == plots
     assert f"{done} of 28" in made.html()
