@@ -8,17 +8,21 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.exceptions import TemplateRuntimeError, UndefinedError
+from jinja2.filters import do_float, do_int
 
 from orchestrator.config import spelling
 from orchestrator.config.limits import TemplateBudget, charged
 from orchestrator.config.sandbox import Function, Rewrite, Sandbox
 from orchestrator.gpt import gpt_flops, gpt_params
-from orchestrator.model.errors import InputError, explain, nearest
+from orchestrator.model.errors import InputError, RowError, explain, nearest
+from orchestrator.sheet.values import Boolean, as_boolean
 
 Scope = dict[str, Any]
 """The names that a template sees for one row."""
 
-_SOLE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}|\{\{).)*)\}\}\s*", re.DOTALL)
+# The dashes of `{{- x -}}` only control the space around it, and are no minus signs.
+_SOLE_EXPRESSION = re.compile(r"\s*\{\{(?:-\s)?((?:(?!\}\}|\{\{).)*?)-?\}\}\s*", re.DOTALL)
+_JSON_TEXT_OR_SHORT_FLOAT = r'("(?:[^"\\]|\\.)*")|(?<![\d.])(\d)e'
 
 
 class Blank(StrictUndefined):
@@ -49,19 +53,38 @@ def why_undefined(value: Undefined) -> str:
     raise AssertionError("Jinja let an undefined value be used")
 
 
+def required(value: Any) -> Any:
+    """The value, unless it is undefined. Then RowError says why."""
+    if isinstance(value, Undefined):
+        raise RowError(why_undefined(value))
+    return value
+
+
 def _as_yaml(value: Any) -> str | Undefined:
-    """PyYAML takes 1e-05 for text, and needs 1.0e-05."""
+    """The filter `| yaml`. PyYAML takes 1e-05 for text, so that is written 1.0e-05."""
     if isinstance(value, Undefined):
         return value
     if isinstance(value, list | tuple):
         return "[" + ", ".join(str(_as_yaml(item)) for item in value) + "]"
-    if doubt := spelling.doubt_about(value):  # A script that prints the result is refused.
-        doubted: str = spelling.paired(str(value), _as_yaml(spelling.compared(value)), doubt)
-        return doubted
-    if isinstance(value, float):
-        return re.sub(r"^(-?\d)e", r"\1.0e", str(value))
+    if ambiguity := spelling.ambiguity_of(value):
+        # The result stays ambiguous, so that a script which prints it is refused.
+        text: str = spelling.paired(str(value), _as_yaml(spelling.compared(value)), ambiguity)
+        return text
     is_bare = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
-    return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
+    if is_bare:
+        return str(value)
+    text = str(value) if isinstance(value, float) else _as_json(value, ensure_ascii=False)
+    return re.sub(_JSON_TEXT_OR_SHORT_FLOAT, lambda found: found[1] or f"{found[2]}.0e", text)
+
+
+def _as_json(value: Any, **options: Any) -> str:
+    """The cell FALSE is written as false, since the text "FALSE" would be true to a trainer."""
+
+    def leaf(item: Any) -> Any:
+        is_switch = isinstance(item, Boolean) and item.lower() in ("true", "false")
+        return bool(item) if is_switch else spelling.checked(item)
+
+    return json.dumps(spelling.map_leaves(leaf, value), **options)
 
 
 def new_environment(
@@ -71,11 +94,14 @@ def new_environment(
         "text": spelling.as_typed,
         "switch": spelling.as_stated_switch,
         "yaml": _as_yaml,
+        "int": spelling.strict_conversion(do_int),
+        "float": spelling.strict_conversion(do_float),
+        spelling.IN_A_NAME: spelling.in_a_name,
     }
-    ours[spelling.IN_A_NAME] = spelling.in_a_name
-    environment = Sandbox(
-        filters={**ours, **filters}, rewrites=[spelling.mark_names, *rewrites], **options
-    )
+    rewrites = [spelling.mark_literal_digits, spelling.mark_names, *rewrites]
+    environment = Sandbox(filters={**ours, **filters}, rewrites=rewrites, **options)
+    environment.tests.update(true=spelling.is_true, false=spelling.is_false)
+    environment.policies["json.dumps_function"] = _as_json
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})
     return environment
@@ -124,9 +150,9 @@ class Formula:
         reads = names_read(tree := _VALUES.parse(definition))
         self.reads |= reads
         self.reads_as_text |= spelling.names_read_as_text(tree)
-        if (name := definition.strip("{ }")) in reads:  # A bare `{{ name }}` needs no Jinja.
-            return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
         if sole := _SOLE_EXPRESSION.fullmatch(definition):
+            if (name := sole[1].strip()) in reads:  # A bare `{{ name }}` needs no Jinja.
+                return lambda scope: scope[name] if name in scope else StrictUndefined(name=name)
             expression = _VALUES.compile_expression(sole[1], undefined_to_none=False)
             return _in_both_forms(lambda scope: _result(expression(scope)), reads)
         return _in_both_forms(_VALUES.from_string(definition).render, reads)
@@ -143,13 +169,14 @@ def _in_both_forms(evaluate: Callable[[Scope], Any], reads: set[str]) -> Callabl
         if not usual or not isinstance(value, str | list | dict):
             return value
         try:
-            doubts = (
-                doubt
+            ambiguities = (
+                ambiguity
                 for name in sorted(usual)
-                if (doubt := spelling.doubt_about(scope[name]))
-                if evaluate(scope | {name: usual[name]}) != value  # Not if `| text` has read it.
+                if (ambiguity := spelling.ambiguity_of(scope[name]))
+                # A formula that reads the cell with `| text` gives the same for both forms.
+                if evaluate(scope | {name: usual[name]}) != value
             )
-            return spelling.paired(value, evaluate(scope | usual), next(doubts, None))
+            return spelling.paired(value, evaluate(scope | usual), next(ambiguities, None))
         except (TemplateRuntimeError, LookupError, ValueError):  # Only the typed form has a result.
             return value
 
@@ -180,7 +207,8 @@ def where(expression: str, names: Collection[str]) -> Callable[[Mapping[str, obj
     def passes(row: Mapping[str, object]) -> bool:
         try:
             with budget:
-                return bool(test(blanks | {k: row[k] for k in read if row.get(k) is not None}))
+                values = {k: as_boolean(row[k]) for k in read if row.get(k) is not None}
+                return bool(test(blanks | values))
         except UndefinedError:
             return False
         except Exception as error:

@@ -24,11 +24,13 @@ from orchestrator.config.limits import (
     check_operator,
     check_size,
 )
+from orchestrator.config.spelling import filtered, refuse_arithmetic_on_text
 
 Function = Callable[..., Any]
 Rewrite = Callable[[nodes.Template], None]  # It changes a template's tree before it is compiled.
 
-_CHARGE = "(charge)"  # A filter's name. The brackets keep templates from using it.
+# A filter that a rewrite inserts has a name in brackets, so that no template can call it.
+_CHARGE = "(charge)"
 
 
 class _InsertCharges(NodeTransformer):
@@ -51,7 +53,7 @@ class _InsertCharges(NodeTransformer):
 
 
 def _charge(node: nodes.Expr) -> nodes.Expr:
-    return nodes.Filter(node, _CHARGE, [], [], None, None, lineno=node.lineno)
+    return filtered(node, _CHARGE)
 
 
 def _step() -> nodes.Stmt:
@@ -102,8 +104,10 @@ class Sandbox(SandboxedEnvironment):
         )
         self._text_type, self._rewrites = text_type, rewrites
         self._safe_attributes: dict[tuple[type, str], bool] = {}
-        self.filters = {name: _limited(name, f) for name, f in {**self.filters, **filters}.items()}
-        self.filters[_CHARGE] = _charge_filter
+        self.filters = {
+            name: function if name.startswith("(") else _limited(name, function)
+            for name, function in {**self.filters, **filters, _CHARGE: _charge_filter}.items()
+        }
         del self.globals["lipsum"]  # One call of it can make any amount of text.
 
     def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
@@ -131,6 +135,8 @@ class Sandbox(SandboxedEnvironment):
         return self._text_type("".join(parts))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, str) or isinstance(right, str):
+            refuse_arithmetic_on_text(operator, left, right)
         check_operator(operator, left, right)
         return charged(self.binop_table[operator](left, right))
 

@@ -5,10 +5,10 @@ since a spreadsheet may save it as `1.1`. That also goes for a text which a form
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from jinja2 import Undefined, nodes
+from jinja2 import StrictUndefined, Undefined, nodes
 
 from orchestrator.model.errors import RowError
 from orchestrator.sheet import Cell, Spelling, Value, parse_value
@@ -19,6 +19,7 @@ IN_A_NAME = "(in a name)"  # A filter's name. The brackets keep templates from u
 _NAME_BEFORE = re.compile(r"[\w/.-]\Z")
 _SHORT_OPTION = re.compile(r"(?<!\S)-\w\Z")  # As in -j4.
 _NAME_AFTER = re.compile(r"[/_-]|\.\w")
+_DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _LABEL = re.compile(r"0[0-9]+|[1-9][0-9]*\.[0-9]*[1-9]0+")
 
 
@@ -37,7 +38,7 @@ class _Typed:
 
     text: str
     spelling: Spelling | None = None
-    doubt: str | None = None  # Why a script must not be given it, and the cure.
+    ambiguity: str | None = None  # Why it may be a list, and what to write instead.
 
     def __str__(self) -> str:
         as_typed = self.spelling in (Spelling.KEPT, Spelling.LABEL, Spelling.UNSURE)
@@ -56,7 +57,7 @@ class _Derived(str):
     """A text that a formula made of a number's spelling."""
 
     compared: str
-    doubt: str | None
+    ambiguity: str | None
 
 
 class HasValues:
@@ -78,7 +79,7 @@ def cell_value(name: str, cell: Cell) -> Value:
     typed = _typed(value, cell.text)
     typed.spelling = cell.spelling
     if cell.spelling is Spelling.UNSURE:
-        typed.doubt = (
+        typed.ambiguity = (
             f"column {name}: {cell.text} could be a number or a list. For a number, write {value} "
             f"in the cell. For a list, read it as {{{{ {name} | text }}}}."
         )
@@ -108,24 +109,89 @@ def as_stated_switch(value: Any, off: str | None = None) -> Any:
     return stated
 
 
+def strict_conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja's `| int` or `| float`, which would turn TRUE or a word into 0 without an error."""
+
+    def converted(value: Any, default: Any = ..., *args: Any, **kwargs: Any) -> Any:
+        if isinstance(value, Boolean):
+            value = bool(value)
+        if (number := convert(value, default, *args, **kwargs)) is not ...:
+            return number
+        return StrictUndefined(
+            hint=f"{str(value)[:40]!r} is not a number. Write one, or give the filter a number to "
+            "use in its place, as in `| int(0)`."
+        )
+
+    return converted
+
+
+def is_true(value: Any) -> bool:
+    """The test `is true`. Jinja's own passes only Python's True, and so no cell."""
+    return isinstance(value, bool | Boolean) and bool(value)
+
+
+def is_false(value: Any) -> bool:
+    return isinstance(value, bool | Boolean) and not value
+
+
+def refuse_arithmetic_on_text(operator: str, left: Any, right: Any) -> None:
+    """Python makes "3232" of `"32" * 2`, and a trainer would take that for the product."""
+    digits = [each for each in (left, right) if type(each) in (str, _Derived)]
+    digits = list(filter(_DIGITS.fullmatch, digits))
+    is_repeated = operator == "*" and digits and 1 not in (left, right)
+    if is_repeated or (operator == "+" and len(digits) == 2):
+        raise RowError(
+            f"{digits[0]!r} is a text, which {operator} would make longer. For a number, write it "
+            "without quotes, or add `| int` or `| float`. For a text, add `| text`."
+        )
+
+
+def mark_literal_digits(tree: nodes.Template) -> None:
+    """Digits that stand between quotes in the expression itself, as in `"0" * 3`, are text."""
+    for node in list(tree.find_all((nodes.Add, nodes.Mul))):
+        for side in ("left", "right"):
+            operand = getattr(node, side)
+            is_text = isinstance(operand, nodes.Const) and isinstance(operand.value, str)
+            if is_text and _DIGITS.fullmatch(operand.value):
+                setattr(node, side, filtered(operand, "text"))
+
+
+def filtered(node: nodes.Expr, name: str, *arguments: object) -> nodes.Filter:
+    """The expression `node | name(*arguments)`."""
+    given: list[nodes.Expr] = [nodes.Const(each, lineno=node.lineno) for each in arguments]
+    return nodes.Filter(node, name, given, [], None, None, lineno=node.lineno)
+
+
+def map_leaves(convert: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of nested lists and tables, in which each single value is converted."""
+    if isinstance(value, list):
+        return [map_leaves(convert, item) for item in value]
+    if isinstance(value, dict):
+        return {key: map_leaves(convert, item) for key, item in value.items()}
+    return convert(value)
+
+
 def is_label(text: str) -> bool:
-    """Whether its zeros may make this number another name, as those of `007` and `1.10` do."""
+    """Whether the number has zeros that matter in a name, as `007` and `1.10` do."""
     return bool(_LABEL.fullmatch(text))
 
 
-def doubt_about(value: Any) -> str | None:
-    return value.doubt if isinstance(value, _Typed | _Derived) else None
+def ambiguity_of(value: Any) -> str | None:
+    return value.ambiguity if isinstance(value, _Typed | _Derived) else None
 
 
 def checked(value: Any) -> Any:
-    """The value, if a script can be given it."""
-    if doubt := doubt_about(value):
-        raise RowError(doubt)
+    """The value, unless it is ambiguous. Then RowError says what to write instead."""
+    if ambiguity := ambiguity_of(value):
+        raise RowError(ambiguity)
     return value
 
 
 def compared(value: Any) -> Any:
-    """The value as if each number in it had its usual spelling. The same object if it has."""
+    """The form in which rows are compared, where each number has its usual spelling.
+
+    A single value that already has that spelling is returned as the same object.
+    """
     if type(value) in (int, float, str):  # Nearly all values.
         return value
     if isinstance(value, _TypedInt | _TypedFloat):
@@ -134,23 +200,19 @@ def compared(value: Any) -> Any:
         return value.compared
     if isinstance(value, HasValues):
         return value._compared()
-    if isinstance(value, list):
-        return [compared(item) for item in value]
-    if isinstance(value, dict):
-        return {key: compared(item) for key, item in value.items()}
-    return value
+    return map_leaves(compared, value) if isinstance(value, list | dict) else value
 
 
-def paired(value: Any, usual: Any, doubt: str | None) -> Any:
+def paired(value: Any, usual: Any, ambiguity: str | None) -> Any:
     """A formula's result, which remembers the result that the usual spellings give."""
     if isinstance(value, str) and isinstance(usual, str) and value != usual:
         derived = _Derived(value)
-        derived.compared, derived.doubt = usual, doubt
+        derived.compared, derived.ambiguity = usual, ambiguity
         return derived
     if isinstance(value, list) and isinstance(usual, list) and len(value) == len(usual):
-        return [paired(*items, doubt) for items in zip(value, usual, strict=True)]
+        return [paired(*items, ambiguity) for items in zip(value, usual, strict=True)]
     if isinstance(value, dict) and isinstance(usual, dict):
-        return {key: paired(item, usual.get(key), doubt) for key, item in value.items()}
+        return {key: paired(item, usual.get(key), ambiguity) for key, item in value.items()}
     return value
 
 
@@ -163,7 +225,7 @@ def in_a_name(value: Any) -> Any:
 def mark_names(tree: nodes.Template) -> None:
     """Send each value that the template makes part of a name or a path through `in_a_name`."""
     for parts, at in list(_parts_of_names(tree)):
-        parts[at] = nodes.Filter(parts[at], IN_A_NAME, [], [], None, None, lineno=parts[at].lineno)
+        parts[at] = filtered(parts[at], IN_A_NAME)
 
 
 def names_read_as_text(tree: nodes.Template) -> set[str]:
@@ -192,7 +254,7 @@ def _parts_of_names(tree: nodes.Template) -> Iterator[tuple[list[nodes.Expr], in
 
 
 def _literal_text(node: nodes.Expr) -> str:
-    """The text of a part. For a value, which may be anything, a character that fits no pattern."""
+    """The text of a literal. A variable may hold anything, so it gives NUL, which fits no rule."""
     if isinstance(node, nodes.TemplateData):
         return node.data
     return str(node.value) if isinstance(node, nodes.Const) else "\0"

@@ -40,6 +40,8 @@ class Launch:
         with written_for(file, readers), written_for(claim.marks, readers):  # Marks quote commands.
             file.write_text(workplace.redirected(script.text), encoding="utf-8")
             claim.marks.touch()
+        if len(allocation.nodes) > 1:
+            claim.files.flag_as_quiet(number)
         self._port = reserve_port(random.Random(claim.attempt.job_id).choice(PORTS))
         env = _defaults(claim) | os.environ | self._variables(claim, allocation)
         env |= {marks.VARIABLE: str(claim.marks), "SWEEP_WATCH": str(WATCH)}
@@ -107,7 +109,7 @@ def run_variables(
 
 
 def _defaults(claim: Claim) -> dict[str, str]:
-    """The variables that the user's own outrank."""
+    """Variables that the script gets unless the user has set them."""
     sweep, task = claim.paths.name, claim.task
     name = [sweep, str(task.idx), task.stage, f"run{task.number}" if task.number > 1 else ""]
     wandb = {"WANDB_NAME": "-".join(filter(None, name)), "WANDB_RUN_GROUP": sweep}
@@ -127,7 +129,7 @@ class Listeners:
         assert self._process.stdout
         if self._process.stdout.read():
             return True
-        if self._process.poll() == 128 + signal.SIGTERM:  # It came before they could listen.
+        if self._process.poll() == 128 + signal.SIGTERM:  # SIGTERM killed them as they started.
             self._start()
             return True
         if self._process.poll() is not None and time.monotonic() > self._started + self._patience:
