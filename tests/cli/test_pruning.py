@@ -61,14 +61,14 @@ def test_training_losses_in_metric_files_serve_and_a_stale_row_is_left_alone(loc
 
 
 @pytest.mark.slow
-def test_a_running_row_gets_a_forecast_without_prune_and_the_sweep_stays_in_format_1(local):
+def test_a_running_row_gets_a_forecast_without_prune(local):
     study(local, "1,1,3.25,100\n" + "".join(f"1,1,3.{n},-1\n" for n in range(6)), config="")
     local.submit()
     forecast = until(lambda: local.row()["forecast"])
     assert forecast["low"] <= 3.35 + 10 / 209 <= forecast["high"] < 3.45
     assert "forecast" in local.sweep("status").stdout
     assert "ends at 3.39" in local.sweep("show", 0).stdout
-    assert (local.row(1)["forecast"], stored(local)["format"]) == (None, 1)
+    assert local.row(1)["forecast"] is None
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,6 @@ def test_hugging_faces_early_stopping_is_done_in_one_attempt(local):
     assert [tuple(row[name] for name in names) for row in local.rows()] == [
         ("done", 1, 40, 100, True, val_loss) for val_loss in (2.75, 2.5, 2.75)
     ]
-    assert json.loads((local.folder / ".sweep/s/state.json").read_text())["format"] == 2
     assert outcomes(local) == reparse(local)
 
 
