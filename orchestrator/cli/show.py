@@ -81,7 +81,7 @@ def command(
         if isinstance(found, RowScript):
             _print_script(f"{sweep.name}, row {idx}", found)
             debug = spell_command("debug", idx, *(["--stage", stage] if stage else []))
-            advice = f"To try it, use `{debug}`. Pasted, it writes into the run's folder."
+            advice = f"To try it, use `{debug}`. In a shell, it would write to the run's folder."
             say(click.style(advice, dim=True))
         else:
             print_lines(_screen(sweep.name, found, shutil.get_terminal_size().columns))

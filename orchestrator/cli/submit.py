@@ -185,7 +185,7 @@ def _edits(report: Submission) -> list[str]:
         lines.append(f"renewed  {name_rows(report.renewed)}: scripts and requests are as of now")
     if report.outdated:
         lines.append(f"changed  setup, the template or the container; {name_rows(report.outdated)}")
-        lines.append("         keep their scripts until `sweep cancel` and `sweep retry`")
+        lines.append("         keep their scripts until `sweep cancel` and `sweep retry --resume`")
     if rows := report.older_code:
         unfinished = count(len(rows), "unfinished row")
         lines.append(f"code     older code is held by {unfinished}: {name_rows(rows)}")

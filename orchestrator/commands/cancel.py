@@ -95,15 +95,9 @@ def _cancel_without_the_disk(
     return report
 
 
-def refuse_empty_where(selection: Selection) -> None:
-    """An empty --where, as from a shell variable that is not set, would match every row."""
-    if selection.where is not None and not selection.where.strip():
-        raise InputError("--where is empty, so nothing was changed. For every row, write `all`.")
-
-
 def plan_for(selection: Selection, sheet: Path, state: State) -> Plan | None:
     """None if the sheet or the config is broken, which matters only to a --where."""
-    refuse_empty_where(selection)
+    selection.refuse_empty_where()
     plan, complaint = tolerant_plan(sheet, state)
     if complaint and selection.where:
         raise InputError(complaint)

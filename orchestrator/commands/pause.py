@@ -40,6 +40,8 @@ def pause(paths: Paths, sheet: Path, selection: Selection, now: bool) -> Changed
         state = replace(state, pause=mark) if selection.is_empty else state
         made.take(Change(with_pauses(state.with_runs(changed)), plan))
     report.errors, report.warnings = made.errors, made.warnings
+    if selection.is_empty and not report.rows:
+        report.warnings.append("The sweep is paused, so new rows wait for `sweep resume`.")
     return report
 
 

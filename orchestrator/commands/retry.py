@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.commands.accept import accepted_state, save_frozen
-from orchestrator.commands.cancel import Changed, plan_for, refuse_empty_where
+from orchestrator.commands.cancel import Changed, plan_for
 from orchestrator.commands.ownership import MOVED, changing, ours_to_change, submitted_state
 from orchestrator.commands.secrets import secret_warnings
 from orchestrator.model.errors import InputError
@@ -51,7 +51,7 @@ def retry(paths: Paths, sheet: Path, options: RetryOptions, *, dry_run: bool) ->
         raise InputError("--fresh and --resume contradict each other. Give one.")
     if options.fresh and options.as_submitted:
         raise InputError("A frozen script names its run folder, so it cannot go with --fresh.")
-    refuse_empty_where(options.selection)
+    options.selection.refuse_empty_where()
     work_out = _as_submitted if options.as_submitted else _with_todays_sheet
     if dry_run:
         state = observe(paths, ours_to_change(paths, submitted_state(paths), sheet)).state

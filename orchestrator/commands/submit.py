@@ -79,6 +79,7 @@ class Submitter:
         survey: Survey,
         options: Options,
     ) -> None:
+        options.selection.refuse_empty_where()
         self._paths, self._config = paths, config
         self._sheet = read_sheet(sheet, config.tab, encoding=config.encoding)
         self._stored, self._survey, self._options = stored, survey, options

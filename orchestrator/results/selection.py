@@ -26,6 +26,11 @@ class Selection(Struct, frozen=True):
     def is_empty(self) -> bool:
         return self.rows is None and self.where is None and self.status is None
 
+    def refuse_empty_where(self) -> None:
+        """For commands that change rows: an unset shell variable must not select them all."""
+        if self.where is not None and not self.where.strip():
+            raise InputError("--where is empty, so nothing was changed. Give it a condition.")
+
     def apply(self, entries: Sequence[Entry]) -> list[Entry]:
         chosen = list(entries)
         if self.rows is not None:
