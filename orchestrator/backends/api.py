@@ -24,7 +24,7 @@ from orchestrator.model.state import Job, State, Ticket
 from orchestrator.store.paths import Paths
 
 if TYPE_CHECKING:
-    from orchestrator.backends.probes import Checkup, Finding
+    from orchestrator.backends.probes import Finding, TrialSpec
     from orchestrator.policy.packs import Hire, Queue
 
 RunInside = Callable[[Sequence[str], bool], list[str]]
@@ -92,7 +92,7 @@ class Scheduler(ABC):
 
     @staticmethod
     @abstractmethod
-    def examine(site: Site, checkup: Checkup) -> list[Finding]:
+    def examine(site: Site, spec: TrialSpec) -> list[Finding]:
         """What `sweep doctor` finds."""
 
     @abstractmethod
@@ -186,7 +186,7 @@ class Scheduler(ABC):
         return None
 
 
-class Standing(Struct, frozen=True):
+class JobStatus(Struct, frozen=True):
     """How the backend sees the job just now. The default is that nothing is known."""
 
     cause: Fault | None = None  # Why it is being stopped.
@@ -218,7 +218,7 @@ class Allocation(ABC):
     makes_passes = False
 
     @abstractmethod
-    def standing(self) -> Standing: ...
+    def job_status(self) -> JobStatus: ...
 
     def on_each_node(self) -> list[str]:
         """The words that make a command run once on each node, with our standard input."""

@@ -55,8 +55,8 @@ class Probe(Struct, frozen=True):
         return Finding(self.check, Verdict.FAILED, said or silent, self.cure)
 
 
-class Checkup(Struct, frozen=True):
-    """What a backend is to try."""
+class TrialSpec(Struct, frozen=True):
+    """What `doctor` asks a backend to try."""
 
     request: Request  # The request of one of the rows.
     settings: Settings

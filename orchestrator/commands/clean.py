@@ -84,7 +84,7 @@ def clean(paths: Paths, sheet: Path, delete: bool) -> Cleaning:
     check_sheet(paths, stored, sheet)
     usage = _Usage(paths, observe(paths, stored).state, sheet)
     candidates = _Finder(paths, usage).candidates
-    meter, report = trash.Scales(), Cleaning(paths.name, delete, warnings=list(usage.notes()))
+    meter, report = trash.FreedSpace(), Cleaning(paths.name, delete, warnings=list(usage.notes()))
     sizes = {candidate.path: meter.freed_by(candidate.parts) for candidate in candidates}
 
     if delete:

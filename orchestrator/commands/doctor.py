@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from orchestrator.backends.choice import scheduler_for
-from orchestrator.backends.probes import Checkup, Finding, Probe, Verdict
+from orchestrator.backends.probes import Finding, Probe, TrialSpec, Verdict
 from orchestrator.backends.survey import Survey
 from orchestrator.commands.show import script_of
 from orchestrator.commands.status import overview
@@ -58,7 +58,7 @@ def examine(
         home = sheet.parent if sheet else Path.cwd()
         findings += _unsafe_mount(home)
         probes.append(_mount_probe(home))
-        checkup = Checkup(
+        spec = TrialSpec(
             request=request,
             settings=settings_of(config, site, request),
             probes=probes + _container_probes(config),
@@ -67,7 +67,7 @@ def examine(
             wait=wait,
             tell=tell,
         )
-        findings += scheduler_for(site).examine(site, checkup)
+        findings += scheduler_for(site).examine(site, spec)
     return Examination(name, site.backend, site.name, findings)
 
 

@@ -11,7 +11,7 @@ from orchestrator.results.arranging import Names
 from orchestrator.results.columns import COUNT, MEAN, STD, UNLIKE
 from orchestrator.results.likeness import column_names, differ, grouped, other_settings, values_in
 from orchestrator.results.table import Result, Table, plain
-from orchestrator.sheet.values import Spelt
+from orchestrator.sheet.values import AsTyped
 
 Record = dict[str, Any]
 
@@ -41,12 +41,12 @@ def _as_typed(result: Result, table: Table) -> Record:
         return {}
     for name in result.values.keys() & entry.row.scope.keys() - table.result_names.keys():
         value, cell = entry.row.scope[name], entry.row.cells.get(name)
-        if isinstance(value, Spelt) and value.text != str(plain(value)):
+        if isinstance(value, AsTyped) and value.text != str(plain(value)):
             texts[name] = value.text
         elif cell and isinstance(value, str) and name not in table.sources and cell.value == value:
             texts[name] = str(value) if cell.text.startswith("=") else cell.text  # As in ="007".
     typed = entry.typed_results.items()
-    return texts | {table.ours[n]: c.text for n, c in typed if isinstance(c.value, Spelt)}
+    return texts | {table.ours[n]: c.text for n, c in typed if isinstance(c.value, AsTyped)}
 
 
 def aggregated(table: Table, by: Names, pool: Names = ()) -> list[Record]:

@@ -25,7 +25,7 @@ from orchestrator.render.study import Row
 from orchestrator.results.columns import ORIGIN_COLUMNS, TRUNK, result_headers, where_names
 from orchestrator.results.view import Entry
 from orchestrator.sheet import Spelling, Value, column_name
-from orchestrator.sheet.values import Spelt
+from orchestrator.sheet.values import AsTyped
 
 # `--where` leaves these names of a row's status to the sheet's columns.
 _NESTED = ("parent", "stages", "halved", "pause", "forecast", "lost_steps")
@@ -161,7 +161,10 @@ class Table:
         return name
 
     def choices(self) -> str:
-        numeric = list(filter(self.filled, self.columns))
+        def is_boolean(name: str) -> bool:
+            return any(isinstance(row.values.get(name), bool) for row in self.rows)
+
+        numeric = [name for name in self.columns if self.filled(name) and not is_boolean(name)]
         listed = ", ".join(numeric[:40]) + (", and more" if len(numeric) > 40 else "")
         return f"The columns of numbers are: {listed or 'none'}."
 
@@ -209,7 +212,7 @@ def user_value(row: Row, name: str) -> Value | None:
     value, cell = row.scope.get(name), row.cells.get(name)
     if cell and cell.spelling is Spelling.LABEL and cell.value == value:
         return cell.text
-    if isinstance(value, Spelt) and value.text != str(plain(value)):
+    if isinstance(value, AsTyped) and value.text != str(plain(value)):
         # `1.3B` is an amount. A label such as `007` or `1.10`, or a time such as `2h`, is not.
         is_amount = not value.text[-1].isdigit() and name not in RESOURCE_NAMES
         return plain(value) if is_amount else value.text

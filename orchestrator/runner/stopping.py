@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from orchestrator.backends.api import Allocation, Standing
+from orchestrator.backends.api import Allocation, JobStatus
 from orchestrator.model.attempt import Fault, Reason
 from orchestrator.policy import stopping
 from orchestrator.policy.stopping import Method, Stop
@@ -41,7 +41,7 @@ class Stopper:
         signals: Signals,
     ) -> None:
         self.why: Fault | None = None  # Why the runner is stopping the script, once it is.
-        self.standing = Standing()  # The backend's answer at the last `ask_why`.
+        self.job_status = JobStatus()  # The backend's answer at the last `ask_why`.
         self._claim, self._allocation, self._launch = claim, allocation, launch
         self._recorder, self._watcher, self._signals = recorder, watcher, signals
         self._timers: dict[Callable[[], None], float] = {}
@@ -95,10 +95,10 @@ class Stopper:
 
     def ask_why(self, signalled: bool) -> Fault | None:
         """Why the script was stopped, if it was. Only the backend knows what a SIGTERM meant."""
-        self.standing = self._allocation.standing()
+        self.job_status = self._allocation.job_status()
         return stopping.why_stopped(
             runner_cause=self.why,
-            backend_cause=self.standing.cause,
+            backend_cause=self.job_status.cause,
             permitted=self.why is not stopping.SUPERSEDED and self._is_permitted(),
             signalled=signalled or signal.SIGTERM in self._signals.pending,
         )
@@ -130,7 +130,7 @@ class Stopper:
         is_new, self.why = self.why != why, why
         self._recorder.record(
             fault=why,
-            requeued=self.standing.requeued,
+            requeued=self.job_status.requeued,
             told_to_save=True,
             progress=self._watcher.progress,
         )
@@ -139,14 +139,14 @@ class Stopper:
             self._recorder.make_a_pass(self._allocation)
 
     def _check_time_limit(self) -> None:
-        standing, enforced = self._allocation.standing(), self._allocation.enforces_time
-        left = standing.ends_at - time.time() if standing.ends_at else math.inf
+        job_status, enforced = self._allocation.job_status(), self._allocation.enforces_time
+        left = job_status.ends_at - time.time() if job_status.ends_at else math.inf
         warning = stopping.stop_for_time_limit(
             self._claim.ticket.resources.warned_in_time(self._claim.ticket.settings.retry),
-            time_limit=standing.time_limit,
+            time_limit=job_status.time_limit,
             time_left=left,
-            backend_cause=standing.cause,
-            backend_silent=enforced and standing == Standing(),
+            backend_cause=job_status.cause,
+            backend_silent=enforced and job_status == JobStatus(),
         )
         if warning and warning.delay:
             self._after(warning.delay, self._check_time_limit)

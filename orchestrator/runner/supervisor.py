@@ -87,7 +87,7 @@ def _prepare(
         if signalled or not claim.files.permits(claim.attempt.token):
             return why_stopped(
                 runner_cause=None,
-                backend_cause=allocation.standing().cause,
+                backend_cause=allocation.job_status().cause,
                 permitted=claim.files.permits(claim.attempt.token),
                 signalled=signalled,
             )
@@ -228,10 +228,10 @@ class Supervisor:
 
     def _conclude(self, exit_code: int) -> None:
         stop = self._stopper.ask_why(self._stopper.is_stopping)
-        standing = self._stopper.standing
+        job_status = self._stopper.job_status
         script = self._claim.script
         memory_kill = self._allocation.had_memory_kill()
-        ending = Ending(exit_code, time.time(), stop, standing.is_ending, memory_kill)
+        ending = Ending(exit_code, time.time(), stop, job_status.is_ending, memory_kill)
         progress, evidence = self._sources.outcome(self._watcher, script, ending)
         self._check_log_is_written()
         self._recorder.check_log()
@@ -255,9 +255,11 @@ class Supervisor:
         attempts = [*self._claim.earlier, ended]
         counted = attempts[self._claim.task.forgiven :]
         is_outdated = self._claim.files.is_outdated(self._claim.attempt.token)
-        may_requeue = standing.may_requeue and not is_outdated
+        may_requeue = job_status.may_requeue and not is_outdated
         requeue = runner_requeues(counted, self._settings, may_requeue=may_requeue)
-        self._record(**outcome, requeued=requeue or standing.requeued, cut_off=standing.is_ending)
+        self._record(
+            **outcome, requeued=requeue or job_status.requeued, cut_off=job_status.is_ending
+        )
         if requeue and not self._allocation.requeue():
             self._record(requeued=False)
 

@@ -156,7 +156,7 @@ def _read_with_mark(text: str, decimal: str) -> Numeral | None:
     return Numeral(amount, keeps_text=bool(suffix) or (len(whole) > 1 and whole[0] == "0"))
 
 
-class Spelt:
+class AsTyped:
     """Marks a number that counts in arithmetic but is shown as it was typed."""
 
     text: str
@@ -165,11 +165,11 @@ class Spelt:
         return self.text
 
 
-class SpeltInt(Spelt, int):
+class AsTypedInt(AsTyped, int):
     pass
 
 
-class SpeltFloat(Spelt, float):
+class AsTypedFloat(AsTyped, float):
     pass
 
 
@@ -250,7 +250,7 @@ def read_column(texts: set[str], notation: Notation) -> dict[str, Cell]:
 
 def _with_spellings(column: Collection[Cell]) -> dict[str, Cell]:
     """The cells of a column of numbers that a script must not simply get as their values."""
-    numbers = {c.text: c.value for c in column if not isinstance(c.value, (str, Spelt))}
+    numbers = {c.text: c.value for c in column if not isinstance(c.value, (str, AsTyped))}
     spellings = _spellings_of_padded(numbers) | _spellings_of_grouped(numbers)
     return {text: Cell(text, numbers[text], spelling=each) for text, each in spellings.items()}
 
@@ -326,8 +326,8 @@ def _fits_among_numbers(cell: Cell) -> bool:
     return not isinstance(cell.value, str) or bool(cell.problem) or is_placeholder(cell.text)
 
 
-def _spelt(number: int | float, text: str) -> SpeltInt | SpeltFloat:
-    spelt = SpeltInt(number) if isinstance(number, int) else SpeltFloat(number)
+def _spelt(number: int | float, text: str) -> AsTypedInt | AsTypedFloat:
+    spelt = AsTypedInt(number) if isinstance(number, int) else AsTypedFloat(number)
     spelt.text = text
     return spelt
 

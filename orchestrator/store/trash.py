@@ -49,8 +49,8 @@ def all_but(path: Path, spared: Collection[Path]) -> list[Path]:
     return [part for each in sorted(inside) for part in all_but(each, spared)]
 
 
-class Scales:
-    """Counts a file's bytes when the last of its hard links is weighed: only that frees it."""
+class FreedSpace:
+    """Counts a file's bytes once all of its hard links are given, since only that frees them."""
 
     def __init__(self) -> None:
         self._links: Counter[tuple[int, int]] = Counter()

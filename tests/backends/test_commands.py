@@ -4,7 +4,7 @@ import time
 import psutil
 import pytest
 
-from orchestrator.backends.slurm.commands import Question
+from orchestrator.backends.slurm.commands import SlurmCall
 from orchestrator.backends.slurm.executor import ScriptExecutor
 from orchestrator.model.errors import BackendError, Unanswered
 
@@ -14,7 +14,7 @@ def children():
 
 
 def test_a_question_is_under_way_before_its_answer_is_asked_for(tmp_path):
-    question = Question("sh", "-c", f"touch {tmp_path}/asked; echo yes")
+    question = SlurmCall("sh", "-c", f"touch {tmp_path}/asked; echo yes")
     deadline = time.monotonic() + 30
     while not (tmp_path / "asked").exists():
         assert time.monotonic() < deadline
@@ -24,7 +24,7 @@ def test_a_question_is_under_way_before_its_answer_is_asked_for(tmp_path):
 
 def test_a_question_that_is_dropped_leaves_no_process():
     before = children()
-    question = Question("sleep", "600")
+    question = SlurmCall("sleep", "600")
     assert children() - before
     del question
     assert children() <= before
@@ -32,14 +32,14 @@ def test_a_question_that_is_dropped_leaves_no_process():
 
 def test_a_question_that_times_out_leaves_no_process():
     before = children()
-    question = Question("sleep", "600")
+    question = SlurmCall("sleep", "600")
     with pytest.raises(Unanswered, match="sleep gave no answer"):
         question.answer(timeout=0.05)
     assert children() <= before
 
 
 def test_a_missing_command_matters_only_if_its_answer_is_needed():
-    question = Question("no-such-sacctmgr")
+    question = SlurmCall("no-such-sacctmgr")
     with pytest.raises(BackendError, match="cannot be run here"):
         question.answer()
 

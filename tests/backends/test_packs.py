@@ -204,8 +204,8 @@ def test_the_cap_counts_jobs_and_the_bill_is_known_without_accounting(own_cluste
 def test_without_packing_the_idle_gpus_are_shown_and_count_against_the_budget(slurm):
     config = f'budget_gpu_hours = 2\n{WHOLE}[slurm]\npack = false\nkeeper_partition = "whole"\n'
     slurm.trains(3, HOLDS, config)
-    checkup = json.loads(slurm.sweep("doctor", "--json", "--sheet", "s.csv", code=None).stdout)
-    found = {each["check"]: each for each in checkup["findings"]}
+    spec = json.loads(slurm.sweep("doctor", "--json", "--sheet", "s.csv", code=None).stdout)
+    found = {each["check"]: each for each in spec["findings"]}
     assert "pack = true" in found["billing"]["cure"]
     assert 'keeper_partition = "main"' in found["keeper's bill"]["cure"]
     said = slurm.submit().stdout

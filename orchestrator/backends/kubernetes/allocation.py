@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
-from orchestrator.backends.api import Allocation, Standing
+from orchestrator.backends.api import Allocation, JobStatus
 from orchestrator.backends.kubernetes import EXIT_GIVEN_BACK, states
 from orchestrator.backends.kubernetes.links import (
     HEARTBEAT,
@@ -71,13 +71,13 @@ class PodAllocation(Allocation):
         self._limit = request.seconds
         self._ends_at = request.seconds and time.time() + request.seconds
 
-    def standing(self) -> Standing:
+    def job_status(self) -> JobStatus:
         """The API is asked only once the job is being stopped, and need not answer."""
         is_lost = any(each.is_lost for each in self._siblings)
         if self._cause is None and (self._has_notice or is_lost):
             presumed = states.POD_STOPPED if self._has_notice else states.NODE_LOST
             self._cause = self._ask_why() or presumed
-        return Standing(
+        return JobStatus(
             self._cause,
             requeued=self._cause is states.SUSPENDED,
             ends_at=self._ends_at,

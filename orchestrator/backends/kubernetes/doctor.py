@@ -22,9 +22,9 @@ from orchestrator.backends.kubernetes.requests import table_in
 from orchestrator.backends.probes import (
     PATIENCE,
     WARNING_EXIT_CODE,
-    Checkup,
     Finding,
     Probe,
+    TrialSpec,
     Verdict,
     config_lines,
     findings_in,
@@ -43,8 +43,8 @@ RIGHTS = (
 _TIME_TO_SETTLE = 5  # Seconds for which an obstacle must last. A new claim is bound meanwhile.
 
 
-def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
-    api, table = Api.of(site), table_in(checkup.settings.keeper_options)
+def examine(site: Site, spec: TrialSpec) -> Iterator[Finding]:
+    api, table = Api.of(site), table_in(spec.settings.keeper_options)
     try:
         if missing := missing_rights(api):
             cure = f"Ask an administrator for the role `edit` in {api.namespace}."
@@ -54,7 +54,7 @@ def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
         obstacles = [*_claim(api, table), *_account(api, table)]
         yield from obstacles
         if all(each.verdict is not Verdict.FAILED for each in obstacles):
-            yield from _trial(api, table, checkup)
+            yield from _trial(api, table, spec)
     except BackendError as error:
         yield Finding("kubernetes", Verdict.FAILED, f"{error}.")
 
@@ -90,16 +90,16 @@ def _account(api: Api, table: KubernetesTable) -> Iterator[Finding]:
         yield Finding("keeper", Verdict.FAILED, detail, _for_the_administrator(api, table))
 
 
-def _trial(api: Api, table: KubernetesTable, checkup: Checkup) -> Iterator[Finding]:
-    probes = [*checkup.probes, *_probes(api, table)]
-    name, row = f"sweep-doctor-{os.urandom(4).hex()}", checkup.request
+def _trial(api: Api, table: KubernetesTable, spec: TrialSpec) -> Iterator[Finding]:
+    probes = [*spec.probes, *_probes(api, table)]
+    name, row = f"sweep-doctor-{os.urandom(4).hex()}", spec.request
     request = replace(row, nodes=1, gpus=row.gpus_per_node)
-    longest = checkup.wait + PATIENCE * len(probes)
+    longest = spec.wait + PATIENCE * len(probes)
     job = manifests.trial_job(name, sys.executable, script_of(probes), request, table, longest)
-    checkup.tell(f"Waiting for the trial Job {name}, which asks for one node of a row.")
+    spec.tell(f"Waiting for the trial Job {name}, which asks for one node of a row.")
     try:
         api.create_job(job)
-        ended = _await_end(api, name, checkup.wait, longest)
+        ended = _await_end(api, name, spec.wait, longest)
     finally:
         with suppress(BackendError):
             api.delete_job(name)

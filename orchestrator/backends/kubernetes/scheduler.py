@@ -37,7 +37,7 @@ from orchestrator.store.files import replace_file
 
 if TYPE_CHECKING:
     from orchestrator.backends.kubernetes.client import Api
-    from orchestrator.backends.probes import Checkup, Finding
+    from orchestrator.backends.probes import Finding, TrialSpec
 
 RUNNER_SILENCE = 60  # Seconds. A runner writes its attempt's file twice as often.
 _JOB_QUOTA = "count/jobs.batch"
@@ -64,10 +64,10 @@ class KubernetesScheduler(Scheduler):
         return replace(common, max_queued=table.max_queued, keeper_options=requests.spelt(table))
 
     @staticmethod
-    def examine(site: Site, checkup: Checkup) -> list[Finding]:
+    def examine(site: Site, spec: TrialSpec) -> list[Finding]:
         from orchestrator.backends.kubernetes.doctor import examine
 
-        return list(examine(site, checkup))
+        return list(examine(site, spec))
 
     @staticmethod
     def unused_keys(tables: Tables, resources: Collection[str]) -> list[str]:

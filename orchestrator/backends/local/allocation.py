@@ -3,7 +3,7 @@
 import os
 import time
 
-from orchestrator.backends.api import Allocation, Standing
+from orchestrator.backends.api import Allocation, JobStatus
 from orchestrator.model.script import Request
 
 
@@ -14,7 +14,7 @@ class LocalAllocation(Allocation):
         self.job_id, self.task = job_id, int(job_id.partition("_")[2])
         self.nodes = (os.uname().nodename,)
         limit = request.seconds
-        self._standing = Standing(ends_at=limit and time.time() + limit, time_limit=limit)
+        self._job_status = JobStatus(ends_at=limit and time.time() + limit, time_limit=limit)
 
-    def standing(self) -> Standing:
-        return self._standing
+    def job_status(self) -> JobStatus:
+        return self._job_status

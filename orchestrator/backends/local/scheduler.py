@@ -26,7 +26,7 @@ from orchestrator.store.state_file import load_keeper
 
 if TYPE_CHECKING:
     from orchestrator.backends.local.launcher import LocalWorker
-    from orchestrator.backends.probes import Checkup, Finding
+    from orchestrator.backends.probes import Finding, TrialSpec
 
 # What is assumed of a runner that is gone. One that ended by itself left an outcome, which wins.
 _KILLED = Fault(Reason.NODE_FAILURE, "the runner was killed, or the machine restarted")
@@ -56,14 +56,14 @@ class LocalScheduler(Scheduler):
         return replace(common, local_jobs=tables.local.jobs)
 
     @staticmethod
-    def examine(site: Site, checkup: Checkup) -> list[Finding]:
+    def examine(site: Site, spec: TrialSpec) -> list[Finding]:
         from orchestrator.backends.probes import Finding, Verdict, run_here
 
         machine = site.partitions[site.name]
-        why = "The backend is local" if checkup.backend_was_named else "There is no sbatch on PATH"
+        why = "The backend is local" if spec.backend_was_named else "There is no sbatch on PATH"
         has = f"{count(machine.cpus, 'CPU')} and {count(machine.gpus, 'GPU')}"
         found = Finding("machine", Verdict.OK, f"{why}, so rows run here, on {has}.")
-        return [found, *run_here(checkup.probes)]
+        return [found, *run_here(spec.probes)]
 
     def snapshot(self, jobs: Collection[Job]) -> Snapshot:
         if (here := os.uname().nodename) != (home := self.state.site.name):

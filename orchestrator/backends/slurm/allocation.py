@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.backends.api import Allocation, Standing
+from orchestrator.backends.api import Allocation, JobStatus
 from orchestrator.backends.slurm.commands import hasten, slurm, slurm_again, table
 from orchestrator.backends.slurm.options import megabytes
 from orchestrator.backends.slurm.site import gpus_in
@@ -73,20 +73,20 @@ class SlurmJob:
         found = re.search(r"\bmem=([\d.]+[KMGT]?)", allocated)
         return megabytes(found[1]) if found and found[1] != "1M" else 0
 
-    def standing(self) -> Standing:
+    def job_status(self) -> JobStatus:
         try:
             answer = table(
                 slurm_again("squeue", "-h", "-t", "all", "-j", self.id, "-O", _FIELDS), 6
             )
         except BackendError:
-            return Standing()
+            return JobStatus()
         if not answer:
-            return Standing()
+            return JobStatus()
         state, why, preempted_at, restarts, left, limit = answer[-1]
         requeued = restarts != str(self.restarts) or state == "PENDING"
         seconds_left = parse_duration(left)
         cause = _cause(state, why, preempted_at[:1].isdigit(), requeued)
-        return Standing(
+        return JobStatus(
             cause=_NODE_DOWN if cause is REQUEUED and self._lost_a_node() else cause,
             requeued=requeued,
             # Requeueing a job that is ending would revive one that its owner cancelled.
@@ -136,8 +136,8 @@ class SlurmAllocation(Allocation):
         allocated = job.gpus_here * len(job.nodes)
         self.billed_gpus = allocated if allocated > request.gpus else None
 
-    def standing(self) -> Standing:
-        return self._job.standing()
+    def job_status(self) -> JobStatus:
+        return self._job.job_status()
 
     def requeue(self) -> bool:
         return self._job.requeue()
@@ -245,13 +245,15 @@ class StepAllocation(SlurmAllocation):
         self.gpu_ids = as_the_job_sees(own) if is_placed else own
         self._began, self._limit = time.time(), request.seconds
 
-    def standing(self) -> Standing:
+    def job_status(self) -> JobStatus:
         """A packed run never requeues the shared job. Only a pass gives it another slot."""
-        of_job = self._job.standing()
+        of_job = self._job.job_status()
         ends = [self._began + self._limit] if self._limit else []
         ends += [of_job.ends_at - _LEEWAY] if of_job.ends_at else []
         ends_at = min(ends, default=None)
-        return Standing(of_job.cause, ends_at=ends_at, time_limit=ends_at and ends_at - self._began)
+        return JobStatus(
+            of_job.cause, ends_at=ends_at, time_limit=ends_at and ends_at - self._began
+        )
 
     def on_each_node(self) -> list[str]:
         return []
@@ -272,8 +274,8 @@ class TrialAllocation(SlurmAllocation):
         os.environ.update(SLURM_ARRAY_JOB_ID=os.environ["SLURM_JOB_ID"], SLURM_ARRAY_TASK_ID="0")
         super().__init__(paths, Request())
 
-    def standing(self) -> Standing:
-        return Standing()
+    def job_status(self) -> JobStatus:
+        return JobStatus()
 
     def give_notice(self, *, by_user_signal: bool) -> None:
         if by_user_signal:  # Slurm then sends the job's own --signal, which is for the runner.

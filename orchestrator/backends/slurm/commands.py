@@ -33,7 +33,7 @@ def env_command() -> list[str]:
     return ["env", *(f"--unset={name}" for name in os.environ.keys() - cleaned(os.environ).keys())]
 
 
-class Question:
+class SlurmCall:
     """A Slurm command that runs while we do something else. One that is dropped is ended."""
 
     def __init__(self, *command: str) -> None:
@@ -79,7 +79,7 @@ def _end(process: "subprocess.Popen[str]") -> None:
 
 def slurm(*command: str, timeout: float = TIMEOUT) -> str:
     """The command's output. Raises BackendError."""
-    return Question(*command).answer(timeout)
+    return SlurmCall(*command).answer(timeout)
 
 
 def slurm_again(*command: str) -> str:

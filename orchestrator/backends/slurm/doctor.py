@@ -13,15 +13,15 @@ from msgspec.structs import replace
 
 from orchestrator.backends.probes import (
     PATIENCE,
-    Checkup,
     Finding,
     Probe,
+    TrialSpec,
     Verdict,
     config_lines,
     findings_in,
     script_of,
 )
-from orchestrator.backends.slurm.commands import Question, slurm, table
+from orchestrator.backends.slurm.commands import SlurmCall, slurm, table
 from orchestrator.backends.slurm.executor import meaning_of, sbatch
 from orchestrator.backends.slurm.job_scripts import keeper_variables
 from orchestrator.backends.slurm.options import parse_options, spell_options
@@ -50,8 +50,8 @@ _DEMANDED: list[tuple[list[str], dict[str, object]]] = [
 _NO_KEEPER = config_lines("slurm", keeper=False)
 
 
-def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
-    rows, settings = checkup.request, checkup.settings
+def examine(site: Site, spec: TrialSpec) -> Iterator[Finding]:
+    rows, settings = spec.request, spec.settings
     partition = (rows.queue or site.default_partition or "").partition(",")[0]
     yield _limits(site, settings)
     yield _accounting(site)
@@ -60,12 +60,12 @@ def examine(site: Site, checkup: Checkup) -> Iterator[Finding]:
         yield from _partition(site, partition)
     yield from _billing(site, rows, settings)
     yield _rows(rows.native)
-    if checkup.folder:
+    if spec.folder:
         placing = [each for each in rows.native if each[2:].partition("=")[0] in _PLACING]
-        with SlurmTrial(checkup.folder, checkup.tell) as trial:
+        with SlurmTrial(spec.folder, spec.tell) as trial:
             if settings.keeper:
-                yield _keeper(trial, settings, placing, min(checkup.wait, KEEPER_WAIT))
-            yield from _nodes(trial, checkup, placing)
+                yield _keeper(trial, settings, placing, min(spec.wait, KEEPER_WAIT))
+            yield from _nodes(trial, spec, placing)
 
 
 def _limits(site: Site, settings: Settings) -> Finding:
@@ -155,7 +155,7 @@ def _rows(options: Sequence[str]) -> Finding:
 
 
 def _refusal(options: Sequence[str]) -> str | None:
-    question = Question("sbatch", "--test-only", *options, "--wrap=true")
+    question = SlurmCall("sbatch", "--test-only", *options, "--wrap=true")
     try:
         question.answer()
     except BackendError as error:
@@ -197,14 +197,14 @@ def _keeper(trial: "SlurmTrial", settings: Settings, placing: list[str], wait: f
     return Finding("keeper", Verdict.FAILED, f"The keeper could not run: {objection}.", cure)
 
 
-def _nodes(trial: "SlurmTrial", checkup: Checkup, placing: list[str]) -> list[Finding]:
+def _nodes(trial: "SlurmTrial", spec: TrialSpec, placing: list[str]) -> list[Finding]:
     """What a job finds where the rows would run."""
 
     def attempt(*added: str) -> list[Finding]:
         options = [*placing, "--time=5", *added]
         submits = sbatch_probe(trial.name, options)
-        probes = [*checkup.probes, srun_probe(), saving_probe(trial.folder), submits]
-        return trial.run(probes, options, checkup.wait)
+        probes = [*spec.probes, srun_probe(), saving_probe(trial.folder), submits]
+        return trial.run(probes, options, spec.wait)
 
     try:
         found = attempt()
@@ -214,12 +214,12 @@ def _nodes(trial: "SlurmTrial", checkup: Checkup, placing: list[str]) -> list[Fi
         except BackendError as error:
             said = str(error if "GRES" in str(refusal) else refusal)
             return [Finding("job", Verdict.FAILED, said, _cure(said))]
-        if not any("gpu" in each for each in checkup.request.native):
+        if not any("gpu" in each for each in spec.request.native):
             cure = "Give every row one:" + config_lines("resources", gpus=1)
             found.append(Finding("gpu", Verdict.FAILED, f"A job needs a GPU: {refusal}.", cure))
     except BackendError as error:
         return [Finding("job", Verdict.FAILED, str(error), "Try again.")]
-    if checkup.settings.keeper:
+    if spec.settings.keeper:
         return found
     watch = "Leave `sweep watch` running on a login node, to send the rows that wait."
     return [

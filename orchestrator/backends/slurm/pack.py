@@ -10,7 +10,7 @@ from threading import Thread
 
 from msgspec.structs import replace
 
-from orchestrator.backends.api import Standing
+from orchestrator.backends.api import JobStatus
 from orchestrator.backends.slurm.allocation import SlurmJob
 from orchestrator.backends.slurm.slots import Slots
 from orchestrator.backends.slurm.steps import StepLauncher
@@ -62,13 +62,13 @@ class Pack:
                 self._look()
                 looked_at = now
             is_due = has_news and self._worker.running and now - passed_at > PASS_EVERY
-            if is_due and not (passing.is_alive() or self._standing.cause):
+            if is_due and not (passing.is_alive() or self._job_status.cause):
                 (passing := Thread(target=make_a_pass, args=[True], daemon=True)).start()
                 passed_at, has_news = now, False
         self._save(ended=True)
         self._job.wake_keeper()
-        if self._standing.cause and self._standing.may_requeue:  # It keeps its place in the queue.
-            self._job.requeue()
+        if self._job_status.cause and self._job_status.may_requeue:
+            self._job.requeue()  # It keeps its place in the queue.
         return 0
 
     def _last_look(self, passing: Thread, make_a_pass: Callable[[bool], None]) -> bool:
@@ -76,7 +76,7 @@ class Pack:
         if passing.is_alive():
             passing.join()
         self._forget_standing()
-        if self._standing.cause:  # The job is being stopped, and could die holding the lock.
+        if self._job_status.cause:  # The job is being stopped, and could die holding the lock.
             return False
         self._save(is_taking=(was_taking := self._takes_all))
         make_a_pass(False)
@@ -110,11 +110,11 @@ class Pack:
 
     def _may_start(self, slot: Slot, ticket: Ticket) -> bool:
         """A step that starts after a notice would get none, so Slurm is asked each time."""
-        standing, now = self._standing, time.time()
+        job_status, now = self._job_status, time.time()
         kind = ticket.tasks[slot.task].stage, ticket.resources
-        left = None if standing.ends_at is None else standing.ends_at - now
+        left = None if job_status.ends_at is None else job_status.ends_at - now
         limit, longest = ticket.resources.seconds, self._longest.get(kind)
-        if standing.cause or not has_time_for(
+        if job_status.cause or not has_time_for(
             slot, limit, longest, age=now - self._began, left=left
         ):
             self._takes_all = False
@@ -144,11 +144,11 @@ class Pack:
                 self._launcher.kill(job_id)
 
     @cached_property
-    def _standing(self) -> Standing:
-        return self._job.standing()
+    def _job_status(self) -> JobStatus:
+        return self._job.job_status()
 
     def _forget_standing(self) -> None:
-        vars(self).pop("_standing", None)
+        vars(self).pop("_job_status", None)
 
     def _save(self, **changes: bool) -> None:
         self._record = replace(self._record, updated=time.time(), **changes)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from orchestrator.backends.api import InteractiveJob, Requests, RunInside, Scheduler
 from orchestrator.backends.slurm.commands import (
-    Question,
+    SlurmCall,
     env_command,
     hasten,
     slurm,
@@ -47,7 +47,7 @@ from orchestrator.store.environment import environment_of
 from orchestrator.store.paths import Paths, job_log
 
 if TYPE_CHECKING:
-    from orchestrator.backends.probes import Checkup, Finding
+    from orchestrator.backends.probes import Finding, TrialSpec
 
 KEEPER, WORKER = "keeper", "pack_"
 _IN_PLACE = {"--time": "TimeLimit", "--partition": "Partition"}  # An owner may change these.
@@ -101,14 +101,14 @@ class SlurmScheduler(Scheduler):
         )
 
     @staticmethod
-    def examine(site: Site, checkup: Checkup) -> list[Finding]:
+    def examine(site: Site, spec: TrialSpec) -> list[Finding]:
         from orchestrator.backends.slurm.doctor import examine
 
-        return list(examine(site, checkup))
+        return list(examine(site, spec))
 
     def snapshot(self, jobs: Collection[Job]) -> Snapshot:
         # Folded, since `squeue -r` leaves out the last task of a range such as 0-40:4.
-        squeue = Question(
+        squeue = SlurmCall(
             "squeue", "--all", "-h", "-u", self.state.owner, "-t", "all", "-O", _QUEUE_FIELDS
         )
         try:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.backends.slurm.commands import Question, slurm, table
+from orchestrator.backends.slurm.commands import SlurmCall, slurm, table
 from orchestrator.backends.slurm.options import gpu_entry, option
 from orchestrator.model.errors import BackendError, SweepError, nearest
 from orchestrator.model.script import Request
@@ -29,9 +29,9 @@ class SiteInquiry:
     """The controller is asked as soon as this is made."""
 
     def __init__(self) -> None:
-        self._config = Question("scontrol", "show", "config")
-        self._nodes = Question("sinfo", "--all", "-hN", "-o", "%N|%P|%c|%m|%l|%G")
-        self._sharing = Question("scontrol", "--all", "--oneliner", "show", "partition")
+        self._config = SlurmCall("scontrol", "show", "config")
+        self._nodes = SlurmCall("sinfo", "--all", "-hN", "-o", "%N|%P|%c|%m|%l|%G")
+        self._sharing = SlurmCall("scontrol", "--all", "--oneliner", "show", "partition")
 
     def site(self) -> Site:
         """All but the cap on jobs."""
@@ -186,11 +186,11 @@ def wall_limits(owner: str) -> list[float] | None:
     return list(filter(None, (parse_duration(wall) for _, wall in lines))) if lines else None
 
 
-def _ask(*query: str) -> Question:
-    return Question("sacctmgr", "-nP", "show", *query)
+def _ask(*query: str) -> SlurmCall:
+    return SlurmCall("sacctmgr", "-nP", "show", *query)
 
 
-def _lines(question: Question, fields: int) -> list[list[str]]:
+def _lines(question: SlurmCall, fields: int) -> list[list[str]]:
     try:
         return table(question.answer(timeout=10), fields)
     except BackendError:
