@@ -130,7 +130,7 @@ def test_no_for_an_answer_submits_nothing(slurm, cluster):
     assert cluster.jobs() == []
 
 
-@pytest.mark.parametrize("command", ["cancel", "pause", "resume", "retry"])
+@pytest.mark.parametrize("command", ["cancel", "pause", "resume", "retry", "submit"])
 def test_an_empty_where_is_refused_and_does_not_mean_every_row(sweep, no_keeper, command):
     made = sweep("n\n0\n1\n", "command = 'echo {{ n }}'")
     made.submit()
