@@ -132,7 +132,7 @@ def _pending(slot: str, workers: Sequence[WorkerJob]) -> Listing:
 
 
 def _false_starts(workers: Collection[WorkerJob]) -> list[WorkerJob]:
-    failed = [each for each in workers if each.listing.exit_code and each.failed_to_start]
+    failed = [each for each in workers if each.failed_to_start]
     return failed if len(failed) >= MOST_FALSE_STARTS else []
 
 

@@ -108,6 +108,22 @@ def test_a_worker_that_cannot_write_a_log_keeps_its_running_rows(slurm, small_di
     assert [each["reason"] for each in slurm.history(1)] == [None]
 
 
+@pytest.mark.slow
+def test_workers_that_cannot_be_launched_are_not_submitted_without_end(small_disk, own_cluster):
+    slurm, cluster = own_cluster()
+    disk = small_disk(slurm.folder / "logs")
+    cluster.run("scontrol", "update", "PartitionName=whole", "State=DOWN")
+    slurm.trains(2, "", WHOLE + "[slurm]\nkeeper = false\n")
+    slurm.submit()
+    disk.use_up_inodes()
+    cluster.run("scontrol", "update", "PartitionName=whole", "State=UP")
+    for _ in range(5):
+        until(lambda: not workers(cluster))
+        slurm.submit()
+    assert len(cluster.run("squeue", "-hr", "-t", "FAILED", "-p", "whole").splitlines()) == 3
+    assert "could not launch" in slurm.sweep("status").stdout
+
+
 def test_one_packed_row_is_paused_entered_and_edited(slurm, cluster):
     slurm.write(
         "n,gpus\n0,1\n1,1\n",

@@ -75,7 +75,7 @@ class Pack:
         """Once nothing runs, make a pass. True if that gave this worker more runs to start."""
         if passing.is_alive():
             passing.join()
-        self._forget_standing()
+        self._forget_job_status()
         if self._job_status.cause:  # The job is being stopped, and could die holding the lock.
             return False
         self._save(is_taking=(was_taking := self._takes_all))
@@ -87,7 +87,7 @@ class Pack:
         return bool(self._worker.running)
 
     def _look(self) -> None:
-        self._forget_standing()
+        self._forget_job_status()
         names_in(self._paths.home)  # This refreshes the NFS cache, which may hold the old queue.
         queue = self._slots.queue()
         try:
@@ -147,7 +147,7 @@ class Pack:
     def _job_status(self) -> JobStatus:
         return self._job.job_status()
 
-    def _forget_standing(self) -> None:
+    def _forget_job_status(self) -> None:
         vars(self).pop("_job_status", None)
 
     def _save(self, **changes: bool) -> None:

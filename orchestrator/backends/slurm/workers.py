@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from orchestrator.backends.slurm.commands import slurm, table
 from orchestrator.backends.slurm.slots import Slots
 from orchestrator.backends.slurm.states import listing
-from orchestrator.model.attempt import Reason
+from orchestrator.model.attempt import Cause, Reason
 from orchestrator.model.errors import BackendError
 from orchestrator.model.site import Phase, Snapshot, WorkerJob
 from orchestrator.model.state import Job, State
@@ -36,11 +36,14 @@ def with_slots(paths: Paths, state: State, snapshot: Snapshot, jobs: Collection[
 
 def _by_its_record(paths: Paths, state: State, worker: WorkerJob) -> WorkerJob:
     job = worker.listing
-    if job.phase is not Phase.RUNNING and not job.exit_code:
+    is_unlaunched = job.fault is not None and job.fault.cause is Cause.NO_RUNNER
+    if job.phase is not Phase.RUNNING and not (job.exit_code or is_unlaunched):
         return worker
     record = load_allocation(paths, f"{job.id}.{worker.restarts}")
     if job.phase is Phase.RUNNING:  # One that has no record yet is just starting.
         return replace(worker, is_taking=record is None or record.is_taking)
+    if job.fault and is_unlaunched:
+        return replace(worker, listing=replace(job, detail=job.fault.message), failed_to_start=True)
     if record or job.fault:
         return worker
     with suppress(OSError):
