@@ -8,9 +8,9 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, meta, nodes
 from jinja2.exceptions import TemplateRuntimeError, UndefinedError
-from jinja2.filters import do_float, do_int
+from jinja2.filters import do_default, do_float, do_int
 
-from orchestrator.config import spelling
+from orchestrator.config import conditions, spelling
 from orchestrator.config.limits import TemplateBudget, charged
 from orchestrator.config.sandbox import Function, Rewrite, Sandbox
 from orchestrator.gpt import gpt_flops, gpt_params
@@ -33,6 +33,20 @@ class Blank(StrictUndefined):
     __eq__ = Undefined.__eq__  # type: ignore[assignment]
     __ne__ = Undefined.__ne__  # type: ignore[assignment]
     __hash__ = Undefined.__hash__  # type: ignore[assignment]
+
+
+class Failed(StrictUndefined):
+    """What a formula gives that met an error. Unlike an empty cell, no `| default` replaces it."""
+
+    __slots__ = ()
+
+
+def _default(value: Any, *args: Any, **kwargs: Any) -> Any:
+    return value if isinstance(value, Failed) else do_default(value, *args, **kwargs)
+
+
+def _is_defined(value: Any) -> bool:
+    return isinstance(value, Failed) or not isinstance(value, Undefined)
 
 
 class SweepPath(str):
@@ -94,13 +108,17 @@ def new_environment(
         "text": spelling.as_typed,
         "switch": spelling.as_stated_switch,
         "yaml": _as_yaml,
+        "default": _default,
+        "d": _default,
         "int": spelling.strict_conversion(do_int),
         "float": spelling.strict_conversion(do_float),
         spelling.IN_A_NAME: spelling.in_a_name,
+        conditions.AS_A_SWITCH: conditions.as_a_switch,
     }
-    rewrites = [spelling.mark_literal_digits, spelling.mark_names, *rewrites]
-    environment = Sandbox(filters={**ours, **filters}, rewrites=rewrites, **options)
+    marks = [spelling.mark_literal_digits, spelling.mark_names, conditions.mark_switches]
+    environment = Sandbox(filters={**ours, **filters}, rewrites=[*marks, *rewrites], **options)
     environment.tests.update(true=spelling.is_true, false=spelling.is_false)
+    environment.tests.update(defined=_is_defined, undefined=lambda value: not _is_defined(value))
     environment.policies["json.dumps_function"] = _as_json
     functions = (gpt_params, gpt_flops, math.ceil, math.floor, math.sqrt, math.log)
     environment.globals.update({function.__name__: function for function in functions})

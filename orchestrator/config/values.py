@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from jinja2 import StrictUndefined, Undefined, UndefinedError
 from msgspec.structs import asdict
 
-from orchestrator.config.expressions import Blank, Formula, Scope, SweepPath
+from orchestrator.config.expressions import Blank, Failed, Formula, Scope, SweepPath
 from orchestrator.config.file import Config
 from orchestrator.config.limits import OverBudget, TemplateBudget
 from orchestrator.config.spelling import cell_value, compared
@@ -104,10 +104,13 @@ class Values:
                 f"{self._config_name}: {name} cannot be worked out: {error}."
             ) from None
         except Exception as error:
+            hint = f"{name} cannot be worked out: {explain(error)}"
             # A formula that meets an empty cell is common and fails quickly, so it is not punished.
             if not isinstance(error, UndefinedError):
                 self._budget.note_failure()
-            return StrictUndefined(hint=f"{name} cannot be worked out: {explain(error)}")
+            elif not any(isinstance(scope.get(read), Failed) for read in self.formulas[name].reads):
+                return StrictUndefined(hint=hint)
+            return Failed(hint=hint)
 
     def needs(self, name: str) -> set[str]:
         """The names that this one is made from. In its own formula, a name means the column."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Undefined
 
+from orchestrator.config.conditions import may_mean_false
 from orchestrator.config.expressions import plain
 from orchestrator.config.spelling import StatedSwitch, checked, is_label, map_leaves
 from orchestrator.frameworks.args import Args, as_switch
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from orchestrator.render.switches import TrainerOptions
 
 Trainer = Callable[[], "TrainerOptions"]
-"""Finds the trainer's options. That is slow, so it is called only for a true or false value."""
+"""Finds the trainer's options. That is slow, so it is called only for what may be a switch."""
 
 _BARE_FOR_HYDRA = re.compile(r"[\w./:@+-]+|\[.*\]|\{.*\}", re.ASCII)
 
@@ -52,6 +53,11 @@ def _switch_words(
         if value:
             return (flag,)
         return (value.off,) if value.off else ()
+    is_zero = isinstance(value, int | float) and not isinstance(value, bool) and value == 0
+    may_be_off = switches is None and (is_zero or may_mean_false(value))
+    if may_be_off and trainer and trainer().takes_any_text_for_true(flag):
+        fault = f"{flag} is {value}, which the trainer's `type=bool` takes for true. Write FALSE."
+        return (flag, "") if is_zero else (refused(fault),)
     is_on = as_switch(value)
     if switches is False or (is_on is None and not isinstance(value, Boolean)):
         return None

@@ -69,6 +69,9 @@ class TrainerOptions:
         alike = [flag for flag in flags if flag.startswith("--") and _dest(flag).lower() == name]
         return f"--{name}" if f"--{name}" in alike else next(iter(alike), None)
 
+    def takes_any_text_for_true(self, flag: str) -> bool:
+        return {each.type for each in self._options if flag in each.flags} == {"bool"}
+
     def _find_switch(self, flag: str, typed: str) -> Switch | None:
         """None if the flag's declaration was not found. An option with a value gets `typed`."""
         options, name = self._options, _dest(flag)

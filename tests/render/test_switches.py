@@ -46,6 +46,16 @@ def test_the_trainer_reads_what_the_cell_says(script_of, tmp_path, monkeypatch, 
         assert (script.faults, runpy.run_path("train.py")["bias"]) == ([], meant)
 
 
+def test_type_bool_takes_neither_zero_nor_off_for_true(script_of, tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(ARGPARSE % "p.add_argument('--bias', type=bool)")
+    for idx, meant in enumerate([True, False]):
+        script = script_of(CONFIG, "bias\n1\n0\n", idx)
+        monkeypatch.setattr(sys, "argv", ["train.py", *arguments(script.text)])
+        assert (script.faults, runpy.run_path("train.py")["bias"]) == ([], meant)
+    [fault] = script_of(CONFIG, "bias\noff\n").faults
+    assert "--bias is off" in fault
+
+
 @pytest.mark.parametrize(
     ("trainer", "meant"),
     [

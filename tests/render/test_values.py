@@ -213,6 +213,40 @@ def test_true_is_true_however_a_template_asks(script_of, expression, cell):
     assert received(script) == ["1" if cell.lower() == "true" else "0"]
 
 
+@pytest.mark.parametrize("cell", ["off", "OFF", "N", "none", "disabled", "-"])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "{% if x %}1{% else %}0{% endif %}",
+        "{% if false %}2{% elif true and x %}1{% endif %}",
+        "{{ 1 if x else 0 }}",
+        "{{ 1 - (not x) }}",
+    ],
+)
+def test_a_word_that_may_mean_false_turns_nothing_on(script_of, condition, cell):
+    for config in (formula(condition), f"command = 'python train.py {condition}'"):
+        assert f"x is {cell!r}" in refusal_of(script_of, config, column(cell))
+        assert received(script_of(config, column("on"))) == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "meant"),
+    [("{% if x %}{{ x }}{% endif %}", "off"), ('{{ 1 if x != "off" else 0 }}', "0")],
+)
+def test_such_a_word_may_be_passed_on_or_compared(script_of, condition, meant):
+    assert received(script_of(formula(condition), column("off"))) == [meant]
+
+
+@pytest.mark.parametrize("use", ["N | default(7)", "N | d(7)", "N if N is defined else 7"])
+@pytest.mark.parametrize("name", ["share", "doubled"])
+def test_a_default_stands_in_for_an_empty_cell_but_not_for_an_error(script_of, use, name):
+    values = 'share = "{{ 8 / x }}"\ndoubled = "{{ 2 * share }}"'
+    config = formula("{{ " + use.replace("N", name) + " }}", values)
+    assert received(script_of(config, column(""))) == ["7"]
+    assert "division by zero" in refusal_of(script_of, config, column("0"))
+    assert "share cannot be worked out" in refusal_of(script_of, config, column("TBD"))
+
+
 @pytest.mark.parametrize("conversion", ["int", "float"])
 def test_a_word_does_not_become_zero(script_of, conversion):
     config = formula("{{ x | " + conversion + " }}")
