@@ -30,7 +30,7 @@ TRAINING_LINES = [
     '{{"step": {step}, "loss": {loss}, "layer{gap}_norm": -{loss}, "skips": {gap}, "nans": 1}}',
     MEGATRON,
     "iter {step}: loss {loss:.4f}, time {samples}.5ms, mfu {gap}.25%",
-    "\x1b[31mstep: {step:2}  \x1b[32mloss: {loss:7.4f}  memory: 1.2GiB(3%)  tps: 1,{samples}",
+    "\x1b[31mstep: {step:2}  \x1b[32mloss: {loss:7.4f}  memory: 1.2GiB(3%)  tps: {samples:,}",
 ]
 OTHER_LINES = [
     "saving a checkpoint",
