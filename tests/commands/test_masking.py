@@ -61,6 +61,7 @@ def test_a_script_is_shown_without_its_secrets_and_says_so(project):
     assert "secrets are shown as ***" in said.stderr
 
 
+@pytest.mark.thorough
 def test_an_export_numbers_the_secrets_and_leaves_the_sheet_whole(project):
     said = run(project, "results -o out.json").stderr
     rows = json.loads((project.folder / "out.json").read_text())

@@ -94,6 +94,7 @@ def test_help_imports_no_numerical_library():
     assert not {"numpy", "pandas", "scipy", "matplotlib"} & set(modules)
 
 
+@pytest.mark.thorough
 def test_a_sweep_that_was_run_is_fitted_and_reported(sweep, tmp_path):
     table = isoflop_table([1e18, 1e20], sizes=4).rename(columns={"val_loss": "reaches"})
     table.to_csv("tiny.csv", index=False)
@@ -112,6 +113,7 @@ def test_a_sweep_that_was_run_is_fitted_and_reported(sweep, tmp_path):
     assert written_back["n"] == 7
 
 
+@pytest.mark.thorough
 def test_a_size_changed_by_keep_is_a_warning_for_the_sweep_and_its_own_sheet(sweep, tmp_path):
     sheet = tmp_path / "tiny.csv"
     table = isoflop_table([1e18, 1e20], sizes=3).rename(columns={"val_loss": "reaches"})

@@ -62,6 +62,7 @@ def test_the_command_compares_groups_that_are_all_too_small_for_a_law(tmp_path):
         fit(path, by="opt")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("small", "large"), [("adam", "muon"), ("muon", "adam")])
 def test_a_group_with_no_law_has_pairs_but_no_multiplier(small, large):
     table = study(sizes=SIZES).query(f"opt == '{large}' or params == 2e7")

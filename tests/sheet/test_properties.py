@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import openpyxl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -93,12 +94,14 @@ def test_a_number_and_its_text_have_one_canonical_form(number):
     assert canonical(parse_value(str(number))) == canonical(number)
 
 
+@pytest.mark.thorough
 @seeded
 @given(st.text())
 def test_any_header_gives_an_identifier(header):
     assert column_name(header).isidentifier()
 
 
+@pytest.mark.thorough
 @settings(seeded, max_examples=300)
 @given(st.sampled_from(["a,b\n", "command\n"]), st.text('a1,"\r\n ', max_size=20))
 def test_adding_a_column_to_any_text_loses_no_character(header, body):

@@ -66,6 +66,7 @@ def date(link, skew):
     os.utime(link, (time.time() + skew,) * 2, follow_symlinks=False)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("skew", SKEWS)
 def test_a_dead_holders_lock_is_taken_whatever_its_date(tmp_path, short_lease, capsys, skew):
     (tmp_path / "1").symlink_to("elsewhere:7")
@@ -75,6 +76,7 @@ def test_a_dead_holders_lock_is_taken_whatever_its_date(tmp_path, short_lease, c
     assert capsys.readouterr().err.count("waiting for process 7 on elsewhere") == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("skew", SKEWS)
 def test_a_live_holder_keeps_the_lock_whatever_its_clock(tmp_path, short_lease, monkeypatch, skew):
     (tmp_path / "1").symlink_to("elsewhere:7")
