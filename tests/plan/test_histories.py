@@ -128,7 +128,10 @@ class Study:
         return rows
 
     def shown(self):
-        return self.sweep.status().as_json()["rows"]
+        """In the order of the sheet's lines. Two lines that swap their values swap their rows."""
+        rows, table = self.sweep.status().as_json()["rows"], self.sweep.results()
+        idx_of = dict(zip(table["name"], table["idx"], strict=True))
+        return [rows[idx_of[line["name"]]] for line in self.lines()]
 
     def made(self, row):
         return (self.folder / row["run_dir"] / "made").read_text().splitlines()
