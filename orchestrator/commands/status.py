@@ -10,7 +10,7 @@ from msgspec import Struct
 from orchestrator.backends.choice import scheduler_for, scheduler_of
 from orchestrator.commands.ownership import check_sheet
 from orchestrator.config.file import refuse_if_remote
-from orchestrator.model.attempt import Reason
+from orchestrator.model.attempt import Attempt, Reason
 from orchestrator.model.errors import InputError, explain, spell_command
 from orchestrator.model.holds import BackendSays
 from orchestrator.model.secrets import redacted
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from orchestrator.results.table import Table
 
 _STARTUP = 15 * 60  # Seconds in which a trainer may well print no step.
-_RAN_ON = (Reason.TIMEOUT, Reason.UNFINISHED)
 
 
 class KeeperStatus(Struct, frozen=True):
@@ -149,11 +148,14 @@ def gave_nothing(entry: Entry) -> bool:
     row, attempts = entry.report, entry.run.attempts if entry.run else ()
     if (row.step, row.train_loss, row.val_loss) != (None,) * 3 or row.metrics.keys() - {"params"}:
         return False
-    return any(
-        each.done
-        or (each.fault.reason in _RAN_ON if each.fault else each.updated - each.started > _STARTUP)
-        for each in attempts
-    )
+    return any(map(had_time_to_train, attempts))
+
+
+def had_time_to_train(attempt: Attempt) -> bool:
+    if attempt.fault is None:
+        return attempt.ended or attempt.updated - attempt.started > _STARTUP
+    reason = attempt.fault.reason
+    return reason is Reason.TIMEOUT or (reason is Reason.UNFINISHED and attempt.exit_code == 0)
 
 
 def unread_logs(rows: list[Entry]) -> list[str]:

@@ -4,7 +4,9 @@ import tomllib
 
 import pytest
 
+from orchestrator.commands.status import had_time_to_train
 from orchestrator.frameworks.logs import LogReader
+from orchestrator.model.attempt import Attempt, Fault, Reason
 from orchestrator.trainer_logs.suggestions import suggest_patterns
 from tests.trainer_logs.reading import read_log
 
@@ -109,3 +111,10 @@ def test_pasting_what_show_suggests_fills_the_sheet(local):
     said = local.sweep("results", "--reparse")
     assert "No step or loss" not in said.stdout + said.stderr
     assert local.sheet.read_text().count("2.5,3.1") == 2
+
+
+@pytest.mark.parametrize(("exit_code", "is_blamed"), [(0, True), (143, False), (None, False)])
+def test_the_log_of_an_attempt_that_was_killed_early_is_not_called_unreadable(exit_code, is_blamed):
+    fault = Fault(Reason.UNFINISHED)
+    attempt = Attempt(1, "token", "1_1", 0, 3, fault=fault, ended=True, exit_code=exit_code)
+    assert had_time_to_train(attempt) == is_blamed
