@@ -129,6 +129,11 @@ def test_only_some_reasons_for_pending_are_obstacles(why, obstacle):
     assert listing("1", "PENDING", why, 0).obstacle is obstacle
 
 
+@pytest.mark.parametrize(("exited", "was_launched"), [("53", False), ("256", False), ("9", True)])
+def test_a_job_that_a_signal_ended_was_launched_whatever_slurm_calls_it(exited, was_launched):
+    assert (listing("1", "FAILED", "JobLaunchFailure", 0, exited).fault is None) == was_launched
+
+
 def test_gpus_are_counted_in_any_gres():
     assert [gpus_in(g) for g in ("(null)", "gpu:8", "gpu:a100:4(S:0,1),gpu:v100:2,mps:400")] == [
         0,

@@ -33,6 +33,7 @@ STATES: dict[str, tuple[Phase, Reason | None]] = {
 }
 
 NOT_LAUNCHED = r"JobLaunchFailure|RaisedSignal:53"
+_KILLED = range(129, 160)  # Slurm 22.05 also says JobLaunchFailure of a job that a signal ended.
 # The usual cause lies on the shared disk, so this must not count against the job's nodes.
 _LAUNCH_FAILED = Fault(
     Reason.UNFINISHED,
@@ -86,11 +87,11 @@ def listing(job_id: str, state: str, why: str, owner_uid: int, exited: str = "")
     phase, reason = STATES.get(name, (Phase.UNFAMILIAR, None))
     if reason is Reason.CANCELLED and by.isdigit() and int(by) != owner_uid:
         reason = Reason.UNFINISHED  # Someone else cancelled it, so it gets the usual retries.
-    if name == "FAILED" and re.match(NOT_LAUNCHED, why):
+    code = _exit_code(exited) if phase is Phase.ENDED else None
+    if name == "FAILED" and re.match(NOT_LAUNCHED, why) and code not in _KILLED:
         return Listing(job_id, phase, state, _LAUNCH_FAILED)
     if phase is not Phase.PENDING:
         cause = Fault(reason, f"Slurm says {state}") if reason else None
-        code = _exit_code(exited) if phase is Phase.ENDED else None
         return Listing(job_id, phase, state, cause, exit_code=code)
     if re.match(HELD_AFTER_LAUNCH, why):
         return Listing(job_id, phase, why, None, Obstacle.LAUNCH_HOLD)
