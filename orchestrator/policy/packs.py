@@ -29,7 +29,7 @@ MOST_WAVES = 8
 # More nodes are taken if the waves would last longer than this. Runs of one length leave no gaps.
 PATIENCE, PATIENCE_IF_ALIKE = 24 * 3600, 4 * 3600
 FIRST_WAVE = 60  # Seconds after a worker's start in which it takes any run.
-MOST_FALSE_STARTS = 3  # Of a pool's workers, for as long as the backend lists them.
+MOST_FALSE_STARTS = 3  # Once the backend lists so many of a pool's workers, the user is told.
 
 _SLOT = "slot-"
 _RUNNERS_OWN_CODES = (0, 1, EXIT_CANNOT_START, EXIT_OUTCOME_UNWRITTEN)
@@ -172,9 +172,11 @@ def staffing(
         wanted, waves = nodes_for(served, runs, state) if queued else (0, 0)
         lacking = min(wanted - len(taking), math.ceil(_nodes_filled(queued, state.site) - 1e-9))
         surplus += pending[max(0, lacking) :]
-        count = int(min(lacking - len(pending), room))
+        # After false starts, one worker at a time finds out whether their cause has passed.
+        most = min(lacking, 1) if _false_starts(workers) else lacking
+        count = int(min(most - len(pending), room))
         sendable = [run for run in queued if run.script.file not in (snapshot.secret_holds or ())]
-        if count > 0 and sendable and not _false_starts(workers):
+        if count > 0 and sendable:
             excluded = excluded_for(sendable[0].resources, bad_nodes, state.site)
             hires.append(Hire(pool, count, tuple(sendable), waves, excluded))
             room -= count

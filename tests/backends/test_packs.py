@@ -109,19 +109,19 @@ def test_a_worker_that_cannot_write_a_log_keeps_its_running_rows(slurm, small_di
 
 
 @pytest.mark.slow
-def test_workers_that_cannot_be_launched_are_not_submitted_without_end(small_disk, own_cluster):
+def test_rows_say_that_no_worker_can_be_launched_and_go_on_once_one_can(small_disk, own_cluster):
     slurm, cluster = own_cluster()
     disk = small_disk(slurm.folder / "logs")
     cluster.run("scontrol", "update", "PartitionName=whole", "State=DOWN")
-    slurm.trains(2, "", WHOLE + "[slurm]\nkeeper = false\n")
+    slurm.trains(2, "", WHOLE)
     slurm.submit()
     disk.use_up_inodes()
     cluster.run("scontrol", "update", "PartitionName=whole", "State=UP")
-    for _ in range(5):
-        until(lambda: not workers(cluster))
-        slurm.submit()
-    assert len(cluster.run("squeue", "-hr", "-t", "FAILED", "-p", "whole").splitlines()) == 3
-    assert "could not launch" in slurm.sweep("status").stdout
+    until(lambda: "could not launch" in slurm.sweep("status").stdout, 120)
+    until(lambda: not workers(cluster))
+    disk.free()
+    slurm.submit()
+    assert [line["status"] for line in slurm.wait_for_sheet()] == ["done"] * 2
 
 
 def test_one_packed_row_is_paused_entered_and_edited(slurm, cluster):

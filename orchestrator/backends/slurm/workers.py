@@ -42,10 +42,11 @@ def _by_its_record(paths: Paths, state: State, worker: WorkerJob) -> WorkerJob:
     record = load_allocation(paths, f"{job.id}.{worker.restarts}")
     if job.phase is Phase.RUNNING:  # One that has no record yet is just starting.
         return replace(worker, is_taking=record is None or record.is_taking)
-    if job.fault and is_unlaunched:
-        return replace(worker, listing=replace(job, detail=job.fault.message), failed_to_start=True)
-    if record or job.fault:
+    if record:
         return worker
+    if job.fault:
+        listed = replace(job, detail=job.fault.message)
+        return replace(worker, listing=listed, failed_to_start=True) if is_unlaunched else worker
     with suppress(OSError):
         words = last_lines(job_log(paths.located(state.logs), job.id), 1)[0]
         job = replace(job, detail=words[0] if words else job.detail)
