@@ -168,6 +168,7 @@ def test_the_demo_runs_and_predicts_its_held_out_row(local):
     assert abs(float(re.search(r"trained .*\((\S+)%", said)[1])) < 5
     results = results[:-1]
     assert list(results.eval_acc > 0.2) == list(results.parent.notna())
-    assert left_out(local.sheet) == dict.fromkeys(results.idx[results.parent.isna()], "trunk")
+    trunks = dict.fromkeys(results.idx[results.parent.isna()], "trunk")
+    assert left_out(local.sheet) == trunks | {len(results): "filtered"}  # The held-out row.
     for _, rows in results.groupby("width"):
         assert rows.val_loss.iloc[-1] < rows.val_loss.iloc[0]
