@@ -227,14 +227,15 @@ class Supervisor:
                 self._recorder.say(f"what it wrote is in {path}, since that file was also edited")
 
     def _conclude(self, exit_code: int) -> None:
+        # The disk is checked first, since it may have room again by the time that Slurm answers.
+        self._check_log_is_written()
+        self._recorder.check_log()
         stop = self._stopper.ask_why(self._stopper.is_stopping)
         job_status = self._stopper.job_status
         script = self._claim.script
         memory_kill = self._allocation.had_memory_kill()
         ending = Ending(exit_code, time.time(), stop, job_status.is_ending, memory_kill)
         progress, evidence = self._sources.outcome(self._watcher, script, ending)
-        self._check_log_is_written()
-        self._recorder.check_log()
         submissions = Submissions(self._claim)
         if not (exit_code or stop or evidence.work_left or evidence.reached_target):
             handed_on = submissions.work_left(progress, self._allocation)

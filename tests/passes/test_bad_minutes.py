@@ -29,6 +29,26 @@ def test_a_run_is_never_done_on_a_log_that_could_not_be_written(slurm, small_dis
     assert slurm.wait_for(status="done", timeout=180)["step"] == 20
 
 
+@pytest.mark.slow
+def test_a_full_disk_explains_a_crash_though_it_has_room_again_when_slurm_answers(
+    slurm, cluster, small_disk
+):
+    disk = small_disk(slurm.folder / "logs")
+    crashes = "until [ -e go ]; do sleep 0.2; done; seq 9999 || { touch crashed; exit 1; }"
+    slurm.write("n\n0\n", f"command = 'touch began; {crashes}; {STAND_IN}'\n{QUICK}")
+    slurm.submit()
+    until((slurm.folder / "began").exists)
+    cluster.stop("slurmctld")
+    disk.fill()
+    (slurm.folder / "go").touch()
+    until((slurm.folder / "crashed").exists)
+    time.sleep(3)
+    disk.free()
+    cluster.up()
+    assert slurm.wait_for_sheet(180)[0]["status"] == "done"
+    assert reasons(slurm) == ["unfinished", None]
+
+
 @pytest.mark.parametrize("what", ["space", "inodes"])
 def test_rows_that_start_on_a_full_disk_are_tried_again(slurm, cluster, small_disk, what):
     disk = small_disk(slurm.folder / "logs")
