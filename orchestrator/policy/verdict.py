@@ -23,6 +23,7 @@ class Evidence(Struct, frozen=True):
     stop: Fault | None = None  # Why the script was told to stop, if it was.
     cut_off: bool = False  # The backend is ending the job, which makes exit code 0 meaningless.
     log_error: str | None = None  # Why the end of the log may be missing.
+    not_launched: bool = False  # What failed was sweep's own way of starting the script.
     # The rest is what went wrong after its last step.
     logged: Fault | None = None  # The error that best explains a failure.
     standing_error: Fault | None = None  # As `logged`, but never noise at shutdown.
@@ -65,6 +66,12 @@ def _lost_its_log(seen: Evidence) -> Fault | None:
     return Fault(Reason.UNFINISHED, message) if seen.log_error else None
 
 
+def _was_not_launched(seen: Evidence) -> Fault | None:
+    """Such an error says nothing of the row, and passes, as when sweep is being reinstalled."""
+    fault = _exited_with_an_error(seen) if seen.not_launched else None
+    return replace(fault, reason=Reason.UNFINISHED) if fault and _is(fault, Reason.ERROR) else None
+
+
 def _exited_with_an_error(seen: Evidence) -> Fault | None:
     code = seen.exit_code or (128 + signal.SIGTERM if seen.cut_off else 0)
     return _explained(seen, _exit(code)) if code else None
@@ -96,6 +103,7 @@ RULES: tuple[Callable[[Evidence], Fault | None], ...] = (
     _diverged,
     _was_stopped,
     _lost_its_log,
+    _was_not_launched,
     _exited_with_an_error,
     _a_program_failed,
     _left_work_undone,

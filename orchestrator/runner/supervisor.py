@@ -18,7 +18,7 @@ from orchestrator.policy.verdict import verdict
 from orchestrator.runner import marks
 from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
 from orchestrator.runner.curve import CurveRecorder
-from orchestrator.runner.launch import Launch
+from orchestrator.runner.launch import WATCH, Launch
 from orchestrator.runner.orders import FENCE_EVERY
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.runner.pinning import Pinner, take_checkpoint
@@ -227,15 +227,17 @@ class Supervisor:
                 self._recorder.say(f"what it wrote is in {path}, since that file was also edited")
 
     def _conclude(self, exit_code: int) -> None:
-        # The disk is checked first, since it may have room again by the time that Slurm answers.
+        # The disk and the installation are checked first: both may be back before Slurm answers.
         self._check_log_is_written()
         self._recorder.check_log()
+        lacked_sweep = self._watcher.stepped_at is None and not WATCH.exists()
         stop = self._stopper.ask_why(self._stopper.is_stopping)
         job_status = self._stopper.job_status
         script = self._claim.script
         memory_kill = self._allocation.had_memory_kill()
         ending = Ending(exit_code, time.time(), stop, job_status.is_ending, memory_kill)
         progress, evidence = self._sources.outcome(self._watcher, script, ending)
+        evidence = replace(evidence, not_launched=lacked_sweep or not self._has_started)
         submissions = Submissions(self._claim)
         if not (exit_code or stop or evidence.work_left or evidence.reached_target):
             handed_on = submissions.work_left(progress, self._allocation)

@@ -1,12 +1,15 @@
 """Which ends short of the target are done."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+import orchestrator
 from tests.frameworks.test_stops import LIGHTNING, TIME_LIMIT
+from tests.project import until
 from tests.results.test_reparse import outcomes, reparse, reported, run
 
 REAL = f"{sys.executable} {Path(__file__).with_name('real_trainers.py')}"
@@ -79,3 +82,17 @@ def test_the_real_lightning_is_believed_on_why_it_stopped(local, how, status, en
     assert (row["status"], row["ended_early"]) == (status, ended_early)
     assert cause in (row["error"] or "")
     assert cause or (row["step"], row["val_step"], row["val_loss"]) == (9, 9, 2.25)
+
+
+@pytest.mark.parametrize("missing", ["agent.py", "watch.bash"])
+def test_a_row_goes_on_if_a_reinstall_takes_a_file_of_sweep_as_it_starts(local, missing):
+    package = local.folder / "site/orchestrator"
+    shutil.copytree(Path(orchestrator.__file__).parent, package)
+    local.env["PYTHONPATH"] = str(package.parent)
+    content = (file := package / "runner" / missing).read_bytes()
+    file.unlink()
+    local.trains(1, config="[retry]\nmax_stalls = 50")
+    local.submit()
+    assert until(lambda: local.history(0) and local.history(0)[0]["reason"]) == "unfinished"
+    file.write_bytes(content)
+    assert local.wait_for_sheet()[0]["status"] == "done"
