@@ -51,7 +51,8 @@ class Probe(Struct, frozen=True):
             return Finding(self.check, Verdict.OK, self.fine)
         if self.warning_cure and exit_code == str(WARNING_EXIT_CODE):
             return Finding(self.check, Verdict.WARNING, said, self.warning_cure)
-        silent = f"no answer in {PATIENCE} s" if exit_code == "124" else f"exit code {exit_code}"
+        is_late = exit_code in ("124", "137")  # The second is for a probe that ignored SIGTERM.
+        silent = f"no answer in {PATIENCE} s" if is_late else f"exit code {exit_code}"
         return Finding(self.check, Verdict.FAILED, said or silent, self.cure)
 
 
