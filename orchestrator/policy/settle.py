@@ -51,9 +51,17 @@ def absorb(run: Run, found: Sequence[Attempt]) -> Run:
     for attempt in found:
         known = merged.get(attempt.number)
         if attempt.ended or known is None or not known.ended or _goes_on(run, known, attempt):
-            merged[attempt.number] = attempt
+            merged[attempt.number] = _with_known_cause(attempt, known)
     *earlier, last = (merged[number] for number in sorted(merged))
     return replace(run, attempts=(*(a.closed(NO_OUTCOME) for a in earlier), last))
+
+
+def _with_known_cause(found: Attempt, known: Attempt | None) -> Attempt:
+    """A runner takes an unexplained end of its job for a cancel, where a pass may know more."""
+    cause = known.fault if known and known.ended else None
+    is_corrected = cause and cause != NO_OUTCOME and cause.reason is not Reason.CANCELLED
+    is_a_guess = _says_cancelled(found) and found.cause not in BY_US
+    return replace(found, fault=cause) if is_corrected and is_a_guess else found
 
 
 def _goes_on(run: Run, known: Attempt, found: Attempt) -> bool:
