@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.measure import SWEEP, compare, cost, scratch
-from orchestrator.model.attempt import Attempt, Progress
+from orchestrator.model.attempt import REQUEUED, Attempt, Progress
 from orchestrator.model.curve import BriefCurve
 from orchestrator.model.state import Run, Status
 from orchestrator.store.curves import save_curve
@@ -96,8 +96,8 @@ def one_group(cluster: Testbed, rows: int, seeds: int = 1) -> Times:
         (paths.attempts / run.key).mkdir(parents=True, exist_ok=True)
         save_curve(paths, run.key, BriefCurve(1000, 0, losses, losses))
         progress = Progress(1, 500, 1000, level, level, level, 500)
-        attempt = Attempt(1, run.job.token, "1_1", now - 60, now, progress=progress, ended=True)
-        return replace(run, attempts=(attempt,))
+        attempt = Attempt(1, run.job.token, "1_1", now - 60, now, progress=progress)
+        return replace(run, attempts=(replace(attempt.closed(REQUEUED), requeued=True),))
 
     with scratch() as folder:
         sheet = ["lr,seed", *(f"{1 + n // seeds},{n % seeds}" for n in range(rows))]

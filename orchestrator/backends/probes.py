@@ -19,8 +19,11 @@ WARNING_EXIT_CODE = 3
 # Each probe answers in one line: its number, its exit code and the last thing that it said.
 _SCRIPT = f"""#!/bin/bash
 probe() {{
+    SECONDS=0
     said=$(timeout --kill-after=2 {PATIENCE} bash -c "$2" 2>&1 </dev/null)
-    echo "probe|$1|$?|$(tail -n 1 <<<"$said")"
+    code=$?
+    ((code && SECONDS >= {PATIENCE})) && said=${{said:-no answer in {PATIENCE} s}}
+    echo "probe|$1|$code|$(tail -n 1 <<<"$said")"
 }}
 """
 
@@ -51,9 +54,7 @@ class Probe(Struct, frozen=True):
             return Finding(self.check, Verdict.OK, self.fine)
         if self.warning_cure and exit_code == str(WARNING_EXIT_CODE):
             return Finding(self.check, Verdict.WARNING, said, self.warning_cure)
-        is_late = exit_code in ("124", "137")  # The second is for a probe that ignored SIGTERM.
-        silent = f"no answer in {PATIENCE} s" if is_late else f"exit code {exit_code}"
-        return Finding(self.check, Verdict.FAILED, said or silent, self.cure)
+        return Finding(self.check, Verdict.FAILED, said or f"exit code {exit_code}", self.cure)
 
 
 class TrialSpec(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +72,7 @@ def command(
       sweep best --by params,tokens --over lr,batch_size --extend
       sweep best runs.csv --over lr --at 7B,140B
     """
+    from orchestrator.commands.masking import mask_for_tables
     from orchestrator.scaling import best, extend
 
     if clear and not extends:
@@ -82,17 +83,20 @@ def command(
     found.to_dict(at)  # A fault in --at is raised before the sheet is changed.
     extension = extend(source, clear=clear, **options) if extends else None
     found = extension.best if extension else found
+    mask = mask_for_tables([found.table])
     if as_json:
-        print_json(found.to_dict(at) | ({"added": extension.added} if extension else {}))
+        print_json(found.to_dict(at) | ({"added": extension.added} if extension else {}), mask)
     else:
-        print_lines(_screen(found, at, options["where"]))
+        print_lines(map(mask, _screen(found, at, options["where"], mask)))
     if extension:
-        say(*_added(extension, source if isinstance(source, Path) else source.sheet))
+        say(*map(mask, _added(extension, source if isinstance(source, Path) else source.sheet)))
     elif not as_json and any(group.at_edge for group in found.groups):
         say("A better value may lie past an edge. --extend adds the rows that would tell.")
 
 
-def _screen(found: Best, at: list[tuple[float, float]], where: str | None) -> Iterator[str]:
+def _screen(
+    found: Best, at: list[tuple[float, float]], where: str | None, mask: Callable[[str], str]
+) -> Iterator[str]:
     among = f"for each {' and '.join(found.by)}" if found.by else "of all rows"
     title = (
         f"{found.table.name}: the {'highest' if found.maximize else 'lowest'} {found.loss} {among}"
@@ -104,7 +108,7 @@ def _screen(found: Best, at: list[tuple[float, float]], where: str | None) -> It
     places = [number(row and (row.line if by_line else row.idx)) for row in rows]
     yield from output.table(
         [
-            *(Column(name, [number(g.by[name]) for g in groups], True) for name in found.by),
+            *(Column(n, [mask(number(g.by[n])) for g in groups], True) for n in found.by),
             *(Column(n, [number((g.best or {}).get(n)) for g in groups], True) for n in found.over),
             Column(found.loss, [output.loss(group.loss) for group in groups], True),
             Column("line" if by_line else "idx", places, True),

@@ -110,17 +110,21 @@ def command(
       sweep fit --by dataset --baseline c4
       sweep fit runs.csv --loss eval_loss --where "dataset == 'c4'" --json
     """
+    from orchestrator.commands.masking import mask_for_tables
     from orchestrator.scaling import Comparison, Fit
     from orchestrator.scaling.fitting import NoBaselineLaw, fit
     from orchestrator.scaling.screen import screen
+    from orchestrator.scaling.sources import load_all
 
     sources = [table_or_sweep(*pair) for pair in zip_longest(tables, sheets)]
+    loaded = load_all(sources or open_sweep(None))
     result: Fit | Comparison
     try:
-        result = fit(sources or open_sweep(None), **options)
+        result = fit(loaded, **options)
     except NoBaselineLaw as error:
         result = error.comparison
+    mask = mask_for_tables(loaded)
     if as_json:
-        print_json(result.to_dict())
+        print_json(result.to_dict(), mask)
     else:
-        click.echo(screen(result, verbose=verbose))
+        click.echo(mask(screen(result, verbose=verbose)))

@@ -7,7 +7,7 @@ import re
 import sys
 import textwrap
 import time
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,8 +48,10 @@ def print_text(text: str, *, err: bool = False) -> None:
     click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
-def print_json(data: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(data, enc_hook=str), indent=2))
+def print_json(data: object, mask: Callable[[str], str] = str) -> None:
+    click.echo(
+        mask(msgspec.json.format(msgspec.json.encode(data, enc_hook=str).decode(), indent=2))
+    )
 
 
 def say(*lines: str) -> None:

@@ -247,13 +247,9 @@ def _records(made: Table, output: Path | None, columns: str, *, as_typed: bool) 
 def _mask_secrets(records: list[Record], theirs: set[str], entries: Sequence[Entry]) -> list[str]:
     """Number the secrets in the user's columns, so that rows stay apart. Returns a warning."""
     from orchestrator.commands.masking import Masker, secrets_of_rows
+    from orchestrator.model.secrets import numbered
 
-    numbers: dict[str, int] = {}
-
-    def label(secret: str) -> str:
-        return f"(secret {numbers.setdefault(secret, len(numbers) + 1)})"
-
-    mask = cache(Masker(secrets_of_rows(entry.row for entry in entries), label))
+    mask = cache(Masker(secrets_of_rows(entry.row for entry in entries), numbered()))
     columns: dict[str, None] = {}
     for record in records:
         for name, value in record.items():

@@ -5,14 +5,23 @@ it is known, it is masked wherever else it turns up, as in a script or a log.
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
 
-from orchestrator.model.secrets import Label, digest, masked, masked_values, redacted, secrets_in
+from orchestrator.model.secrets import (
+    Label,
+    digest,
+    masked,
+    masked_values,
+    numbered,
+    redacted,
+    secrets_in,
+)
 from orchestrator.model.state import Run
 from orchestrator.render.study import Row
+from orchestrator.results.table import Table
 from orchestrator.results.view import Entry
 from orchestrator.store.attempts import load_script
 from orchestrator.store.environment import digest_of, load_digests, own_secrets
@@ -66,11 +75,25 @@ def secrets_of_rows(rows: Iterable[Row | None] = ()) -> set[str]:
     for row in filter(None, rows):
         texts = {name: value for name, value in row.scope.items() if isinstance(value, str)}
         texts |= {name: cell.text for name, cell in row.cells.items()}
-        for name, shown in masked_values(texts).items():
-            if shown != (text := texts[name]):
-                found = [text] if _is_wholly_secret(name, text) else secrets_in(text)
-                (variables if name.startswith("env.") else typed).update(found)
+        for name, secret in _secrets_among(texts):
+            (variables if name.startswith("env.") else typed).add(secret)
     return typed | {each for each in variables if len(each) >= _SHORTEST_KEY}
+
+
+def mask_for_tables(tables: Iterable[Table]) -> Callable[[str], str]:
+    """For what is printed about these tables. It numbers the secrets in their cells."""
+    rows = (row.values for table in tables for row in table.rows)
+    texts = ({name: cell for name, cell in row.items() if type(cell) is str} for row in rows)
+    known = {secret for each in texts for _, secret in _secrets_among(each)}
+    return Masker(known | secrets_of_rows(), numbered()).without_known
+
+
+def _secrets_among(texts: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each secret, after the name of the text that holds it."""
+    for name, shown in masked_values(texts).items():
+        if shown != (text := texts[name]):
+            found = [text] if _is_wholly_secret(name, text) else secrets_in(text)
+            yield from ((name, secret) for secret in found)
 
 
 def secrets_of_entry(paths: Paths, entry: Entry) -> set[str]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from orchestrator.backends.choice import scheduler_for
 from orchestrator.model.errors import InputError
+from orchestrator.model.secrets import masked
 from orchestrator.model.site import Site
 from orchestrator.model.state import ENDED, Run, State
 from orchestrator.model.units import name_rows
@@ -147,7 +148,7 @@ def _describe_sheet(report: Submission, plan: Plan) -> None:
     report.tab, report.tab_note = plan.sheet.tab, _tab_note(plan)
     report.warnings += _encoding_note(plan)
     report.passed_over = [
-        PassedOver(each.line, each.text, str(each.reason), _WHY_SKIPPED[each.reason])
+        PassedOver(each.line, masked(each.text), str(each.reason), _WHY_SKIPPED[each.reason])
         for each in plan.sheet.skipped
     ]
 

@@ -4,12 +4,11 @@ To Jinja every text is true, so `{% if flash %}--flash{% endif %}` would turn th
 cell `off`. Reading the word as false would be a guess too, since `none` may name a choice.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from jinja2 import nodes
 
-from orchestrator.config.spelling import filtered
+from orchestrator.config.spelling import filtered, names_in
 from orchestrator.model.errors import RowError
 from orchestrator.sheet.values import is_placeholder
 
@@ -38,8 +37,7 @@ def mark_switches(tree: nodes.Template) -> None:
     """
     for node in list(tree.find_all((nodes.If, nodes.CondExpr, nodes.Not))):
         tested = "node" if isinstance(node, nodes.Not) else "test"
-        branches = node.iter_child_nodes(exclude=[tested])
-        passed_on = {name for branch in branches for name in _names_in(branch)}
+        passed_on = names_in(node.iter_child_nodes(exclude=[tested]))
         setattr(node, tested, _marked(getattr(node, tested), passed_on))
 
 
@@ -49,8 +47,3 @@ def _marked(test: nodes.Expr, passed_on: set[str]) -> nodes.Expr:
     elif isinstance(test, nodes.Name) and test.name not in passed_on:
         return filtered(test, AS_A_SWITCH, test.name)
     return test
-
-
-def _names_in(branch: nodes.Node) -> Iterator[str]:
-    found = (branch, *branch.find_all(nodes.Name))
-    return (node.name for node in found if isinstance(node, nodes.Name))

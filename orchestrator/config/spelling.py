@@ -5,7 +5,7 @@ since a spreadsheet may save it as `1.1`. That also goes for a text which a form
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, nodes
@@ -232,6 +232,10 @@ def names_read_as_text(tree: nodes.Template) -> set[str]:
     """The variables that a template makes part of a name or a path, or reads with `| text`."""
     places: list[nodes.Node] = [parts[at] for parts, at in _parts_of_names(tree)]
     places += [each for each in tree.find_all(nodes.Filter) if each.name == "text"]
+    return names_in(places)
+
+
+def names_in(places: Iterable[nodes.Node]) -> set[str]:
     found = (node for place in places for node in (place, *place.find_all(nodes.Name)))
     return {node.name for node in found if isinstance(node, nodes.Name)}
 

@@ -84,6 +84,12 @@ def digest(secret: str) -> str:
     return f"(digest {hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:12]})"
 
 
+def numbered() -> Label:
+    """Labels that give nothing away, by which rows that differ in a secret are still told apart."""
+    numbers: dict[str, int] = {}
+    return lambda secret: f"(secret {numbers.setdefault(secret, len(numbers) + 1)})"
+
+
 def masked(text: str, label: Label = digest, *, name: str = "") -> str:
     """The text with a label for each secret in it. `name` is that of its column or value."""
     if name and _may_name_a_secret(name) and _is_credential(name.removeprefix("env."), text):

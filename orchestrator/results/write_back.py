@@ -17,12 +17,12 @@ from orchestrator.results.entries import entries
 from orchestrator.results.settled import SettledRows
 from orchestrator.results.view import Entry
 from orchestrator.sheet import Cell, Delayed, Edits, Line, Sheet, Value, canonical, write_back
-from orchestrator.sheet.cells import MAX_COLUMNS
+from orchestrator.sheet.cells import most_columns
 from orchestrator.store.paths import Paths
 
 UPLOAD_SECONDS = 10 * 60  # For this long, a sheet that ends mid-line may still be uploading.
 MOST_UNASKED, FEW = 24, 8  # Of the metrics of the trainer, and of each stage.
-_SPARE_COLUMNS = 100  # Left free below the most that can be read, for the user's.
+_FILLED_AT_MOST = 0.9  # Of the columns that can be read. The rest is left for the user's.
 _OUR_WORDS: dict[str, set[str]] = {"status": STATUSES, "reason": set(Reason)}
 
 
@@ -86,8 +86,8 @@ def write_results(
     if written != sheet_path:
         return (
             f"{sheet_path.name} is protected or signed, has a formula or merged cell where a "
-            "result belongs, has a setting whose formula may read a result, or has characters "
-            "that its encoding would change. "
+            "result belongs, has a setting whose formula may read a result, has characters that "
+            "its encoding would change, or would grow too large to read. "
             f"So results go to {written.name}."
         )
     if moved:
@@ -159,7 +159,9 @@ def _worth_a_column(
         elif len(names) > MOST_UNASKED:
             left_out.update(sorted(names, key=lambda n: (n not in state.columns, _rank(n)))[FEW:])
     names = dict.fromkeys(name for each in cells for name in each if name not in left_out)
-    room = max(0, MAX_COLUMNS - _SPARE_COLUMNS - len(plan.sheet.columns))
+    # The state's columns come back too if the sheet lacks them, as an older copy of it does.
+    width = len({"idx", *(column.name for column in plan.sheet.columns), *state.columns.values()})
+    room = int(most_columns(len(plan.sheet.lines)) * _FILLED_AT_MOST) - width
     new = [name for name in names if name not in state.columns]
     fitting = [name for place, name in enumerate(new) if place < room or name in RESULTS]
     return [name for name in names if name in state.columns] + fitting

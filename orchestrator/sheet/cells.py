@@ -169,6 +169,10 @@ def build_grid(rows: Iterable[tuple[int, list[str]]]) -> Grid:
     return grid
 
 
+def most_columns(rows: int) -> int:
+    return min(MAX_COLUMNS, MAX_CELLS // max(1, rows))
+
+
 def check_size(rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise Unreadable(f"it has more than {MAX_COLUMNS:,} columns. Delete those not needed.")
@@ -176,6 +180,11 @@ def check_size(rows: int, columns: int) -> None:
         raise Unreadable(f"it has more than {MAX_ROWS:,} rows. Split it into several sheets.")
     if rows * columns > MAX_CELLS:
         raise Unreadable(f"it has more than {MAX_CELLS:,} cells. Split it into several sheets.")
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_FILE_MB << 20:
+        raise Unreadable(f"it is larger than {MAX_FILE_MB} MB. Split it into several sheets.")
 
 
 def cell_at(texts: list[str], column: int) -> str:

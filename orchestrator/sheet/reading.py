@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from orchestrator.model.errors import InputError
 from orchestrator.sheet.cells import (
-    MAX_FILE_MB,
     Cell,
     Column,
     Document,
@@ -19,6 +18,7 @@ from orchestrator.sheet.cells import (
     Skip,
     SkippedLine,
     Unreadable,
+    check_file_size,
     check_size,
     letters,
 )
@@ -66,8 +66,7 @@ def read_sheet(
 
 
 def read_bytes(path: Path) -> bytes:
-    if path.stat().st_size > MAX_FILE_MB << 20:
-        raise Unreadable(f"it is larger than {MAX_FILE_MB} MB. Split it into several sheets.")
+    check_file_size(path.stat().st_size)
     return path.read_bytes()
 
 

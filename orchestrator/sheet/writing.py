@@ -26,6 +26,8 @@ from orchestrator.sheet.cells import (
     Unreadable,
     UnsafeEdit,
     Value,
+    check_file_size,
+    check_size,
     letters,
 )
 from orchestrator.sheet.delimited import cell_text, quote_if_needed
@@ -52,8 +54,9 @@ def write_back(
     """Applies the edits that `merge` asks for, and returns the file that holds them.
 
     `merge` is called again whenever the sheet changed meanwhile. The file returned is `path`,
-    unless the edits would harm that workbook. They would if they changed what a formula gives in
-    one of `inputs`, the columns that scripts read. `merge` may add to `inputs`. Raises Delayed.
+    unless the edits would harm that sheet. They would if they made it too large to read, or changed
+    what a formula gives in one of `inputs`, the columns that scripts read. `merge` may add to
+    `inputs`. Raises Delayed.
     """
     return _until_written(path, lambda: _merge_once(path, merge, inputs, backup, tab, encoding))
 
@@ -109,7 +112,10 @@ def _merge_once(
         return path
     try:
         after = parsed.document.edited(changes)
-    except UnsafeEdit:
+        if changes.added:
+            check_size(len(changes.lines), max(changes.added) + 1)
+        check_file_size(len(after))
+    except (UnsafeEdit, Unreadable):
         return _write_beside(path, parsed, changes)
     if after == before:  # The cells already hold the nearest values that the file can store.
         return path
@@ -140,11 +146,14 @@ def _append_once(
     )
     try:
         after = parsed.document.extended(additions)
+        check_file_size(len(after))
         lines_after = parse_sheet(path, after, tab, encoding).sheet.lines
         if len(lines_after) != len(sheet.lines) + len(copies):
             raise UnsafeEdit("new lines would change which lines are read as runs")
     except UnsafeEdit as error:
         raise InputError(f"{path}: no row was added, since {error}. Add them by hand.") from None
+    except Unreadable as error:
+        raise InputError(f"{path}: no row was added, since with them {error}") from None
     return _save(path, before, after, backup)
 
 

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from orchestrator.backends.probes import Probe, run_here
 from tests.project import until
 
 
@@ -72,3 +73,8 @@ def test_a_job_that_does_not_start_is_given_up_and_cancelled(slurm, cluster):
 def test_a_slurm_that_does_not_answer_is_a_finding(slurm):
     slurm.shim("scontrol", "echo 'Unable to contact slurm controller' >&2; exit 1")
     assert "Unable to contact" in examine(slurm, code=1)["slurm"]["detail"]
+
+
+def test_a_probe_that_is_killed_at_once_is_not_called_late():
+    [found] = run_here([Probe("python", "kill -9 $$", "fine", "cure")])
+    assert (found.verdict, found.detail) == ("failed", "exit code 137")

@@ -92,3 +92,27 @@ def test_a_secret_that_was_since_replaced_in_the_sheet_stays_masked(project):
 def test_a_short_secret_is_masked_only_as_a_whole_word():
     mask = Masker({"train", "1024", "ab"})
     assert mask("train.py --key train 1024 ab training") == "train.py --key *** 1024 ab training"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("flag", ["", "--json"])
+@pytest.mark.parametrize("command", ["best t.csv --over lr --by", "fit t.csv -v --by"])
+@pytest.mark.parametrize("column", ["mirror", "api_key"])
+def test_groups_that_differ_in_a_secret_are_told_apart_without_it(tmp_path, command, column, flag):
+    cells = {"mirror": "https://me:hush-url-{}@example.org/a", "api_key": "hush-cell-{}"}[column]
+    lines = [
+        f"{n},{d},0.1,{cells.format(group)},{floor + 400 / n**0.3 + 40 / d**0.2}"
+        for group, floor in (("one", 1.7), ("two", 1.8))
+        for n in (10**7, 3 * 10**7, 10**8, 3 * 10**8)
+        for d in (5 * n, 20 * n, 80 * n)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join([f"params,tokens,lr,{column},val_loss", *lines]))
+    with chdir(tmp_path):
+        said = CliRunner().invoke(main, f"{command} {column} {flag}".split()).output
+    assert "hush" not in said and "(secret 1)" in said and "(secret 2)" in said
+
+
+def test_a_line_that_submit_skips_is_quoted_without_its_secret(local):
+    local.write("mirror,lr\nb,1\n# https://me:hush-url@example.org/a,2\n", 'command = "t {{ lr }}"')
+    said = run(local, "submit s.csv --dry-run").stdout
+    assert "skipped  line 3: # https://" in said and "hush" not in said

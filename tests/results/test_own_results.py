@@ -337,6 +337,9 @@ def test_of_very_many_scores_the_sheet_gets_a_few_or_those_that_are_named(local,
     width = len(local.cells()[0])
     run("submit", "s.csv")
     assert 800 < len(local.cells()[0]) == width < 1000
+    local.sheet.write_text("n\n1\n")  # An older copy of the sheet is put back.
+    run("results")
+    assert len(local.cells()[0]) == width
 
 
 def test_a_copied_sheet_is_adopted_but_for_rows_that_were_edited_or_copied(local, run):

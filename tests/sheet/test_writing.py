@@ -150,3 +150,16 @@ def test_a_full_disk_leaves_the_sheet_whole(saved, edit, monkeypatch, hard_linke
         edit(path, LOSS)
     assert path.read_text() == SHEET
     assert not list(path.parent.rglob("*.tmp"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "most"), [("MAX_COLUMNS", 3), ("MAX_CELLS", 7), ("MAX_FILE_MB", 1)]
+)
+def test_results_that_would_make_the_sheet_too_large_to_read_go_beside_it(
+    saved, edit, monkeypatch, limit, most
+):
+    monkeypatch.setattr(f"orchestrator.sheet.cells.{limit}", most)
+    path = saved(SHEET)
+    beside = edit(path, {2: {"loss": 2.5, "said": "x" * 2**20}})
+    assert path.read_text() == SHEET and len(read_sheet(path).lines) == 2
+    assert beside.read_text().startswith("lr,seed,loss,said\n0.1,1,2.5,xxx")

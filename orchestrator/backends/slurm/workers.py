@@ -42,15 +42,16 @@ def _by_its_record(paths: Paths, state: State, worker: WorkerJob) -> WorkerJob:
     record = load_allocation(paths, f"{job.id}.{worker.restarts}")
     if job.phase is Phase.RUNNING:  # One that has no record yet is just starting.
         return replace(worker, is_taking=record is None or record.is_taking)
-    if record:
+    if record or (job.fault and not is_unlaunched):
         return worker
-    if job.fault:
-        listed = replace(job, detail=job.fault.message)
-        return replace(worker, listing=listed, failed_to_start=True) if is_unlaunched else worker
+    cause = job.fault.message if job.fault else _last_words(paths, state, job.id) or job.detail
+    return replace(worker, listing=replace(job, detail=cause), failed_to_start=True)
+
+
+def _last_words(paths: Paths, state: State, job_id: str) -> str:
     with suppress(OSError):
-        words = last_lines(job_log(paths.located(state.logs), job.id), 1)[0]
-        job = replace(job, detail=words[0] if words else job.detail)
-    return replace(worker, listing=job, failed_to_start=True)
+        return "".join(last_lines(job_log(paths.located(state.logs), job_id), 1)[0])
+    return ""
 
 
 def _attributed(state: State, worker: WorkerJob) -> WorkerJob:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from orchestrator.config.file import FitTable, PruneTable
 from orchestrator.model.errors import InputError
-from orchestrator.model.secrets import masked, without
+from orchestrator.model.secrets import masked, numbered, without
 from orchestrator.results.columns import free_name
 from orchestrator.results.curves import curve_lines
 from orchestrator.results.needs_you import Notice
@@ -165,12 +165,7 @@ def write_files(files: dict[Path, bytes], readers: Readers, *, force: bool) -> N
 
 
 def without_secrets(table: Table) -> Table:
-    """Secrets are numbered, so that rows which differ in one are still told apart."""
-    numbers: dict[str, int] = {}
-    known = own_secrets().values()
-
-    def label(secret: str) -> str:
-        return f"(secret {numbers.setdefault(secret, len(numbers) + 1)})"
+    known, label = own_secrets().values(), numbered()
 
     @cache
     def mask(name: str, text: str) -> str:
