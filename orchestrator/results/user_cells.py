@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from orchestrator.model.state import State, Status
 from orchestrator.plan.rows import Plan
-from orchestrator.results.columns import STALE
+from orchestrator.results.columns import FIGURES, STALE
 from orchestrator.sheet import Cell, Value, canonical
 from orchestrator.store.paths import Paths
 from orchestrator.store.written_cells import WrittenCells
@@ -27,7 +27,7 @@ class UserCells:
     def __init__(
         self, paths: Paths, state: State, plan: Plan, figures: Mapping[int, Figures]
     ) -> None:
-        self.written = WrittenCells(paths)
+        self.written, self._figures = WrittenCells(paths), figures
         ours = {name: c for name, c in state.columns.items() if c not in plan.inputs}
         self._lines = {
             row.idx: {name: cell for name, c in ours.items() if (cell := row.line.cells.get(c))}
@@ -46,6 +46,12 @@ class UserCells:
     def typed(self) -> dict[int, Cells]:
         """By row."""
         return {idx: found for idx in self._lines if (found := self._typed_on(idx))}
+
+    def is_behind(self, idx: int) -> bool:
+        """Whether the row's line still shows figures from before those that its run has now."""
+        own, typed = self._figures.get(idx, {}), self.typed.get(idx, {})
+        shown = (each for each in self._lines[idx].items() if each[0] not in typed)
+        return any(name in FIGURES and not _rounds(cell, own.get(name)) for name, cell in shown)
 
     def _typed_on(self, idx: int) -> Cells:
         cells = self._lines[idx]

@@ -151,13 +151,17 @@ class Entry(Struct, frozen=True):
 
     @property
     def typed_in_place(self) -> Cells:
-        """The typed cells that may stay where they are, since no run has anything to put there."""
-        typed, report = self.typed, self.report
-        if not (typed and self.runs):
+        """The typed cells that may stay where they are, since no run has anything to put there.
+
+        What was typed before an attempt ended must go, or it would pass for that attempt's result.
+        """
+        typed, report, cells = self.typed, self.report, self.shared.user_cells
+        if not (typed and self.runs and cells):
             return typed
-        if not report.attempts:
+        is_under_way = report.status not in ENDED
+        if not (report.attempts or (is_under_way and any(run.attempts for run in self.runs))):
             return {k: v for k, v in typed.items() if k not in ("status", "reason", "attempts")}
-        if report.stale or report.status not in ENDED:  # It would pass for the next attempt's.
+        if report.stale or is_under_way or cells.is_behind(self.idx):
             return {}
         ours = self.sheet_cells()
         return {name: cell for name, cell in typed.items() if ours.get(name) is None}

@@ -298,6 +298,31 @@ def test_what_is_typed_on_a_row_that_has_run_stays_or_moves_aside(local, run):
     assert [local.cells()[0][name] for name in ("val_loss", "typed_val_loss")] == ["", "2.7183"]
 
 
+def test_what_was_typed_for_one_run_moves_aside_as_the_next_is_queued(local, run):
+    config = "local.jobs = 1\n" + printing('"train_loss": 3').replace("echo", "sleep {{ n }}; echo")
+    local.write("n\n0\n60\n", config)
+    run("submit", "s.csv", "--rows", "0", "--wait")
+    run("submit", "s.csv")  # Row 1 now holds the only slot.
+    until(lambda: local.cells()[1]["status"] == "running")
+    type_in(local, 0, val_loss="2.7183", n="1")
+    run("submit", "s.csv", "--stale")
+    assert (Sweep("s.csv").records()[0]["attempts"], local.cells()[0]["val_loss"]) == (0, "")
+    assert local.cells()[0]["typed_val_loss"] == "2.7183"
+
+
+def test_what_was_typed_does_not_count_for_a_run_that_ended_while_the_sheet_was_open(local, run):
+    local.write("n\n1\n", printing('"train_loss": {{ n }}.2345'))
+    run("submit", "s.csv", "--wait")
+    type_in(local, 0, val_loss="2.7183", n="2")
+    (lock := local.folder / ".~lock.s.csv#").touch()
+    run("submit", "s.csv", "--stale")
+    until(lambda: Sweep("s.csv").records()[0]["status"] == "done")
+    assert Sweep("s.csv").records()[0]["val_loss"] is None
+    lock.unlink()
+    run("results")
+    assert [local.cells()[0][name] for name in ("val_loss", "typed_val_loss")] == ["", "2.7183"]
+
+
 def test_an_old_copy_a_rounded_number_and_a_half_cleared_copy_are_not_taken_for_typed(local, run):
     local.write("n\n1\n", printing('"val_loss": {{ n }}.23456'))
     run("submit", "s.csv", "--wait")
