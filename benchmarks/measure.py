@@ -24,10 +24,12 @@ class Cost:
 
 
 def cost(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> Cost:
+    """GNU time measures the memory, since a child of this process would inherit our own peak."""
     began = time.perf_counter()
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("r") as peak:
+        measured = ["/usr/bin/time", "--format=%M", f"--output={peak.name}", *command]
         process = subprocess.Popen(
-            command, cwd=folder, env={**os.environ, **(env or {})}, stdout=output, stderr=output
+            measured, cwd=folder, env={**os.environ, **(env or {})}, stdout=output, stderr=output
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
@@ -35,7 +37,7 @@ def cost(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = N
         if process.returncode:
             output.seek(0)
             raise RuntimeError(f"{command} failed:\n{output.read().decode()[-2000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
+        return Cost(seconds, int(peak.read()) / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def traced(command: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[str]:
