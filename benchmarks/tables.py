@@ -119,6 +119,7 @@ def show(what: str, base: Times, usual: Times, large: Times) -> None:
 def columns(cluster: Testbed) -> None:
     timed, base = partial(wide, cluster, 100), wide(cluster, 1)
     show("9,000 scores", base, timed(scores=900), timed(scores=9000))
+    timed = partial(wide, cluster, 1000)  # 100 rows of 90 columns cost less than the noise.
     show("900 columns", base, timed(settings=90), timed(settings=900))
 
 
