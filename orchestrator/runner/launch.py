@@ -35,6 +35,7 @@ class Launch:
 
     def __init__(self, claim: Claim, allocation: Allocation, workplace: Workplace) -> None:
         script, number = claim.script, claim.attempt.number
+        self._installed = _installed_at()
         file = claim.files.file(number, "sh")
         readers = readers_of(claim.paths.scripts / claim.task.script.file)
         with written_for(file, readers), written_for(claim.marks, readers):  # Marks quote commands.
@@ -75,6 +76,10 @@ class Launch:
         if self.listeners:
             self.listeners.dismiss()
         return code if code >= 0 else 128 - code
+
+    def may_have_lacked_sweep(self) -> bool:
+        """Whether sweep's files are away, or were installed since the launch."""
+        return self._installed is None or self._installed != _installed_at()
 
     def abandon(self) -> None:
         self._process.kill()
@@ -192,3 +197,9 @@ def shell_flags(script: str) -> list[str]:
     """The flags in the script's first line, such as the `-l` of `#!/bin/bash -l`."""
     flags = re.match(r"#!.*?sh +(-.*)", script)
     return shlex.split(flags[1]) if flags else []
+
+
+def _installed_at() -> int | None:
+    with suppress(OSError):
+        return WATCH.stat().st_ctime_ns
+    return None

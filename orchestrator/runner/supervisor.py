@@ -18,7 +18,7 @@ from orchestrator.policy.verdict import verdict
 from orchestrator.runner import marks
 from orchestrator.runner.claim import HEARTBEAT, Claim, Recorder
 from orchestrator.runner.curve import CurveRecorder
-from orchestrator.runner.launch import WATCH, Launch
+from orchestrator.runner.launch import Launch
 from orchestrator.runner.orders import FENCE_EVERY
 from orchestrator.runner.outcome import Ending, Sources
 from orchestrator.runner.pinning import Pinner, take_checkpoint
@@ -230,7 +230,7 @@ class Supervisor:
         # The disk and the installation are checked first: both may be back before Slurm answers.
         self._check_log_is_written()
         self._recorder.check_log()
-        lacked_sweep = self._watcher.stepped_at is None and not WATCH.exists()
+        lacked_sweep = self._watcher.stepped_at is None and self._launch.may_have_lacked_sweep()
         stop = self._stopper.ask_why(self._stopper.is_stopping)
         job_status = self._stopper.job_status
         script = self._claim.script

@@ -96,3 +96,16 @@ def test_a_row_goes_on_if_a_reinstall_takes_a_file_of_sweep_as_it_starts(local, 
     assert until(lambda: local.history(0) and local.history(0)[0]["reason"]) == "unfinished"
     file.write_bytes(content)
     assert local.wait_for_sheet()[0]["status"] == "done"
+
+
+def test_a_row_goes_on_if_that_file_is_back_before_its_runner_looks(local):
+    package = local.folder / "site/orchestrator"
+    shutil.copytree(Path(orchestrator.__file__).parent, package)
+    away = (file := package / "runner/watch.bash").rename(local.folder / "away")
+    restore = local.folder / "restore.sh"
+    restore.write_text(f"[[ -z $SWEEP_WATCH ]] || trap 'cp {away} {file}' EXIT\n")
+    local.env |= {"PYTHONPATH": str(package.parent), "BASH_ENV": str(restore)}
+    local.trains(1)
+    local.submit()
+    assert local.wait_for_sheet()[0]["status"] == "done"
+    assert local.history(0)[0]["reason"] == "unfinished"
